@@ -1,0 +1,158 @@
+//! Placements that wait for confirms, and the nodes that confirms have refused.
+
+use posse_model::NodeSet;
+use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_plugin::Verdicts;
+use posse_plugin::host::{self, Question};
+
+use super::{Allocator, Place, Timer, Waiter};
+use crate::backoff::Backoff;
+use crate::demand::Demand;
+use crate::plugins::{Call, PluginId, PluginSet, Reply, Subject};
+use crate::queue::Turn;
+use crate::record::{GangId, Record};
+
+/// Refused proposals in a row, after which a gang pauses before the next.
+const REFUSALS_BEFORE_PAUSE: u32 = 64;
+
+pub(super) struct Proposal {
+    placement: PlacementId,
+    is_growth: bool,
+    pub(super) awaited: PluginSet,
+    is_refused: bool,
+    failure: Option<(PluginId, String)>,
+}
+
+/// What one gang has been refused so far.
+#[derive(Default)]
+pub(super) struct Refusals {
+    pub(super) excluded: Vec<(PluginId, Verdicts)>,
+    in_a_row: u32,
+    backoff: Backoff,
+    has_alarm: bool,
+    /// Whether the excluded nodes get another chance at the alarm.
+    forgives: bool,
+}
+
+impl Allocator {
+    pub(super) fn propose(
+        &mut self,
+        record: &mut Record,
+        gang: GangId,
+        turn: Turn,
+        demand: &Demand,
+        tasks: Vec<PlacedTask>,
+        confirms: PluginSet,
+    ) {
+        let placement = tasks[0].placement();
+        record.promise(gang, &tasks);
+        for plugin in confirms {
+            let serial = self.plugins.open_call(plugin, Subject::Proposal(gang, placement));
+            self.plugins.fill(plugin, serial, Call::Ask(Question::Confirm(tasks.clone())));
+        }
+        self.proposals.insert(
+            gang,
+            Proposal {
+                placement,
+                is_growth: demand.is_growth,
+                awaited: confirms,
+                is_refused: false,
+                failure: None,
+            },
+        );
+        self.waiters.insert(gang, Waiter { turn: Some(turn), place: Place::Proposed });
+    }
+
+    /// Whether a minimum may have to be placed again soon, so that extra replicas should not take the room yet.
+    pub(super) fn may_yet_refuse_a_minimum(&self) -> bool {
+        let mut awaited = self
+            .proposals
+            .values()
+            .filter(|proposal| !proposal.is_growth)
+            .flat_map(|proposal| proposal.awaited);
+        awaited.any(|plugin| self.plugins.is_worth_waiting_for(plugin, self.plugins.now))
+    }
+
+    pub(super) fn settle_proposal(
+        &mut self,
+        record: &mut Record,
+        gang: GangId,
+        placement: PlacementId,
+        plugin: PluginId,
+        reply: Reply,
+    ) {
+        let Some(proposal) = self.proposals.get_mut(&gang).filter(|proposal| proposal.placement == placement)
+        else {
+            return;
+        };
+        proposal.awaited.set(plugin, false);
+        match reply {
+            Reply::Verdicts(verdicts) if verdicts.refused().is_empty() => {}
+            Reply::Verdicts(verdicts) => {
+                proposal.is_refused = true;
+                let mut nodes: NodeSet = record.board.store.nodes().clone();
+                nodes.intersect_with(verdicts.refused());
+                let excluded = &mut self.refusals.entry(gang).or_default().excluded;
+                let at = excluded.iter().position(|(known, _)| *known == plugin).unwrap_or_else(|| {
+                    excluded.push((plugin, Verdicts::default()));
+                    excluded.len() - 1
+                });
+                host::overwrite(&mut excluded[at].1, &nodes, &verdicts);
+            }
+            Reply::Failed(_) if self.plugins.setup(plugin).is_ignorable => {}
+            Reply::Failed(failure) => proposal.failure = Some((plugin, failure)),
+            Reply::Skipped | Reply::Created(_) => proposal.is_refused = true,
+        }
+        if proposal.awaited.is_empty() {
+            self.conclude(record, gang, plugin);
+        }
+    }
+
+    fn conclude(&mut self, record: &mut Record, gang: GangId, last: PluginId) {
+        let Some(Proposal { is_refused, mut failure, .. }) = self.proposals.remove(&gang) else { return };
+        let confirmed = record.gangs[gang].promise.take_if(|_| !is_refused && failure.is_none());
+        let Some(turn) = self.withdraw(record, gang) else { return };
+        if let Some(tasks) = confirmed {
+            self.refusals.remove(&gang);
+            record.commit(gang, tasks.into());
+        } else {
+            let refusals = self.refusals.entry(gang).or_default();
+            refusals.in_a_row += 1;
+            if refusals.in_a_row.is_multiple_of(REFUSALS_BEFORE_PAUSE) {
+                failure.get_or_insert((last, format!("refused {} placements in a row", refusals.in_a_row)));
+            }
+        }
+        match failure {
+            None => self.file(record, gang, turn),
+            Some((plugin, failure)) => {
+                let place = Place::Held(Box::new(self.plugins.reason(plugin, Some(&failure))));
+                self.waiters.insert(gang, Waiter { turn: Some(turn), place });
+                self.refile_later(gang);
+            }
+        }
+    }
+
+    pub(super) fn refile_later(&mut self, gang: GangId) {
+        let refusals = self.refusals.entry(gang).or_default();
+        if !std::mem::replace(&mut refusals.has_alarm, true) {
+            self.timers.insert((self.plugins.now + refusals.backoff.next(), Timer::Refile(gang)));
+        }
+    }
+
+    /// A confirm's refusal cannot be cached for good, so a gang that ran out of nodes gets them back after a while.
+    pub(super) fn forgive_later(&mut self, gang: GangId) {
+        self.refusals.entry(gang).or_default().forgives = true;
+        self.refile_later(gang);
+    }
+
+    pub(super) fn retry_refused(&mut self, record: &mut Record, gang: GangId) {
+        let Some(refusals) = self.refusals.get_mut(&gang) else { return };
+        refusals.has_alarm = false;
+        if std::mem::take(&mut refusals.forgives) {
+            refusals.excluded.clear();
+        }
+        if !self.proposals.contains_key(&gang) {
+            self.refile(record, gang);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Reasons, explanations and dry runs. They change with every placement, so they are worked out on request.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use posse_model::Name;
+use posse_model::cluster::PlacementId;
+use posse_model::spec::GangSpec;
+
+use super::{Allocator, Place};
+use crate::api::{Explanation, Outcome, Reason};
+use crate::demand::{Demand, demand_of};
+use crate::record::entry::Entry;
+use crate::record::{GangId, Record};
+use crate::search::{Search, Subject};
+use crate::shapes::{Readiness, ShapeId};
+
+/// A host's question.
+#[derive(Debug)]
+pub enum Query {
+    /// Why this gang waits.
+    Explain(Name),
+    /// Whether this gang would fit, and where.
+    DryRun(Arc<GangSpec>),
+    /// The reason of every gang that is below its minimum.
+    Reasons,
+}
+
+/// The answer to a [`Query`].
+#[derive(Debug)]
+pub enum Answer {
+    /// For an explanation or a dry run; `None` if there is no such gang.
+    Explained(Option<Explanation>),
+    /// The gangs in the order of submission.
+    Reasons(Vec<(Name, Reason)>),
+}
+
+/// A query that may have to wait for verdicts.
+pub(super) struct Pending {
+    number: u64,
+    query: Query,
+    since: u64,
+    /// Kept from being swept while it waits.
+    pub(super) shapes: Vec<ShapeId>,
+}
+
+/// One pass over a query.
+struct Inquiry<'a> {
+    since: u64,
+    shapes: &'a mut Vec<ShapeId>,
+    wants_table: bool,
+    must_wait: bool,
+    /// Gangs with equal demands and role names have equal reasons.
+    known: HashMap<(Demand, Vec<Name>), Outcome>,
+}
+
+enum Examined<'a> {
+    Submitted(GangId),
+    Imagined(&'a Entry),
+}
+
+fn bare(outcome: Outcome) -> Explanation {
+    Explanation { outcome, level: None, domains: Vec::new() }
+}
+
+impl Allocator {
+    pub(super) fn answer(&mut self, record: &mut Record, new: Vec<(u64, Query)>) -> Vec<(u64, Answer)> {
+        let mut pending = std::mem::take(&mut self.queries);
+        pending.extend(new.into_iter().map(|(number, query)| Pending {
+            number,
+            query,
+            since: self.tick,
+            shapes: Vec::new(),
+        }));
+        let mut answers = Vec::new();
+        pending.retain_mut(|Pending { number, query, since, shapes }| {
+            shapes.clear();
+            let wants_table = !matches!(query, Query::Reasons);
+            let mut inquiry =
+                Inquiry { since: *since, shapes, wants_table, must_wait: false, known: HashMap::default() };
+            let answer = match query {
+                Query::Explain(gang) => {
+                    Answer::Explained(record.find(gang).map(|gang| self.explain(record, gang, &mut inquiry)))
+                }
+                Query::DryRun(spec) => {
+                    let entry = Entry::new(spec.clone(), 0, record.now);
+                    Answer::Explained(Some(self.examine(record, Examined::Imagined(&entry), &mut inquiry)))
+                }
+                Query::Reasons => Answer::Reasons(self.reasons(record, &mut inquiry)),
+            };
+            answers.extend((!inquiry.must_wait).then_some((*number, answer)));
+            inquiry.must_wait
+        });
+        self.queries = pending;
+        answers
+    }
+
+    fn reasons(&mut self, record: &mut Record, inquiry: &mut Inquiry<'_>) -> Vec<(Name, Reason)> {
+        let mut gangs: Vec<_> = record
+            .gangs
+            .iter()
+            .filter(|(_, entry)| entry.is_below_minimum())
+            .map(|(id, entry)| (entry.sequence, id))
+            .collect();
+        gangs.sort_unstable();
+        let reason = |(_, gang)| match self.explain(record, gang, inquiry).outcome {
+            Outcome::Waits(reason) => Some((record.gangs[gang].spec.info.name().clone(), reason)),
+            _ => None,
+        };
+        gangs.into_iter().filter_map(reason).collect()
+    }
+
+    fn explain(&mut self, record: &mut Record, gang: GangId, inquiry: &mut Inquiry<'_>) -> Explanation {
+        let entry = &record.gangs[gang];
+        if !entry.is_waiting() && !entry.is_below_minimum() {
+            return bare(Outcome::Settled(entry.state()));
+        }
+        if let Some(plugin) = self.proposals.get(&gang).and_then(|proposal| proposal.awaited.min()) {
+            return bare(Outcome::Waits(self.plugins.reason(plugin, None)));
+        }
+        if let Some(Place::Held(reason)) = self.waiters.get(&gang).map(|waiter| &waiter.place) {
+            let not_admitted =
+                self.admission.lacking.get(&gang).filter(|_| matches!(**reason, Reason::TooFewTasks { .. }));
+            return bare(Outcome::Waits(
+                not_admitted.map_or_else(
+                    || (**reason).clone(),
+                    |name| Reason::NotAdmitted { resource: name.clone() },
+                ),
+            ));
+        }
+        let mut explanation = self.examine(record, Examined::Submitted(gang), inquiry);
+        if let Outcome::Fits(_) = explanation.outcome {
+            explanation.outcome = Outcome::Waits(if self.allocates && !record.is_paused {
+                Reason::Queued
+            } else {
+                Reason::Paused
+            });
+        }
+        explanation
+    }
+
+    /// Runs the search and leaves the board as it was.
+    fn examine(&mut self, record: &mut Record, gang: Examined<'_>, inquiry: &mut Inquiry<'_>) -> Explanation {
+        let (gang, entry) = match gang {
+            Examined::Submitted(gang) => (Some(gang), &record.gangs[gang]),
+            Examined::Imagined(entry) => (None, entry),
+        };
+        let board = &record.board;
+        let (mut demand, picks) = match demand_of(entry, board.store.topology(), |task| {
+            self.shapes.intern(task, &self.plugins, board)
+        }) {
+            Ok(found) => found,
+            Err(reason) => return bare(Outcome::Waits(reason)),
+        };
+        demand.owner = gang.filter(|gang| self.refusals.contains_key(gang));
+        let spec = entry.spec.clone();
+        let key = (demand, spec.roles.iter().map(|role| role.name.clone()).collect());
+        if let Some(outcome) = inquiry.known.get(&key) {
+            return bare(outcome.clone());
+        }
+        let demand = &key.0;
+        inquiry.shapes.extend(demand.parts.iter().map(|part| part.shape));
+        let explanation = match self.prepare(record, demand, inquiry.since) {
+            Readiness::Waiting(plugin) => {
+                inquiry.must_wait |= self.plugins.is_worth_waiting_for(plugin, record.now);
+                bare(Outcome::Waits(self.plugins.reason(plugin, None)))
+            }
+            Readiness::Failed(plugin, entry) => bare(Outcome::Waits(
+                self.plugins
+                    .reason(plugin, entry.and_then(|entry| self.shapes.entries[entry].failure(record.now))),
+            )),
+            // The answer will be thrown away, so the search is not worth its time.
+            _ if inquiry.must_wait => bare(Outcome::Waits(Reason::Queued)),
+            Readiness::Ready | Readiness::ReadyInPart => {
+                let excluded = demand.owner.map_or(&[][..], |gang| &self.refusals[&gang].excluded);
+                let subject =
+                    Subject { spec: &spec, demand, picks: &picks, placement: PlacementId(0), excluded };
+                let mut search = Search::new(&mut record.board, &mut self.shapes, &mut self.plugins, subject);
+                let outcome = if search.run() {
+                    Outcome::Fits(search.tasks().to_vec())
+                } else {
+                    Outcome::Waits(search.reason())
+                };
+                let (level, domains) = if inquiry.wants_table { search.table() } else { Default::default() };
+                let broken = search.broken_plugin();
+                drop(search);
+                broken.map_or(Explanation { outcome, level, domains }, |plugin| {
+                    bare(Outcome::Waits(self.plugins.reason(plugin, None)))
+                })
+            }
+        };
+        inquiry.known.insert(key, explanation.outcome.clone());
+        explanation
+    }
+}

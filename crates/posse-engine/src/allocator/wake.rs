@@ -1,0 +1,77 @@
+//! Wakes the sleeping gangs that a change could help, and no others.
+
+use foldhash::HashMap;
+use posse_model::cluster::ResourceId;
+use posse_model::{NodeId, Time};
+
+use super::line::Trigger;
+use super::{Allocator, Timer};
+use crate::plugins::PluginId;
+use crate::record::Record;
+use crate::shapes::ShapeId;
+
+impl Allocator {
+    pub(super) fn wake(&mut self, record: &mut Record, wakes: Vec<(PluginId, Time)>) {
+        wakes.into_iter().for_each(|(plugin, time)| self.plugins.wake_at(plugin, time));
+        let invalidated = std::mem::take(&mut record.invalidated);
+        for plugin in self.plugins.ids() {
+            if self.plugins.take_wake(plugin) || invalidated.contains(&self.plugins.setup(plugin).name) {
+                self.invalidate(plugin);
+            }
+        }
+        while let Some((_, timer)) = self.timers.first().copied().filter(|(time, _)| *time <= record.now) {
+            self.timers.pop_first();
+            match timer {
+                Timer::Wake(class) => {
+                    self.line.classes.get_mut(class).into_iter().for_each(|class| class.has_alarm = false);
+                    self.line.wake(class, self.tick);
+                }
+                Timer::Refile(gang) => self.retry_refused(record, gang),
+                Timer::News(plugin) => self.line.fire(Trigger::News(plugin), self.tick),
+            }
+        }
+        self.line.fire(Trigger::NextRound, self.tick);
+        self.wake_on_gains(record);
+        self.wake_on_any_change(record);
+    }
+
+    pub(super) fn wake_on_any_change(&mut self, record: &Record) {
+        let position = record.board.tasks.position();
+        if std::mem::replace(&mut self.tasks_position, position) != position {
+            self.line.fire(Trigger::AnyChange, self.tick);
+        }
+    }
+
+    fn invalidate(&mut self, plugin: PluginId) {
+        self.shapes.entries.invalidate(plugin);
+        self.plugins.score_epoch += u64::from(self.plugins.kinds.node_scores.contains(plugin));
+        self.line.fire(Trigger::Invalidation(plugin), self.tick);
+        self.line.fire(Trigger::News(plugin), self.tick);
+    }
+
+    fn wake_on_gains(&mut self, record: &Record) {
+        let board = &record.board;
+        let since = std::mem::replace(&mut self.gains_position, board.gains.position());
+        if since == self.gains_position {
+            return;
+        }
+        let mut gained: Vec<NodeId> = Vec::new();
+        board.gains.each_since(since, |node| gained.push(node));
+        // Most sleepers ask for more of something than any of these nodes has, which is quick to see.
+        let mut most_free: HashMap<ResourceId, i64> = HashMap::default();
+        let is_helped = |id: &ShapeId| {
+            let shape = &mut self.shapes[*id];
+            shape.renew_footprint(&board.store);
+            let could_fit = shape.footprint.amounts().all(|(resource, amount)| {
+                let most = || gained.iter().map(|node| board.store.free(*node, resource)).max().unwrap_or(0);
+                amount <= *most_free.entry(resource).or_insert_with(most)
+            });
+            could_fit
+                && gained.iter().any(|node| {
+                    board.store.slots(*node, &shape.footprint) > 0 && !shape.is_ruled_out(*node, board)
+                })
+        };
+        let helped: Vec<ShapeId> = self.line.sleeping_shapes().filter(is_helped).collect();
+        helped.into_iter().for_each(|shape| self.line.fire(Trigger::Room(shape), self.tick));
+    }
+}

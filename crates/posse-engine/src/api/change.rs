@@ -1,0 +1,187 @@
+use std::sync::Arc;
+
+use posse_model::cluster::{Devices, PlacementId};
+use posse_model::spec::{Edit, GangSpec};
+use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
+
+use super::ReleaseCause;
+
+/// One thing that a host tells the runtime. Making the same change twice is harmless.
+///
+/// News about a node, gang, task or placement that is no longer there does nothing.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Change(pub(crate) Kind);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    PutNode(Arc<Node>),
+    RemoveNode(Name),
+    Submit(Arc<GangSpec>),
+    Gang(Name, GangChange),
+    PutForeign(Box<(GangSpec, Running)>),
+    RemoveForeign(Name),
+    Invalidate(Name),
+    Pause(bool),
+    Clock(Time),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum GangChange {
+    Cancel,
+    Forget,
+    Finish(PlacementId),
+    Edit(Box<Edit>),
+    /// One task of a placement, or all of them.
+    Release(PlacementId, Option<Name>, ReleaseCause),
+    Adopt(Box<(Name, Running)>),
+}
+
+impl Change {
+    /// Adds a node, or replaces the one of its name. Tasks on it stay; if they no longer fit, it takes no more.
+    pub fn upsert_node(node: Node) -> Self {
+        Self(Kind::PutNode(Arc::new(node)))
+    }
+
+    /// Removes a node. Its tasks are lost, and their gangs are repaired.
+    pub fn remove_node(node: impl Into<Name>) -> Self {
+        Self(Kind::RemoveNode(node.into()))
+    }
+
+    /// Submits a gang. The name of a gang that is live or remembered is a conflict, unless the two are equal.
+    pub fn submit(gang: Gang) -> Self {
+        Self(Kind::Submit(Arc::new(gang.into())))
+    }
+
+    /// Ends a gang, running or not, as cancelled.
+    pub fn cancel(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Cancel)
+    }
+
+    /// Cancels a gang if it is live, and frees its name.
+    pub fn forget(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Forget)
+    }
+
+    /// Ends a gang as finished, unless it has lost all its tasks since `placement`.
+    pub fn finish(gang: impl Into<Name>, placement: PlacementId) -> Self {
+        Self::gang(gang, GangChange::Finish(placement))
+    }
+
+    /// Hands back what is left of a placement. Its tasks wait again.
+    pub fn release(gang: impl Into<Name>, placement: PlacementId) -> Self {
+        Self::gang(gang, GangChange::Release(placement, None, ReleaseCause::Returned))
+    }
+
+    /// Hands back one task of a placement. It waits again.
+    pub fn release_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Returned))
+    }
+
+    /// Frees a task's room. It still counts toward the minimum. A gang of replicas ends with its last task.
+    pub fn finish_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Finished))
+    }
+
+    /// Frees a task's room and places the task again, as if its node had been lost.
+    pub fn fail_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Failed))
+    }
+
+    /// Sets a role's replicas and minimum, releasing indices from `replicas` up. Named tasks take only `min`.
+    pub fn resize(gang: impl Into<Name>, role: impl Into<Name>, replicas: u32, min: u32) -> Self {
+        Self::edit(gang, Edit::Resize { role: role.into(), replicas, min })
+    }
+
+    /// Adds a task to a role made by [`Role::of_tasks`]. A new role name makes such a role, with a minimum of 0.
+    pub fn add_task(gang: impl Into<Name>, role: impl Into<Name>, task: Task) -> Self {
+        Self::edit(gang, Edit::Add(role.into(), task.into()))
+    }
+
+    /// Removes a named task from its gang, and from its node if it runs.
+    pub fn remove_task(gang: impl Into<Name>, task: impl Into<Name>) -> Self {
+        Self::edit(gang, Edit::Remove(task.into()))
+    }
+
+    /// Puts `new` in the role, subgroup and node of the named task `old`. It may not ask for more than `old`.
+    pub fn swap_task(gang: impl Into<Name>, old: impl Into<Name>, new: Task) -> Self {
+        Self::edit(gang, Edit::Swap(old.into(), new.into()))
+    }
+
+    /// Records that a task of a submitted gang already runs. No filter is asked, and it need not fit.
+    pub fn adopt(gang: impl Into<Name>, task: impl Into<Name>, running: Running) -> Self {
+        Self::gang(gang, GangChange::Adopt(Box::new((task.into(), running))))
+    }
+
+    /// Adds or replaces a task that uses a node and belongs to no gang or queue. It need not fit.
+    pub fn upsert_foreign(task: impl Into<Name>, needs: Needs, running: Running) -> Self {
+        let task = task.into();
+        let role = Role::of_tasks("foreign", [Task::new(&task).needs(needs)]);
+        Self(Kind::PutForeign(Box::new((Gang::new(task).preemptible(false).role(role).into(), running))))
+    }
+
+    /// Removes a foreign task.
+    pub fn remove_foreign(task: impl Into<Name>) -> Self {
+        Self(Kind::RemoveForeign(task.into()))
+    }
+
+    /// Drops a plugin's cached verdicts and scores, and wakes the gangs that wait on them.
+    pub fn invalidate(plugin: impl Into<Name>) -> Self {
+        Self(Kind::Invalidate(plugin.into()))
+    }
+
+    /// Stops placing gangs. Every other change still applies.
+    pub fn pause() -> Self {
+        Self(Kind::Pause(true))
+    }
+
+    /// Starts placing gangs again.
+    pub fn resume() -> Self {
+        Self(Kind::Pause(false))
+    }
+
+    /// Moves a manual clock forward to `time`, for the changes that follow.
+    pub fn advance_clock(time: Time) -> Self {
+        Self(Kind::Clock(time))
+    }
+
+    fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
+        Self(Kind::Gang(gang.into(), change))
+    }
+
+    fn edit(gang: impl Into<Name>, edit: Edit) -> Self {
+        Self::gang(gang, GangChange::Edit(Box::new(edit)))
+    }
+}
+
+/// Where a task that posse did not just place is running.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Running {
+    pub(crate) node: Name,
+    pub(crate) devices: Devices,
+    pub(crate) since: Option<Time>,
+    pub(crate) placement: Option<PlacementId>,
+}
+
+impl Running {
+    /// On this node, from now.
+    pub fn on(node: impl Into<Name>) -> Self {
+        Self { node: node.into(), devices: Devices::new(), since: None, placement: None }
+    }
+
+    /// Names its devices. Otherwise posse picks them.
+    pub fn devices(self, devices: impl IntoIterator<Item = u16>) -> Self {
+        Self { devices: devices.into_iter().collect(), ..self }
+    }
+
+    /// Says when it started.
+    pub fn since(self, since: Time) -> Self {
+        Self { since: Some(since), ..self }
+    }
+
+    /// Keeps the placement id that it had before a restart.
+    pub fn placement(self, placement: PlacementId) -> Self {
+        Self { placement: Some(placement), ..self }
+    }
+}

@@ -1,0 +1,111 @@
+use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::{Name, Time};
+use serde::Serialize;
+
+use super::GangState;
+
+/// One entry of the runtime's log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Counts up from 0, with no gaps.
+    pub number: u64,
+    /// When it happened.
+    pub time: Time,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What an [`Event`] reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A node joined or changed.
+    #[non_exhaustive]
+    NodeUpdated {
+        /// The node.
+        node: Name,
+    },
+    /// A node left.
+    #[non_exhaustive]
+    NodeRemoved {
+        /// The node.
+        node: Name,
+    },
+    /// A gang arrived.
+    #[non_exhaustive]
+    Submitted {
+        /// The gang.
+        gang: Name,
+    },
+    /// The cluster has room for a gang's stated resources, so the host can create its tasks.
+    #[non_exhaustive]
+    Admitted {
+        /// The gang.
+        gang: Name,
+    },
+    /// Tasks were given nodes.
+    #[non_exhaustive]
+    Placed {
+        /// The gang.
+        gang: Name,
+        /// The id that later news of these tasks must quote.
+        placement: PlacementId,
+        /// Who chose the nodes.
+        origin: Origin,
+        /// The tasks.
+        tasks: Vec<PlacedTask>,
+    },
+    /// Tasks left their nodes.
+    #[non_exhaustive]
+    Released {
+        /// The gang.
+        gang: Name,
+        /// Why.
+        cause: ReleaseCause,
+        /// The tasks, as they were placed.
+        tasks: Vec<PlacedTask>,
+    },
+    /// A gang ended. Its tasks have been released.
+    #[non_exhaustive]
+    Ended {
+        /// The gang.
+        gang: Name,
+        /// Finished or cancelled.
+        state: GangState,
+    },
+}
+
+/// How tasks came to be on their nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// posse chose the nodes, and the host should start the tasks.
+    Scheduled,
+    /// The host said that they already run.
+    Adopted,
+    /// The task took another's place.
+    Swapped,
+}
+
+/// Why tasks left their nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ReleaseCause {
+    /// They, or their gang, finished.
+    Finished,
+    /// Their gang was cancelled.
+    Cancelled,
+    /// They are no longer part of their gang.
+    Resized,
+    /// Their node was removed.
+    NodeLost,
+    /// The host said that they failed.
+    Failed,
+    /// The host handed them back, or said that they run elsewhere.
+    Returned,
+    /// Another task took their place.
+    Swapped,
+}

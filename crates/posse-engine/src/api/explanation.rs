@@ -1,0 +1,55 @@
+use posse_model::Name;
+use posse_model::cluster::PlacedTask;
+use serde::Serialize;
+
+use super::{GangState, Obstacle, Reason};
+
+/// What posse would do with a gang now, and what each domain has for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The answer.
+    pub outcome: Outcome,
+    /// The level of the domains: the required one, or else the widest.
+    pub level: Option<Name>,
+    /// The domains, nearest to holding the gang first. Empty if the gang has nothing to place.
+    pub domains: Vec<DomainRoom>,
+}
+
+/// The short answer of an [`Explanation`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// A dry run found these nodes for the gang's minimum. Nothing is held for it, and no confirm was asked.
+    Fits(Vec<PlacedTask>),
+    /// Its minimum waits, or, if it has that, its extra replicas do.
+    Waits(Reason),
+    /// It has nothing to place.
+    Settled(GangState),
+}
+
+/// One row of an explanation's table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DomainRoom {
+    /// The domain. `None` for the nodes that are in none.
+    pub name: Option<Name>,
+    /// How many nodes it has.
+    pub nodes: u32,
+    /// Its room for each role that has tasks to place, each taken alone.
+    pub roles: Vec<RoleRoom>,
+}
+
+/// A domain's room for one role.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RoleRoom {
+    /// The role.
+    pub role: Name,
+    /// How many of its tasks fit.
+    pub room: u64,
+    /// How many the gang needs.
+    pub needed: u64,
+    /// Which plugin or resource took the rest.
+    pub obstacles: Vec<Obstacle>,
+}

@@ -1,0 +1,183 @@
+use std::fmt::{self, Write};
+
+use posse_input::printable;
+use posse_model::{Cause, Name};
+use serde::Serialize;
+
+const MAX_REASON_BYTES: usize = 512;
+const MAX_NAME_BYTES: usize = 48;
+
+/// Why a gang waits. Its text form is at most 512 bytes, on a cluster of any size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "code", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The nodes cannot hold it.
+    NoRoom(Box<Shortfall>),
+    /// No node is in a domain of the level that it requires.
+    #[non_exhaustive]
+    NoDomain {
+        /// The level.
+        level: Name,
+    },
+    /// Its running tasks are not in one domain of the level that it requires, so no task can join them.
+    #[non_exhaustive]
+    Scattered {
+        /// The level.
+        level: Name,
+    },
+    /// Too few of its tasks have arrived, or some of a subgroup's are missing.
+    #[non_exhaustive]
+    TooFewTasks {
+        /// The role that is short, unless it is the gang as a whole.
+        role: Option<Name>,
+        /// How many more it needs.
+        missing: u32,
+    },
+    /// Its tasks fall into more shapes and subgroup patterns than one search takes.
+    #[non_exhaustive]
+    TooVaried {
+        /// How many a gang may have.
+        limit: u32,
+    },
+    /// The cluster has too little free for the resources that it stated.
+    #[non_exhaustive]
+    NotAdmitted {
+        /// The resource that is short.
+        resource: Name,
+    },
+    /// It needs a plugin that panicked, returned an error or missed its deadline.
+    #[non_exhaustive]
+    PluginFailed {
+        /// The plugin.
+        plugin: Name,
+        /// What happened.
+        failure: String,
+    },
+    /// It needs an answer that a plugin has not given yet.
+    #[non_exhaustive]
+    AwaitingPlugin {
+        /// The plugin.
+        plugin: Name,
+    },
+    /// It fits, but the runtime is paused or `actions` lacks `allocate`.
+    Paused,
+    /// It fits, and its turn is coming.
+    Queued,
+}
+
+/// How far the best group is from holding a gang.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Shortfall {
+    /// The level that the gang requires, and its nearest domain.
+    pub nearest: Option<(Name, Name)>,
+    /// How many tasks that domain, or else the cluster, can hold.
+    pub holds: u64,
+    /// How many the gang needs.
+    pub needed: u64,
+    /// The role that lacks the most room.
+    pub role: Name,
+    /// The level that the role's subgroups must each stay within.
+    pub subgroup_level: Option<Name>,
+    /// How many nodes there are.
+    pub nodes: u32,
+    /// How many of them have room for a task of the role.
+    pub fitting_nodes: u32,
+    /// What is in the way, commonest first. A node counts once for each obstacle that it meets.
+    pub obstacles: Vec<Obstacle>,
+    /// Whether the search was cut short, so that an arrangement may exist after all.
+    pub gave_up: bool,
+}
+
+/// One cause, and how many nodes it applies to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// The plugin that refused the nodes. `None` for resources and cordons.
+    pub plugin: Option<Name>,
+    /// The cause.
+    pub cause: Cause,
+    /// How many nodes.
+    pub nodes: u32,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = format!("{} {}", self.nodes, self.cause);
+        // "3 untolerated taint spot" already tells which plugin it was.
+        match self.plugin.as_ref().filter(|plugin| !text.contains(plugin.trim_end_matches('s'))) {
+            Some(plugin) => write!(f, "{text} ({})", short(plugin)),
+            None => f.write_str(&text),
+        }
+    }
+}
+
+fn short(name: &str) -> String {
+    printable(name, MAX_NAME_BYTES)
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoRoom(shortfall) => shortfall.fmt(f),
+            Self::NoDomain { level } => write!(f, "no node is in a domain of the level {}", short(level)),
+            Self::Scattered { level } => {
+                write!(f, "its running tasks are not in one {} domain", short(level))
+            }
+            Self::TooFewTasks { role, missing } => {
+                let of_role = role.as_ref().map(|role| format!(" of {}", short(role))).unwrap_or_default();
+                write!(
+                    f,
+                    "waiting for {missing} more task{}{of_role} to arrive",
+                    if *missing == 1 { "" } else { "s" }
+                )
+            }
+            Self::TooVaried { limit } => {
+                write!(f, "the search gave up: its tasks have more than {limit} shapes")
+            }
+            Self::NotAdmitted { resource } => {
+                write!(f, "not admitted: insufficient {} in the cluster", short(resource))
+            }
+            Self::PluginFailed { plugin, failure } => write!(f, "plugin {} {failure}", short(plugin)),
+            Self::AwaitingPlugin { plugin } => write!(f, "waiting for plugin {} to answer", short(plugin)),
+            Self::Paused => f.write_str("it fits, but scheduling is paused or the allocate action is off"),
+            Self::Queued => f.write_str("it fits, and its turn is coming"),
+        }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ROOM_FOR_THE_TAIL: usize = 32;
+        let Self { holds, needed, nodes, fitting_nodes, .. } = self;
+        let mut text = String::from(if self.gave_up { "the search gave up; " } else { "" });
+        match &self.nearest {
+            Some((level, domain)) => {
+                write!(
+                    text,
+                    "nearest {} domain {} holds {holds} of {needed} tasks; ",
+                    short(level),
+                    short(domain)
+                )?;
+            }
+            None if *holds > 0 || *fitting_nodes > 0 => {
+                write!(text, "the cluster holds {holds} of {needed} tasks; ")?
+            }
+            None => {}
+        }
+        write!(text, "{fitting_nodes}/{nodes} nodes fit {}", short(&self.role))?;
+        if let Some(level) = &self.subgroup_level {
+            write!(text, " (each subgroup in one {})", short(level))?;
+        }
+        for (at, obstacle) in self.obstacles.iter().enumerate() {
+            let item = format!("{} {obstacle}", if at == 0 { ':' } else { ',' });
+            if text.len() + item.len() + ROOM_FOR_THE_TAIL > MAX_REASON_BYTES {
+                write!(text, ", and {} more causes", self.obstacles.len() - at)?;
+                break;
+            }
+            text += &item;
+        }
+        f.write_str(&text)
+    }
+}

@@ -1,0 +1,68 @@
+use std::fmt;
+use std::sync::Arc;
+
+use posse_model::cluster::PlacedTask;
+use posse_model::{Name, Node, Time};
+use serde::Serialize;
+
+/// Where a gang is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum GangState {
+    /// It has no running task.
+    Pending,
+    /// It has no running task, and was admitted on its stated resources.
+    Admitted,
+    /// It has running tasks.
+    Running,
+    /// It ended well.
+    Finished,
+    /// The host cancelled it.
+    Cancelled,
+}
+
+impl GangState {
+    /// Whether the gang is finished or cancelled.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for GangState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A gang's state and running tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GangStatus {
+    /// The gang.
+    pub name: Name,
+    /// Where it is in its life.
+    pub state: GangState,
+    /// When it arrived.
+    pub arrived: Time,
+    /// When the oldest of its running tasks started.
+    pub started: Option<Time>,
+    /// Its running tasks, by role and index.
+    pub tasks: Vec<PlacedTask>,
+}
+
+/// The whole record at one point of the log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The number of the first event that this does not include.
+    pub next_event: u64,
+    /// The time on the runtime's clock.
+    pub time: Time,
+    /// The nodes.
+    pub nodes: Vec<Arc<Node>>,
+    /// The live and the remembered gangs, in the order of submission.
+    pub gangs: Vec<GangStatus>,
+    /// The foreign tasks, by name.
+    pub foreign: Vec<PlacedTask>,
+}

@@ -1,0 +1,78 @@
+use posse_model::NodeId;
+
+const MIN_ENTRIES_KEPT: usize = 4096;
+
+/// Which nodes changed, in order. Each cache keeps its own position, so its work follows change.
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    entries: Vec<NodeId>,
+    /// The position of the first entry that is still kept.
+    start: u64,
+    /// For each node, the position after its latest entry.
+    latest: Vec<u64>,
+}
+
+impl Journal {
+    #[inline]
+    pub(crate) fn position(&self) -> u64 {
+        self.start + self.entries.len() as u64
+    }
+
+    #[inline]
+    pub(crate) fn note(&mut self, node: NodeId) {
+        if self.latest.len() <= node.index() {
+            self.latest.resize(node.index() + 1, 0);
+        }
+        self.entries.push(node);
+        self.latest[node.index()] = self.position();
+        let kept = self.latest.len().max(MIN_ENTRIES_KEPT);
+        if self.entries.len() > 2 * kept {
+            self.entries.drain(..kept);
+            self.start += kept as u64;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_changed(&self, node: NodeId, since: u64) -> bool {
+        self.latest.get(node.index()).is_some_and(|latest| *latest > since)
+    }
+
+    /// Visits each node that changed after `since`, once.
+    #[inline]
+    pub(crate) fn each_since(&self, since: u64, mut visit: impl FnMut(NodeId)) {
+        match since.checked_sub(self.start) {
+            Some(skipped) => {
+                for (node, after) in self.entries[skipped as usize..].iter().zip(since + 1..) {
+                    if self.latest[node.index()] == after {
+                        visit(*node);
+                    }
+                }
+            }
+            None => {
+                let changed = (0..).zip(&self.latest).filter(|(_, latest)| **latest > since);
+                changed.for_each(|(index, _)| visit(posse_model::cluster::Store::node_id(index)));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use posse_model::cluster::Store;
+
+    #[test]
+    fn a_reader_that_fell_behind_the_kept_entries_still_sees_each_change_once() {
+        let mut journal = Journal::default();
+        journal.note(Store::node_id(9));
+        let since = journal.position();
+        journal.note(Store::node_id(5));
+        for noise in [0, 3 * MIN_ENTRIES_KEPT] {
+            (0..=noise).for_each(|_| journal.note(Store::node_id(7)));
+            let mut seen = Vec::new();
+            journal.each_since(since, |node| seen.push(node.index()));
+            assert_eq!(seen, [5, 7]);
+        }
+        assert!(journal.entries.len() <= 2 * MIN_ENTRIES_KEPT);
+    }
+}

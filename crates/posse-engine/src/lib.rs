@@ -1,0 +1,19 @@
+//! The record, the queues and the allocator as plain structs: no async, no I/O and no clock of their own.
+//!
+//! This crate is not an API. Use what the `posse` crate re-exports.
+
+mod allocator;
+pub mod api;
+mod backoff;
+mod demand;
+mod journal;
+mod plugins;
+mod queue;
+mod record;
+mod search;
+mod shapes;
+
+pub use allocator::{Allocator, Answer, Query, RoundInput, RoundOutput};
+pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
+pub use queue::{Order, Queue, QueueEntry, Report};
+pub use record::{ClockStart, Record, Refusal};

@@ -1,0 +1,153 @@
+//! Direct calls to plugins' local objects. A call that fails takes its plugin out of service.
+
+use posse_model::cluster::{Cluster, PlacedTask, Store};
+use posse_model::{Cause, Node, NodeId, TaskInfo, limits};
+use posse_plugin::host::{self, Local};
+use posse_plugin::{Context, Group, PluginResult};
+use smallvec::{SmallVec, smallvec};
+
+use super::{PluginId, PluginSet, Plugins};
+
+const TIERS: usize = limits::SCORE_TIERS;
+
+/// A group's weighted score in each tier.
+pub(crate) type GroupScores = [i64; TIERS];
+
+/// A node with its weighted score in each tier, packed so that one comparison ranks two nodes.
+/// Higher is better, and ties go to the lower id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NodeRank(u128);
+
+impl NodeRank {
+    #[inline]
+    fn new(scores: [i64; TIERS], node: NodeId) -> Self {
+        let unsigned =
+            |score: i64| (score.clamp(i32::MIN.into(), i32::MAX.into()) - i64::from(i32::MIN)) as u128;
+        Self(
+            scores.into_iter().fold(0, |packed, score| packed << 32 | unsigned(score)) << 32
+                | u128::from(!(node.index() as u32)),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn node(self) -> NodeId {
+        Store::node_id(!(self.0 as u32))
+    }
+
+    /// Ranks nodes of different groups: in each tier the group's score comes before the node's.
+    #[inline]
+    pub(crate) fn within(self, group: GroupScores) -> ([(i64, u32); TIERS], u32) {
+        (std::array::from_fn(|tier| (group[tier], (self.0 >> (32 * (TIERS - tier))) as u32)), self.0 as u32)
+    }
+}
+
+impl Plugins {
+    #[inline]
+    fn call<T>(
+        &mut self,
+        plugin: PluginId,
+        cluster: &Cluster,
+        call: impl FnOnce(&mut Local, &Context<'_>) -> PluginResult<Option<T>>,
+    ) -> Option<T> {
+        let setup = &mut self.slots[plugin.0].setup;
+        let (local, cx) = (setup.local.as_mut()?, host::context(self.now, cluster, &setup.waker));
+        host::shield(|| call(local, &cx)).unwrap_or_else(|failure| {
+            self.fail(plugin, &failure);
+            None
+        })
+    }
+
+    pub(crate) fn rank_nodes(
+        &mut self,
+        among: PluginSet,
+        cluster: &Cluster,
+        task: &TaskInfo,
+        nodes: &[NodeId],
+        mut visit: impl FnMut(NodeRank),
+    ) {
+        let mut sums: SmallVec<[[i64; TIERS]; 8]> = smallvec![[0; TIERS]; nodes.len()];
+        for plugin in among & self.kinds.node_scores {
+            let mut scores: SmallVec<[i32; 32]> = smallvec![0; nodes.len()];
+            let called = self.call(plugin, cluster, |local, cx| {
+                local.node_score.as_mut().map(|scorer| scorer.score(cx, task, nodes, &mut scores)).transpose()
+            });
+            let setup = self.setup(plugin);
+            for (sum, score) in sums.iter_mut().zip(scores).filter(|_| called.is_some()) {
+                sum[setup.score_tier] += i64::from(score) * i64::from(setup.weight);
+            }
+        }
+        sums.iter().zip(nodes).for_each(|(sum, node)| visit(NodeRank::new(*sum, *node)));
+    }
+
+    pub(crate) fn score_groups(
+        &mut self,
+        among: PluginSet,
+        cluster: &Cluster,
+        task: &TaskInfo,
+        groups: &[Group<'_>],
+    ) -> SmallVec<[GroupScores; 4]> {
+        let mut sums: SmallVec<[GroupScores; 4]> = smallvec![[0; TIERS]; groups.len()];
+        for plugin in among & self.kinds.group_scores {
+            let mut scores: SmallVec<[i64; 16]> = smallvec![0; groups.len()];
+            let called = self.call(plugin, cluster, |local, cx| {
+                local
+                    .group_score
+                    .as_mut()
+                    .map(|scorer| scorer.score(cx, task, groups, &mut scores))
+                    .transpose()
+            });
+            let (tier, weight) = (self.setup(plugin).score_tier, i64::from(self.setup(plugin).weight));
+            for (sum, score) in sums.iter_mut().zip(scores).filter(|_| called.is_some()) {
+                sum[tier] = sum[tier].saturating_add(score.saturating_mul(weight));
+            }
+        }
+        sums
+    }
+
+    pub(crate) fn group_refusal(
+        &mut self,
+        plugin: PluginId,
+        cluster: &Cluster,
+        task: &TaskInfo,
+        group: &Group<'_>,
+    ) -> Option<Cause> {
+        let verdict = self.call(plugin, cluster, |local, cx| {
+            local.group_filter.as_mut().map(|filter| filter.check(cx, task, group)).transpose()
+        });
+        verdict?.cause().cloned()
+    }
+
+    pub(crate) fn ledger_refusal(
+        &mut self,
+        among: PluginSet,
+        cluster: &Cluster,
+        task: &TaskInfo,
+        node: NodeId,
+    ) -> Option<(PluginId, Cause)> {
+        (among & self.kinds.ledgers).find_map(|plugin| {
+            let verdict = self.call(plugin, cluster, |local, cx| {
+                Ok(local.ledger.as_ref().map(|ledger| ledger.check(cx, task, node)))
+            });
+            Some((plugin, verdict?.cause()?.clone()))
+        })
+    }
+
+    /// Tells ledgers that a task came or went.
+    #[inline]
+    pub(crate) fn tell_ledgers(
+        &mut self,
+        ledgers: PluginSet,
+        cluster: &Cluster,
+        task: &PlacedTask,
+        node: &Node,
+        is_arrival: bool,
+    ) {
+        for plugin in ledgers {
+            self.call(plugin, cluster, |local, _| {
+                Ok(local.ledger.as_mut().map(|ledger| {
+                    if is_arrival { ledger.add(task, node) } else { ledger.remove(task, node) }
+                }))
+            });
+        }
+    }
+}

@@ -1,0 +1,104 @@
+use std::sync::Arc;
+
+use posse_model::cluster::{PlacedTask, Seat, Store};
+use posse_model::{Name, Node, NodeId, NodeSet};
+
+use crate::journal::Journal;
+
+/// A task that came or went outside a search. Ledgers hear of it at the next round.
+pub(crate) struct Move {
+    pub(crate) task: PlacedTask,
+    pub(crate) node: Arc<Node>,
+    pub(crate) is_arrival: bool,
+}
+
+/// The cluster, with the journals that tell the allocator's caches what changed.
+pub(crate) struct Board {
+    pub(crate) store: Store,
+    /// Nodes that the host changed.
+    pub(crate) specs: Journal,
+    /// Those, and nodes whose tasks changed for good.
+    pub(crate) tasks: Journal,
+    /// The position in `tasks` after the latest node that left its domain.
+    pub(crate) last_departure: u64,
+    /// The nodes of `tasks`, and those that a search touched.
+    pub(crate) room: Journal,
+    /// Nodes that may now take a task which they could not take before.
+    pub(crate) gains: Journal,
+    /// Nodes that the current search must not use.
+    pub(crate) hidden: NodeSet,
+    /// Kept only while some plugin has a ledger.
+    pub(crate) moves: Option<Vec<Move>>,
+}
+
+impl Board {
+    pub(crate) fn new(levels: &[Name]) -> Self {
+        let (specs, tasks, last_departure, room, gains, hidden, moves) = Default::default();
+        Self { store: Store::new(levels), specs, tasks, last_departure, room, gains, hidden, moves }
+    }
+
+    pub(crate) fn put_node(&mut self, node: Arc<Node>) -> NodeId {
+        let home = self.store.find(node.name()).map(|id| {
+            self.note_moves_on(id, false);
+            self.store.topology().home(id)
+        });
+        let id = self.store.put_node(node);
+        self.note_moves_on(id, true);
+        self.note_spec(id);
+        if home.is_some_and(|home| home != self.store.topology().home(id)) {
+            self.last_departure = self.tasks.position();
+        }
+        id
+    }
+
+    pub(crate) fn remove_node(&mut self, id: NodeId) {
+        self.store.remove_node(id);
+        self.note_spec(id);
+        self.last_departure = self.tasks.position();
+    }
+
+    pub(crate) fn add_task(&mut self, task: &PlacedTask) {
+        let footprint = self.store.footprint(task.needs().requests());
+        self.store.add_task(task.clone(), &footprint);
+        self.note_task(task, true);
+    }
+
+    pub(crate) fn remove_task(&mut self, task: &PlacedTask) {
+        self.store.remove_task(task);
+        self.gains.note(Seat::of(task).node);
+        self.note_task(task, false);
+    }
+
+    pub(crate) fn set_hidden(&mut self, node: NodeId, is_hidden: bool) {
+        self.hidden.set(node, is_hidden);
+        self.room.note(node);
+    }
+
+    fn note_spec(&mut self, id: NodeId) {
+        for journal in [&mut self.specs, &mut self.tasks, &mut self.room, &mut self.gains] {
+            journal.note(id);
+        }
+    }
+
+    fn note_task(&mut self, task: &PlacedTask, is_arrival: bool) {
+        let id = Seat::of(task).node;
+        self.tasks.note(id);
+        self.room.note(id);
+        if let Some(moves) = &mut self.moves
+            && let Some(node) = self.store.shared_node(id)
+        {
+            moves.push(Move { task: task.clone(), node: node.clone(), is_arrival });
+        }
+    }
+
+    /// Ledgers may count by label, so a changed node's tasks leave the old node and join the new one.
+    fn note_moves_on(&mut self, id: NodeId, is_arrival: bool) {
+        if let (Some(moves), Some(node)) = (&mut self.moves, self.store.shared_node(id)) {
+            moves.extend(self.store.tasks_on(id).iter().map(|task| Move {
+                task: task.clone(),
+                node: node.clone(),
+                is_arrival,
+            }));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds what is wrong with a batch before any of it is applied.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::DeviceAsk;
+use posse_model::config::Config;
+use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::{Invalid, Name, Node, limits};
+
+use super::Record;
+use crate::api::change::{GangChange, Kind};
+use crate::api::{Change, Running};
+
+/// Placement ids stay exact in JSON, and far from overflow.
+const MAX_PLACEMENT_ID: u64 = 1 << 53;
+
+/// Why a batch was refused.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The change at this position is bad. The name is that of its node, gang or task.
+    Invalid(usize, Name, Invalid),
+    /// A gang of this name exists and is not equal.
+    Conflict(Name),
+    /// No gang of this name exists.
+    UnknownGang(Name),
+}
+
+impl Refusal {
+    /// Makes the checks that need no record, so that they can run on the host's thread.
+    pub fn check_alone(changes: &[Change], config: &Config) -> Result<(), Self> {
+        changes.iter().enumerate().try_for_each(|(at, Change(change))| {
+            let (name, checked) = match change {
+                Kind::PutNode(node) => (node.name(), node.check()),
+                Kind::Submit(spec) => (spec.info.name(), spec.check(config)),
+                Kind::PutForeign(foreign) => {
+                    let needs = foreign.0.task(TaskKey { role: 0, index: 0 }).needs().check();
+                    (foreign.0.info.name(), needs.and_then(|()| foreign.0.check(config)))
+                }
+                _ => return Ok(()),
+            };
+            checked.map_err(|invalid| Self::Invalid(at, name.clone(), invalid))
+        })
+    }
+}
+
+struct Draft {
+    submitted: Arc<GangSpec>,
+    spec: Arc<GangSpec>,
+    has_ended: bool,
+    /// The position of the latest edit, if the edited spec has not been checked yet.
+    unchecked_edit: Option<usize>,
+}
+
+/// The record as the earlier changes of the batch would leave it.
+struct Overlay<'a> {
+    record: &'a Record,
+    nodes: HashMap<&'a str, bool>,
+    gangs: HashMap<&'a str, Option<Draft>>,
+    new_resources: HashSet<&'a str>,
+}
+
+impl Record {
+    pub(super) fn check(&self, changes: &[Change]) -> Result<(), Refusal> {
+        let (nodes, gangs, new_resources) = Default::default();
+        let mut overlay = Overlay { record: self, nodes, gangs, new_resources };
+        changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
+        // Checking a spec takes time in its size, so a run of edits is checked once.
+        let drafts = overlay.gangs.values_mut().flatten();
+        let refusals =
+            drafts.filter_map(|draft| Some((draft.unchecked_edit?, draft.check(&self.config).err()?)));
+        refusals.min_by_key(|(at, _)| *at).map_or(Ok(()), |(_, refusal)| Err(refusal))
+    }
+}
+
+impl Draft {
+    fn check(&mut self, config: &Config) -> Result<(), Refusal> {
+        let Some(at) = self.unchecked_edit.take() else { return Ok(()) };
+        self.spec
+            .check(config)
+            .map_err(|invalid| Refusal::Invalid(at, self.spec.info.name().clone(), invalid))
+    }
+}
+
+impl<'a> Overlay<'a> {
+    fn check(&mut self, at: usize, change: &'a Kind) -> Result<(), Refusal> {
+        let refuse = |name: &Name, invalid| Refusal::Invalid(at, name.clone(), invalid);
+        match change {
+            Kind::PutNode(node) => self.put_node(node).map_err(|invalid| refuse(node.name(), invalid))?,
+            Kind::RemoveNode(name) => drop(self.nodes.insert(name, false)),
+            Kind::Submit(spec) => match self.gang(spec.info.name()) {
+                Some(draft) if draft.submitted != *spec => {
+                    return Err(Refusal::Conflict(spec.info.name().clone()));
+                }
+                Some(_) => {}
+                vacant => {
+                    *vacant = Some(Draft {
+                        submitted: spec.clone(),
+                        spec: spec.clone(),
+                        has_ended: false,
+                        unchecked_edit: None,
+                    });
+                }
+            },
+            Kind::Gang(name, change) => self.change_gang(at, name, change)?,
+            Kind::PutForeign(foreign) => {
+                let (spec, running) = &**foreign;
+                let ask = DeviceAsk::of(spec.task(TaskKey { role: 0, index: 0 }).needs().requests());
+                self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
+            }
+            Kind::Invalidate(plugin) if !self.record.plugin_names.contains(plugin) => {
+                return Err(refuse(plugin, Invalid::unknown("plugin", plugin, &self.record.plugin_names)));
+            }
+            Kind::Clock(_) if !self.record.has_manual_clock => {
+                return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
+            }
+            Kind::RemoveForeign(_) | Kind::Invalidate(_) | Kind::Pause(_) | Kind::Clock(_) => {}
+        }
+        Ok(())
+    }
+
+    fn put_node(&mut self, node: &'a Node) -> Result<(), Invalid> {
+        let store = &self.record.board.store;
+        self.nodes.insert(node.name(), true);
+        self.new_resources.extend(
+            node.resources().iter().map(|(name, _)| name.as_str()).filter(|name| !store.knows_resource(name)),
+        );
+        if store.resource_count() + self.new_resources.len() > limits::RESOURCE_NAMES {
+            return Err(Invalid::new(format!(
+                "a cluster has at most {} resource names",
+                limits::RESOURCE_NAMES
+            ))
+            .under("resources"));
+        }
+        Ok(())
+    }
+
+    fn change_gang(&mut self, at: usize, name: &'a Name, change: &GangChange) -> Result<(), Refusal> {
+        if matches!(change, GangChange::Cancel | GangChange::Finish(_) | GangChange::Release(..)) {
+            return Ok(());
+        }
+        let config = &self.record.config;
+        let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
+        let slot = self.gang(name);
+        match (change, slot.as_mut()) {
+            (GangChange::Forget, _) => slot.take().map_or(Ok(()), |mut draft| draft.check(config)),
+            (_, None) => Err(Refusal::UnknownGang(name.clone())),
+            (GangChange::Edit(edit), Some(draft)) if !draft.has_ended => {
+                draft.unchecked_edit = Some(at);
+                Arc::make_mut(&mut draft.spec).edit(edit).map_err(refuse)
+            }
+            (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended => {
+                let (task, running) = &**adoption;
+                let unknown = || refuse(Invalid::new(format!("the gang has no task `{task}`")).under("task"));
+                let task = draft.spec.task(draft.spec.find_task(task).ok_or_else(unknown)?);
+                task.needs().check().map_err(refuse)?;
+                self.check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_running(&self, ask: DeviceAsk, running: &Running) -> Result<(), Invalid> {
+        let Running { node, devices, placement, .. } = running;
+        if !self
+            .nodes
+            .get(node.as_str())
+            .copied()
+            .unwrap_or_else(|| self.record.board.store.find(node).is_some())
+        {
+            return Err(Invalid::new(format!("there is no node `{}`", posse_input::printable(node, 80)))
+                .under("node"));
+        }
+        let count = ask.count_and_share().0 as usize;
+        let distinct: HashSet<u16> = devices.iter().copied().collect();
+        if !devices.is_empty() && (devices.len() != count || distinct.len() != count) {
+            return Err(Invalid::new(format!("the task uses {count} distinct devices")).under("devices"));
+        }
+        if placement.is_some_and(|id| id.0 > MAX_PLACEMENT_ID) {
+            return Err(
+                Invalid::new(format!("a placement id is at most {MAX_PLACEMENT_ID}")).under("placement")
+            );
+        }
+        Ok(())
+    }
+
+    fn gang(&mut self, name: &'a str) -> &mut Option<Draft> {
+        self.gangs.entry(name).or_insert_with(|| {
+            let entry = &self.record.gangs[self.record.find(name)?];
+            let submitted = entry.submitted.as_ref().unwrap_or(&entry.spec).clone();
+            Some(Draft {
+                submitted,
+                spec: entry.spec.clone(),
+                has_ended: entry.ended.is_some(),
+                unchecked_edit: None,
+            })
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! A gang's life: submitted, admitted, edited, ended and forgotten.
+
+use std::sync::Arc;
+
+use posse_model::cluster::{DeviceAsk, PlacedTask, PlacementId};
+use posse_model::spec::{Edit, GangSpec, TaskKey};
+
+use super::entry::{Entry, Slot};
+use super::{GangId, Record};
+use crate::api::{EventKind, GangState, Origin, ReleaseCause, Running};
+use crate::queue::QueueEntry;
+
+impl Record {
+    pub(super) fn submit(&mut self, spec: Arc<GangSpec>) {
+        let gang = spec.info.name().clone();
+        let std::collections::hash_map::Entry::Vacant(vacant) = self.by_name.entry(gang.clone()) else {
+            return;
+        };
+        let id = *vacant.insert(self.gangs.insert(Entry::new(spec, self.next_sequence, self.now)));
+        self.next_sequence += 1;
+        self.touch(id);
+        self.mark_dirty(id);
+        self.announce(EventKind::Submitted { gang });
+    }
+
+    pub(crate) fn admit(&mut self, id: GangId) {
+        self.gangs[id].is_admitted = true;
+        self.mark_dirty(id);
+        self.announce(EventKind::Admitted { gang: self.gangs[id].spec.info.name().clone() });
+    }
+
+    pub(super) fn finish(&mut self, id: GangId, placement: PlacementId) {
+        if self.gangs[id].run.is_some_and(|(first, last)| (first..=last).contains(&placement)) {
+            self.end(id, GangState::Finished);
+        }
+    }
+
+    pub(super) fn end(&mut self, id: GangId, state: GangState) {
+        if self.gangs[id].ended.replace(state).is_some() {
+            return;
+        }
+        self.break_promise(id);
+        let cause =
+            if state == GangState::Finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
+        self.take_off(id, self.gangs[id].running().cloned().collect(), cause);
+        self.mark_dirty(id);
+        let entry = &mut self.gangs[id];
+        entry.roles.iter_mut().for_each(|role| *role = Default::default());
+        if std::mem::take(&mut entry.is_queued) {
+            self.settled.push(QueueEntry::Settled(id));
+        }
+        let gang = entry.spec.info.name().clone();
+        self.ended.push_back(id);
+        self.announce_in_order(EventKind::Ended { gang, state });
+    }
+
+    /// A gang of named tasks may get more of them, so only its host can end it.
+    pub(super) fn end_if_all_finished(&mut self, id: GangId) {
+        let entry = &self.gangs[id];
+        if !entry.spec.is_open() && !entry.is_running() && entry.present() >= entry.spec.tasks().max(1) {
+            self.end(id, GangState::Finished);
+        }
+    }
+
+    pub(super) fn forget(&mut self, id: GangId) {
+        if self.gangs.contains_key(id) {
+            self.end(id, GangState::Cancelled);
+        }
+        if let Some(entry) = self.gangs.remove(id) {
+            self.by_name.remove(entry.spec.info.name());
+            self.forgotten.push(entry.spec.info.name().clone());
+        }
+    }
+
+    pub(super) fn edit(&mut self, id: GangId, edit: &Edit) {
+        let entry = &mut self.gangs[id];
+        let (leaving, cause) = match edit {
+            Edit::Swap(old, _) => (entry.spec.find_task(old).into_iter().collect(), ReleaseCause::Swapped),
+            Edit::Remove(task) => (entry.spec.find_task(task).into_iter().collect(), ReleaseCause::Resized),
+            Edit::Resize { role, replicas, .. } => {
+                (entry.replicas_from(role, *replicas), ReleaseCause::Resized)
+            }
+            Edit::Add(..) => (Vec::new(), ReleaseCause::Resized),
+        };
+        entry.submitted.get_or_insert_with(|| entry.spec.clone());
+        if let Err(invalid) = Arc::make_mut(&mut entry.spec).edit(edit) {
+            tracing::error!(%invalid, "an edit that passed its check failed");
+        }
+        entry.roles.resize_with(entry.spec.roles.len(), Default::default);
+        let running: Vec<PlacedTask> =
+            leaving.iter().filter_map(|key| entry.running_at(*key).cloned()).collect();
+        let swapped = running.first().filter(|_| cause == ReleaseCause::Swapped).cloned();
+        self.touch(id);
+        self.take_off(id, running, cause);
+        leaving.iter().for_each(|key| self.gangs[id].set_slot(*key, Slot::Pending));
+        if let Some(old) = swapped {
+            let count =
+                DeviceAsk::of(self.gangs[id].spec.task(leaving[0]).needs().requests()).count_and_share().0;
+            let running = Running::on(old.node()).devices(old.devices().iter().copied().take(count as usize));
+            self.seat_running(id, leaving[0], &running, Origin::Swapped);
+        }
+        self.end_if_all_finished(id);
+    }
+}
+
+impl Entry {
+    /// The replicas of a role, from `index` up, that have ever been placed.
+    fn replicas_from(&self, role: &str, index: u32) -> Vec<TaskKey> {
+        let Some(role) = self.spec.find_role(role).filter(|role| self.spec.roles[*role].named.is_none())
+        else {
+            return Vec::new();
+        };
+        (index..self.roles[role].slots.len() as u32)
+            .map(|index| TaskKey { role: role as u16, index })
+            .collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Nodes that come, change and go, and the foreign tasks on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::{Name, Node, NodeId};
+
+use super::{GangId, Record};
+use crate::api::{EventKind, ReleaseCause, Running};
+
+impl Record {
+    pub(super) fn put_node(&mut self, node: Arc<Node>) {
+        let (name, store) = (node.name().clone(), &self.board.store);
+        let before = store.find(&name).map(|id| (id, store.topology().home(id)));
+        if let Some((id, _)) = before {
+            if *store.node(id) == *node {
+                return;
+            }
+            self.break_promises_on(id);
+        }
+        let id = self.board.put_node(node);
+        if before.is_some_and(|(_, home)| home != self.board.store.topology().home(id)) {
+            self.tasks_by_gang(id).for_each(|(gang, _)| self.touch(gang));
+        }
+        self.announce_in_order(EventKind::NodeUpdated { node: name });
+    }
+
+    pub(super) fn remove_node(&mut self, name: Name) {
+        let Some(id) = self.board.store.find(&name) else { return };
+        self.break_promises_on(id);
+        for (gang, tasks) in self.tasks_by_gang(id) {
+            self.release(gang, tasks, ReleaseCause::NodeLost);
+        }
+        while let Some(foreign) = self.board.store.tasks_on(id).last().cloned() {
+            self.foreign.remove(foreign.gang().name());
+            self.board.remove_task(&foreign);
+        }
+        self.board.remove_node(id);
+        self.announce_in_order(EventKind::NodeRemoved { node: name });
+    }
+
+    pub(super) fn put_foreign(&mut self, spec: &GangSpec, running: &Running) {
+        self.remove_foreign(spec.info.name());
+        if let Some(seat) = self.seat(spec, TaskKey { role: 0, index: 0 }, running, PlacementId(0)) {
+            let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
+            self.board.add_task(&task);
+            self.foreign.insert(spec.info.name().clone(), task);
+        }
+    }
+
+    pub(super) fn remove_foreign(&mut self, name: &str) {
+        if let Some(task) = self.foreign.remove(name) {
+            self.board.remove_task(&task);
+        }
+    }
+
+    /// A seat where the host says that a task runs. It comes before anything that was promised there.
+    pub(super) fn seat(
+        &mut self,
+        spec: &GangSpec,
+        key: TaskKey,
+        running: &Running,
+        placement: PlacementId,
+    ) -> Option<Seat> {
+        let node = self.board.store.find(&running.node)?;
+        self.break_promises_on(node);
+        let (task, store) = (spec.task(key), &self.board.store);
+        let devices = match running.devices.is_empty() {
+            true => store.pick_devices(node, &store.footprint(task.needs().requests())),
+            false => running.devices.clone(),
+        };
+        Some(Seat { task, key, node, node_name: running.node.clone(), devices, placement, is_foreign: false })
+    }
+
+    fn break_promises_on(&mut self, node: NodeId) {
+        for (gang, _) in self.tasks_by_gang(node) {
+            if self.gangs[gang].promise.iter().flatten().any(|task| Seat::of(task).node == node) {
+                self.touch(gang);
+            }
+        }
+    }
+
+    /// The gangs with tasks on a node, in the order of submission.
+    fn tasks_by_gang(&self, node: NodeId) -> impl Iterator<Item = (GangId, Vec<PlacedTask>)> + use<> {
+        let mut gangs: BTreeMap<u64, (GangId, Vec<PlacedTask>)> = BTreeMap::new();
+        for task in self.board.store.tasks_on(node).iter().filter(|task| !task.is_foreign()) {
+            if let Some(id) = self.find(task.gang().name()) {
+                gangs.entry(self.gangs[id].sequence).or_insert((id, Vec::new())).1.push(task.clone());
+            }
+        }
+        gangs.into_values()
+    }
+}

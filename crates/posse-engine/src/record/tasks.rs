@@ -1,0 +1,152 @@
+//! Tasks that are placed, promised, adopted and released.
+
+use posse_model::Time;
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::spec::TaskKey;
+
+use super::entry::Slot;
+use super::{GangId, Record};
+use crate::api::{EventKind, Origin, ReleaseCause, Running};
+
+impl Record {
+    /// An id that no placement has.
+    pub(crate) fn fresh_placement(&self) -> PlacementId {
+        PlacementId(self.next_placement)
+    }
+
+    /// The id of the gang's placement that hosts have not seen yet, if more tasks can join it; else a fresh one.
+    pub(crate) fn open_placement(&mut self, id: GangId, origin: Origin) -> PlacementId {
+        self.open_event(id, origin).map(|(placement, _)| placement).unwrap_or(self.fresh_placement())
+    }
+
+    /// Announces tasks that a search left on the board.
+    pub(crate) fn commit(&mut self, id: GangId, tasks: Vec<PlacedTask>) {
+        tasks.iter().for_each(|task| self.board.tasks.note(Seat::of(task).node));
+        self.start(id, tasks, Origin::Scheduled, self.now);
+        let entry = &mut self.gangs[id];
+        entry.is_queued = entry.is_waiting();
+    }
+
+    /// Keeps the room of tasks that a search left on the board, without announcing them.
+    pub(crate) fn promise(&mut self, id: GangId, tasks: &[PlacedTask]) {
+        tasks.iter().for_each(|task| self.board.tasks.note(Seat::of(task).node));
+        self.next_placement += 1;
+        self.gangs[id].promise = Some(tasks.into());
+    }
+
+    pub(crate) fn break_promise(&mut self, id: GangId) {
+        let promise = self.gangs.get_mut(id).and_then(|entry| entry.promise.take());
+        promise.iter().flatten().rev().for_each(|task| self.board.remove_task(task));
+    }
+
+    pub(super) fn adopt(&mut self, id: GangId, task: &str, running: &Running) {
+        let entry = &self.gangs[id];
+        let Some(key) = entry.spec.find_task(task) else { return };
+        let is_there = |task: &PlacedTask| {
+            *task.node() == running.node
+                && (running.devices.is_empty() || *task.devices() == *running.devices)
+        };
+        match entry.slot(key) {
+            Slot::Finished => return,
+            Slot::Running(task, _) if is_there(task) => return,
+            Slot::Running(task, _) => self.take_off(id, vec![task.clone()], ReleaseCause::Returned),
+            Slot::Pending => {}
+        }
+        self.touch(id);
+        self.seat_running(id, key, running, Origin::Adopted);
+    }
+
+    pub(super) fn seat_running(&mut self, id: GangId, key: TaskKey, running: &Running, origin: Origin) {
+        let placement = running.placement.unwrap_or_else(|| self.open_placement(id, origin));
+        let spec = self.gangs[id].spec.clone();
+        if let Some(task) = self.seat(&spec, key, running, placement).map(PlacedTask::from) {
+            self.board.add_task(&task);
+            self.start(id, vec![task], origin, running.since.unwrap_or(self.now));
+        }
+    }
+
+    pub(super) fn release_placed(
+        &mut self,
+        id: GangId,
+        placement: PlacementId,
+        task: Option<&str>,
+        cause: ReleaseCause,
+    ) {
+        let entry = &self.gangs[id];
+        let is_current = |task: &&PlacedTask| task.placement() == placement;
+        let tasks: Vec<PlacedTask> = match task {
+            Some(name) => entry
+                .spec
+                .find_task(name)
+                .and_then(|key| entry.running_at(key))
+                .filter(is_current)
+                .cloned()
+                .into_iter()
+                .collect(),
+            None => entry.running().filter(is_current).cloned().collect(),
+        };
+        if !tasks.is_empty() {
+            self.release(id, tasks, cause);
+        }
+    }
+
+    pub(super) fn release(&mut self, id: GangId, tasks: Vec<PlacedTask>, cause: ReleaseCause) {
+        self.touch(id);
+        self.take_off(id, tasks, cause);
+        self.end_if_all_finished(id);
+    }
+
+    pub(super) fn take_off(&mut self, id: GangId, mut tasks: Vec<PlacedTask>, cause: ReleaseCause) {
+        if tasks.is_empty() {
+            return;
+        }
+        tasks.sort_unstable_by_key(|task| Seat::of(task).key);
+        let entry = &mut self.gangs[id];
+        // Last first, because a node finds its newest task soonest.
+        for task in tasks.iter().rev() {
+            self.board.remove_task(task);
+            entry.set_slot(
+                Seat::of(task).key,
+                if cause == ReleaseCause::Finished { Slot::Finished } else { Slot::Pending },
+            );
+        }
+        if !entry.is_running()
+            && matches!(cause, ReleaseCause::NodeLost | ReleaseCause::Failed | ReleaseCause::Returned)
+        {
+            entry.run = None;
+        }
+        let gang = entry.spec.info.name().clone();
+        self.mark_dirty(id);
+        self.announce_in_order(EventKind::Released { gang, cause, tasks });
+    }
+
+    fn start(&mut self, id: GangId, mut tasks: Vec<PlacedTask>, origin: Origin, since: Time) {
+        let Some(placement) = tasks.first().map(PlacedTask::placement) else { return };
+        tasks.sort_unstable_by_key(|task| Seat::of(task).key);
+        tasks.iter().for_each(|task| self.gangs[id].start(task, since));
+        self.next_placement = self.next_placement.max(placement.0 + 1);
+        self.mark_dirty(id);
+        match self.open_event(id, origin) {
+            Some((open, announced)) if open == placement => announced.append(&mut tasks),
+            _ => {
+                self.gangs[id].last_placed = self.next_event;
+                let gang = self.gangs[id].spec.info.name().clone();
+                self.announce(EventKind::Placed { gang, placement, origin, tasks });
+            }
+        }
+    }
+
+    fn open_event(&mut self, id: GangId, wanted: Origin) -> Option<(PlacementId, &mut Vec<PlacedTask>)> {
+        let number = self.gangs[id].last_placed;
+        if !(self.open_from..self.next_event).contains(&number) {
+            return None;
+        }
+        let at = self.log.len() - (self.next_event - number) as usize;
+        match &mut self.log[at].kind {
+            EventKind::Placed { placement, origin, tasks, .. } if *origin == wanted => {
+                Some((*placement, tasks))
+            }
+            _ => None,
+        }
+    }
+}

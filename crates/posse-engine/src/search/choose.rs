@@ -1,0 +1,228 @@
+//! Picks the domain: the most replicas, then the fewest preferred domains, then the best score.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use posse_model::Cause;
+use posse_model::cluster::DomainId;
+use smallvec::{SmallVec, smallvec};
+
+use super::room::group;
+use super::{STEPS_PER_TASK, Scope, Search, Spot, Units};
+use crate::demand::Anchor;
+use crate::plugins::{GroupScores, PluginId};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    Minimum,
+    Most,
+}
+
+/// Greater is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    holds: u32,
+    spread: Reverse<u32>,
+    scores: GroupScores,
+    /// Ties go to the older domain. No domain comes last.
+    domain: Option<Reverse<DomainId>>,
+}
+
+impl Merit {
+    fn scope(self) -> Scope {
+        self.domain.map(|Reverse(domain)| domain)
+    }
+}
+
+struct Trial {
+    holds: u32,
+    spread: u32,
+    layout: Vec<Spot>,
+}
+
+impl Search<'_> {
+    /// Puts the gang's minimum on the board, or for a gang that has it, all the extra replicas that fit.
+    pub(crate) fn run(&mut self) -> bool {
+        let demand = self.demand;
+        if !demand.is_met_by(&self.capacity(Some(DomainId::ROOT))) {
+            return false;
+        }
+        // Room counts give each domain its best case. Only those that could beat the best so far are tried.
+        let mut hopes = self.hopes();
+        let mut best: Option<(Merit, Vec<Spot>)> = None;
+        while let Some(hope) = hopes.pop().filter(|hope| best.as_ref().is_none_or(|(merit, _)| hope > merit))
+        {
+            if self.budget == 0 {
+                self.gave_up = true;
+                break;
+            }
+            self.start_over();
+            if self.group_refusal(hope.scope()).is_some() {
+                continue;
+            }
+            if self.is_uniform() && (demand.kinds[0].size == 1 || demand.kinds[0].depth >= demand.preferred) {
+                return self.fill(
+                    hope.scope(),
+                    &[0],
+                    if demand.is_growth { Goal::Most } else { Goal::Minimum },
+                );
+            }
+            if let Some(Trial { holds, spread, layout }) = self.trial(hope.scope()) {
+                let merit = Merit { holds, spread: Reverse(spread), ..hope };
+                best = best.filter(|(best, _)| *best > merit).or(Some((merit, layout)));
+            }
+        }
+        let Some((_, layout)) = best else { return false };
+        self.apply(&if demand.is_growth { layout } else { self.trim(&layout) })
+    }
+
+    /// The scopes that the gang may be given.
+    pub(super) fn scopes(&self) -> SmallVec<[Scope; 4]> {
+        let demand = self.demand;
+        let mut scopes = SmallVec::new();
+        match demand.anchor {
+            Anchor::Free => self
+                .topology()
+                .each_domain(DomainId::ROOT, demand.required, &mut |domain| scopes.push(Some(domain))),
+            Anchor::At(domain) => scopes.push(Some(domain)),
+            Anchor::Scattered => return scopes,
+        }
+        if demand.required > 0 && demand.kinds.iter().any(|kind| kind.is_anywhere) {
+            scopes.push(None);
+        }
+        scopes
+    }
+
+    fn hopes(&mut self) -> BinaryHeap<Merit> {
+        let scopes = self.scopes();
+        let hope = |scope: &Scope| {
+            let units = self.capacity(*scope);
+            self.demand.is_met_by(&units).then(|| Merit {
+                holds: self.demand.tasks_in(&units),
+                spread: Reverse(if scopes.len() > 1 { self.least_spread(*scope, &units) } else { 0 }),
+                scores: [i64::MIN; _],
+                domain: scope.map(Reverse),
+            })
+        };
+        let mut hopes: Vec<Merit> = scopes.iter().filter_map(hope).collect();
+        if hopes.len() > 1 {
+            let scores = self.score_domains(self.main, hopes.iter().filter_map(|hope| hope.scope()));
+            hopes.iter_mut().zip(scores).for_each(|(hope, scores)| hope.scores = scores);
+        }
+        hopes.into()
+    }
+
+    pub(super) fn group_refusal(&mut self, scope: Scope) -> Option<(PluginId, Cause)> {
+        let domain = scope.filter(|_| self.demand.required > 0)?;
+        (self.involved & self.plugins.kinds.group_filters).find_map(|plugin| {
+            // A filter may be about one role only, and that need not be the main one.
+            let parts = self.order.iter().map(|at| &self.demand.kinds[*at]).filter(|kind| !kind.is_anywhere);
+            let part = parts
+                .flat_map(|kind| kind.parts.clone())
+                .find(|part| self.shape(*part).plugins.contains(plugin))?;
+            let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+            let group = group(store, shape, domain, None, self.wanted(part));
+            Some((plugin, self.plugins.group_refusal(plugin, store, &shape.task, &group)?))
+        })
+    }
+
+    /// The best layout in a scope: greedy first, and exact where that falls short of the room counts.
+    fn trial(&mut self, scope: Scope) -> Option<Trial> {
+        let demand = self.demand;
+        let capacity = self.capacity(scope);
+        let goal = if demand.is_growth || demand.required > 0 || demand.preferred > 0 {
+            Goal::Most
+        } else {
+            Goal::Minimum
+        };
+        let enough = if goal == Goal::Most { demand.tasks_in(&capacity) } else { demand.total_short };
+        let mut best: Option<Trial> = None;
+        let is_enough = |best: &Option<Trial>| best.as_ref().is_some_and(|best| best.holds >= enough);
+        let mut order = self.order.clone();
+        for _ in 0..order.len().min(2) {
+            if !is_enough(&best) {
+                self.start_over();
+                if self.fill(scope, &order, goal) {
+                    self.improve(&mut best);
+                }
+                self.spend(self.tasks.len() as u64 * STEPS_PER_TASK);
+                order.reverse();
+            }
+        }
+        // The exact search counts on room alone, so it has nothing to add where a ledger has a say.
+        if self.has_ledger {
+            return best;
+        }
+        if goal == Goal::Most && !is_enough(&best) {
+            self.try_exact(scope, &capacity, None, &mut best);
+        }
+        if best.is_none() && (goal == Goal::Minimum || self.gave_up) {
+            self.try_exact(scope, &self.useful(&capacity), None, &mut best);
+        }
+        while let Some(spread) = best.as_ref().map(|best| best.spread).filter(|spread| *spread > 0) {
+            self.start_over();
+            let is_least = is_enough(&best) && spread <= self.least_spread(scope, &capacity);
+            if is_least || !self.try_exact(scope, &capacity, Some(spread - 1), &mut best) {
+                break;
+            }
+        }
+        best
+    }
+
+    fn try_exact(
+        &mut self,
+        scope: Scope,
+        caps: &[u32],
+        most_spread: Option<u32>,
+        best: &mut Option<Trial>,
+    ) -> bool {
+        self.start_over();
+        self.solve(scope, caps, most_spread).is_some_and(|layout| self.apply(&layout) && self.improve(best))
+    }
+
+    /// Makes what is on the board the best, if it is better.
+    fn improve(&self, best: &mut Option<Trial>) -> bool {
+        let (holds, spread) = (self.tasks.len() as u32, self.spread());
+        let is_better =
+            best.as_ref().is_none_or(|best| (holds, Reverse(spread)) > (best.holds, Reverse(best.spread)));
+        if is_better {
+            *best = Some(Trial { holds, spread, layout: self.layout() });
+        }
+        is_better
+    }
+
+    /// The most units of each kind that could be part of a minimum.
+    pub(super) fn useful(&self, capacity: &[u32]) -> Units {
+        let demand = self.demand;
+        let any_role = demand.total_short - demand.role_short.iter().sum::<u32>();
+        let useful = demand
+            .kinds
+            .iter()
+            .map(|kind| demand.units_for_roles(kind, &demand.role_short) + any_role.div_ceil(kind.size));
+        useful.zip(capacity).map(|(useful, capacity)| useful.min(*capacity)).collect()
+    }
+
+    /// Drops units, last first, for as long as the rest make up the minimum. The others' turn comes before extras.
+    fn trim(&self, layout: &[Spot]) -> Vec<Spot> {
+        let demand = self.demand;
+        let mut all: Vec<(usize, &[Spot])> = Vec::new();
+        let mut units: Units = smallvec![0; demand.kinds.len()];
+        let mut rest = layout;
+        while let Some(first) = rest.first() {
+            let kind = demand.kinds.partition_point(|kind| kind.parts.end <= first.part);
+            let (unit, tail) = rest.split_at(demand.kinds[kind].size as usize);
+            all.push((kind, unit));
+            units[kind] += 1;
+            rest = tail;
+        }
+        let mut is_needed: SmallVec<[bool; 4]> = smallvec![false; units.len()];
+        for (kind, unit) in all.iter_mut().rev() {
+            if !is_needed[*kind] {
+                units[*kind] -= 1;
+                is_needed[*kind] = !demand.is_met_by(&units);
+                if is_needed[*kind] { units[*kind] += 1 } else { *unit = &[] }
+            }
+        }
+        all.into_iter().flat_map(|(_, unit)| unit).cloned().collect()
+    }
+}

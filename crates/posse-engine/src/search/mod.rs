@@ -1,0 +1,239 @@
+//! Finds nodes for one demand. Tasks are tried on the board itself and taken off again, so there is no copy.
+
+mod choose;
+mod diagnose;
+mod exact;
+mod fill;
+mod node_table;
+mod pack;
+mod room;
+mod tally;
+
+use posse_model::cluster::{Devices, DomainId, PlacedTask, PlacementId, Seat};
+use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::{NodeId, TaskInfo};
+use posse_plugin::Verdicts;
+use smallvec::{SmallVec, smallvec};
+
+use crate::demand::{Demand, Picks};
+use crate::plugins::{PluginId, PluginSet, Plugins};
+use crate::record::board::Board;
+use crate::shapes::{Shape, Shapes};
+
+/// Up to this many tasks, the search does not stop until it is sure.
+const EXACT_TASKS: u32 = 12;
+/// Steps after which a search for more tasks settles for what it has. One takes a few nanoseconds.
+const LARGE_BUDGET: u64 = 20_000_000;
+/// Even an exact search must not hang the allocator.
+const EXACT_BUDGET: u64 = 2_000_000_000;
+/// What trying one task on the board costs, in steps.
+const STEPS_PER_TASK: u64 = 100;
+
+/// Units by kind.
+type Units = SmallVec<[u32; 4]>;
+
+/// Where the tasks that topology binds may go. With `None`, only those that may run anywhere are placed.
+type Scope = Option<DomainId>;
+
+/// One task of a layout. A layout lists whole units, one after another.
+#[derive(Clone, Debug)]
+struct Spot {
+    part: usize,
+    node: NodeId,
+    devices: Devices,
+}
+
+/// The gang that a search is for.
+pub(crate) struct Subject<'a> {
+    pub(crate) spec: &'a GangSpec,
+    pub(crate) demand: &'a Demand,
+    pub(crate) picks: &'a Picks,
+    pub(crate) placement: PlacementId,
+    /// The nodes that confirms have refused to it.
+    pub(crate) excluded: &'a [(PluginId, Verdicts)],
+}
+
+/// Dropping a search takes everything that it tried off the board.
+pub(crate) struct Search<'a> {
+    board: &'a mut Board,
+    shapes: &'a mut Shapes,
+    plugins: &'a mut Plugins,
+    subject: Subject<'a>,
+    demand: &'a Demand,
+    /// The tasks on trial, and the part of each.
+    tasks: Vec<PlacedTask>,
+    parts: SmallVec<[u16; 8]>,
+    /// How many tasks of each part are on trial.
+    taken: SmallVec<[u32; 4]>,
+    /// The kinds, hardest to place first.
+    order: SmallVec<[usize; 4]>,
+    /// The part by which groups are judged: that of the hardest kind which topology binds.
+    main: usize,
+    /// The plugins that have a say on any part.
+    involved: PluginSet,
+    has_ledger: bool,
+    budget: u64,
+    gave_up: bool,
+}
+
+impl<'a> Search<'a> {
+    pub(crate) fn new(
+        board: &'a mut Board,
+        shapes: &'a mut Shapes,
+        plugins: &'a mut Plugins,
+        subject: Subject<'a>,
+    ) -> Self {
+        let demand = subject.demand;
+        set_excluded(board, subject.excluded, true);
+        shapes.begin_search(&board.store);
+        demand.parts.iter().for_each(|part| shapes.open_view(part.shape, board, plugins));
+        let involved =
+            demand.parts.iter().fold(PluginSet::default(), |all, part| all | shapes[part.shape].plugins);
+        let mut search = Self {
+            has_ledger: !(involved & plugins.kinds.ledgers).is_empty(),
+            budget: if demand.total_short <= EXACT_TASKS { EXACT_BUDGET } else { LARGE_BUDGET },
+            taken: smallvec![0; demand.parts.len()],
+            order: (0..demand.kinds.len()).collect(),
+            board,
+            shapes,
+            plugins,
+            subject,
+            demand,
+            tasks: Vec::new(),
+            parts: SmallVec::new(),
+            main: 0,
+            involved,
+            gave_up: false,
+        };
+        if demand.kinds.len() > 1 {
+            search.order_kinds();
+        }
+        search
+    }
+
+    /// A plugin that failed during the search and cannot be done without. What was found is then void.
+    pub(crate) fn broken_plugin(&self) -> Option<PluginId> {
+        (self.involved
+            & self.plugins.not_up()
+            & !self.plugins.kinds.ignorable
+            & self.plugins.kinds.called_on_placing)
+            .next()
+    }
+
+    pub(crate) fn tasks(&self) -> &[PlacedTask] {
+        &self.tasks
+    }
+
+    /// Leaves what was found on the board.
+    pub(crate) fn keep(mut self) -> Vec<PlacedTask> {
+        self.plugins.succeed(self.involved & self.plugins.kinds.local);
+        std::mem::take(&mut self.tasks)
+    }
+
+    #[inline]
+    fn shape(&self, part: usize) -> &Shape {
+        &self.shapes[self.demand.parts[part].shape]
+    }
+
+    #[inline]
+    fn next_task(&self, part: usize) -> (TaskKey, TaskInfo) {
+        let key = TaskKey {
+            role: self.demand.parts[part].role,
+            index: self.subject.picks[part].nth(self.taken[part]),
+        };
+        (key, self.subject.spec.task(key))
+    }
+
+    /// How many whole units of each kind are on trial.
+    #[inline]
+    fn units(&self) -> Units {
+        self.demand
+            .kinds
+            .iter()
+            .map(|kind| self.taken[kind.parts.start] / self.demand.parts[kind.parts.start].count)
+            .collect()
+    }
+
+    /// Brings every part's room up to date.
+    #[inline]
+    fn refresh(&mut self) {
+        self.demand.parts.iter().for_each(|part| self.shapes[part.shape].refresh(self.board));
+    }
+
+    /// Charges the budget. False once it is used up.
+    fn spend(&mut self, steps: u64) -> bool {
+        self.budget = self.budget.saturating_sub(steps);
+        self.budget > 0
+    }
+
+    /// Puts the part's next task on a node that has room for it, unless a ledger objects.
+    fn take(&mut self, part: usize, node: NodeId, devices: Option<&Devices>) -> bool {
+        let (key, task) = self.next_task(part);
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &mut self.board.store);
+        if self.has_ledger && self.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
+            return false;
+        }
+        let devices = devices.cloned().unwrap_or_else(|| store.pick_devices(node, &shape.footprint));
+        let (node_name, placement) = (store.node(node).name().clone(), self.subject.placement);
+        let task =
+            PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
+        store.add_task(task.clone(), &shape.footprint);
+        self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), true);
+        self.board.room.note(node);
+        self.tasks.push(task);
+        self.parts.push(part as u16);
+        self.taken[part] += 1;
+        true
+    }
+
+    /// Takes tasks off the board until only the first `count` are left.
+    fn undo_to(&mut self, count: usize) {
+        while self.tasks.len() > count
+            && let (Some(task), Some(part)) = (self.tasks.pop(), self.parts.pop())
+        {
+            let (node, store) = (Seat::of(&task).node, &mut self.board.store);
+            store.remove_task(&task);
+            self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), false);
+            self.board.room.note(node);
+            self.taken[usize::from(part)] -= 1;
+        }
+    }
+
+    fn start_over(&mut self) {
+        self.undo_to(0);
+        self.refresh();
+    }
+
+    fn layout(&self) -> Vec<Spot> {
+        let spot = |(task, part): (&PlacedTask, &u16)| {
+            let seat = Seat::of(task);
+            Spot { part: usize::from(*part), node: seat.node, devices: seat.devices.clone() }
+        };
+        self.tasks.iter().zip(&self.parts).map(spot).collect()
+    }
+
+    /// Makes the board show a layout, keeping as much of the last trial as agrees with it.
+    fn apply(&mut self, layout: &[Spot]) -> bool {
+        let agrees = |((task, part), spot): &((&PlacedTask, &u16), &Spot)| {
+            (usize::from(**part), Seat::of(task).node, task.devices())
+                == (spot.part, spot.node, &spot.devices[..])
+        };
+        let kept = self.tasks.iter().zip(&self.parts).zip(layout).take_while(agrees).count();
+        self.undo_to(kept);
+        layout[kept..].iter().all(|spot| self.take(spot.part, spot.node, Some(&spot.devices)))
+    }
+}
+
+impl Drop for Search<'_> {
+    fn drop(&mut self) {
+        self.undo_to(0);
+        set_excluded(self.board, self.subject.excluded, false);
+    }
+}
+
+fn set_excluded(board: &mut Board, excluded: &[(PluginId, Verdicts)], is_hidden: bool) {
+    excluded
+        .iter()
+        .flat_map(|(_, verdicts)| verdicts.refused().iter())
+        .for_each(|node| board.set_hidden(node, is_hidden));
+}

@@ -1,0 +1,107 @@
+//! Puts tasks of one shape on the best nodes of a domain, scoring again after each.
+
+use std::collections::BinaryHeap;
+
+use posse_model::cluster::DomainId;
+use posse_model::{NodeId, limits};
+use posse_plugin::Group;
+use smallvec::SmallVec;
+
+use super::Search;
+use super::room::group;
+use crate::plugins::GroupScores;
+
+/// Where the next node may come from. A view keeps its cells' nodes in order, so wide domains need no scan.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Cell(u32),
+    Node(NodeId),
+}
+
+/// A source's best node, with its rank first.
+type Offer = (([(i64, u32); limits::SCORE_TIERS], u32), NodeId, Source);
+
+impl Search<'_> {
+    /// Places up to `count` tasks of a part, and returns how many.
+    pub(super) fn pack(&mut self, part: usize, count: u32, domain: DomainId) -> u32 {
+        let mut placed = 0;
+        let mut refused = Vec::new();
+        // A ledger may take a node back once other tasks are placed, so passes repeat while they make progress.
+        while placed < count {
+            let in_pass = self.pass(part, count - placed, domain, &mut refused);
+            placed += in_pass;
+            let is_final = in_pass == 0 || refused.is_empty();
+            refused.drain(..).for_each(|node| self.board.set_hidden(node, false));
+            if is_final {
+                break;
+            }
+        }
+        placed
+    }
+
+    fn pass(&mut self, part: usize, count: u32, domain: DomainId, refused: &mut Vec<NodeId>) -> u32 {
+        let id = self.demand.parts[part].shape;
+        self.shapes[id].rank(self.board, self.plugins);
+        let view = self.shapes[id].view();
+        let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
+        if self.topology().depth(domain) <= 1 {
+            let cells = view
+                .cells()
+                .iter()
+                .zip(0..)
+                .filter(|(cell, _)| cell.room > 0 && (domain == DomainId::ROOT || cell.domain == domain));
+            sources.extend(cells.map(|(_, at)| Source::Cell(at)));
+        } else {
+            self.topology().each_node(domain, &mut |node| {
+                sources.extend((view.slots(node) > 0).then_some(Source::Node(node)))
+            });
+        }
+        // Inside a domain the group is settled. Across the cluster, small work should spare large room.
+        let scores_groups = domain == DomainId::ROOT && sources.len() > 1;
+        let mut offers = BinaryHeap::with_capacity(sources.len());
+        self.offer(part, &sources, scores_groups, &mut offers);
+        let mut placed = 0;
+        while let Some((_, node, source)) = offers.pop() {
+            if self.take(part, node, None) {
+                placed += 1;
+            } else {
+                self.board.set_hidden(node, true);
+                refused.push(node);
+            }
+            if placed == count {
+                break;
+            }
+            self.shapes[id].rank(self.board, self.plugins);
+            self.offer(part, &[source], scores_groups, &mut offers);
+        }
+        placed
+    }
+
+    fn offer(
+        &mut self,
+        part: usize,
+        sources: &[Source],
+        scores_groups: bool,
+        offers: &mut BinaryHeap<Offer>,
+    ) {
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+        let view = shape.view();
+        let mut scores = SmallVec::<[GroupScores; 4]>::new();
+        if scores_groups {
+            let wanted = self.wanted(part);
+            let cells = sources.iter().filter_map(|source| {
+                if let Source::Cell(at) = source { view.cells().get(*at as usize) } else { None }
+            });
+            let groups: SmallVec<[Group<'_>; 4]> =
+                cells.map(|cell| group(store, shape, cell.domain, Some(cell.has_devices), wanted)).collect();
+            scores = self.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
+        }
+        offers.extend(sources.iter().enumerate().filter_map(|(at, source)| {
+            let rank = match *source {
+                Source::Cell(cell) => view.cells()[cell as usize].best(),
+                Source::Node(node) => view.rank_of(node),
+            }?;
+            Some((rank.within(scores.get(at).copied().unwrap_or_default()), rank.node(), *source))
+        }));
+    }
+}

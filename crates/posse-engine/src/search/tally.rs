@@ -1,0 +1,115 @@
+//! Counts what keeps a part's tasks off each node.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use posse_model::{Cause, NodeId};
+
+use super::Search;
+use crate::api::Obstacle;
+use crate::plugins::PluginId;
+
+/// Nodes by what is in the way.
+#[derive(Default)]
+pub(super) struct Tally {
+    /// The nodes that have room for a task.
+    pub(super) fitting: u32,
+    counts: BTreeMap<(Cause, Option<PluginId>), u32>,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, plugin: Option<PluginId>, cause: Cause, nodes: usize) {
+        if nodes > 0 {
+            *self.counts.entry((cause, plugin)).or_default() += nodes as u32;
+        }
+    }
+}
+
+impl Search<'_> {
+    pub(super) fn obstacles(&self, tally: Tally) -> Vec<Obstacle> {
+        let obstacle = |((cause, plugin), nodes): ((Cause, Option<PluginId>), u32)| Obstacle {
+            plugin: plugin.map(|plugin| self.plugins.name(plugin)),
+            cause,
+            nodes,
+        };
+        let mut obstacles: Vec<Obstacle> = tally.counts.into_iter().map(obstacle).collect();
+        obstacles.sort_by_key(|obstacle| Reverse(obstacle.nodes));
+        obstacles
+    }
+
+    /// Goes through the stages that a node must pass. Each stage sees only the nodes that passed the ones before.
+    pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> Tally {
+        let mut tally = Tally::default();
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+        tally.add(
+            None,
+            Cause::new("cordoned"),
+            nodes.extract_if(.., |node| !store.uncordoned().contains(*node)).count(),
+        );
+        for phase in [&shape.pre_filters[..], &shape.filters[..]] {
+            let entries = || phase.iter().map(|id| &self.shapes.entries[*id]);
+            for entry in entries() {
+                for (cause, refused) in entry
+                    .verdicts
+                    .refusals()
+                    .filter_map(|(verdict, refused)| Some((verdict.cause()?, refused)))
+                {
+                    let is_refused =
+                        |node: &&NodeId| refused.contains(**node) && entry.judged.contains(**node);
+                    tally.add(Some(entry.plugin), cause.clone(), nodes.iter().filter(is_refused).count());
+                }
+            }
+            nodes.retain(|node| {
+                !entries()
+                    .any(|entry| entry.verdicts.refused().contains(*node) && entry.judged.contains(*node))
+            });
+        }
+        tally.add(
+            None,
+            Cause::new("not judged yet"),
+            nodes.extract_if(.., |node| !shape.eligible.contains(*node)).count(),
+        );
+        for (plugin, verdicts) in self.subject.excluded {
+            for (cause, refused) in
+                verdicts.refusals().filter_map(|(verdict, refused)| Some((verdict.cause()?, refused)))
+            {
+                tally.add(
+                    Some(*plugin),
+                    cause.clone(),
+                    nodes.extract_if(.., |node| refused.contains(*node)).count(),
+                );
+            }
+        }
+        tally.add(
+            None,
+            Cause::new("overfull"),
+            nodes.extract_if(.., |node| store.is_overfull(*node)).count(),
+        );
+        if self.has_ledger {
+            nodes.retain(|node| {
+                let has_room = shape.view().slots(*node) > 0;
+                let refusal = has_room
+                    .then(|| self.plugins.ledger_refusal(shape.plugins, store, &shape.task, *node))
+                    .flatten();
+                refusal.map(|(plugin, cause)| tally.add(Some(plugin), cause, 1)).is_none()
+            });
+        }
+        tally.fitting = nodes.iter().filter(|node| shape.view().slots(**node) > 0).count() as u32;
+        let requests = shape.task.needs().requests();
+        for ((name, _), (resource, amount)) in requests.iter().zip(shape.footprint.amounts()) {
+            let is_device = requests.devices().is_some_and(|(device, _)| device == name);
+            let (mut insufficient, mut limiting) = (0, 0);
+            for node in &nodes {
+                let slots = i64::from(shape.view().slots(*node));
+                let binds = match is_device {
+                    true => i64::from(shape.footprint.devices.slots(store.free_devices(*node))) <= slots,
+                    false => store.free(*node, resource) < amount.saturating_mul(slots + 1),
+                };
+                *(if slots == 0 { &mut insufficient } else { &mut limiting }) += usize::from(binds);
+            }
+            tally.add(None, Cause::new("insufficient").detail(name), insufficient);
+            tally.add(None, Cause::new("limited by").detail(name), limiting);
+        }
+        tally
+    }
+}

@@ -1,0 +1,188 @@
+//! The verdict cache: what one plugin said of each node, for one key.
+
+use foldhash::{HashMap, HashSet};
+use posse_model::{NodeSet, TaskInfo, Time};
+use posse_plugin::host::{self, Question};
+use posse_plugin::{Depends, Verdicts};
+use slotmap::SlotMap;
+
+use crate::backoff::Backoff;
+use crate::plugins::{Call, PluginId, Plugins, Reply, Subject};
+use crate::record::board::Board;
+
+slotmap::new_key_type! {
+    pub(crate) struct EntryId;
+}
+
+struct Asking {
+    serial: u64,
+    tick: u64,
+    /// The nodes that were asked about and have not changed since.
+    nodes: NodeSet,
+    is_sent: bool,
+}
+
+pub(crate) struct Entry {
+    pub(crate) plugin: PluginId,
+    is_pre_filter: bool,
+    task: TaskInfo,
+    /// The nodes whose verdict holds.
+    pub(crate) judged: NodeSet,
+    pub(crate) verdicts: Verdicts,
+    journal_position: u64,
+    asking: Option<Asking>,
+    /// The serial number of the latest question that was answered, and the tick at which it was asked.
+    pub(super) answered: (u64, u64),
+    /// The latest failure, and the time before which the question is not put again.
+    failure: Option<(String, Time)>,
+    backoff: Backoff,
+}
+
+impl Entry {
+    pub(crate) fn failure(&self, now: Time) -> Option<&str> {
+        self.failure.as_ref().filter(|(_, until)| now < *until).map(|(failure, _)| failure.as_str())
+    }
+
+    /// Forgets the verdicts that changes to the cluster have outdated.
+    pub(super) fn follow(&mut self, board: &Board, plugins: &Plugins) {
+        let watches_tasks = plugins.kinds.watch_tasks.contains(self.plugin);
+        let journal = if watches_tasks { &board.tasks } else { &board.specs };
+        let since = std::mem::replace(&mut self.journal_position, journal.position());
+        if since == journal.position() || (self.asking.is_none() && self.judged.is_empty()) {
+            return;
+        }
+        let mut forget = |node| {
+            self.judged.set(node, false);
+            self.asking.iter_mut().for_each(|asking| asking.nodes.set(node, false));
+        };
+        journal.each_since(since, &mut forget);
+        if let Depends::DomainTasks(level) = &plugins.setup(self.plugin).scope.depends {
+            let topology = board.store.topology();
+            // The domain that a node left is no longer known, so any may be the one.
+            let depth = if board.last_departure > since { 0 } else { topology.depth_of(Some(level)) };
+            let mut domains = HashSet::default();
+            journal.each_since(since, |node| domains.extend(topology.domain_of(node, depth)));
+            domains.into_iter().for_each(|domain| topology.each_node(domain, &mut forget));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Entries {
+    entries: SlotMap<EntryId, Entry>,
+    by_key: HashMap<(PluginId, bool, Box<[u8]>), EntryId>,
+    unsent: Vec<EntryId>,
+    /// Goes up whenever a plugin's word changes an entry.
+    pub(super) version: u64,
+}
+
+impl std::ops::Index<EntryId> for Entries {
+    type Output = Entry;
+    fn index(&self, id: EntryId) -> &Entry {
+        &self.entries[id]
+    }
+}
+
+impl std::ops::IndexMut<EntryId> for Entries {
+    fn index_mut(&mut self, id: EntryId) -> &mut Entry {
+        &mut self.entries[id]
+    }
+}
+
+impl Entries {
+    pub(super) fn intern(
+        &mut self,
+        plugin: PluginId,
+        is_pre_filter: bool,
+        key: &[u8],
+        task: &TaskInfo,
+    ) -> EntryId {
+        *self.by_key.entry((plugin, is_pre_filter, key.into())).or_insert_with(|| {
+            let (judged, verdicts, journal_position, asking, answered, failure, backoff) = Default::default();
+            let task = task.clone();
+            self.entries.insert(Entry {
+                plugin,
+                is_pre_filter,
+                task,
+                judged,
+                verdicts,
+                journal_position,
+                asking,
+                answered,
+                failure,
+                backoff,
+            })
+        })
+    }
+
+    /// Adds nodes to the entry's next question and returns its serial number, unless one is already under way.
+    pub(super) fn ask(
+        &mut self,
+        id: EntryId,
+        nodes: &NodeSet,
+        tick: u64,
+        plugins: &mut Plugins,
+    ) -> Option<u64> {
+        let entry = &mut self.entries[id];
+        let asking = entry.asking.get_or_insert_with(|| {
+            self.unsent.push(id);
+            let serial = plugins.open_call(entry.plugin, Subject::Entry(id));
+            Asking { serial, tick, nodes: NodeSet::new(), is_sent: false }
+        });
+        (!asking.is_sent).then(|| {
+            asking.nodes.union_with(nodes);
+            asking.serial
+        })
+    }
+
+    /// Writes out the questions of this round.
+    pub(crate) fn send(&mut self, plugins: &mut Plugins) {
+        for id in self.unsent.drain(..) {
+            let entry = &mut self.entries[id];
+            let Some(asking) = &mut entry.asking else { continue };
+            asking.is_sent = true;
+            let question = if entry.is_pre_filter { Question::PreFilter } else { Question::Filter };
+            plugins.fill(
+                entry.plugin,
+                asking.serial,
+                Call::Ask(question(entry.task.clone(), asking.nodes.clone())),
+            );
+        }
+    }
+
+    /// Takes in a reply. If it is a failure, returns the time at which the question may be put again.
+    pub(crate) fn settle(&mut self, id: EntryId, reply: Reply, plugins: &Plugins) -> Option<Time> {
+        self.version += 1;
+        let entry = self.entries.get_mut(id)?;
+        let asking = entry.asking.take()?;
+        match reply {
+            Reply::Verdicts(verdicts) => {
+                if plugins.kinds.outside.contains(entry.plugin) {
+                    entry.judged = NodeSet::new();
+                }
+                entry.judged.union_with(&asking.nodes);
+                host::overwrite(&mut entry.verdicts, &asking.nodes, &verdicts);
+                (entry.answered, entry.failure) = ((asking.serial, asking.tick), None);
+                entry.backoff.reset();
+                None
+            }
+            Reply::Failed(failure) => {
+                Some(entry.failure.insert((failure, plugins.now + entry.backoff.next())).1)
+            }
+            Reply::Created(_) | Reply::Skipped => None,
+        }
+    }
+
+    pub(crate) fn invalidate(&mut self, plugin: PluginId) {
+        self.version += 1;
+        for entry in self.entries.values_mut().filter(|entry| entry.plugin == plugin) {
+            (entry.judged, entry.failure) = (NodeSet::new(), None);
+            entry.asking.iter_mut().for_each(|asking| asking.nodes = NodeSet::new());
+        }
+    }
+
+    pub(super) fn sweep(&mut self, in_use: &HashSet<EntryId>) {
+        self.entries.retain(|id, _| in_use.contains(&id));
+        self.by_key.retain(|_, id| in_use.contains(id));
+    }
+}

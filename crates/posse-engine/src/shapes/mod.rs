@@ -1,0 +1,217 @@
+//! Tasks with equal requests and equal plugin keys are one shape. Verdicts and room are cached by shape.
+
+mod entries;
+mod gather;
+mod heap;
+mod view;
+
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{Footprint, Store};
+use posse_model::{NodeSet, TaskInfo};
+use posse_plugin::Key;
+use posse_plugin::host::{self, shield};
+use slotmap::SlotMap;
+use smallvec::SmallVec;
+
+pub(crate) use entries::{Entries, EntryId};
+pub(crate) use gather::Readiness;
+pub(crate) use view::View;
+
+use crate::api::Reason;
+use crate::plugins::{PluginId, PluginSet, Plugins};
+use crate::record::board::Board;
+
+/// How many nodes all views may cover together, at about 32 bytes each.
+const VIEW_BUDGET_NODES: usize = 8 << 20;
+/// Shapes that no gang uses are dropped once there are this many, or as many as those in use.
+const IDLE_SHAPES_KEPT: usize = 1024;
+
+slotmap::new_key_type! {
+    pub(crate) struct ShapeId;
+}
+
+pub(crate) struct Shape {
+    /// The first task that had this shape. It stands for all of them.
+    pub(crate) task: TaskInfo,
+    /// The plugins that have something to say about it.
+    pub(crate) plugins: PluginSet,
+    pub(crate) pre_filters: SmallVec<[EntryId; 1]>,
+    pub(crate) filters: SmallVec<[EntryId; 2]>,
+    pub(crate) footprint: Footprint,
+    resource_count: usize,
+    /// The nodes that passed every filter when the verdicts were last folded.
+    pub(crate) eligible: NodeSet,
+    fold: gather::Fold,
+    view: Option<Box<View>>,
+    last_used: u64,
+}
+
+impl Shape {
+    #[inline]
+    pub(crate) fn renew_footprint(&mut self, store: &Store) {
+        if self.resource_count != store.resource_count() {
+            self.resource_count = store.resource_count();
+            self.footprint = store.footprint(self.task.needs().requests());
+        }
+    }
+
+    /// The shape's room. [`Shapes::open_view`] must have been called in this search.
+    #[inline]
+    pub(crate) fn view(&self) -> &View {
+        self.view.as_deref().expect("the search opened the view")
+    }
+
+    /// Brings the room up to date with the board.
+    #[inline]
+    pub(crate) fn refresh(&mut self, board: &Board) {
+        if let Some(view) = &mut self.view {
+            view.refresh(board, &self.eligible, &self.footprint);
+        }
+    }
+
+    /// Brings the room and the order of the nodes up to date.
+    #[inline]
+    pub(crate) fn rank(&mut self, board: &Board, plugins: &mut Plugins) {
+        self.refresh(board);
+        if let Some(view) = &mut self.view {
+            view.rank(plugins, self.plugins, &board.store, &self.task);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Shapes {
+    shapes: SlotMap<ShapeId, Shape>,
+    by_key: HashMap<Box<[u8]>, ShapeId>,
+    pub(crate) entries: Entries,
+    scratch: Key,
+    with_view: Vec<ShapeId>,
+    /// Counts searches, to tell which views were used least recently.
+    searches: u64,
+    in_use_at_last_sweep: usize,
+}
+
+impl std::ops::Index<ShapeId> for Shapes {
+    type Output = Shape;
+    #[inline]
+    fn index(&self, id: ShapeId) -> &Shape {
+        &self.shapes[id]
+    }
+}
+
+impl std::ops::IndexMut<ShapeId> for Shapes {
+    #[inline]
+    fn index_mut(&mut self, id: ShapeId) -> &mut Shape {
+        &mut self.shapes[id]
+    }
+}
+
+impl Shapes {
+    pub(crate) fn intern(
+        &mut self,
+        task: &TaskInfo,
+        plugins: &Plugins,
+        board: &Board,
+    ) -> Result<ShapeId, Reason> {
+        let key = &mut self.scratch;
+        host::key_bytes(key).clear();
+        key.add(task.needs().requests());
+        let mut spans: SmallVec<[(PluginId, std::ops::Range<usize>); 4]> = SmallVec::new();
+        for plugin in plugins.kinds.placing {
+            let start = host::key_bytes(key).len();
+            match shield(|| Ok(plugins.setup(plugin).scope.write_key(task, key))) {
+                Ok(true) => {
+                    let end = host::key_bytes(key).len();
+                    key.add((plugin.0 as u8, end - start));
+                    spans.push((plugin, start..end));
+                }
+                Err(failure) if !plugins.setup(plugin).is_ignorable => {
+                    return Err(plugins.reason(plugin, Some(&failure)));
+                }
+                _ => host::key_bytes(key).truncate(start),
+            }
+        }
+        let bytes = host::key_bytes(key).as_slice();
+        if let Some(known) = self.by_key.get(bytes) {
+            return Ok(*known);
+        }
+        let mut shape = Shape {
+            task: task.clone(),
+            plugins: PluginSet::default(),
+            pre_filters: SmallVec::new(),
+            filters: SmallVec::new(),
+            footprint: board.store.footprint(task.needs().requests()),
+            resource_count: board.store.resource_count(),
+            eligible: NodeSet::new(),
+            fold: gather::Fold::default(),
+            view: None,
+            last_used: 0,
+        };
+        for (plugin, span) in spans {
+            shape.plugins.set(plugin, true);
+            for (is_pre_filter, list) in [(true, plugins.kinds.pre_filters), (false, plugins.kinds.filters)] {
+                if list.contains(plugin) {
+                    let entry = self.entries.intern(plugin, is_pre_filter, &bytes[span.clone()], task);
+                    if is_pre_filter { shape.pre_filters.push(entry) } else { shape.filters.push(entry) }
+                }
+            }
+        }
+        let id = self.shapes.insert(shape);
+        self.by_key.insert(bytes.into(), id);
+        Ok(id)
+    }
+
+    /// Starts a search. Views that earlier ones opened may be dropped from now on.
+    #[inline]
+    pub(crate) fn begin_search(&mut self, store: &Store) {
+        self.searches += 1;
+        let most = (VIEW_BUDGET_NODES / store.id_bound().max(1)).max(16);
+        if self.with_view.len() > most {
+            self.with_view.sort_unstable_by_key(|id| std::cmp::Reverse(self.shapes[*id].last_used));
+            self.with_view.drain(most * 3 / 4..).for_each(|id| self.shapes[id].view = None);
+        }
+    }
+
+    /// Makes a shape's room current, and keeps it for the length of the search.
+    #[inline]
+    pub(crate) fn open_view(&mut self, id: ShapeId, board: &Board, plugins: &Plugins) {
+        let shape = &mut self.shapes[id];
+        shape.last_used = self.searches;
+        shape.renew_footprint(&board.store);
+        match &mut shape.view {
+            Some(view) if view.fits(board) => {
+                view.refresh(board, &shape.eligible, &shape.footprint);
+                let kinds = &plugins.kinds;
+                if !(shape.plugins & kinds.node_scores & (kinds.watch_domains | kinds.outside)).is_empty() {
+                    view.forget_scores();
+                }
+            }
+            stale => {
+                if stale.is_none() {
+                    self.with_view.push(id);
+                }
+                *stale = Some(Box::new(View::new(board, &shape.eligible, &shape.footprint)));
+            }
+        }
+    }
+
+    pub(crate) fn needs_sweep(&self) -> bool {
+        self.shapes.len() > 2 * self.in_use_at_last_sweep + IDLE_SHAPES_KEPT
+    }
+
+    /// Drops every other shape, and the verdicts that only those used.
+    pub(crate) fn sweep(&mut self, in_use: &HashSet<ShapeId>) {
+        self.shapes.retain(|id, _| in_use.contains(&id));
+        self.by_key.retain(|_, id| in_use.contains(id));
+        self.with_view.retain(|id| in_use.contains(id));
+        self.in_use_at_last_sweep = self.shapes.len();
+        self.entries.sweep(
+            &self
+                .shapes
+                .values()
+                .flat_map(|shape| shape.pre_filters.iter().chain(&shape.filters))
+                .copied()
+                .collect(),
+        );
+    }
+}

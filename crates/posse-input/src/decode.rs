@@ -1,0 +1,157 @@
+//! A serde deserializer whose errors keep their path and suggest the nearest key.
+
+use std::fmt::Display;
+
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
+use serde_json::Value;
+
+use crate::invalid::Step;
+use crate::{Invalid, printable};
+
+/// Reads a typed value out of a parsed one.
+pub fn decode<'de, T: Deserialize<'de>>(value: &'de Value) -> Result<T, Invalid> {
+    T::deserialize(Reader(value))
+}
+
+/// For a table that someone else has already taken `keys` from: a misspelt key may have meant one of those.
+pub fn also_allowing(invalid: Invalid, keys: &[&str]) -> Invalid {
+    match (&invalid.path[..], invalid.known_keys) {
+        ([Step::Key(name)], Some(own)) => Invalid::unknown("key", name, own.iter().chain(keys)).under(name),
+        _ => invalid,
+    }
+}
+
+impl de::Error for Invalid {
+    fn custom<T: Display>(cause: T) -> Self {
+        Self::new(cause)
+    }
+
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let expected = match expected.to_string().as_str() {
+            "u32" => format!("a whole number from 0 to {}", u32::MAX),
+            "i32" => format!("a whole number from {} to {}", i32::MIN, i32::MAX),
+            "u64" | "usize" => "a whole number, 0 or more".to_owned(),
+            "i64" => "a whole number".to_owned(),
+            "a sequence" => "a list".to_owned(),
+            other if other == "a map" || other.starts_with("struct ") => "a table".to_owned(),
+            other => other.to_owned(),
+        };
+        let found = match found {
+            Unexpected::Seq => "a list".to_owned(),
+            Unexpected::Map => "a table".to_owned(),
+            Unexpected::Unit => "null".to_owned(),
+            other => printable(&other.to_string(), 100),
+        };
+        Self::new(format!("expected {expected}, found {found}"))
+    }
+
+    fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        Self::invalid_type(found, expected)
+    }
+
+    fn unknown_variant(name: &str, choices: &'static [&'static str]) -> Self {
+        Self::unknown("value", name, choices)
+    }
+
+    fn unknown_field(name: &str, choices: &'static [&'static str]) -> Self {
+        let mut invalid = Self::unknown("key", name, choices);
+        invalid.known_keys = Some(choices);
+        invalid
+    }
+
+    fn missing_field(name: &'static str) -> Self {
+        Self::new(format!("the key `{name}` is missing"))
+    }
+}
+
+struct Reader<'de>(&'de Value);
+
+impl<'de> Deserializer<'de> for Reader<'de> {
+    type Error = Invalid;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
+        match self.0 {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(value) => visitor.visit_bool(*value),
+            Value::Number(number) => match (number.as_u64(), number.as_i64()) {
+                (Some(unsigned), _) => visitor.visit_u64(unsigned),
+                (_, Some(signed)) => visitor.visit_i64(signed),
+                _ => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
+            },
+            Value::String(text) => visitor.visit_borrowed_str(text),
+            Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
+            Value::Object(table) => visitor.visit_map(Entries { rest: table.iter(), current: None }),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
+        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Invalid> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Invalid> {
+        // Left alone, serde would fill a struct from a list, by position.
+        match self.0 {
+            Value::Array(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Invalid> {
+        match self.0 {
+            Value::String(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
+            Value::Object(table) => {
+                let entries = Entries { rest: table.iter(), current: None };
+                visitor.visit_enum(de::value::MapAccessDeserializer::new(entries))
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        unit_struct seq tuple tuple_struct map identifier ignored_any
+    }
+}
+
+struct Items<'de>(std::iter::Enumerate<std::slice::Iter<'de, Value>>);
+
+impl<'de> de::SeqAccess<'de> for Items<'de> {
+    type Error = Invalid;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
+        let Some((index, item)) = self.0.next() else { return Ok(None) };
+        seed.deserialize(Reader(item)).map(Some).map_err(|invalid| invalid.at_index(index))
+    }
+}
+
+struct Entries<'de> {
+    rest: serde_json::map::Iter<'de>,
+    current: Option<(&'de String, &'de Value)>,
+}
+
+impl<'de> de::MapAccess<'de> for Entries<'de> {
+    type Error = Invalid;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
+        self.current = self.rest.next();
+        let Some((key, _)) = self.current else { return Ok(None) };
+        seed.deserialize(BorrowedStrDeserializer::new(key))
+            .map(Some)
+            .map_err(|invalid: Invalid| invalid.under(key))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Invalid> {
+        let (key, value) = self.current.take().ok_or_else(|| Invalid::new("a value has no key"))?;
+        seed.deserialize(Reader(value)).map_err(|invalid| invalid.under(key))
+    }
+}

@@ -1,0 +1,117 @@
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::printable;
+
+const MAX_FILE_MIB: u64 = 256;
+const EXCERPT_CHARS_EACH_SIDE: usize = 60;
+
+/// The text of a file, with the name by which errors refer to it.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    /// Text that is already in memory.
+    pub fn new(name: &str, text: &str) -> Self {
+        Self::from_bytes(name, text.as_bytes())
+    }
+
+    /// Reads UTF-8, or what a byte-order mark names. Other bytes become U+FFFD.
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes))
+            .map_err(|error| FileError::whole(&name, format!("cannot read the file: {error}")))?;
+        if bytes.len() as u64 > MAX_FILE_MIB << 20 {
+            return Err(FileError::whole(
+                &name,
+                format!("the file is above the limit of {MAX_FILE_MIB} MiB"),
+            ));
+        }
+        Ok(Self::from_bytes(&name, &bytes))
+    }
+
+    fn from_bytes(name: &str, bytes: &[u8]) -> Self {
+        Self { name: name.to_owned(), text: encoding_rs::UTF_8.decode(bytes).0.into_owned() }
+    }
+
+    /// The decoded text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// An error about the file as a whole.
+    pub fn error(&self, cause: impl Display) -> FileError {
+        FileError::whole(&self.name, cause.to_string())
+    }
+
+    /// An error that points at a byte of the text.
+    pub fn error_at(&self, offset: usize, cause: impl Display) -> FileError {
+        let (before, after) = self.text.split_at(self.text.floor_char_boundary(offset));
+        let left = before.rsplit(['\r', '\n']).next().unwrap_or_default();
+        let right = after.split(['\r', '\n']).next().unwrap_or_default();
+        let column = left.chars().count();
+        let skipped = column.saturating_sub(EXCERPT_CHARS_EACH_SIDE);
+        let excerpt: String =
+            left.chars().skip(skipped).chain(right.chars().take(EXCERPT_CHARS_EACH_SIDE)).collect();
+        let place = Place {
+            line: before.matches('\n').count().max(before.matches('\r').count()) + 1,
+            column: column + 1,
+            excerpt: printable(&excerpt, usize::MAX),
+            caret: column - skipped,
+        };
+        FileError { place: Some(Box::new(place)), ..self.error(cause) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Place {
+    line: usize,
+    column: usize,
+    excerpt: String,
+    caret: usize,
+}
+
+/// A file that cannot be used. Its text form has the file, line, key, value and cause.
+#[derive(Clone, PartialEq, Eq)]
+pub struct FileError {
+    file: String,
+    cause: String,
+    place: Option<Box<Place>>,
+}
+
+impl FileError {
+    fn whole(file: &str, cause: String) -> Self {
+        Self { file: printable(file, usize::MAX), cause: printable(&cause, 2000), place: None }
+    }
+
+    /// The line at fault, from 1, unless the whole file is.
+    pub fn line(&self) -> Option<usize> {
+        self.place.as_ref().map(|place| place.line)
+    }
+}
+
+impl Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, cause, place } = self;
+        let Some(Place { line, column, excerpt, caret }) = place.as_deref() else {
+            return write!(f, "{file}: {cause}");
+        };
+        write!(f, "{file}:{line}:{column}: {cause}\n  | {excerpt}\n  | {:caret$}^", "")
+    }
+}
+
+// `main` and `unwrap` print the debug form, and a person should be able to read it.
+impl fmt::Debug for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for FileError {}

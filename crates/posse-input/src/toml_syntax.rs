@@ -1,0 +1,43 @@
+use serde_json::{Number, Value};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::walk::{SyntaxError, Walk};
+
+pub(crate) fn parse(text: &str, walk: &mut Walk<'_>) -> Result<Value, SyntaxError> {
+    let root = DeTable::parse(text)
+        .map_err(|error| (error.span().map_or(0, |at| at.start), error.message().to_owned()))?;
+    table(root.get_ref(), walk)
+}
+
+fn table(entries: &DeTable<'_>, walk: &mut Walk<'_>) -> Result<Value, SyntaxError> {
+    let entries = entries.iter().map(|(key, item)| {
+        let converted = walk.key(key.get_ref(), key.span().start, item.span(), |walk| value(item, walk))?;
+        Ok((key.get_ref().to_string(), converted))
+    });
+    entries.collect::<Result<_, _>>().map(Value::Object)
+}
+
+fn value(item: &Spanned<DeValue<'_>>, walk: &mut Walk<'_>) -> Result<Value, SyntaxError> {
+    let number = |parsed: Option<Number>, text: &str| {
+        parsed
+            .map(Value::Number)
+            .ok_or_else(|| (item.span().start, format!("the number {text} is out of range")))
+    };
+    match item.get_ref() {
+        DeValue::String(text) => Ok(Value::from(text.as_ref())),
+        DeValue::Boolean(flag) => Ok(Value::from(*flag)),
+        DeValue::Datetime(date) => Ok(Value::from(date.to_string())),
+        DeValue::Integer(whole) => number(
+            i128::from_str_radix(whole.as_str(), whole.radix()).ok().and_then(Number::from_i128),
+            whole.as_str(),
+        ),
+        DeValue::Float(real) => number(real.as_str().parse().ok().and_then(Number::from_f64), real.as_str()),
+        DeValue::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, item)| walk.item(index, item.span(), |walk| value(item, walk)))
+            .collect(),
+        DeValue::Table(entries) => table(entries, walk),
+    }
+}

@@ -1,0 +1,130 @@
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::resources::DEVICE;
+use crate::{Name, Resources, limits};
+
+/// A resource's column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ResourceId(pub(super) u32);
+
+impl ResourceId {
+    /// Stands for a resource that no node has had.
+    const UNKNOWN: Self = Self(u32::MAX);
+}
+
+/// What a task takes of a node's devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceAsk {
+    /// Nothing.
+    None,
+    /// So many thousandths of one device.
+    Share(u32),
+    /// So many unused devices.
+    Whole(u32),
+}
+
+impl DeviceAsk {
+    /// What these requests take.
+    #[inline]
+    pub fn of(requests: &Resources) -> Self {
+        match requests.devices().map(|(_, amount)| amount.thousandths() as u32) {
+            None => Self::None,
+            Some(share @ ..DEVICE) => Self::Share(share),
+            Some(whole) => Self::Whole(whole / DEVICE),
+        }
+    }
+
+    /// How many devices the task touches, and the thousandths that it takes of each.
+    #[inline]
+    pub fn count_and_share(self) -> (u32, u32) {
+        match self {
+            Self::None => (0, 0),
+            Self::Share(share) => (1, share),
+            Self::Whole(count) => (count, DEVICE),
+        }
+    }
+
+    /// How many such tasks fit on devices with these free thousandths.
+    #[inline]
+    pub fn slots(self, free: impl Iterator<Item = u32>) -> u32 {
+        match self {
+            Self::None => u32::MAX,
+            Self::Share(share) => free.map(|free| free / share).sum(),
+            Self::Whole(count) => free.filter(|free| *free == DEVICE).count() as u32 / count,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Line {
+    pub(super) resource: ResourceId,
+    pub(super) amount: i64,
+    reciprocal: f64,
+}
+
+impl Line {
+    /// `free / amount`, up to the most tasks that a gang can have.
+    ///
+    /// A 64-bit division is several times slower than this. Below the cap the estimate is off by at most one.
+    #[inline]
+    pub(super) fn slots(&self, free: i64) -> u32 {
+        if free < self.amount {
+            return 0;
+        }
+        let estimate = ((free as f64 * self.reciprocal) as u32).min(limits::TASKS_PER_GANG + 1);
+        let left = i128::from(free) - i128::from(estimate) * i128::from(self.amount);
+        (estimate + u32::from(left >= i128::from(self.amount)) - u32::from(left < 0))
+            .min(limits::TASKS_PER_GANG)
+    }
+}
+
+/// A task's requests by column. It holds until the cluster learns a new resource name.
+#[derive(Clone, Debug)]
+pub struct Footprint {
+    pub(super) lines: SmallVec<[Line; 4]>,
+    /// What the task takes of the devices.
+    pub devices: DeviceAsk,
+}
+
+impl Footprint {
+    #[inline]
+    pub(super) fn new(requests: &Resources, columns: &HashMap<Name, ResourceId>) -> Self {
+        let lines = requests.iter().map(|(name, amount)| Line {
+            resource: columns.get(name).copied().unwrap_or(ResourceId::UNKNOWN),
+            amount: amount.thousandths(),
+            reciprocal: 1.0 / amount.thousandths() as f64,
+        });
+        Self { lines: lines.collect(), devices: DeviceAsk::of(requests) }
+    }
+
+    /// Each resource with its thousandths, in the order of the requests.
+    #[inline]
+    pub fn amounts(&self) -> impl Iterator<Item = (ResourceId, i64)> {
+        self.lines.iter().map(|line| (line.resource, line.amount))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Quantity;
+
+    #[test]
+    fn counting_by_reciprocal_equals_division_at_every_boundary() {
+        let largest = Quantity::MAX.thousandths();
+        let amounts =
+            (0..63).flat_map(|bit| [(1_i64 << bit) - 1, 1 << bit, (1 << bit) + 1]).chain([49, 700, largest]);
+        for amount in amounts.filter(|amount| *amount > 0) {
+            let line = Line { resource: ResourceId(0), amount, reciprocal: 1.0 / amount as f64 };
+            for times in [0, 1, 2, 3, 7, 49, 4097, 999_999, 1_000_000, 1_000_001, i64::MAX] {
+                for free in
+                    [-1, 0, 1].map(|off| amount.saturating_mul(times).saturating_add(off).min(largest))
+                {
+                    let expected = (free / amount).clamp(0, limits::TASKS_PER_GANG.into());
+                    assert_eq!(i64::from(line.slots(free)), expected, "{free} / {amount}");
+                }
+            }
+        }
+    }
+}

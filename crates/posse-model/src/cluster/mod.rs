@@ -1,0 +1,138 @@
+//! The nodes, their indexes and what runs on them.
+//!
+//! Everything sits in pages that are copied on write, so a snapshot costs a pointer per page.
+
+mod footprint;
+mod inventory;
+mod placed;
+mod store;
+mod topology;
+mod usage;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub use footprint::{DeviceAsk, Footprint, ResourceId};
+pub use placed::{Devices, PlacedTask, PlacementId, Seat};
+pub use store::Store;
+pub use topology::{Domain, DomainId, Topology};
+
+use crate::{Name, Node, NodeId, NodeSet, Quantity, Requirement};
+use inventory::{NameIndex, NodePage};
+use usage::{Account, UsagePage};
+
+const PAGE: usize = 256;
+
+#[inline]
+fn locate(node: NodeId) -> (usize, usize) {
+    (node.index() / PAGE, node.index() % PAGE)
+}
+
+/// A read-only view of the cluster at one moment.
+#[derive(Clone)]
+pub struct Cluster {
+    nodes: Vec<Arc<NodePage>>,
+    usage: Vec<Arc<UsagePage>>,
+    names: NameIndex,
+    resources: Arc<HashMap<Name, ResourceId>>,
+    topology: Arc<Topology>,
+    present: NodeSet,
+    uncordoned: NodeSet,
+    tainted: NodeSet,
+}
+
+impl Cluster {
+    /// Every node.
+    pub fn nodes(&self) -> &NodeSet {
+        &self.present
+    }
+
+    /// The nodes that are not cordoned.
+    pub fn uncordoned(&self) -> &NodeSet {
+        &self.uncordoned
+    }
+
+    /// The nodes that have a taint.
+    pub fn tainted(&self) -> &NodeSet {
+        &self.tainted
+    }
+
+    /// The node with this id.
+    ///
+    /// # Panics
+    /// If it is not among [`Cluster::nodes`]. Every id that posse hands to a plugin is.
+    #[inline]
+    pub fn node(&self, node: NodeId) -> &Node {
+        let (page, at) = locate(node);
+        self.nodes[page].get(at).expect("the node is in the cluster")
+    }
+
+    /// Finds a node by name.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.names.get(name)
+    }
+
+    /// Those of `among` that meet a requirement. It reads an index, not each node.
+    pub fn matching(&self, requirement: &Requirement, among: &NodeSet) -> NodeSet {
+        let mut picked = among.clone();
+        for (words, page) in picked.0.as_mut_slice().chunks_mut(inventory::WORDS).zip(&self.nodes) {
+            if words.iter().any(|word| *word != 0) {
+                words.iter_mut().zip(page.picked_by(requirement)).for_each(|(word, bits)| *word &= bits);
+            }
+        }
+        if requirement.is_negated() { among.without(&picked) } else { picked }
+    }
+
+    /// One resource over all nodes. Look it up once, outside a loop over nodes.
+    #[inline]
+    pub fn column(&self, resource: &str) -> Column<'_> {
+        Column { usage: &self.usage, resource: self.resources.get(resource).copied() }
+    }
+
+    /// The free thousandths of each device of a node.
+    #[inline]
+    pub fn free_devices(&self, node: NodeId) -> impl ExactSizeIterator<Item = u32> {
+        let (page, at) = locate(node);
+        self.usage[page].free_devices(at)
+    }
+
+    /// The tasks on a node, with those that are being placed.
+    pub fn tasks_on(&self, node: NodeId) -> &[PlacedTask] {
+        let (page, at) = locate(node);
+        self.usage[page].tasks(at)
+    }
+}
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cluster").field("nodes", &self.present.len()).finish_non_exhaustive()
+    }
+}
+
+/// One resource's capacity and free amount on every node.
+#[derive(Clone, Copy)]
+pub struct Column<'a> {
+    usage: &'a [Arc<UsagePage>],
+    resource: Option<ResourceId>,
+}
+
+impl Column<'_> {
+    /// What the node has in all.
+    #[inline]
+    pub fn capacity(&self, node: NodeId) -> Quantity {
+        Quantity::at_least_zero(self.account(node).capacity)
+    }
+
+    /// What no task on the node uses.
+    #[inline]
+    pub fn free(&self, node: NodeId) -> Quantity {
+        Quantity::at_least_zero(self.account(node).free)
+    }
+
+    #[inline]
+    fn account(&self, node: NodeId) -> Account {
+        let (page, at) = locate(node);
+        self.resource.map_or_else(Account::default, |resource| self.usage[page].account(resource, at))
+    }
+}

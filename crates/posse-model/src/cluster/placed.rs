@@ -1,0 +1,102 @@
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::spec::TaskKey;
+use crate::{Name, NodeId, TaskInfo};
+
+/// The indices of a task's devices on its node.
+pub type Devices = SmallVec<[u16; 8]>;
+
+/// Tells one placement from every other, so that late news of an old one cannot free a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PlacementId(pub u64);
+
+impl fmt::Display for PlacementId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The inside of a [`PlacedTask`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seat {
+    /// The task.
+    pub task: TaskInfo,
+    /// Where the task is in its gang.
+    pub key: TaskKey,
+    /// The node.
+    pub node: NodeId,
+    /// The node's name.
+    pub node_name: Name,
+    /// The devices.
+    pub devices: Devices,
+    /// The placement that it is part of.
+    pub placement: PlacementId,
+    /// Whether the host runs it outside any gang.
+    pub is_foreign: bool,
+}
+
+impl Seat {
+    /// The inside of a placed task.
+    #[inline]
+    pub fn of(task: &PlacedTask) -> &Self {
+        &task.0
+    }
+}
+
+impl From<Seat> for PlacedTask {
+    #[inline]
+    fn from(seat: Seat) -> Self {
+        Self(Arc::new(seat))
+    }
+}
+
+/// A task on a node. It dereferences to the task's [`TaskInfo`], and is cheap to clone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PlacedTask(Arc<Seat>);
+
+impl PlacedTask {
+    /// The node's name.
+    pub fn node(&self) -> &Name {
+        &self.0.node_name
+    }
+
+    /// The indices of the node's devices that the task uses, whole or as a share of one.
+    #[inline]
+    pub fn devices(&self) -> &[u16] {
+        &self.0.devices
+    }
+
+    /// The placement that it is part of.
+    pub fn placement(&self) -> PlacementId {
+        self.0.placement
+    }
+
+    /// Whether it is someone else's task, which only takes up room.
+    pub fn is_foreign(&self) -> bool {
+        self.0.is_foreign
+    }
+
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Deref for PlacedTask {
+    type Target = TaskInfo;
+    #[inline]
+    fn deref(&self) -> &TaskInfo {
+        &self.0.task
+    }
+}
+
+impl fmt::Debug for PlacedTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{} on {} {:?}", self.gang().name(), self.name(), self.node(), self.devices())
+    }
+}

@@ -1,0 +1,190 @@
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::inventory::{NameIndex, NodePage};
+use super::usage::UsagePage;
+use super::{Cluster, Devices, Footprint, PlacedTask, ResourceId, Seat, Topology, locate};
+use crate::{Name, Node, NodeId, Resources};
+
+/// The one writable copy of the cluster. It dereferences to the view that plugins read.
+#[derive(Debug)]
+pub struct Store {
+    cluster: Cluster,
+    vacant: Vec<NodeId>,
+    id_bound: u32,
+}
+
+impl Deref for Store {
+    type Target = Cluster;
+    #[inline]
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Store {
+    /// A cluster with no nodes.
+    pub fn new(levels: &[Name]) -> Self {
+        let (nodes, usage, resources, present, uncordoned, tainted) = Default::default();
+        let (names, topology) = (NameIndex::new(), Arc::new(Topology::new(levels.to_vec())));
+        let cluster = Cluster { nodes, usage, names, resources, topology, present, uncordoned, tainted };
+        Self { cluster, vacant: Vec::new(), id_bound: 0 }
+    }
+
+    /// The tree of domains.
+    #[inline]
+    pub fn topology(&self) -> &Topology {
+        &self.cluster.topology
+    }
+
+    /// One more than the highest node index so far.
+    #[inline]
+    pub fn id_bound(&self) -> usize {
+        self.id_bound as usize
+    }
+
+    /// The id with this index, which came from [`NodeId::index`].
+    #[inline]
+    pub fn node_id(index: u32) -> NodeId {
+        NodeId(index)
+    }
+
+    /// How many resource names nodes have brought so far.
+    #[inline]
+    pub fn resource_count(&self) -> usize {
+        self.cluster.resources.len()
+    }
+
+    /// Whether a node has brought this resource name.
+    pub fn knows_resource(&self, name: &str) -> bool {
+        self.cluster.resources.contains_key(name)
+    }
+
+    /// The node with this id, if it is there.
+    pub fn shared_node(&self, node: NodeId) -> Option<&Arc<Node>> {
+        let (page, at) = locate(node);
+        self.cluster.nodes[page].get(at)
+    }
+
+    /// Requests by column.
+    #[inline]
+    pub fn footprint(&self, requests: &Resources) -> Footprint {
+        Footprint::new(requests, &self.cluster.resources)
+    }
+
+    /// How many more such tasks fit on a node, whatever the filters say.
+    #[inline]
+    pub fn slots(&self, node: NodeId, footprint: &Footprint) -> u32 {
+        let (page, at) = locate(node);
+        self.cluster.usage[page].slots(at, footprint)
+    }
+
+    /// The free thousandths of a resource on a node.
+    #[inline]
+    pub fn free(&self, node: NodeId, resource: ResourceId) -> i64 {
+        let (page, at) = locate(node);
+        self.cluster.usage[page].account(resource, at).free
+    }
+
+    /// Whether a node holds more than it has.
+    pub fn is_overfull(&self, node: NodeId) -> bool {
+        let (page, at) = locate(node);
+        self.cluster.usage[page].is_overfull(at)
+    }
+
+    /// The tightest devices that hold a task. Where too few do, which only a host can cause, the emptiest.
+    #[inline]
+    pub fn pick_devices(&self, node: NodeId, footprint: &Footprint) -> Devices {
+        let (count, share) = footprint.devices.count_and_share();
+        let devices = || self.free_devices(node).zip(0_u16..);
+        let roomy = devices().filter(|(free, _)| *free >= share);
+        let picked: Devices = match count {
+            1 => roomy.min().map(|(_, device)| device).into_iter().collect(),
+            _ => roomy.take(count as usize).map(|(_, device)| device).collect(),
+        };
+        if picked.len() == count as usize {
+            return picked;
+        }
+        let mut emptiest: Vec<_> = devices().collect();
+        emptiest.sort_by_key(|(free, _)| std::cmp::Reverse(*free));
+        let absent = emptiest.len() as u16..;
+        emptiest.iter().map(|(_, device)| *device).chain(absent).take(count as usize).collect()
+    }
+
+    /// Adds a node, or replaces the one of its name and keeps that one's tasks.
+    pub fn put_node(&mut self, node: Arc<Node>) -> NodeId {
+        let id = self.find(node.name()).unwrap_or_else(|| self.new_id(node.name()));
+        let before = self.shared_node(id).cloned();
+        let cluster = &mut self.cluster;
+        for (name, _) in node.resources().iter() {
+            if !cluster.resources.contains_key(name) {
+                let resource = ResourceId(cluster.resources.len() as u32);
+                Arc::make_mut(&mut cluster.resources).insert(name.clone(), resource);
+            }
+        }
+        if !before.as_ref().is_some_and(|before| cluster.topology.is_same_place(before, &node)) {
+            let topology = Arc::make_mut(&mut cluster.topology);
+            if before.is_some() {
+                topology.leave(id);
+            }
+            topology.join(id, &node);
+        }
+        self.replace(id, Some(node));
+        id
+    }
+
+    /// Removes a node whose tasks have been removed.
+    pub fn remove_node(&mut self, id: NodeId) {
+        let name = self.node(id).name().clone();
+        self.cluster.names.shard_mut(&name).remove(&name);
+        Arc::make_mut(&mut self.cluster.topology).leave(id);
+        self.replace(id, None);
+        self.vacant.push(id);
+    }
+
+    /// Puts a task on its node, even if it does not fit.
+    #[inline]
+    pub fn add_task(&mut self, task: PlacedTask, footprint: &Footprint) {
+        let (page, at) = locate(Seat::of(&task).node);
+        Arc::make_mut(&mut self.cluster.usage[page]).add(at, task, footprint);
+    }
+
+    /// Takes a task off its node.
+    pub fn remove_task(&mut self, task: &PlacedTask) {
+        let (node, footprint) = (Seat::of(task).node, self.footprint(task.needs().requests()));
+        let (page, at) = locate(node);
+        Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, &footprint);
+        if self.is_overfull(node) {
+            self.recount(node);
+        }
+    }
+
+    fn new_id(&mut self, name: &Name) -> NodeId {
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.id_bound += 1;
+            NodeId(self.id_bound - 1)
+        });
+        if locate(id).0 == self.cluster.nodes.len() {
+            self.cluster.nodes.push(Arc::new(NodePage::new()));
+            self.cluster.usage.push(Arc::new(UsagePage::new()));
+        }
+        self.cluster.names.shard_mut(name).insert(name.clone(), id);
+        id
+    }
+
+    fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>) {
+        let cluster = &mut self.cluster;
+        cluster.present.set(id, node.is_some());
+        cluster.uncordoned.set(id, node.as_ref().is_some_and(|node| !node.is_cordoned()));
+        cluster.tainted.set(id, node.as_ref().is_some_and(|node| !node.taints().is_empty()));
+        let (page, at) = locate(id);
+        Arc::make_mut(&mut cluster.nodes[page]).replace(at, node);
+        self.recount(id);
+    }
+
+    fn recount(&mut self, id: NodeId) {
+        let (page, at) = locate(id);
+        let Cluster { nodes, usage, resources, .. } = &mut self.cluster;
+        Arc::make_mut(&mut usage[page]).recount(at, nodes[page].get(at).map(Arc::as_ref), resources);
+    }
+}

@@ -1,0 +1,141 @@
+//! What is free on each node, as columns, and the tasks that use the rest.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Footprint, PAGE, PlacedTask, ResourceId};
+use crate::resources::DEVICE;
+use crate::{Name, Node, limits};
+
+type Columns = HashMap<Name, ResourceId>;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Account {
+    pub(super) capacity: i64,
+    pub(super) free: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Door {
+    Open,
+    /// Cordoned, or gone.
+    Shut,
+    /// It holds more than it has, so its accounts may have saturated.
+    Overfull,
+}
+
+#[derive(Clone)]
+pub(super) struct UsagePage {
+    columns: Vec<Option<Box<[Account; PAGE]>>>,
+    doors: [Door; PAGE],
+    free_devices: Vec<SmallVec<[u16; 8]>>,
+    tasks: Vec<Vec<PlacedTask>>,
+}
+
+impl UsagePage {
+    pub(super) fn new() -> Self {
+        let (free_devices, tasks) = (vec![SmallVec::new(); PAGE], vec![Vec::new(); PAGE]);
+        Self { columns: Vec::new(), doors: [Door::Shut; PAGE], free_devices, tasks }
+    }
+
+    #[inline]
+    pub(super) fn account(&self, resource: ResourceId, at: usize) -> Account {
+        self.columns
+            .get(resource.0 as usize)
+            .and_then(Option::as_ref)
+            .map_or_else(Account::default, |column| column[at])
+    }
+
+    #[inline]
+    pub(super) fn free_devices(&self, at: usize) -> impl ExactSizeIterator<Item = u32> {
+        self.free_devices[at].iter().map(|free| u32::from(*free))
+    }
+
+    pub(super) fn tasks(&self, at: usize) -> &[PlacedTask] {
+        &self.tasks[at]
+    }
+
+    pub(super) fn is_overfull(&self, at: usize) -> bool {
+        self.doors[at] == Door::Overfull
+    }
+
+    #[inline]
+    pub(super) fn slots(&self, at: usize, footprint: &Footprint) -> u32 {
+        if self.doors[at] != Door::Open {
+            return 0;
+        }
+        let mut slots = limits::TASKS_PER_GANG;
+        for line in &footprint.lines {
+            slots = slots.min(line.slots(self.account(line.resource, at).free));
+            if slots == 0 {
+                return 0;
+            }
+        }
+        slots.min(footprint.devices.slots(self.free_devices(at)))
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, at: usize, task: PlacedTask, footprint: &Footprint) {
+        self.charge(at, &task, footprint, 1);
+        self.tasks[at].push(task);
+    }
+
+    /// An overfull node has to be recounted afterwards.
+    pub(super) fn remove(&mut self, at: usize, task: &PlacedTask, footprint: &Footprint) {
+        let Some(found) = self.tasks[at].iter().rposition(|there| there.is(task)) else { return };
+        self.tasks[at].swap_remove(found);
+        if !self.is_overfull(at) {
+            self.charge(at, task, footprint, -1);
+        }
+    }
+
+    pub(super) fn recount(&mut self, at: usize, node: Option<&Node>, columns: &Columns) {
+        self.columns.iter_mut().flatten().for_each(|column| column[at] = Account::default());
+        self.free_devices[at].clear();
+        self.doors[at] = if node.is_some_and(|node| !node.is_cordoned()) { Door::Open } else { Door::Shut };
+        let Some(node) = node else { return };
+        for (name, amount) in node.resources().iter() {
+            let column = columns[name].0 as usize;
+            self.columns.resize(self.columns.len().max(column + 1), None);
+            let column = self.columns[column].get_or_insert_with(|| Box::new([Account::default(); PAGE]));
+            column[at] = Account { capacity: amount.thousandths(), free: amount.thousandths() };
+        }
+        let devices =
+            node.resources().devices().map_or(0, |(_, amount)| amount.thousandths() / i64::from(DEVICE));
+        self.free_devices[at].resize(devices as usize, DEVICE as u16);
+        let tasks = std::mem::take(&mut self.tasks[at]);
+        for task in &tasks {
+            self.charge(at, task, &Footprint::new(task.needs().requests(), columns), 1);
+        }
+        self.tasks[at] = tasks;
+    }
+
+    /// Hosts may report tasks that do not fit, so this never refuses: it marks the node as overfull.
+    #[inline]
+    fn charge(&mut self, at: usize, task: &PlacedTask, footprint: &Footprint, sign: i64) {
+        let mut fits = true;
+        for (resource, amount) in footprint.amounts() {
+            match self.columns.get_mut(resource.0 as usize).and_then(Option::as_mut) {
+                Some(column) => {
+                    column[at].free = column[at].free.saturating_sub(sign * amount);
+                    fits &= column[at].free >= 0;
+                }
+                None => fits = false,
+            }
+        }
+        let share = sign * i64::from(footprint.devices.count_and_share().1);
+        for device in task.devices() {
+            match self.free_devices[at].get_mut(usize::from(*device)) {
+                Some(free) => {
+                    let left = i64::from(*free) - share;
+                    fits &= left >= 0;
+                    *free = left.max(0) as u16;
+                }
+                None => fits = false,
+            }
+        }
+        if !fits {
+            self.doors[at] = Door::Overfull;
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The settings of a runtime.
+
+use std::path::Path;
+use std::time::Duration;
+
+use posse_input::{Document, FileError, Source};
+use serde::Deserialize;
+use serde::de::{self, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::name::scalar_schema;
+use crate::{Invalid, Name, Seconds, limits};
+
+/// The queue that always exists.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// How a runtime schedules: actions, plugin tiers and topology levels.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(transparent)]
+#[must_use]
+pub struct Config(Settings);
+
+impl Config {
+    /// Reads a TOML file.
+    ///
+    /// # Errors
+    /// Names the line, key, value and cause. Plugins are checked later, against the registry.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        Self::read(&Document::toml(Source::read(path.as_ref())?))
+    }
+
+    /// Reads TOML text.
+    ///
+    /// # Errors
+    /// As for [`Config::load`].
+    pub fn from_toml(text: &str) -> Result<Self, FileError> {
+        Self::read(&Document::toml(Source::new("configuration", text)))
+    }
+
+    /// Sets the node label keys that make the topology, widest first.
+    pub fn topology<L: Into<Name>>(mut self, levels: impl IntoIterator<Item = L>) -> Self {
+        self.0.topology.levels = levels.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Adds a plugin, with no arguments, to the first tier.
+    pub fn plugin(mut self, name: impl Into<Name>) -> Self {
+        if self.0.tiers.is_empty() {
+            self.0.tiers.push(Tier { plugins: Vec::new() });
+        }
+        self.0.tiers[0].plugins.push(PluginEntry::named(name.into()));
+        self
+    }
+
+    /// The topology levels, widest first.
+    pub fn levels(&self) -> &[Name] {
+        &self.0.topology.levels
+    }
+
+    fn read(document: &Document) -> Result<Self, FileError> {
+        let config: Self = document.decode()?;
+        config.0.check().map_err(|invalid| document.locate(&invalid))?;
+        Ok(config)
+    }
+
+    pub(crate) fn check_level(&self, level: Option<&Name>) -> Result<(), Invalid> {
+        match level {
+            Some(level) if self.levels().is_empty() => {
+                let level = posse_input::printable(level, 80);
+                Err(Invalid::new(format!(
+                    "unknown topology level `{level}`; list it in the configuration's `topology.levels`"
+                )))
+            }
+            Some(level) if !self.levels().contains(level) => {
+                Err(Invalid::unknown("topology level", level, self.levels()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The configuration of a posse runtime. Every key is optional.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// What the allocator does. Default: `["allocate"]`.
+    pub actions: Vec<Action>,
+    /// The plugins. The first tier that tells two candidates apart decides.
+    pub tiers: Vec<Tier>,
+    /// How nodes form groups.
+    pub topology: Topology,
+    /// Threads for the built-in plugins. Default: one per core. With 1 they run beside the core actors.
+    pub threads: Option<usize>,
+    /// How long a gang keeps its turn while it waits for a plugin's answer.
+    pub patience: Seconds,
+    /// How many ended gangs keep their status and their name.
+    pub remember_ended: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let tier = |names: &[&str]| Tier {
+            plugins: names.iter().map(|name| PluginEntry::named((*name).into())).collect(),
+        };
+        Self {
+            actions: vec![Action::Allocate],
+            tiers: vec![tier(&["priority"]), tier(&["predicates", "binpack"])],
+            topology: Topology::default(),
+            threads: None,
+            patience: Seconds(Duration::from_millis(100)),
+            remember_ended: 10_000,
+        }
+    }
+}
+
+impl Settings {
+    /// The inside of a configuration.
+    pub fn of(config: &Config) -> &Self {
+        &config.0
+    }
+
+    /// Refuses what is wrong whatever plugins are registered.
+    pub fn check(&self) -> Result<(), Invalid> {
+        let levels = &self.topology.levels;
+        limits::at_most(limits::LEVELS, levels.len(), "levels")
+            .map_err(|invalid| invalid.under("topology"))?;
+        for (at, level) in levels.iter().enumerate() {
+            let repeated = levels[..at].contains(level).then(|| Invalid::new("this level is repeated"));
+            let checked = repeated.map_or_else(|| level.check(), Err);
+            checked.map_err(|invalid| invalid.under_item("levels", at).under("topology"))?;
+        }
+        limits::at_most(limits::PLUGINS, self.tiers.iter().map(|tier| tier.plugins.len()).sum(), "tiers")?;
+        self.threads.map_or(Ok(()), check_threads)
+    }
+}
+
+/// Refuses a number of threads that cannot be meant.
+pub fn check_threads(threads: usize) -> Result<(), Invalid> {
+    if !(1..=limits::THREADS).contains(&threads) {
+        return Err(Invalid::new(format!("expected from 1 to {} threads", limits::THREADS)).under("threads"));
+    }
+    Ok(())
+}
+
+/// Something that the allocator does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    /// Place waiting gangs in idle room.
+    Allocate,
+}
+
+/// Plugins whose scores are added up.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Tier {
+    /// Each is a name, or a table with the name and arguments.
+    pub plugins: Vec<PluginEntry>,
+}
+
+/// How nodes form groups.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Topology {
+    /// Node label keys, widest first, such as `["ib", "rack"]`.
+    pub levels: Vec<Name>,
+}
+
+/// A plugin as a tier lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PluginEntry {
+    /// Its name in the registry.
+    pub name: Name,
+    /// What its scores are multiplied by.
+    pub weight: u16,
+    /// Whether gangs go on without it when it fails.
+    pub ignorable: bool,
+    /// How long one answer may take.
+    pub deadline: Duration,
+    /// A table of the keys that are the plugin's own.
+    pub arguments: Value,
+}
+
+impl PluginEntry {
+    /// The keys that every plugin takes.
+    pub const COMMON_KEYS: [&str; 4] = ["name", "weight", "ignorable", "deadline"];
+    const MAX_WEIGHT: u32 = 1000;
+
+    /// The plugin with its defaults.
+    pub fn named(name: Name) -> Self {
+        Self {
+            name,
+            weight: 1,
+            ignorable: false,
+            deadline: Duration::from_secs(10),
+            arguments: Map::new().into(),
+        }
+    }
+}
+
+struct Weight(u16);
+
+impl<'de> Deserialize<'de> for Weight {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match u32::deserialize(deserializer)? {
+            weight @ 1..=PluginEntry::MAX_WEIGHT => Ok(Self(weight as u16)),
+            _ => Err(de::Error::custom(format!("a weight is from 1 to {}", PluginEntry::MAX_WEIGHT))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for PluginEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(EntryVisitor)
+    }
+}
+
+struct EntryVisitor;
+
+impl<'de> de::Visitor<'de> for EntryVisitor {
+    type Value = PluginEntry;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a plugin's name, or a table with its name and arguments")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<PluginEntry, E> {
+        Ok(PluginEntry::named(name.into()))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut table: A) -> Result<PluginEntry, A::Error> {
+        let mut entry = PluginEntry::named(Name::default());
+        while let Some(key) = table.next_key::<String>()? {
+            match key.as_str() {
+                "name" => entry.name = table.next_value()?,
+                "weight" => entry.weight = table.next_value::<Weight>()?.0,
+                "ignorable" => entry.ignorable = table.next_value()?,
+                "deadline" => entry.deadline = table.next_value::<Seconds>()?.0,
+                _ => entry.arguments[key] = table.next_value()?,
+            }
+        }
+        if entry.name.is_empty() { Err(de::Error::missing_field("name")) } else { Ok(entry) }
+    }
+}
+
+scalar_schema!(PluginEntry, {
+    "description": "A plugin's name, or a table with its name and arguments.",
+    "type": ["string", "object"],
+    "examples": ["priority", "fifo", "predicates", "binpack", "spread"],
+    "required": ["name"],
+    "properties": {
+        "name": { "type": "string" },
+        "weight": { "description": "What its scores are multiplied by.", "type": "integer", "minimum": 1, "maximum": 1000 },
+        "ignorable": { "description": "Whether gangs go on without it when it fails.", "type": "boolean" },
+        "deadline": { "description": "How long one answer may take.", "type": ["number", "string"] }
+    }
+});

@@ -1,0 +1,210 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{Config, DEFAULT_QUEUE};
+use crate::resources::Flaw;
+use crate::spec::GangSpec;
+use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Time};
+
+/// Tasks that start together or not at all.
+///
+/// Building one never fails: a bad value is reported when the gang is submitted, or by [`Gang::check`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Gang(pub(crate) GangSpec);
+
+impl Gang {
+    /// A gang in the queue `default`, with no roles yet.
+    pub fn new(name: impl Into<Name>) -> Self {
+        let info = GangInfo {
+            name: name.into(),
+            queue: DEFAULT_QUEUE.into(),
+            priority: 0,
+            preemptible: true,
+            required: None,
+            preferred: None,
+            rare: None,
+        };
+        Self(GangSpec { info: Arc::new(info), roles: Default::default(), min_tasks: 0 })
+    }
+
+    /// The same gang under another name.
+    pub fn renamed(self, name: impl Into<Name>) -> Self {
+        self.set(|info| info.name = name.into())
+    }
+
+    /// Adds a role.
+    pub fn role(mut self, role: Role) -> Self {
+        self.0.roles.push(role.0);
+        self
+    }
+
+    /// Keeps the gang inside one domain of this topology level.
+    pub fn within(self, level: impl Into<Name>) -> Self {
+        self.set(|info| info.required = Some(level.into()))
+    }
+
+    /// Spreads the gang over as few domains of this level as will hold it.
+    pub fn prefer(self, level: impl Into<Name>) -> Self {
+        self.set(|info| info.preferred = Some(level.into()))
+    }
+
+    /// Sets the least number of tasks in all; each role's minimum holds too.
+    ///
+    /// A gang with fewer replicas needs them all. A gang of named tasks waits for more to arrive.
+    pub fn min_tasks(mut self, min_tasks: u32) -> Self {
+        self.0.min_tasks = min_tasks;
+        self
+    }
+
+    /// Sets the queue.
+    pub fn queue(self, queue: impl Into<Name>) -> Self {
+        self.set(|info| info.queue = queue.into())
+    }
+
+    /// Sets the priority. Higher goes first.
+    pub fn priority(self, priority: i32) -> Self {
+        self.set(|info| info.priority = priority)
+    }
+
+    /// Says whether the gang may be evicted; by default it may.
+    pub fn preemptible(self, preemptible: bool) -> Self {
+        self.set(|info| info.preemptible = preemptible)
+    }
+
+    /// Says how long the gang is expected to run.
+    pub fn estimate(self, estimate: Duration) -> Self {
+        self.set_rare(|rare| rare.estimate = Some(estimate))
+    }
+
+    /// Keeps the gang's place in line over a restart. By default a gang arrives when it is submitted.
+    pub fn arrived(self, arrived: Time) -> Self {
+        self.set_rare(|rare| rare.arrived = Some(arrived))
+    }
+
+    /// States how much of a resource the gang's minimum will need, so that it can be admitted before it has tasks.
+    pub fn admit_on(
+        self,
+        name: impl Into<Name>,
+        amount: impl TryInto<Quantity, Error: Into<Invalid>>,
+    ) -> Self {
+        self.set_rare(|rare| rare.stated.set(name.into(), amount, "admit_on", &mut rare.flaw))
+    }
+
+    /// Attaches host data for plugins to read.
+    pub fn annotate(self, key: impl Into<Name>, value: impl Into<Name>) -> Self {
+        self.set_rare(|rare| rare.annotations.set(key.into(), value.into()))
+    }
+
+    /// What was set so far, apart from the roles.
+    pub fn info(&self) -> &GangInfo {
+        &self.0.info
+    }
+
+    /// Checks the gang as submitting it under `config` would.
+    ///
+    /// # Errors
+    /// Names the first bad field.
+    pub fn check(&self, config: &Config) -> Result<(), Invalid> {
+        self.0.check(config)
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut GangInfo)) -> Self {
+        change(Arc::make_mut(&mut self.0.info));
+        self
+    }
+
+    fn set_rare(self, change: impl FnOnce(&mut Rare)) -> Self {
+        self.set(|info| change(info.rare.get_or_insert_default()))
+    }
+}
+
+/// What most gangs leave unset. It is boxed because a runtime holds very many gangs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Rare {
+    estimate: Option<Duration>,
+    arrived: Option<Time>,
+    stated: Resources,
+    annotations: Labels,
+    flaw: Flaw,
+}
+
+/// The facts about a gang that hold for all its tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GangInfo {
+    name: Name,
+    queue: Name,
+    priority: i32,
+    preemptible: bool,
+    required: Option<Name>,
+    preferred: Option<Name>,
+    rare: Option<Box<Rare>>,
+}
+
+impl GangInfo {
+    /// The name, unique in the runtime.
+    #[inline]
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// The queue.
+    pub fn queue(&self) -> &Name {
+        &self.queue
+    }
+
+    /// The priority. Higher goes first.
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    /// Whether the gang may be evicted.
+    pub fn is_preemptible(&self) -> bool {
+        self.preemptible
+    }
+
+    /// The level given to [`Gang::within`].
+    pub fn required_level(&self) -> Option<&Name> {
+        self.required.as_ref()
+    }
+
+    /// The level given to [`Gang::prefer`].
+    pub fn preferred_level(&self) -> Option<&Name> {
+        self.preferred.as_ref()
+    }
+
+    /// How long the gang is expected to run.
+    pub fn estimate(&self) -> Option<Duration> {
+        self.rare.as_ref()?.estimate
+    }
+
+    /// The time given to [`Gang::arrived`].
+    pub fn stated_arrival(&self) -> Option<Time> {
+        self.rare.as_ref()?.arrived
+    }
+
+    /// The resources given to [`Gang::admit_on`], if any.
+    pub fn stated_resources(&self) -> Option<&Resources> {
+        self.rare.as_ref().map(|rare| &rare.stated).filter(|stated| stated.iter().len() > 0)
+    }
+
+    /// The host's data.
+    pub fn annotations(&self) -> &Labels {
+        static NONE: std::sync::LazyLock<Labels> = std::sync::LazyLock::new(Labels::default);
+        self.rare.as_ref().map_or(&NONE, |rare| &rare.annotations)
+    }
+
+    pub(crate) fn check(&self, config: &Config) -> Result<(), Invalid> {
+        self.name.check().map_err(|invalid| invalid.under("name"))?;
+        if self.queue != DEFAULT_QUEUE {
+            return Err(Invalid::unknown("queue", &self.queue, [DEFAULT_QUEUE]).under("queue"));
+        }
+        for (key, level) in [("required", &self.required), ("preferred", &self.preferred)] {
+            config.check_level(level.as_ref()).map_err(|invalid| invalid.under(key).under("topology"))?;
+        }
+        let Some(rare) = &self.rare else { return Ok(()) };
+        rare.flaw.check()?;
+        rare.stated.check("admit_on")?;
+        rare.annotations.check("annotations")
+    }
+}

@@ -1,0 +1,29 @@
+//! Sizes past which input is refused.
+
+/// Bytes in the name of a node, gang, role, task, resource or label.
+pub const NAME_BYTES: usize = 512;
+/// Tasks in one gang.
+pub const TASKS_PER_GANG: u32 = 1_000_000;
+/// Roles in one gang.
+pub const ROLES_PER_GANG: usize = 256;
+/// Devices on one node, or in one request.
+pub const DEVICES_PER_NODE: u32 = 4096;
+/// Labels, taints, resources, tolerations or selector terms on one object.
+pub const ENTRIES: usize = 1024;
+/// Distinct resource names over a runtime's life.
+pub const RESOURCE_NAMES: usize = 4096;
+/// Topology levels.
+pub const LEVELS: usize = 16;
+/// Tiers that hold a score plugin.
+pub const SCORE_TIERS: usize = 3;
+/// Plugins in a configuration.
+pub const PLUGINS: usize = 100;
+/// Threads for the built-in plugins.
+pub const THREADS: usize = 1024;
+
+pub(crate) fn at_most(limit: usize, count: usize, key: &str) -> Result<(), crate::Invalid> {
+    if count > limit {
+        return Err(crate::Invalid::new(format!("{count} entries are above the limit of {limit}")).under(key));
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! A gang as the engine reads and edits it. Hosts see only the builders.
+
+mod check;
+mod edit;
+mod named;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub use edit::Edit;
+pub use named::NamedTasks;
+
+use crate::{Gang, GangInfo, Name, Needs, Subgroup, Task, TaskInfo};
+
+/// Where a task is in its gang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskKey {
+    /// The role's place in the gang.
+    pub role: u16,
+    /// The task's place in the role.
+    pub index: u32,
+}
+
+/// The inside of a [`Gang`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GangSpec {
+    /// What holds for all tasks.
+    pub info: Arc<GangInfo>,
+    /// The roles, in the order given.
+    pub roles: SmallVec<[RoleSpec; 1]>,
+    pub(crate) min_tasks: u32,
+}
+
+/// The inside of a [`crate::Role`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RoleSpec {
+    /// The role's name.
+    pub name: Name,
+    pub(crate) needs: Arc<Needs>,
+    pub(crate) replicas: u32,
+    pub(crate) min: Option<u32>,
+    /// How replicas are split into subgroups.
+    pub subgroup: Option<Box<Subgroup>>,
+    /// The tasks, if they are named and not replicas.
+    pub named: Option<Box<NamedTasks>>,
+    /// Whether the role is free of the gang's topology.
+    pub anywhere: bool,
+    pub(crate) protected: bool,
+}
+
+/// The inside of a [`Task`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskSpec {
+    /// The task's name.
+    pub name: Name,
+    pub(crate) needs: Option<Arc<Needs>>,
+    /// The name and rule of its subgroup.
+    pub subgroup: Option<Arc<(Name, Subgroup)>>,
+    pub(crate) protected: bool,
+}
+
+impl From<Gang> for GangSpec {
+    fn from(gang: Gang) -> Self {
+        gang.0
+    }
+}
+
+impl From<Task> for TaskSpec {
+    fn from(task: Task) -> Self {
+        task.0
+    }
+}
+
+impl RoleSpec {
+    /// How many tasks the role has.
+    #[inline]
+    pub fn tasks(&self) -> u32 {
+        self.named.as_ref().map_or(self.replicas, |named| named.count())
+    }
+
+    /// How many tasks the gang needs of it.
+    #[inline]
+    pub fn min(&self) -> u32 {
+        self.min.unwrap_or_else(|| self.tasks())
+    }
+}
+
+impl GangSpec {
+    /// How many tasks the gang has.
+    #[inline]
+    pub fn tasks(&self) -> u32 {
+        self.roles.iter().fold(0, |sum, role| sum.saturating_add(role.tasks()))
+    }
+
+    /// Whether tasks may still be added.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.roles.is_empty() || self.roles.iter().any(|role| role.named.is_some())
+    }
+
+    /// The least number of tasks in all, apart from the roles' own minimums.
+    #[inline]
+    pub fn least_tasks(&self) -> u32 {
+        if self.is_open() { self.min_tasks } else { self.min_tasks.min(self.tasks()) }.max(1)
+    }
+
+    /// The task at `key`.
+    #[inline]
+    pub fn task(&self, key: TaskKey) -> TaskInfo {
+        let role = &self.roles[usize::from(key.role)];
+        let named = self.named_task(key);
+        TaskInfo {
+            gang: self.info.clone(),
+            needs: named.and_then(|task| task.needs.as_ref()).unwrap_or(&role.needs).clone(),
+            role: role.name.clone(),
+            own_name: named.map(|task| task.name.clone()),
+            index: key.index,
+            protected: role.protected || named.is_some_and(|task| task.protected),
+        }
+    }
+
+    /// The task at `key`, unless it is a replica.
+    #[inline]
+    pub fn named_task(&self, key: TaskKey) -> Option<&TaskSpec> {
+        self.roles[usize::from(key.role)].named.as_ref()?.get(key.index)
+    }
+
+    /// Finds a task by its own name or as `role-index`.
+    pub fn find_task(&self, name: &str) -> Option<TaskKey> {
+        self.roles.iter().zip(0..).find_map(|(spec, role)| {
+            let index = match &spec.named {
+                Some(named) => named.index_of(name),
+                None => replica_index(&spec.name, name).filter(|index| *index < spec.replicas),
+            };
+            Some(TaskKey { role, index: index? })
+        })
+    }
+
+    /// Finds a role by name.
+    pub fn find_role(&self, name: &str) -> Option<usize> {
+        self.roles.iter().position(|role| role.name == name)
+    }
+}
+
+fn replica_index(role: &str, task: &str) -> Option<u32> {
+    let digits = task.strip_prefix(role)?.strip_prefix('-')?;
+    digits.parse().ok().filter(|index: &u32| index.to_string() == digits)
+}

@@ -1,0 +1,164 @@
+//! The engine's side of the plugin types. Plugins and hosts never see this.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use posse_model::cluster::{Cluster, PlacedTask};
+use posse_model::{GangInfo, Name, NodeSet, TaskInfo, Time};
+
+pub use crate::group::GroupFacts;
+pub use crate::plugin::MakeOrder;
+pub use crate::registry::Factory;
+pub use crate::scope::Scope;
+pub use crate::shield::{Shielded, shield};
+
+use crate::plugin::Judge;
+use crate::shield::describe_panic;
+use crate::{
+    Ask, Context, GangOrder, GroupFilter, GroupScore, Key, Ledger, NodeScore, Plugin, Proposal, Registry,
+    Verdicts, WaitingGang, Waker,
+};
+
+/// The jobs that the allocator calls directly.
+#[derive(Default)]
+pub struct Local {
+    /// See [`Ledger`].
+    pub ledger: Option<Box<dyn Ledger>>,
+    /// See [`GroupFilter`].
+    pub group_filter: Option<Box<dyn GroupFilter>>,
+    /// See [`NodeScore`].
+    pub node_score: Option<Box<dyn NodeScore>>,
+    /// See [`GroupScore`].
+    pub group_score: Option<Box<dyn GroupScore>>,
+}
+
+/// The jobs that stay in the plugin's actor.
+#[derive(Default)]
+pub struct Remote {
+    pub(crate) pre_filter: Option<Shielded<Box<dyn Judge<Ask>>>>,
+    pub(crate) filter: Option<Shielded<Box<dyn Judge<Ask>>>>,
+    pub(crate) confirm: Option<Shielded<Box<dyn Judge<Proposal>>>>,
+}
+
+/// Which jobs a plugin does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "one flag for each trait of that name")]
+pub struct Jobs {
+    pub pre_filter: bool,
+    pub filter: bool,
+    pub confirm: bool,
+    pub ledger: bool,
+    pub group_filter: bool,
+    pub node_score: bool,
+    pub group_score: bool,
+}
+
+/// What a plugin's actor hands to the core actors once it has made the plugin.
+pub struct Handover {
+    /// Which jobs the plugin does.
+    pub jobs: Jobs,
+    /// For the allocator to call.
+    pub local: Shielded<Local>,
+    /// For the allocator to sort tasks into shapes.
+    pub scope: Shielded<Scope>,
+    /// For the queues.
+    pub order: Option<MakeOrder>,
+}
+
+/// A question for a plugin's actor.
+#[derive(Debug)]
+pub enum Question {
+    /// Which of these nodes are candidates?
+    PreFilter(TaskInfo, NodeSet),
+    /// Which of these nodes fit?
+    Filter(TaskInfo, NodeSet),
+    /// May this placement go ahead?
+    Confirm(Vec<PlacedTask>),
+}
+
+impl Remote {
+    /// Runs the job that the question is for, and turns an error or a panic into a short message.
+    pub async fn answer(&self, cx: &Context<'_>, question: Question) -> Result<Verdicts, String> {
+        async fn ask<Q>(
+            job: &Option<Shielded<Box<dyn Judge<Q>>>>,
+            cx: &Context<'_>,
+            question: Q,
+        ) -> Result<Verdicts, String> {
+            let mut verdicts = Verdicts::default();
+            if let Some(job) = job {
+                let call = AssertUnwindSafe(async { job.judge(cx, &question, &mut verdicts).await });
+                let result = call.catch_unwind().await.map_err(describe_panic)?;
+                shield(|| result)?;
+            }
+            Ok(verdicts)
+        }
+        match question {
+            Question::PreFilter(task, nodes) => ask(&self.pre_filter, cx, Ask { task, nodes }).await,
+            Question::Filter(task, nodes) => ask(&self.filter, cx, Ask { task, nodes }).await,
+            Question::Confirm(tasks) => ask(&self.confirm, cx, Proposal { tasks }).await,
+        }
+    }
+}
+
+/// Splits a plugin into what its actor keeps and what it hands over.
+pub fn split(plugin: Plugin) -> (Remote, Handover) {
+    let Plugin { remote, local, scope, order } = plugin;
+    let jobs = Jobs {
+        pre_filter: remote.pre_filter.is_some(),
+        filter: remote.filter.is_some(),
+        confirm: remote.confirm.is_some(),
+        ledger: local.ledger.is_some(),
+        group_filter: local.group_filter.is_some(),
+        node_score: local.node_score.is_some(),
+        group_score: local.group_score.is_some(),
+    };
+    (remote, Handover { jobs, local, scope, order })
+}
+
+/// One queue's copy of an ordering plugin.
+pub fn make_order(make: &MakeOrder) -> Result<Shielded<Box<dyn GangOrder>>, String> {
+    shield(|| Ok(Shielded::new(make())))
+}
+
+/// A registry's entries, in the order in which they were added.
+pub fn factories(registry: &Registry) -> &[(Name, Arc<dyn Factory>)] {
+    &registry.0
+}
+
+/// The context for a call.
+#[inline]
+pub fn context<'a>(now: Time, cluster: &'a Cluster, waker: &'a Waker) -> Context<'a> {
+    Context { now, cluster, waker }
+}
+
+/// A waker that calls `wake_at`.
+pub fn waker(wake_at: impl Fn(Time) + Send + Sync + 'static) -> Waker {
+    Waker(Arc::new(wake_at))
+}
+
+/// A gang as an ordering plugin sees it.
+#[inline]
+pub fn waiting_gang(info: &GangInfo, arrived: Time) -> WaitingGang<'_> {
+    WaitingGang { info, arrived }
+}
+
+/// The bytes of a key.
+#[inline]
+pub fn key_bytes(key: &mut Key) -> &mut Vec<u8> {
+    &mut key.0
+}
+
+/// Replaces what `known` says of `nodes` with what `answer` says of them.
+pub fn overwrite(known: &mut Verdicts, nodes: &NodeSet, answer: &Verdicts) {
+    known.refused.subtract(nodes);
+    known.refusals.retain_mut(|(_, refused)| {
+        refused.subtract(nodes);
+        !refused.is_empty()
+    });
+    for (verdict, refused) in answer.refusals() {
+        let mut asked = refused.clone();
+        asked.intersect_with(nodes);
+        known.set_all(&asked, verdict.clone());
+    }
+}

@@ -1,0 +1,147 @@
+//! One small trait per job.
+
+use std::error::Error;
+
+use posse_model::cluster::PlacedTask;
+use posse_model::{GangInfo, Node, NodeId, NodeSet, TaskInfo, Time};
+
+use crate::{Candidates, Context, Group, Verdict, Verdicts};
+
+/// An error means that the plugin is broken, not that a task does not fit: posse creates the plugin anew.
+pub type PluginResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// A question about one task on many nodes. The task stands for all that have the same key.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub(crate) task: TaskInfo,
+    pub(crate) nodes: NodeSet,
+}
+
+impl Ask {
+    /// The task.
+    pub fn task(&self) -> &TaskInfo {
+        &self.task
+    }
+
+    /// The nodes to judge: those that are candidates and have no verdict yet.
+    pub fn nodes(&self) -> &NodeSet {
+        &self.nodes
+    }
+}
+
+/// A placement that has its room set aside and has not been announced.
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub(crate) tasks: Vec<PlacedTask>,
+}
+
+impl Proposal {
+    /// The tasks with their nodes. They are all of one gang.
+    pub fn tasks(&self) -> &[PlacedTask] {
+        &self.tasks
+    }
+}
+
+/// A gang that has tasks to place.
+#[derive(Clone, Copy, Debug)]
+pub struct WaitingGang<'a> {
+    pub(crate) info: &'a GangInfo,
+    pub(crate) arrived: Time,
+}
+
+impl WaitingGang<'_> {
+    /// The gang.
+    pub fn info(&self) -> &GangInfo {
+        self.info
+    }
+
+    /// When it arrived.
+    pub fn arrived(&self) -> Time {
+        self.arrived
+    }
+}
+
+/// Narrows down the nodes before any filter runs. It runs in the plugin's actor, under its deadline.
+pub trait PreFilter: 'static {
+    /// The nodes that are worth judging for the task.
+    fn candidates(&self, cx: &Context<'_>, task: &TaskInfo)
+    -> impl Future<Output = PluginResult<Candidates>>;
+}
+
+/// Judges nodes for a task. It runs in the plugin's actor, under its deadline, at the same time as all others.
+pub trait Filter: 'static {
+    /// Refuses those of the asked nodes on which the task may not run.
+    fn filter(&mut self, cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts) -> PluginResult;
+}
+
+/// A [`Filter`] that waits for I/O or timers, on tokio. Several of its calls may be under way at once.
+pub trait AsyncFilter: 'static {
+    /// Refuses those of the asked nodes on which the task may not run.
+    fn filter(
+        &self,
+        cx: &Context<'_>,
+        ask: &Ask,
+        verdicts: &mut Verdicts,
+    ) -> impl Future<Output = PluginResult>;
+}
+
+/// Has the last word on a placement, for checks too dear to run on every node. It runs in the plugin's actor.
+pub trait Confirm: 'static {
+    /// Refuses nodes of the proposal, and the search is repeated without them. No refusal is a yes.
+    fn confirm(
+        &self,
+        cx: &Context<'_>,
+        proposal: &Proposal,
+        verdicts: &mut Verdicts,
+    ) -> impl Future<Output = PluginResult>;
+}
+
+/// A filter that depends on other tasks, the gang's own included. The allocator calls it directly: never block.
+///
+/// It hears of every task, running or only being tried. Each `remove` repeats the arguments of an `add`.
+pub trait Ledger: Send + 'static {
+    /// A task is on a node.
+    fn add(&mut self, task: &PlacedTask, node: &Node);
+
+    /// It no longer is.
+    fn remove(&mut self, task: &PlacedTask, node: &Node);
+
+    /// Whether one more task may go on a node.
+    fn check(&self, cx: &Context<'_>, task: &TaskInfo, node: NodeId) -> Verdict;
+}
+
+/// Judges a domain of a gang's required level. The allocator calls it directly: never block.
+pub trait GroupFilter: Send + 'static {
+    /// Whether the gang may run in the group.
+    fn check(&mut self, cx: &Context<'_>, task: &TaskInfo, group: &Group<'_>) -> PluginResult<Verdict>;
+}
+
+/// Ranks the nodes that fit. The allocator calls it directly: never block.
+pub trait NodeScore: Send + 'static {
+    /// Writes a score for each node; higher is better. A full node is worth 1,000,000 to `binpack`.
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        task: &TaskInfo,
+        nodes: &[NodeId],
+        scores: &mut [i32],
+    ) -> PluginResult;
+}
+
+/// Ranks the groups that are otherwise equally good. The allocator calls it directly: never block.
+pub trait GroupScore: Send + 'static {
+    /// Writes a score for each group; higher is better. A task's worth of room is worth -1 to `binpack`.
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        task: &TaskInfo,
+        groups: &[Group<'_>],
+        scores: &mut [i64],
+    ) -> PluginResult;
+}
+
+/// Orders the gangs of a queue. The queue calls it directly: never block.
+pub trait GangOrder: Send + 'static {
+    /// The gang's key; lower goes first. Ties go to the next ordering plugin, then to arrival.
+    fn key(&mut self, gang: &WaitingGang<'_>) -> PluginResult<i64>;
+}

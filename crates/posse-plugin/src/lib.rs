@@ -1,0 +1,24 @@
+//! The jobs that a plugin can do, and the registry that names plugins.
+//!
+//! This crate is not an API. Use what the `posse` crate re-exports.
+
+mod context;
+mod group;
+pub mod host;
+mod jobs;
+mod plugin;
+mod registry;
+mod scope;
+mod shield;
+mod verdict;
+
+pub use context::{Context, Waker};
+pub use group::Group;
+pub use jobs::{
+    Ask, AsyncFilter, Confirm, Filter, GangOrder, GroupFilter, GroupScore, Ledger, NodeScore, PluginResult,
+    PreFilter, Proposal, WaitingGang,
+};
+pub use plugin::Plugin;
+pub use registry::{NoArguments, Registry};
+pub use scope::{Depends, Key};
+pub use verdict::{Candidates, Verdict, Verdicts};

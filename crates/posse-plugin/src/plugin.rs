@@ -1,0 +1,182 @@
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures_util::future::LocalBoxFuture;
+use posse_model::{Cause, TaskInfo};
+
+use crate::host::{Local, Remote};
+use crate::scope::Scope;
+use crate::shield::Shielded;
+use crate::{
+    Ask, AsyncFilter, Candidates, Confirm, Context, Depends, Filter, GangOrder, GroupFilter, GroupScore, Key,
+    Ledger, NodeScore, PluginResult, PreFilter, Proposal, Verdict, Verdicts,
+};
+
+/// The jobs that one plugin does. A factory in the [`Registry`](crate::Registry) returns it.
+#[derive(Default)]
+#[must_use]
+pub struct Plugin {
+    pub(crate) remote: Remote,
+    pub(crate) local: Shielded<Local>,
+    pub(crate) scope: Shielded<Scope>,
+    pub(crate) order: Option<MakeOrder>,
+}
+
+/// Makes one queue's copy of an ordering plugin.
+pub type MakeOrder = Arc<Shielded<Box<dyn Fn() -> Box<dyn GangOrder> + Send + Sync>>>;
+
+impl Plugin {
+    /// A plugin with no job yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes it a pre-filter.
+    pub fn pre_filter(mut self, pre_filter: impl PreFilter) -> Self {
+        self.remote.pre_filter = Some(Shielded::new(Box::new(PreFiltering(pre_filter))));
+        self
+    }
+
+    /// Makes it a filter.
+    pub fn filter(self, filter: impl Filter) -> Self {
+        self.async_filter(Blocking(RefCell::new(filter)))
+    }
+
+    /// Makes it a filter that may wait.
+    pub fn async_filter(mut self, filter: impl AsyncFilter) -> Self {
+        self.remote.filter = Some(Shielded::new(Box::new(Filtering(filter))));
+        self
+    }
+
+    /// Lets it confirm placements.
+    pub fn confirm(mut self, confirm: impl Confirm) -> Self {
+        self.remote.confirm = Some(Shielded::new(Box::new(Confirming(confirm))));
+        self
+    }
+
+    /// Gives it a ledger.
+    pub fn ledger(mut self, ledger: impl Ledger) -> Self {
+        self.local.ledger = Some(Box::new(ledger));
+        self
+    }
+
+    /// Lets it refuse domains.
+    pub fn group_filter(mut self, filter: impl GroupFilter) -> Self {
+        self.local.group_filter = Some(Box::new(filter));
+        self
+    }
+
+    /// Lets it rank nodes.
+    pub fn node_score(mut self, score: impl NodeScore) -> Self {
+        self.local.node_score = Some(Box::new(score));
+        self
+    }
+
+    /// Lets it rank groups.
+    pub fn group_score(mut self, score: impl GroupScore) -> Self {
+        self.local.group_score = Some(Box::new(score));
+        self
+    }
+
+    /// Lets it order gangs. Each queue gets a clone.
+    pub fn gang_order(mut self, order: impl GangOrder + Clone) -> Self {
+        let order = Mutex::new(order);
+        let make = move || {
+            Box::new(order.lock().unwrap_or_else(PoisonError::into_inner).clone()) as Box<dyn GangOrder>
+        };
+        self.order = Some(Arc::new(Shielded::new(Box::new(make))));
+        self
+    }
+
+    /// Limits the plugin to some tasks. Other tasks never wait for it, even when it is broken.
+    pub fn only(mut self, applies: impl Fn(&TaskInfo) -> bool + Send + 'static) -> Self {
+        self.scope.applies = Some(Box::new(applies));
+        self
+    }
+
+    /// Says which parts of a task the answers depend on.
+    ///
+    /// The default is the queue, the gang's annotations and the task's [`Needs`](posse_model::Needs). A plugin
+    /// that reads anything else, such as a name or the priority, must add it. A smaller key means fewer calls.
+    pub fn key(mut self, write: impl Fn(&TaskInfo, &mut Key) + Send + 'static) -> Self {
+        self.scope.key = Some(Box::new(write));
+        self
+    }
+
+    /// Says what else the answers depend on; by default, only the node.
+    pub fn depends_on(mut self, depends: Depends) -> Self {
+        self.scope.depends = depends;
+        self
+    }
+}
+
+impl std::fmt::Debug for Plugin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Plugin").finish_non_exhaustive()
+    }
+}
+
+/// The object-safe form of the jobs that run in the actor: each turns a question into verdicts.
+pub(crate) trait Judge<Q> {
+    fn judge<'a>(
+        &'a self,
+        cx: &'a Context<'a>,
+        question: &'a Q,
+        verdicts: &'a mut Verdicts,
+    ) -> LocalBoxFuture<'a, PluginResult>;
+}
+
+struct Blocking<F>(RefCell<F>);
+
+impl<F: Filter> AsyncFilter for Blocking<F> {
+    async fn filter(&self, cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts) -> PluginResult {
+        self.0.borrow_mut().filter(cx, ask, verdicts)
+    }
+}
+
+struct Filtering<F>(F);
+
+impl<F: AsyncFilter> Judge<Ask> for Filtering<F> {
+    fn judge<'a>(
+        &'a self,
+        cx: &'a Context<'a>,
+        ask: &'a Ask,
+        verdicts: &'a mut Verdicts,
+    ) -> LocalBoxFuture<'a, PluginResult> {
+        Box::pin(self.0.filter(cx, ask, verdicts))
+    }
+}
+
+struct PreFiltering<F>(F);
+
+impl<F: PreFilter> Judge<Ask> for PreFiltering<F> {
+    fn judge<'a>(
+        &'a self,
+        cx: &'a Context<'a>,
+        ask: &'a Ask,
+        verdicts: &'a mut Verdicts,
+    ) -> LocalBoxFuture<'a, PluginResult> {
+        Box::pin(async move {
+            match self.0.candidates(cx, &ask.task).await? {
+                Candidates::All => {}
+                Candidates::These(nodes) => verdicts
+                    .set_all(&ask.nodes.without(&nodes), Verdict::Never(Cause::new("not a candidate"))),
+                Candidates::None(cause) => verdicts.set_all(&ask.nodes, Verdict::Never(cause)),
+            }
+            Ok(())
+        })
+    }
+}
+
+struct Confirming<F>(F);
+
+impl<F: Confirm> Judge<Proposal> for Confirming<F> {
+    fn judge<'a>(
+        &'a self,
+        cx: &'a Context<'a>,
+        proposal: &'a Proposal,
+        verdicts: &'a mut Verdicts,
+    ) -> LocalBoxFuture<'a, PluginResult> {
+        Box::pin(self.0.confirm(cx, proposal, verdicts))
+    }
+}

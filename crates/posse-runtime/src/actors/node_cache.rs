@@ -1,0 +1,269 @@
+//! Owns the record. It applies hosts' changes, lends the record for each round, and announces what comes back.
+
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
+use foldhash::HashMap;
+use posse_engine::api::{Change, Snapshot};
+use posse_engine::{Answer, PluginId, Query, Record, RoundInput, RoundOutput};
+use posse_model::{Name, Time};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+
+use super::allocator::{AllocatorActor, Lend};
+use super::publisher::Publisher;
+use super::queue::{Follow, QueueActor};
+use super::{StopsAll, one_way};
+use crate::clock::WallClock;
+use crate::error::refused;
+use crate::ticket::Notice;
+use crate::{Error, Events, Result};
+
+/// How long a shutdown waits for plugins that owe an answer.
+const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
+
+pub(crate) enum Request {
+    Apply(Vec<Change>, oneshot::Sender<Result<()>>),
+    /// Submits the gang first if a change is given.
+    Ticket(Name, Option<Change>, oneshot::Sender<Result<mpsc::UnboundedReceiver<Notice>>>),
+    Query(Query, oneshot::Sender<Answer>),
+    Snapshot(oneshot::Sender<Snapshot>),
+    Subscribe(oneshot::Sender<(Snapshot, Events)>),
+    Idle(oneshot::Sender<Option<Time>>),
+    Shutdown,
+    #[cfg(test)]
+    Crash,
+}
+
+/// The permit is given back when the runtime has caught up with the request.
+pub(crate) struct FromHost(pub(crate) Request, pub(crate) Option<OwnedSemaphorePermit>);
+
+pub(crate) struct Returned {
+    pub(crate) record: Box<Record>,
+    pub(crate) output: RoundOutput,
+}
+
+pub(crate) struct Wake {
+    pub(crate) plugin: PluginId,
+    pub(crate) time: Time,
+}
+
+pub(crate) struct WantRound;
+pub(crate) struct QueueDue(pub(crate) Option<Time>);
+struct StartRound;
+one_way!(FromHost, Returned, Wake, WantRound, QueueDue, StartRound);
+
+#[derive(PartialEq)]
+enum Life {
+    Open,
+    Draining,
+    /// It no longer waits for plugins.
+    Closing,
+}
+
+pub(crate) struct NodeCache {
+    /// `None` while the allocator has it.
+    record: Option<Box<Record>>,
+    clock: Option<WallClock>,
+    publisher: Publisher,
+    queue: Addr<QueueActor>,
+    allocator: Addr<AllocatorActor>,
+    /// Requests that came while the record was lent.
+    held: Vec<FromHost>,
+    permits: Vec<OwnedSemaphorePermit>,
+    input: RoundInput,
+    askers: HashMap<u64, oneshot::Sender<Answer>>,
+    next_query: u64,
+    idlers: Vec<oneshot::Sender<Option<Time>>>,
+    needs_round: bool,
+    is_round_posted: bool,
+    awaits_plugins: bool,
+    queue_due: Option<Time>,
+    allocator_due: Option<Time>,
+    alarm: Option<(Time, SpawnHandle)>,
+    life: Life,
+    _stops_all: StopsAll,
+}
+
+impl NodeCache {
+    pub(crate) fn new(
+        record: Box<Record>,
+        clock: Option<WallClock>,
+        publisher: Publisher,
+        queue: Addr<QueueActor>,
+        allocator: Addr<AllocatorActor>,
+    ) -> Self {
+        Self {
+            record: Some(record),
+            clock,
+            publisher,
+            queue,
+            allocator,
+            held: Vec::new(),
+            permits: Vec::new(),
+            input: RoundInput::default(),
+            askers: HashMap::default(),
+            next_query: 0,
+            idlers: Vec::new(),
+            needs_round: false,
+            is_round_posted: false,
+            awaits_plugins: false,
+            queue_due: None,
+            allocator_due: None,
+            alarm: None,
+            life: Life::Open,
+            _stops_all: StopsAll::new(),
+        }
+    }
+
+    fn serve(&mut self, FromHost(request, permit): FromHost, ctx: &mut Context<Self>) {
+        let Some(record) = &mut self.record else { return self.held.push(FromHost(request, permit)) };
+        self.clock.inspect(|clock| record.advance(clock.now()));
+        let mut apply = |changes: Vec<Change>| {
+            record.apply(changes).map_err(refused)?;
+            self.publisher.publish(record);
+            self.needs_round = true;
+            Ok(())
+        };
+        // A host that has stopped waiting is no reason to stop.
+        match request {
+            Request::Apply(changes, reply) => drop(reply.send(apply(changes))),
+            Request::Ticket(gang, submission, reply) => {
+                let known = match submission {
+                    Some(change) => apply(vec![change]).map(|()| record.status(&gang)),
+                    None => record.status(&gang).map(Some).ok_or_else(|| Error::UnknownGang(gang.clone())),
+                };
+                drop(reply.send(known.map(|status| self.publisher.watch(gang, status))));
+            }
+            Request::Query(query, reply) => {
+                self.next_query += 1;
+                self.askers.insert(self.next_query, reply);
+                self.input.queries.push((self.next_query, query));
+                self.needs_round = true;
+            }
+            Request::Snapshot(reply) => drop(reply.send(record.snapshot())),
+            Request::Subscribe(reply) => drop(reply.send((record.snapshot(), self.publisher.subscribe()))),
+            Request::Idle(reply) => self.idlers.push(reply),
+            Request::Shutdown if self.life == Life::Open => {
+                self.life = Life::Draining;
+                ctx.run_later(DRAIN_PATIENCE, |cache, ctx| {
+                    cache.life = Life::Closing;
+                    cache.go_on(ctx);
+                });
+            }
+            Request::Shutdown => {}
+            #[cfg(test)]
+            Request::Crash => panic!("the test asked for it"),
+        }
+        self.permits.extend(permit.filter(|_| self.needs_round));
+    }
+
+    /// Does whatever comes next: a round, or else waiting for a timer, reporting idleness or stopping.
+    fn go_on(&mut self, ctx: &mut Context<Self>) {
+        let Some(record) = &self.record else { return };
+        let now = self.clock.map_or(record.now(), WallClock::now);
+        let next_due = self.queue_due.into_iter().chain(self.allocator_due).min();
+        self.needs_round |= self.life == Life::Open && next_due.is_some_and(|due| due <= now);
+        if self.needs_round {
+            // It goes to the back of the mailbox, so that the changes which are already there share the round.
+            if !std::mem::replace(&mut self.is_round_posted, true) {
+                ctx.address().do_send(StartRound);
+            }
+            return;
+        }
+        if !self.awaits_plugins {
+            self.idlers.drain(..).for_each(|idler| idler.send(next_due).unwrap_or(()));
+        }
+        if self.life == Life::Closing || (self.life == Life::Draining && !self.awaits_plugins) {
+            return ctx.stop();
+        }
+        if let Some((_, timer)) = self.alarm.take_if(|(time, _)| Some(*time) != next_due) {
+            ctx.cancel_future(timer);
+        }
+        if let (None, Some(due), Some(_)) = (&self.alarm, next_due, self.clock) {
+            let ring = |cache: &mut Self, ctx: &mut Context<Self>| {
+                cache.alarm = None;
+                cache.go_on(ctx);
+            };
+            self.alarm = Some((due, ctx.run_later(due - now, ring)));
+        }
+    }
+}
+
+impl Actor for NodeCache {
+    type Context = Context<Self>;
+}
+
+impl Handler<FromHost> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, request: FromHost, ctx: &mut Context<Self>) {
+        self.serve(request, ctx);
+        self.go_on(ctx);
+    }
+}
+
+impl Handler<StartRound> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, _: StartRound, _: &mut Context<Self>) {
+        let Some(mut record) = self.record.take() else { return };
+        (self.needs_round, self.is_round_posted) = (false, false);
+        self.clock.inspect(|clock| record.advance(clock.now()));
+        let is_queue_touched =
+            record.has_queue_log() || self.queue_due.is_some_and(|due| due <= record.now());
+        if is_queue_touched {
+            self.queue.do_send(Follow { log: record.take_queue_log(), now: record.now() });
+        }
+        self.allocator.do_send(Lend {
+            record,
+            input: std::mem::take(&mut self.input),
+            queues: is_queue_touched.into(),
+        });
+    }
+}
+
+impl Handler<Returned> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, Returned { mut record, output }: Returned, ctx: &mut Context<Self>) {
+        self.publisher.publish(&mut record);
+        self.record = Some(record);
+        for (number, answer) in output.answers {
+            drop(self.askers.remove(&number).map(|asker| asker.send(answer)));
+        }
+        (self.allocator_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);
+        self.needs_round |= output.wants_another;
+        if !output.wants_another {
+            self.permits.clear();
+        }
+        std::mem::take(&mut self.held).into_iter().for_each(|request| self.serve(request, ctx));
+        self.go_on(ctx);
+    }
+}
+
+impl Handler<WantRound> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, _: WantRound, ctx: &mut Context<Self>) {
+        self.needs_round |= self.life != Life::Closing;
+        self.go_on(ctx);
+    }
+}
+
+impl Handler<Wake> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, Wake { plugin, time }: Wake, ctx: &mut Context<Self>) {
+        self.input.wakes.push((plugin, time));
+        self.needs_round |= self.life == Life::Open;
+        self.go_on(ctx);
+    }
+}
+
+impl Handler<QueueDue> for NodeCache {
+    type Result = ();
+
+    fn handle(&mut self, QueueDue(due): QueueDue, _: &mut Context<Self>) {
+        self.queue_due = due;
+    }
+}

@@ -1,0 +1,131 @@
+//! Makes the record's log visible: in the status table, to tickets and to subscribers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use foldhash::HashMap;
+use posse_engine::Record;
+use posse_engine::api::{Event, EventKind, GangState, GangStatus, ReleaseCause};
+use posse_model::Name;
+use posse_model::cluster::{PlacedTask, PlacementId};
+use tokio::sync::{mpsc, watch};
+
+use crate::events::{self, Events, Subscriber};
+use crate::ticket::Notice;
+
+/// What hosts read without a message.
+pub(crate) type Statuses = DashMap<Name, GangStatus, foldhash::fast::RandomState>;
+
+/// The tickets of one gang, and the placements that they have been given.
+#[derive(Default)]
+struct Watchers {
+    tickets: Vec<mpsc::UnboundedSender<Notice>>,
+    placements: Vec<(PlacementId, watch::Sender<Option<ReleaseCause>>)>,
+}
+
+impl Watchers {
+    fn notice(&mut self, id: PlacementId, tasks: Arc<[PlacedTask]>) -> Notice {
+        let (sender, interruption) = watch::channel(None);
+        self.placements.push((id, sender));
+        Notice::Placed { id, tasks, interruption }
+    }
+
+    fn interrupt(&mut self, cause: ReleaseCause, is_hit: impl Fn(PlacementId) -> bool) {
+        for (_, sender) in self.placements.extract_if(.., |(id, _)| is_hit(*id)) {
+            sender.send_replace(Some(cause));
+        }
+    }
+
+    /// False once nobody is listening.
+    fn follow(&mut self, event: &EventKind) -> bool {
+        match event {
+            EventKind::Placed { placement, tasks, .. } => {
+                let notice = self.notice(*placement, tasks.as_slice().into());
+                self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
+            }
+            EventKind::Released { cause, tasks, .. } if *cause != ReleaseCause::Finished => {
+                self.interrupt(*cause, |id| tasks.iter().any(|task| task.placement() == id));
+            }
+            EventKind::Ended { state, .. } => {
+                self.interrupt(
+                    if *state == GangState::Finished {
+                        ReleaseCause::Finished
+                    } else {
+                        ReleaseCause::Cancelled
+                    },
+                    |_| true,
+                );
+                self.tickets.drain(..).for_each(|ticket| drop(ticket.send(Notice::Ended)));
+            }
+            _ => {}
+        }
+        self.placements.retain(|(_, sender)| !sender.is_closed());
+        !self.tickets.is_empty() || !self.placements.is_empty()
+    }
+}
+
+pub(crate) struct Publisher {
+    statuses: Arc<Statuses>,
+    watchers: HashMap<Name, Watchers>,
+    subscribers: Vec<Subscriber>,
+    event_buffer: usize,
+}
+
+impl Publisher {
+    pub(crate) fn new(statuses: Arc<Statuses>, event_buffer: usize) -> Self {
+        Self { statuses, watchers: HashMap::default(), subscribers: Vec::new(), event_buffer }
+    }
+
+    /// Statuses go first, so that whoever hears of an event finds its effect.
+    pub(super) fn publish(&mut self, record: &mut Record) {
+        record.take_statuses(|gang, status| match status {
+            Some(status) => drop(self.statuses.insert(gang, status)),
+            None => drop(self.statuses.remove(&gang)),
+        });
+        let events = record.take_events();
+        for Event { kind, .. } in &events {
+            tracing::trace!(event = ?kind);
+            if let EventKind::Placed { gang, .. }
+            | EventKind::Released { gang, .. }
+            | EventKind::Ended { gang, .. } = kind
+                && self.watchers.get_mut(gang).is_some_and(|watchers| !watchers.follow(kind))
+            {
+                self.watchers.remove(gang);
+            }
+        }
+        if !events.is_empty() && !self.subscribers.is_empty() {
+            let events = Arc::new(events);
+            self.subscribers.retain(|subscriber| subscriber.send(&events, self.event_buffer));
+        }
+    }
+
+    pub(super) fn subscribe(&mut self) -> Events {
+        let (subscriber, events) = events::channel();
+        self.subscribers.push(subscriber);
+        events
+    }
+
+    /// Starts a ticket with the placements that the gang has now.
+    pub(super) fn watch(
+        &mut self,
+        gang: Name,
+        status: Option<GangStatus>,
+    ) -> mpsc::UnboundedReceiver<Notice> {
+        let (ticket, notices) = mpsc::unbounded_channel();
+        let Some(status) = status.filter(|status| !status.state.has_ended()) else {
+            let _ = ticket.send(Notice::Ended);
+            return notices;
+        };
+        let mut placements: BTreeMap<PlacementId, Vec<PlacedTask>> = BTreeMap::new();
+        status.tasks.into_iter().for_each(|task| placements.entry(task.placement()).or_default().push(task));
+        let watchers = self.watchers.entry(gang).or_default();
+        for (id, tasks) in placements {
+            let _ = ticket.send(watchers.notice(id, tasks.into()));
+        }
+        watchers.tickets.retain(|ticket| !ticket.is_closed());
+        watchers.placements.retain(|(_, sender)| !sender.is_closed());
+        watchers.tickets.push(ticket);
+        notices
+    }
+}

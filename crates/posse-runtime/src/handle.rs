@@ -1,0 +1,258 @@
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use actix::Addr;
+use crossbeam::channel::{Receiver, RecvTimeoutError};
+use posse_engine::api::{Change, Explanation, GangStatus, Reason, Snapshot};
+use posse_engine::{Answer, Query, Refusal};
+use posse_model::config::Config;
+use posse_model::{Gang, Name, Node, Time};
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::actors::node_cache::{FromHost, NodeCache, Request};
+use crate::actors::publisher::Statuses;
+use crate::error::refused;
+use crate::{Builder, Call, Error, Events, Result, Ticket};
+
+/// Changes that the runtime may be behind by before calls wait.
+const BACKLOG: u32 = 16_384;
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
+
+pub(crate) struct CoreThread {
+    pub(crate) handle: Mutex<Option<JoinHandle<()>>>,
+    /// Closes when the thread has stopped every actor and joined the plugin threads.
+    pub(crate) ended: Receiver<()>,
+}
+
+struct Shared {
+    cache: Addr<NodeCache>,
+    config: Arc<Config>,
+    statuses: Arc<Statuses>,
+    permits: Arc<Semaphore>,
+    thread: CoreThread,
+}
+
+impl Shared {
+    fn begin_shutdown(&self) {
+        self.permits.close();
+        self.cache.do_send(FromHost(Request::Shutdown, None));
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.begin_shutdown();
+    }
+}
+
+/// A running scheduler. Clone it freely, and call it from any thread or executor.
+///
+/// Every call fails with [`Error::Stopped`] once the runtime has stopped. It stops by itself when the last
+/// handle, ticket and placement are dropped.
+#[derive(Clone)]
+pub struct Posse(Arc<Shared>);
+
+impl Posse {
+    pub(crate) fn new(
+        cache: Addr<NodeCache>,
+        config: Arc<Config>,
+        statuses: Arc<Statuses>,
+        thread: CoreThread,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            cache,
+            config,
+            statuses,
+            permits: Arc::new(Semaphore::new(BACKLOG as usize)),
+            thread,
+        }))
+    }
+
+    /// Sets up a runtime.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// Applies changes as one, in order, before scheduling goes on. Their effect is visible when this returns.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`], [`Error::Conflict`] or [`Error::UnknownGang`], and then nothing has changed.
+    pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Call<'_, ()> {
+        let changes: Vec<Change> = changes.into_iter().collect();
+        Call::new(async move {
+            Refusal::check_alone(&changes, &self.0.config).map_err(refused)?;
+            self.request(changes.len(), |reply| Request::Apply(changes, reply)).await?
+        })
+    }
+
+    /// Short for applying [`Change::upsert_node`] to each node.
+    pub fn upsert_nodes(&self, nodes: impl IntoIterator<Item = Node>) -> Call<'_, ()> {
+        self.apply(nodes.into_iter().map(Change::upsert_node))
+    }
+
+    /// Applies [`Change::submit`] and returns a ticket on which to wait for the gang's placements.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] or [`Error::Conflict`].
+    pub fn submit(&self, gang: Gang) -> Call<'_, Ticket> {
+        self.ticket_for(gang.info().name().clone(), Some(Change::submit(gang)))
+    }
+
+    /// A ticket for a gang that was submitted before. It starts with the placements that the gang has now.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGang`].
+    pub fn ticket(&self, gang: impl Into<Name>) -> Call<'_, Ticket> {
+        self.ticket_for(gang.into(), None)
+    }
+
+    /// A gang's state and running tasks, read without a message to the actors.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGang`].
+    pub fn status(&self, gang: &str) -> Result<GangStatus> {
+        if !self.0.cache.connected() {
+            return Err(Error::Stopped);
+        }
+        self.0.statuses.get(gang).map(|status| status.clone()).ok_or_else(|| Error::UnknownGang(gang.into()))
+    }
+
+    /// Why a gang waits, with a table of what each domain has for it.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGang`].
+    pub fn explain(&self, gang: impl Into<Name>) -> Call<'_, Explanation> {
+        let gang = gang.into();
+        Call::new(self.explanation(Query::Explain(gang.clone()), gang))
+    }
+
+    /// Whether a gang would fit the room that is idle now, and where. Nothing changes.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`].
+    pub fn dry_run(&self, gang: Gang) -> Call<'_, Explanation> {
+        Call::new(async move {
+            let name = gang.info().name().clone();
+            gang.check(&self.0.config).map_err(|invalid| Error::Invalid {
+                position: 0,
+                name: name.clone(),
+                invalid,
+            })?;
+            self.explanation(Query::DryRun(Arc::new(gang.into())), name).await
+        })
+    }
+
+    /// Every gang that is below its minimum, with its reason, in the order of submission.
+    pub fn reasons(&self) -> Call<'_, Vec<(Name, Reason)>> {
+        Call::new(async {
+            match self.request(1, |reply| Request::Query(Query::Reasons, reply)).await? {
+                Answer::Reasons(reasons) => Ok(reasons),
+                Answer::Explained(_) => Err(Error::Stopped),
+            }
+        })
+    }
+
+    /// A copy of the whole record.
+    pub fn snapshot(&self) -> Call<'_, Snapshot> {
+        Call::new(self.request(1, Request::Snapshot))
+    }
+
+    /// A copy of the whole record, and every event from there on.
+    pub fn subscribe(&self) -> Call<'_, (Snapshot, Events)> {
+        Call::new(self.request(1, Request::Subscribe))
+    }
+
+    /// Returns once no change, verdict or due timer is outstanding, with the time of the next timer if one is set.
+    pub fn idle(&self) -> Call<'_, Option<Time>> {
+        Call::new(self.request(1, Request::Idle))
+    }
+
+    /// Refuses new calls, finishes scheduling what was accepted, then stops and joins the runtime's threads.
+    ///
+    /// A plugin that owes an answer gets 100 ms, and then its thread is abandoned.
+    ///
+    /// # Errors
+    /// [`Error::Stuck`] after 30 seconds.
+    pub fn shutdown(&self) -> Call<'_, ()> {
+        Call::new(async {
+            self.0.begin_shutdown();
+            let (shared, (done, joined)) = (self.0.clone(), oneshot::channel());
+            // Joining blocks, and the caller's executor must not.
+            let joiner = std::thread::Builder::new().name("posse-shutdown".into()).spawn(move || {
+                let has_ended = shared.thread.ended.recv_timeout(SHUTDOWN_DEADLINE)
+                    == Err(RecvTimeoutError::Disconnected);
+                let handle = shared
+                    .thread
+                    .handle
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .take_if(|_| has_ended);
+                drop(handle.map(JoinHandle::join));
+                let _ = done.send(has_ended);
+            })?;
+            let has_ended = joined.await == Ok(true);
+            let _ = joiner.join();
+            if has_ended { Ok(()) } else { Err(Error::Stuck) }
+        })
+    }
+
+    fn ticket_for(&self, gang: Name, submission: Option<Change>) -> Call<'_, Ticket> {
+        Call::new(async move {
+            Refusal::check_alone(submission.as_slice(), &self.0.config).map_err(refused)?;
+            let notices = self.request(1, |reply| Request::Ticket(gang.clone(), submission, reply)).await??;
+            Ok(Ticket::new(self.clone(), gang, notices))
+        })
+    }
+
+    async fn explanation(&self, query: Query, gang: Name) -> Result<Explanation> {
+        match self.request(1, |reply| Request::Query(query, reply)).await? {
+            Answer::Explained(Some(explanation)) => Ok(explanation),
+            _ => Err(Error::UnknownGang(gang)),
+        }
+    }
+
+    async fn request<T>(
+        &self,
+        weight: usize,
+        request: impl FnOnce(oneshot::Sender<T>) -> Request,
+    ) -> Result<T> {
+        let permits = self.0.permits.clone().acquire_many_owned(weight.clamp(1, BACKLOG as usize) as u32);
+        let permit = permits.await.map_err(|_| Error::Stopped)?;
+        let (reply, answer) = oneshot::channel();
+        self.0.cache.do_send(FromHost(request(reply), Some(permit)));
+        answer.await.map_err(|_| Error::Stopped)
+    }
+}
+
+impl std::fmt::Debug for Posse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Posse").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use posse_model::Role;
+
+    use super::*;
+
+    #[test]
+    fn when_a_core_actor_dies_every_call_and_ticket_returns_an_error() {
+        let posse = Posse::builder().start().wait().unwrap();
+        let gang = |name: &str| Gang::new(name).role(Role::new("main").request("cpu", 1));
+        posse.upsert_nodes([Node::new("n").resource("cpu", 1)]).wait().unwrap();
+        let placement = posse.submit(gang("runs")).wait().unwrap().placed().wait().unwrap().unwrap();
+        let mut ticket = posse.submit(gang("waits")).wait().unwrap();
+        let (_, mut events) = posse.subscribe().wait().unwrap();
+
+        posse.0.cache.do_send(FromHost(Request::Crash, None));
+
+        assert!(matches!(ticket.placed().wait(), Err(Error::Stopped)));
+        assert!(matches!(placement.interrupted().wait(), Err(Error::Stopped)));
+        assert!(matches!(events.recv().wait(), Err(Error::Stopped)));
+        assert!(matches!(posse.submit(gang("late")).wait(), Err(Error::Stopped)));
+        assert!(matches!(posse.status("runs"), Err(Error::Stopped)));
+        posse.shutdown().wait().unwrap();
+    }
+}

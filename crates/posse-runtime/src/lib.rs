@@ -1,0 +1,22 @@
+//! The actors, the threads that they run on, and the handle through which a host reaches them.
+//!
+//! This crate is not an API. Use what the `posse` crate re-exports.
+
+mod actors;
+mod boot;
+mod builder;
+mod call;
+mod clock;
+mod error;
+mod events;
+mod handle;
+mod recipes;
+mod ticket;
+mod worker;
+
+pub use builder::Builder;
+pub use call::Call;
+pub use error::{Error, Result};
+pub use events::Events;
+pub use handle::Posse;
+pub use ticket::{Placement, Ticket};

@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+
+use posse::{Event, EventKind, GangState, Name, PlacedTask, Reason, ReleaseCause, Seconds, Total};
+use serde::{Serialize, Serializer};
+
+use super::{GangReport, Report, Usage, Waits, seconds};
+
+/// Serializes as a list without being collected first.
+struct List<I>(I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct TaskJson<'a> {
+    role: &'a Name,
+    index: u32,
+    node: &'a Name,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    devices: BTreeMap<&'a Name, &'a [u16]>,
+}
+
+pub(super) fn task_json(task: &PlacedTask) -> TaskJson<'_> {
+    let devices = task.needs().requests().devices().map(|(resource, _)| (resource, task.devices()));
+    TaskJson {
+        role: task.role(),
+        index: task.index(),
+        node: task.node(),
+        devices: devices.into_iter().collect(),
+    }
+}
+
+#[derive(Serialize)]
+struct EventJson<'a, T> {
+    t: Seconds,
+    r#type: &'static str,
+    gang: &'a Name,
+    tasks: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<ReleaseCause>,
+}
+
+fn event_json(event: &Event) -> Option<impl Serialize> {
+    let (r#type, gang, tasks, cause) = match &event.kind {
+        EventKind::Placed { gang, tasks, .. } => ("placed", gang, tasks, None),
+        EventKind::Released { gang, tasks, cause, .. } => ("released", gang, tasks, Some(*cause)),
+        _ => return None,
+    };
+    Some(EventJson { t: seconds(event.time), r#type, gang, tasks: List(tasks.iter().map(task_json)), cause })
+}
+
+#[derive(Serialize)]
+pub(super) struct GangJson<'a> {
+    state: GangState,
+    arrived: Seconds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started: Option<Seconds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ended: Option<Seconds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason_detail: Option<&'a Reason>,
+}
+
+pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
+    GangJson {
+        state: gang.state,
+        arrived: seconds(gang.arrived),
+        started: gang.started.map(seconds),
+        ended: gang.ended.map(seconds),
+        reason: gang.reason.as_ref().map(Reason::to_string),
+        reason_detail: gang.reason.as_ref(),
+    }
+}
+
+fn gangs_by_name<S: Serializer>(gangs: &[GangReport], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(gangs.iter().map(|gang| (&gang.name, gang_json(gang))))
+}
+
+#[derive(Serialize)]
+struct QueueJson<'a> {
+    allocated: BTreeMap<&'a Name, Total>,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    end: Seconds,
+    waits: Option<Waits>,
+    usage: &'a [Usage],
+    notes: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Stats {
+    schedule_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct ReportJson<'a, E> {
+    events: E,
+    #[serde(serialize_with = "gangs_by_name")]
+    gangs: &'a [GangReport],
+    queues: BTreeMap<&'static str, QueueJson<'a>>,
+    summary: Summary<'a>,
+    stats: Stats,
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let in_use = self.usage.iter().filter(|usage| usage.allocated > Total::default());
+        let json = ReportJson {
+            events: List(self.events.iter().filter_map(event_json)),
+            gangs: &self.gangs,
+            queues: [(
+                "default",
+                QueueJson { allocated: in_use.map(|usage| (&usage.resource, usage.allocated)).collect() },
+            )]
+            .into(),
+            summary: Summary {
+                end: seconds(self.end),
+                waits: self.waits(),
+                usage: &self.usage,
+                notes: &self.notes,
+            },
+            stats: Stats { schedule_seconds: self.scheduling.as_secs_f64() },
+        };
+        json.serialize(serializer)
+    }
+}

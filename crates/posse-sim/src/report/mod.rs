@@ -1,0 +1,121 @@
+//! What a simulation found, as data, as JSON and as text.
+
+mod explained;
+mod json;
+mod meter;
+mod recorder;
+mod text;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use posse::{Event, GangState, Name, Node, PlacedTask, Reason, Seconds, Time, Total};
+use serde::Serialize;
+
+pub use explained::Explained;
+pub(crate) use meter::Meter;
+pub(crate) use recorder::Recorder;
+pub(crate) use text::table;
+
+/// The outcome of a scenario. It displays as a summary, and serializes to what `--output json` prints.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The last instant.
+    pub end: Time,
+    /// Every placement and release, in order.
+    pub events: Vec<Event>,
+    /// The gangs, in the order of arrival.
+    pub gangs: Vec<GangReport>,
+    /// The use of each resource.
+    pub usage: Vec<Usage>,
+    /// The real time that was spent waiting for the runtime.
+    pub scheduling: Duration,
+    notes: Vec<String>,
+    positions: HashMap<Name, usize>,
+    levels: Vec<Name>,
+    nodes: HashMap<Name, Arc<Node>>,
+}
+
+/// How one gang fared.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GangReport {
+    /// The gang.
+    pub name: Name,
+    /// Its state at the end.
+    pub state: GangState,
+    /// When it arrived.
+    pub arrived: Time,
+    /// When it first had tasks.
+    pub started: Option<Time>,
+    /// When it finished or was cancelled.
+    pub ended: Option<Time>,
+    /// Its running tasks, or those that it had when it ended.
+    pub tasks: Vec<PlacedTask>,
+    /// Why it is below its minimum at the end.
+    pub reason: Option<Reason>,
+}
+
+/// The use of one resource.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The resource.
+    pub resource: Name,
+    /// What the nodes have at the end.
+    pub capacity: Total,
+    /// What tasks use at the end.
+    pub allocated: Total,
+    /// Use over capacity from the first arrival to the end, from 0 to 1. If no time passed, that at the end.
+    pub utilisation: f64,
+}
+
+/// The time from arrival to first placement, over the gangs that started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Waits {
+    /// How many gangs started.
+    pub gangs: usize,
+    /// The mean.
+    pub mean: Seconds,
+    /// The median.
+    pub p50: Seconds,
+    /// The 90th percentile, by nearest rank.
+    pub p90: Seconds,
+    /// The 99th.
+    pub p99: Seconds,
+    /// The longest.
+    pub max: Seconds,
+}
+
+impl Report {
+    /// One gang, if it arrived.
+    pub fn gang(&self, name: &str) -> Option<&GangReport> {
+        self.positions.get(name).map(|at| &self.gangs[*at])
+    }
+
+    /// The waits, if any gang started.
+    pub fn waits(&self) -> Option<Waits> {
+        let mut waits: Vec<Duration> =
+            self.gangs.iter().filter_map(|gang| Some(gang.started? - gang.arrived)).collect();
+        waits.sort_unstable();
+        let max = Seconds(*waits.last()?);
+        let percentile = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
+        let mean = waits.iter().map(Duration::as_millis).sum::<u128>() / waits.len() as u128;
+        let mean = Seconds(Duration::from_millis(mean as u64));
+        Some(Waits {
+            gangs: waits.len(),
+            mean,
+            p50: percentile(50),
+            p90: percentile(90),
+            p99: percentile(99),
+            max,
+        })
+    }
+}
+
+fn seconds(time: Time) -> Seconds {
+    Seconds(time - Time::ZERO)
+}

@@ -1,0 +1,87 @@
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use posse::{Event, EventKind, GangState, Name, Node, Reason, ReleaseCause, Time};
+
+use super::{GangReport, Report, Usage};
+use crate::Scenario;
+
+/// Builds a report from the event stream.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    events: Vec<Event>,
+    pub(crate) gangs: Vec<GangReport>,
+    positions: HashMap<Name, usize>,
+}
+
+impl Recorder {
+    /// False if the gang is recorded already.
+    pub(crate) fn add(&mut self, name: &Name, now: Time, state: GangState) -> bool {
+        let is_new = *self.positions.entry(name.clone()).or_insert(self.gangs.len()) == self.gangs.len();
+        if is_new {
+            let ended = state.has_ended().then_some(now);
+            self.gangs.push(GangReport {
+                name: name.clone(),
+                state,
+                arrived: now,
+                started: None,
+                ended,
+                tasks: Vec::new(),
+                reason: None,
+            });
+        }
+        is_new
+    }
+
+    pub(crate) fn follow(&mut self, event: Event) {
+        match &event.kind {
+            EventKind::Placed { gang, tasks, .. } => {
+                let gang = &mut self.gangs[self.positions[gang]];
+                gang.state = GangState::Running;
+                gang.started.get_or_insert(event.time);
+                gang.tasks.extend_from_slice(tasks);
+            }
+            EventKind::Released { cause: ReleaseCause::Finished | ReleaseCause::Cancelled, .. } => {}
+            EventKind::Released { gang, tasks, .. } => {
+                let gang = &mut self.gangs[self.positions[gang]];
+                let released: HashSet<_> =
+                    tasks.iter().map(|task| (task.role().clone(), task.index())).collect();
+                gang.tasks.retain(|task| !released.contains(&(task.role().clone(), task.index())));
+                gang.state = if gang.tasks.is_empty() { GangState::Pending } else { GangState::Running };
+            }
+            EventKind::Ended { gang, state, .. } => {
+                let gang = &mut self.gangs[self.positions[gang]];
+                (gang.state, gang.ended) = (*state, Some(event.time));
+                return;
+            }
+            _ => return,
+        }
+        self.events.push(event);
+    }
+
+    pub(crate) fn into_report(
+        self,
+        scenario: &Scenario,
+        end: Time,
+        reasons: Vec<(Name, Reason)>,
+        nodes: Vec<Arc<Node>>,
+        usage: Vec<Usage>,
+        scheduling: Duration,
+    ) -> Report {
+        let Self { events, mut gangs, positions } = self;
+        reasons.into_iter().for_each(|(gang, reason)| gangs[positions[&gang]].reason = Some(reason));
+        let nodes = nodes.into_iter().map(|node| (node.name().clone(), node)).collect();
+        Report {
+            end,
+            events,
+            gangs,
+            usage,
+            scheduling,
+            notes: scenario.notes.clone(),
+            positions,
+            levels: scenario.config.levels().to_vec(),
+            nodes,
+        }
+    }
+}

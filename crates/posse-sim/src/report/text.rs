@@ -1,0 +1,161 @@
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::time::Duration;
+
+use posse::{GangState, Name, PlacedTask, Seconds, Total};
+use posse_input::printable;
+
+use super::{GangReport, Report, seconds};
+
+/// Rows past this are counted and not listed. The JSON output has them all.
+pub(super) const MAX_ROWS: usize = 20;
+const MAX_NODES_LISTED: usize = 4;
+
+/// Writes aligned columns with no borders.
+pub(crate) fn table<const N: usize>(
+    f: &mut fmt::Formatter<'_>,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> fmt::Result {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell, usize::MAX))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    writeln!(f, "\n{}", table.trim_fmt())
+}
+
+pub(super) fn rest(f: &mut fmt::Formatter<'_>, rows: usize, what: &str) -> fmt::Result {
+    if rows > MAX_ROWS {
+        writeln!(f, "... and {} more {what}; --output json lists them all", rows - MAX_ROWS)
+    } else {
+        Ok(())
+    }
+}
+
+/// To the second from a minute up, where milliseconds are noise.
+fn rounded(time: Duration) -> Seconds {
+    Seconds(if time.as_secs() >= 60 { Duration::from_secs(time.as_secs_f64().round() as u64) } else { time })
+}
+
+/// Thousandths are exact but hard to read: 44.3 for `44300m`.
+fn amount(total: Total) -> String {
+    let thousandths = total.thousandths();
+    match thousandths % 1000 {
+        0 => total.to_string(),
+        fraction => format!("{}.{fraction:03}", thousandths / 1000).trim_end_matches('0').to_owned(),
+    }
+}
+
+impl Report {
+    /// The narrowest domain that holds all these tasks, and their nodes.
+    pub(super) fn whereabouts(&self, tasks: &[PlacedTask]) -> String {
+        let mut seen = HashSet::new();
+        let nodes: Vec<&Name> =
+            tasks.iter().map(PlacedTask::node).filter(|node| seen.insert(*node)).collect();
+        let shared = self.levels.iter().map_while(|level| {
+            let mut values =
+                nodes.iter().map(|node| self.nodes.get(*node).and_then(|node| node.labels().get(level)));
+            let first = values.next()??;
+            values.all(|value| value == Some(first)).then(|| format!("{level}={first}"))
+        });
+        let domain = shared.collect::<Vec<_>>().join(" ");
+        let listed = nodes
+            .iter()
+            .take(MAX_NODES_LISTED)
+            .map(|node| printable(node, 24))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let more = if nodes.len() > MAX_NODES_LISTED {
+            format!(" and {} more", nodes.len() - MAX_NODES_LISTED)
+        } else {
+            String::new()
+        };
+        format!("{domain}{}{listed}{more}", if domain.is_empty() { "" } else { ": " })
+    }
+
+    fn write_headline(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut states: BTreeMap<GangState, usize> = BTreeMap::new();
+        self.gangs.iter().for_each(|gang| *states.entry(gang.state).or_default() += 1);
+        let states: Vec<String> = states.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let gangs = if states.is_empty() { "no gangs".to_owned() } else { states.join(", ") };
+        let nodes = self.nodes.len();
+        writeln!(
+            f,
+            "At {}, on {nodes} node{}: {gangs}.",
+            seconds(self.end),
+            if nodes == 1 { "" } else { "s" }
+        )?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))
+    }
+
+    fn write_started(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let started: Vec<_> = self.gangs.iter().filter_map(|gang| Some((gang, gang.started?))).collect();
+        let row = |(gang, started): &(&GangReport, _)| {
+            let times =
+                [seconds(gang.arrived).0, *started - gang.arrived].map(|time| rounded(time).to_string());
+            let [arrived, waited] = times;
+            [
+                gang.name.to_string(),
+                gang.state.to_string(),
+                arrived,
+                waited,
+                gang.tasks.len().to_string(),
+                self.whereabouts(&gang.tasks),
+            ]
+        };
+        if !started.is_empty() {
+            table(
+                f,
+                ["GANG", "STATE", "ARRIVED", "WAITED", "TASKS", "WHERE"],
+                started.iter().take(MAX_ROWS).map(row),
+            )?;
+        }
+        rest(f, started.len(), "gangs")
+    }
+
+    /// Gangs with the same reason share a row.
+    fn write_waiting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut by_reason: BTreeMap<String, (usize, usize)> = BTreeMap::new();
+        for (at, reason) in
+            self.gangs.iter().enumerate().filter_map(|(at, gang)| Some((at, gang.reason.as_ref()?)))
+        {
+            by_reason.entry(reason.to_string()).or_insert((at, 0)).1 += 1;
+        }
+        let mut rows: Vec<_> =
+            by_reason.into_iter().map(|(reason, (first, count))| (first, count, reason)).collect();
+        rows.sort_unstable();
+        let row = |(first, count, reason): &(usize, usize, String)| {
+            let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            [format!("{}{others}", self.gangs[*first].name), reason.clone()]
+        };
+        if !rows.is_empty() {
+            table(f, ["WAITING", "WHY"], rows.iter().take(MAX_ROWS).map(row))?;
+        }
+        rest(f, rows.len(), "reasons")
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_headline(f)?;
+        self.write_started(f)?;
+        self.write_waiting(f)?;
+        if !self.usage.is_empty() {
+            let rows = self.usage.iter().map(|usage| {
+                let in_use = format!("{} of {}", amount(usage.allocated), amount(usage.capacity));
+                [usage.resource.to_string(), format!("{:.1}%", usage.utilisation * 100.0), in_use]
+            });
+            table(f, ["RESOURCE", "UTILISATION", "IN USE AT THE END"], rows)?;
+        }
+        let Some(waits) = self.waits() else { return Ok(()) };
+        let [mean, p50, p90, p99, max] =
+            [waits.mean, waits.p50, waits.p90, waits.p99, waits.max].map(|wait| rounded(wait.0));
+        writeln!(
+            f,
+            "\nWaits of the {} that started: mean {mean}, p50 {p50}, p90 {p90}, p99 {p99}, max {max}.",
+            waits.gangs
+        )
+    }
+}

@@ -1,0 +1,234 @@
+//! Plays the host's part for one scenario, instant by instant.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use posse::{Change, EventKind, Events, GangState, Name, Node, PlacementId, Posse, Time};
+
+use crate::report::{Meter, Recorder};
+use crate::scenario::{Batch, Happening, NodeChange};
+use crate::{Error, Report, Scenario};
+
+/// Items by the time at which they are due; those of one instant stay in file order.
+struct Agenda<T>(VecDeque<(Time, T)>);
+
+impl<T> Agenda<T> {
+    fn new(items: impl Iterator<Item = (Time, T)>) -> Self {
+        let mut items: Vec<_> = items.collect();
+        items.sort_by_key(|(time, _)| *time);
+        Self(items.into())
+    }
+
+    fn next_time(&self) -> Option<Time> {
+        self.0.front().map(|(time, _)| *time)
+    }
+
+    fn pop_due(&mut self, now: Time) -> Option<T> {
+        self.0.pop_front_if(|(time, _)| *time <= now).map(|(_, item)| item)
+    }
+}
+
+/// A gang that has arrived and not ended.
+struct Live {
+    duration: Option<Duration>,
+    running_tasks: usize,
+    /// The placement with which it last started.
+    run: Option<PlacementId>,
+}
+
+pub(crate) struct Run<'a> {
+    scenario: &'a Scenario,
+    posse: &'a Posse,
+    events: Events,
+    now: Time,
+    next_timer: Option<Time>,
+    joins: Agenda<&'a Batch<Node>>,
+    arrivals: Agenda<usize>,
+    happenings: Agenda<&'a Happening>,
+    finishes: BinaryHeap<Reverse<(Time, PlacementId, Name)>>,
+    live: HashMap<Name, Live>,
+    /// The nodes that events have changed; `None` for those that have left.
+    changed_nodes: HashMap<Name, Option<Node>>,
+    /// Resizes of gangs that have yet to arrive.
+    early_changes: HashMap<Name, Vec<Change>>,
+    recorder: Recorder,
+    meter: Meter,
+    scheduling: Duration,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(scenario: &'a Scenario, posse: &'a Posse) -> Result<Self, Error> {
+        Ok(Self {
+            scenario,
+            posse,
+            events: posse.subscribe().wait()?.1,
+            now: Time::ZERO,
+            next_timer: None,
+            joins: Agenda::new(scenario.nodes.iter().map(|batch| (batch.at, batch))),
+            arrivals: Agenda::new(scenario.jobs.iter().map(|batch| batch.at).zip(0..)),
+            happenings: Agenda::new(scenario.events.iter().map(|(at, happening)| (*at, happening))),
+            finishes: BinaryHeap::new(),
+            live: HashMap::new(),
+            changed_nodes: HashMap::new(),
+            early_changes: HashMap::new(),
+            recorder: Recorder::default(),
+            meter: Meter::default(),
+            scheduling: Duration::ZERO,
+        })
+    }
+
+    pub(crate) fn arrived(&self) -> usize {
+        self.recorder.gangs.len()
+    }
+
+    pub(crate) fn next_instant(&mut self) -> Option<Time> {
+        while self.finishes.peek().is_some_and(|Reverse((_, run, gang))| !self.is_current(gang, *run)) {
+            self.finishes.pop();
+        }
+        let finish = self.finishes.peek().map(|Reverse((time, ..))| *time);
+        let input = [finish, self.joins.next_time(), self.arrivals.next_time(), self.happenings.next_time()]
+            .into_iter()
+            .flatten()
+            .min();
+        // The runtime's own timers do not keep a scenario going.
+        let timer = self.next_timer.filter(|_| input.is_some() || self.scenario.until.is_some());
+        input
+            .into_iter()
+            .chain(timer)
+            .min()
+            .filter(|time| self.scenario.until.is_none_or(|until| *time <= until))
+    }
+
+    pub(crate) fn instant(&mut self, now: Time, last_change: Option<Change>) -> Result<(), Error> {
+        self.now = now;
+        self.meter.advance(now);
+        let mut changes = vec![Change::advance_clock(now)];
+        while self.finishes.peek().is_some_and(|Reverse((time, ..))| *time <= now)
+            && let Some(Reverse((_, run, gang))) = self.finishes.pop()
+        {
+            if self.is_current(&gang, run) {
+                self.live.remove(&gang);
+                changes.push(Change::finish(gang, run));
+            }
+        }
+        while let Some(batch) = self.joins.pop_due(now) {
+            self.meter.add_capacity(batch.template.resources(), batch.len() as i128);
+            changes.extend(
+                batch
+                    .names(batch.template.name())
+                    .map(|name| Change::upsert_node(batch.template.clone().renamed(name))),
+            );
+        }
+        while let Some(batch) = self.arrivals.pop_due(now) {
+            self.arrive(batch, &mut changes);
+        }
+        while let Some(happening) = self.happenings.pop_due(now) {
+            changes.extend(self.happen(happening));
+        }
+        changes.extend(last_change);
+
+        let started = Instant::now();
+        self.posse.apply(changes).wait()?;
+        self.next_timer = self.posse.idle().wait()?;
+        self.scheduling += started.elapsed();
+        while let Some(event) = self.events.try_recv()? {
+            self.follow(&event.kind);
+            self.meter.follow(&event.kind);
+            self.recorder.follow(event);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Report, Error> {
+        let end = self.scenario.until.unwrap_or(self.now);
+        self.meter.advance(end);
+        let (reasons, nodes) = (self.posse.reasons().wait()?, self.posse.snapshot().wait()?.nodes);
+        Ok(self.recorder.into_report(self.scenario, end, reasons, nodes, self.meter.usage(), self.scheduling))
+    }
+
+    fn is_current(&self, gang: &str, run: PlacementId) -> bool {
+        self.live.get(gang).is_some_and(|live| live.run == Some(run))
+    }
+
+    fn arrive(&mut self, batch: usize, changes: &mut Vec<Change>) {
+        let batch = &self.scenario.jobs[batch];
+        let job = &batch.template;
+        self.meter.start();
+        // One that is recorded already was cancelled before it came.
+        for name in batch
+            .names(job.gang.info().name())
+            .filter(|name| self.recorder.add(name, self.now, GangState::Pending))
+        {
+            changes.push(Change::submit(job.gang.clone().renamed(&name)));
+            changes.extend(self.early_changes.remove(&name).into_iter().flatten());
+            self.live.insert(name, Live { duration: job.duration, running_tasks: 0, run: None });
+        }
+    }
+
+    fn happen(&mut self, happening: &Happening) -> Option<Change> {
+        match happening {
+            Happening::Node(name, batch, change) => {
+                self.change_node(name, &self.scenario.nodes[*batch], change)
+            }
+            Happening::Cancel(gang) => {
+                self.recorder.add(gang, self.now, GangState::Cancelled);
+                self.live.remove(gang).map(|_| Change::cancel(gang))
+            }
+            Happening::Resize { gang, role, replicas, min } => {
+                let change = Change::resize(gang, role, *replicas, *min);
+                if self.live.contains_key(gang) {
+                    return Some(change);
+                }
+                self.early_changes.entry(gang.clone()).or_default().push(change);
+                None
+            }
+        }
+    }
+
+    fn change_node(&mut self, name: &Name, batch: &Batch<Node>, change: &NodeChange) -> Option<Change> {
+        if batch.at > self.now {
+            return None;
+        }
+        let slot = self
+            .changed_nodes
+            .entry(name.clone())
+            .or_insert_with(|| Some(batch.template.clone().renamed(name)));
+        let node = slot.take()?;
+        let node = match change {
+            NodeChange::Remove => {
+                self.meter.add_capacity(node.resources(), -1);
+                return Some(Change::remove_node(name));
+            }
+            NodeChange::Cordon(cordoned) => node.cordoned(*cordoned),
+            NodeChange::Label(labels) => {
+                labels.iter().fold(node, |node, (key, value)| node.label(key, value))
+            }
+            NodeChange::Taint(taints) => taints.iter().cloned().fold(node.untainted(), Node::taint),
+        };
+        Some(Change::upsert_node(slot.insert(node).clone()))
+    }
+
+    /// A gang's duration runs from its start, and starts over if it loses all its tasks.
+    fn follow(&mut self, event: &EventKind) {
+        match event {
+            EventKind::Placed { gang, placement, tasks, .. } => {
+                let Some(live) = self.live.get_mut(gang) else { return };
+                live.running_tasks += tasks.len();
+                if live.run.is_none() {
+                    live.run = Some(*placement);
+                    self.finishes.extend(
+                        live.duration
+                            .map(|duration| Reverse((self.now + duration, *placement, gang.clone()))),
+                    );
+                }
+            }
+            EventKind::Released { gang, tasks, .. } => {
+                let Some(live) = self.live.get_mut(gang) else { return };
+                live.running_tasks -= tasks.len();
+                live.run.take_if(|_| live.running_tasks == 0);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A cluster, the gangs that come to it, and what happens on the way.
+
+mod file;
+mod load;
+mod names;
+
+use std::time::Duration;
+
+use posse::{Config, Gang, Name, Node, Taint, Time};
+
+pub(crate) use load::load;
+
+/// One table of a scenario, which stands for `count` numbered copies or, without a count, for itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Batch<T> {
+    pub(crate) template: T,
+    pub(crate) count: Option<u32>,
+    pub(crate) at: Time,
+}
+
+impl<T> Batch<T> {
+    pub(crate) fn one(template: T, at: Time) -> Self {
+        Self { template, count: None, at }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.count.map_or(1, |count| count as usize)
+    }
+
+    pub(crate) fn names(&self, base: &Name) -> impl Iterator<Item = Name> {
+        (0..self.len()).map(move |index| {
+            if self.count.is_some() { format!("{base}-{index}").into() } else { base.clone() }
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    pub(crate) gang: Gang,
+    /// How long it runs from its start; for ever if `None`. The scheduler never sees this.
+    pub(crate) duration: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NodeChange {
+    Remove,
+    Cordon(bool),
+    Label(Vec<(Name, Name)>),
+    Taint(Vec<Taint>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Happening {
+    /// With the place of the node's batch.
+    Node(Name, usize, NodeChange),
+    Cancel(Name),
+    Resize {
+        gang: Name,
+        role: Name,
+        replicas: u32,
+        min: u32,
+    },
+}
+
+/// A checked workload with its configuration. A [`Simulator`](crate::Simulator) loads and runs it.
+#[derive(Clone, Debug, Default)]
+pub struct Scenario {
+    pub(crate) config: Config,
+    pub(crate) until: Option<Time>,
+    pub(crate) nodes: Vec<Batch<Node>>,
+    pub(crate) jobs: Vec<Batch<Job>>,
+    pub(crate) events: Vec<(Time, Happening)>,
+    /// What a reader of the report should know about the input.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Scenario {
+    /// Sets the last instant, counted from the start.
+    #[must_use]
+    pub fn until(self, until: Duration) -> Self {
+        Self { until: Some(Time::ZERO + until), ..self }
+    }
+}
+
+/// The JSON Schema of a configuration file.
+pub fn config_schema() -> String {
+    schema_of::<Config>("posse configuration")
+}
+
+/// The JSON Schema of a scenario file.
+pub fn scenario_schema() -> String {
+    schema_of::<file::ScenarioFile>("posse scenario")
+}
+
+/// Draft 7, because that is what TOML editors read.
+fn schema_of<T: schemars::JsonSchema>(title: &str) -> String {
+    let mut schema =
+        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<T>();
+    schema.insert("title".into(), title.into());
+    format!("{:#}\n", schema.as_value())
+}

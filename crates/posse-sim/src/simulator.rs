@@ -1,0 +1,168 @@
+use std::fmt;
+use std::path::Path;
+
+use posse::plugin::Registry;
+use posse::{Change, Config, Invalid, Outcome, Posse, Time};
+use posse_input::{Document, Source};
+
+use crate::report::Explained;
+use crate::run::Run;
+use crate::scenario::load;
+use crate::{Error, Report, Scenario};
+
+type Progress = Box<dyn Fn(usize, usize) + Send + Sync>;
+
+/// Loads scenarios and runs them.
+#[derive(Default)]
+#[must_use]
+pub struct Simulator {
+    registry: Registry,
+    config: Option<Config>,
+    threads: Option<usize>,
+    progress: Option<Progress>,
+}
+
+impl Simulator {
+    /// A simulator with the built-in plugins only.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds plugins that configurations may name.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry: self.registry.merge(registry), ..self }
+    }
+
+    /// Uses this configuration in place of each scenario's own.
+    pub fn config(self, config: Config) -> Self {
+        Self { config: Some(config), ..self }
+    }
+
+    /// Reads that configuration from a file. Add the registry first.
+    ///
+    /// # Errors
+    /// Names the line, key, value and cause.
+    pub fn config_file(self, path: &Path) -> Result<Self, Error> {
+        let document = Document::toml(Source::read(path)?);
+        let config: Config = document.decode()?;
+        match Posse::builder().config(config.clone()).registry(self.registry.clone()).check() {
+            Err(posse::Error::Config(invalid)) => Err(document.locate(&invalid).into()),
+            other => Ok(other.map(|()| self.config(config))?),
+        }
+    }
+
+    /// Overrides the configuration's `threads`. The result does not depend on it.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Reports, after each instant, how many gangs have arrived and how many there are.
+    pub fn on_progress(self, progress: impl Fn(usize, usize) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Box::new(progress)), ..self }
+    }
+
+    /// Reads a scenario: JSON if its name ends in `.json`, and otherwise TOML.
+    ///
+    /// # Errors
+    /// Names the line, key, value and cause.
+    pub fn scenario(&self, path: &Path) -> Result<Scenario, Error> {
+        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        let read = if is_json { Document::json } else { Document::toml };
+        load(&read(Source::read(path)?), self.config.clone(), &self.registry)
+    }
+
+    /// Reads a scenario from TOML text.
+    ///
+    /// # Errors
+    /// As for [`Simulator::scenario`].
+    pub fn scenario_from_toml(&self, text: &str) -> Result<Scenario, Error> {
+        load(&Document::toml(Source::new("scenario", text)), self.config.clone(), &self.registry)
+    }
+
+    /// Runs a scenario to its end.
+    ///
+    /// # Errors
+    /// If the runtime cannot start, or stops.
+    pub fn run(&self, scenario: &Scenario) -> Result<Report, Error> {
+        self.with_runtime(scenario, |posse| self.play(scenario, posse, None)?.finish())
+    }
+
+    /// Says why a gang waits at the end of a scenario. For one that does not, shows the room that it chose from.
+    ///
+    /// # Errors
+    /// As for [`Simulator::run`], and if no such gang has arrived by the end.
+    pub fn explain(&self, scenario: &Scenario, gang: &str) -> Result<Explained, Error> {
+        let (report, at_end) = self.with_runtime(scenario, |posse| {
+            let report = self.play(scenario, posse, None)?.finish()?;
+            let is_live = report.gang(gang).is_some_and(|gang| !gang.state.has_ended());
+            let explanation = if is_live { Some(posse.explain(gang).wait()?) } else { None };
+            Ok((report, explanation.filter(|explanation| matches!(explanation.outcome, Outcome::Waits(_)))))
+        })?;
+        let Some(found) = report.gang(gang) else {
+            let mut batches = scenario.jobs.iter();
+            return Err(
+                match batches
+                    .find(|batch| batch.names(batch.template.gang.info().name()).any(|name| name == gang))
+                {
+                    Some(_) => {
+                        Invalid::new(format!("the gang `{gang}` has not arrived by the last instant")).into()
+                    }
+                    None => Invalid::unknown("gang", gang, report.gangs.iter().map(|gang| &gang.name)).into(),
+                },
+            );
+        };
+        let (table_time, explanation) = match (at_end, found.started) {
+            (None, Some(started)) => {
+                let before = |posse: &Posse| {
+                    self.play(scenario, posse, Some(started)).and_then(|_| Ok(posse.explain(gang).wait()?))
+                };
+                (Some(started), Some(self.with_runtime(scenario, before)?))
+            }
+            (at_end, _) => (None, at_end),
+        };
+        Ok(Explained::new(&report, found, table_time, explanation))
+    }
+
+    pub(crate) fn config_or_default(&self) -> Config {
+        self.config.clone().unwrap_or_default()
+    }
+
+    fn with_runtime<T>(
+        &self,
+        scenario: &Scenario,
+        work: impl FnOnce(&Posse) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let builder = Posse::builder().config(scenario.config.clone()).registry(self.registry.clone());
+        let builder = self.threads.into_iter().fold(builder, posse::Builder::threads);
+        let posse = builder.manual_clock().event_buffer(usize::MAX).start().wait()?;
+        let result = work(&posse);
+        posse.shutdown().wait()?;
+        result
+    }
+
+    /// With `pause_at`, stops at that instant, after its changes and before its placements.
+    fn play<'a>(
+        &self,
+        scenario: &'a Scenario,
+        posse: &'a Posse,
+        pause_at: Option<Time>,
+    ) -> Result<Run<'a>, Error> {
+        let mut run = Run::new(scenario, posse)?;
+        let gangs = scenario.jobs.iter().map(|batch| batch.len()).sum();
+        while let Some(now) = run.next_instant() {
+            let is_last = pause_at == Some(now);
+            run.instant(now, is_last.then(Change::pause))?;
+            self.progress.iter().for_each(|progress| progress(run.arrived(), gangs));
+            if is_last {
+                break;
+            }
+        }
+        Ok(run)
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulator").field("registry", &self.registry).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use posse::{Gang, Name, Node, Role, Time};
+
+use super::{at_second, sheet};
+use crate::scenario::{Batch, Job};
+use crate::{Error, Scenario, Simulator};
+
+const GPUS_PER_HOST: u64 = 8;
+/// Core, aggregation and rack switch.
+const LEVELS: [&str; 3] = ["dsw", "psw", "asw"];
+
+/// Microsoft's ITP training jobs on the hosts of Alibaba's Lingjun topology: a composite, not one real trace.
+///
+/// Each host gets 8 GPUs. A job of more becomes 8-GPU workers under one aggregation switch, in as few racks as
+/// possible.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Itp {
+    jobs: PathBuf,
+    topology: PathBuf,
+    hosts: Option<usize>,
+}
+
+impl Itp {
+    /// The jobs and the hosts in these files.
+    pub fn new(jobs: impl Into<PathBuf>, topology: impl Into<PathBuf>) -> Self {
+        Self { jobs: jobs.into(), topology: topology.into(), hosts: None }
+    }
+
+    /// Keeps only so many hosts, so that jobs queue. Racks are taken from each aggregation switch in turn.
+    pub fn hosts(self, hosts: usize) -> Self {
+        Self { hosts: Some(hosts), ..self }
+    }
+
+    /// Reads both files. The topology's levels replace those of the configuration.
+    ///
+    /// # Errors
+    /// Names the line, column and cause.
+    pub fn scenario(&self, simulator: &Simulator) -> Result<Scenario, Error> {
+        let config = simulator.config_or_default().topology(LEVELS);
+        let jobs = sheet::read(&self.jobs, &["job_id", "submission_time", "duration", "num_gpu"], |row| {
+            let positive = |column| {
+                row.number(column).and_then(|number| {
+                    if number > 0 { Ok(number) } else { Err(row.refuse(column, "expected a number above 0")) }
+                })
+            };
+            let gpus = positive("num_gpu")?;
+            let workers = u32::try_from(gpus.div_ceil(GPUS_PER_HOST)).unwrap_or(u32::MAX);
+            let gang = Gang::new(row.name("job_id")?)
+                .role(Role::new("worker").replicas(workers).request("gpu", gpus.min(GPUS_PER_HOST)));
+            let gang = if workers > 1 { gang.within("psw").prefer("asw") } else { gang };
+            gang.check(&config)?;
+            Ok(Batch::one(
+                Job { gang, duration: Some(Duration::from_secs(positive("duration")?)) },
+                at_second(row.number("submission_time")?),
+            ))
+        })?;
+        let nodes = self.read_hosts()?.into_iter().map(|node| Batch::one(node, Time::ZERO)).collect();
+        Ok(Scenario { config, nodes, jobs, ..Scenario::default() })
+    }
+
+    fn read_hosts(&self) -> Result<Vec<Node>, Error> {
+        let hosts = sheet::read(&self.topology, &["ip", "dsw", "psw", "asw"], |row| {
+            let node = Node::new(row.name("ip")?).resource("gpu", GPUS_PER_HOST);
+            let node = LEVELS
+                .into_iter()
+                .try_fold(node, |node, level| row.name(level).map(|value| node.label(level, value)))?;
+            node.check().map(|()| node)
+        })?;
+        let mut switches: BTreeMap<[Option<Name>; 2], BTreeMap<Option<Name>, Vec<Node>>> = BTreeMap::new();
+        for host in hosts {
+            let [core, aggregation, rack] = LEVELS.map(|level| host.labels().get(level).cloned());
+            switches.entry([core, aggregation]).or_default().entry(rack).or_default().push(host);
+        }
+        let mut racks: Vec<(usize, Vec<Node>)> =
+            switches.into_values().flat_map(|racks| racks.into_values().enumerate()).collect();
+        racks.sort_by_key(|(turn, _)| *turn);
+        Ok(racks.into_iter().flat_map(|(_, hosts)| hosts).take(self.hosts.unwrap_or(usize::MAX)).collect())
+    }
+}
