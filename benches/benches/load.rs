@@ -1,0 +1,193 @@
+//! A busy cluster through the public handle: concurrent submitters, completions, node churn and a backlog.
+//!
+//! It runs twice: as fast as the runtime takes gangs, and then at half that rate.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use hdrhistogram::Histogram;
+use posse::{Change, Config, EventKind, Events, Gang, Name, PlacedTask, PlacementId, Posse, Result};
+use posse_benches::{GPUS_PER_NODE, NODES_PER_IB, gang, needs, node, peak_mib, shown};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const FULL: f64 = 0.9;
+const BATCH: usize = 32;
+/// Submitters pause while so many of their gangs wait.
+const MOST_WAITING: usize = 2000;
+const PAUSE: Duration = Duration::from_micros(200);
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    #[arg(long, default_value_t = 200)]
+    shapes: usize,
+    #[arg(long, default_value_t = 4)]
+    submitters: usize,
+    /// Gangs that are too large for any InfiniBand cluster, and so wait throughout
+    #[arg(long, default_value_t = 10_000)]
+    backlog: usize,
+    /// Nodes that are removed, added or changed each second
+    #[arg(long, default_value_t = 100)]
+    churn: u32,
+    /// The length of each phase, once the cluster has filled
+    #[arg(long, default_value_t = 10)]
+    seconds: u64,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Load<'a> {
+    args: &'a Args,
+    posse: Posse,
+    is_over: AtomicBool,
+    submitted: Mutex<HashMap<Name, Instant>>,
+    waiting: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Figures {
+    gangs: u64,
+    tasks: usize,
+    fullness: Vec<f64>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let peak = phase(&args, "peak load", None)?;
+    phase(&args, "half of it", Some(peak / 2.0))?;
+    println!("peak memory: {}", shown(peak_mib(), "MiB"));
+    Ok(())
+}
+
+/// Returns the gangs placed each second.
+fn phase(args: &Args, name: &str, gangs_per_second: Option<f64>) -> Result<f64> {
+    let posse = Posse::builder().config(Config::default().topology(["ib", "rack"])).event_buffer(1 << 20).start().wait()?;
+    posse.upsert_nodes((0..args.nodes).map(node)).wait()?;
+    let whole_cluster = |index: usize| {
+        let needs = needs(index % args.shapes).request("gpu", GPUS_PER_NODE);
+        Change::submit(gang(format!("backlog-{index}"), NODES_PER_IB as u32 + 1, needs).within("ib"))
+    };
+    posse.apply((0..args.backlog).map(whole_cluster)).wait()?;
+    let (_, events) = posse.subscribe().wait()?;
+    let load = &Load { args, posse, is_over: false.into(), submitted: Mutex::default(), waiting: 0.into() };
+    let mut waits = Histogram::<u64>::new(3).expect("3 digits are in range");
+    let figures = scope(|threads| {
+        for submitter in 0..args.submitters {
+            let interval = gangs_per_second.map(|rate| Duration::from_secs_f64((BATCH * args.submitters) as f64 / rate));
+            threads.spawn(move || load.submit(submitter, interval).expect("the runtime runs"));
+        }
+        threads.spawn(|| load.churn().expect("the runtime runs"));
+        let figures = load.complete(events, &mut waits);
+        load.is_over.store(true, Relaxed);
+        figures
+    })?;
+    load.posse.shutdown().wait()?;
+
+    let (seconds, millis) = (args.seconds as f64, |quantile| waits.value_at_quantile(quantile) as f64 / 1000.0);
+    println!(
+        "{name}: {:.0} tasks/s in {:.0} gangs/s, {:.0}% of GPUs in use; submit to placement p50 {:.2} ms, p99 {:.2} ms; {} still waiting",
+        figures.tasks as f64 / seconds,
+        figures.gangs as f64 / seconds,
+        100.0 * figures.fullness.iter().sum::<f64>() / figures.fullness.len() as f64,
+        millis(0.5),
+        millis(0.99),
+        load.waiting.load(Relaxed) + args.backlog,
+    );
+    Ok(figures.gangs as f64 / seconds)
+}
+
+impl Load<'_> {
+    /// Four gangs in five have one task. The rest have up to 16, in one InfiniBand cluster.
+    fn random_gang(&self, name: String, rng: &mut ChaCha8Rng) -> Gang {
+        let needs = needs(rng.random_range(0..self.args.shapes));
+        match rng.random_range(0..20) {
+            0 => gang(name, rng.random_range(2..=16), needs).within("ib").prefer("rack"),
+            1..4 => gang(name, rng.random_range(2..=8), needs).within("ib"),
+            _ => gang(name, 1, needs),
+        }
+    }
+
+    fn submit(&self, submitter: usize, interval: Option<Duration>) -> Result<()> {
+        let (mut rng, mut serials) = (ChaCha8Rng::seed_from_u64(submitter as u64), 0_u64..);
+        let mut due = Instant::now() + interval.unwrap_or_default() * submitter as u32 / self.args.submitters as u32;
+        while !self.is_over.load(Relaxed) {
+            if self.waiting.load(Relaxed) >= MOST_WAITING {
+                sleep(PAUSE);
+                continue;
+            }
+            let gangs: Vec<Gang> = serials.by_ref().take(BATCH).map(|serial| self.random_gang(format!("{submitter}-{serial}"), &mut rng)).collect();
+            due += interval.unwrap_or_default();
+            sleep(due.saturating_duration_since(Instant::now()));
+            let now = Instant::now();
+            self.submitted.lock().expect("no thread panics").extend(gangs.iter().map(|gang| (gang.info().name().clone(), now)));
+            self.waiting.fetch_add(BATCH, Relaxed);
+            self.posse.apply(gangs.into_iter().map(Change::submit)).wait()?;
+        }
+        Ok(())
+    }
+
+    fn churn(&self) -> Result<()> {
+        let (mut rng, mut absent) = (ChaCha8Rng::seed_from_u64(u64::MAX), None);
+        for step in (0_u64..).take_while(|_| self.args.churn > 0 && !self.is_over.load(Relaxed)) {
+            let index = rng.random_range(0..self.args.nodes);
+            let change = match absent.take() {
+                Some(absent) => Change::upsert_node(node(absent)),
+                None if step % 3 == 0 => Change::remove_node(node(*absent.insert(index)).name()),
+                None => Change::upsert_node(node(index).label("heartbeat", step.to_string())),
+            };
+            self.posse.apply([change]).wait()?;
+            sleep(Duration::from_secs(1) / self.args.churn);
+        }
+        Ok(())
+    }
+
+    /// Follows the events, and finishes random gangs whenever the cluster is fuller than it should be.
+    fn complete(&self, mut events: Events, waits: &mut Histogram<u64>) -> Result<Figures> {
+        let gpus = |tasks: &[PlacedTask]| tasks.iter().map(|task| task.needs().requests().get("gpu").thousandths()).sum::<i64>();
+        let capacity = (self.args.nodes * GPUS_PER_NODE * 1000) as f64;
+        let mut running: Vec<(Name, PlacementId, i64)> = Vec::new();
+        let (mut rng, mut figures, mut in_use, mut end) = (ChaCha8Rng::seed_from_u64(u64::MAX - 1), Figures::default(), 0, None);
+        while end.is_none_or(|end| Instant::now() < end) {
+            let mut next = Some(events.recv().wait()?);
+            while let Some(event) = next {
+                if let EventKind::Placed { gang, placement, tasks, .. } = event.kind
+                    && let Some(submitted) = self.submitted.lock().expect("no thread panics").remove(&gang)
+                {
+                    self.waiting.fetch_sub(1, Relaxed);
+                    in_use += gpus(&tasks);
+                    running.push((gang, placement, gpus(&tasks)));
+                    if end.is_some() {
+                        (figures.gangs, figures.tasks) = (figures.gangs + 1, figures.tasks + tasks.len());
+                        *waits += submitted.elapsed().as_micros() as u64;
+                    }
+                }
+                next = events.try_recv()?;
+            }
+            let mut finishes = Vec::new();
+            figures.fullness.extend(end.map(|_| in_use as f64 / capacity));
+            // If the submitters are stalled below the mark, only completions can get them going again.
+            let forced = if self.waiting.load(Relaxed) >= MOST_WAITING { 1 } else { 0 };
+            while !running.is_empty() && (in_use as f64 > FULL * capacity || finishes.len() < forced) {
+                let (gang, placement, held) = running.swap_remove(rng.random_range(0..running.len()));
+                if in_use as f64 > FULL * capacity {
+                    end.get_or_insert_with(|| Instant::now() + Duration::from_secs(self.args.seconds));
+                }
+                in_use -= held;
+                // A gang that lost its only node has a newer placement, which only `forget` ends.
+                finishes.push(Change::finish(&gang, placement));
+                finishes.push(Change::forget(gang));
+            }
+            if !finishes.is_empty() {
+                self.posse.apply(finishes).wait()?;
+            }
+        }
+        Ok(figures)
+    }
+}

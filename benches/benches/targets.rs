@@ -1,0 +1,142 @@
+//! The cost of a gang through the public handle, at several sizes, with memory and idle CPU.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use posse::{Change, Config, Gang, GangState, Needs, Posse, Result};
+use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, shown};
+
+const GANGS: usize = 20_000;
+const SHAPES: usize = 16;
+const BATCH: usize = 256;
+
+#[derive(Parser)]
+struct Args {
+    /// kube-scheduler's `algorithm_seconds_per_pod`, from benches/kube/baseline.py on this machine
+    #[arg(long, value_name = "SECONDS")]
+    pod_time: Option<f64>,
+    /// Each time is the median of so many runs
+    #[arg(long, default_value_t = 7)]
+    runs: usize,
+    /// Only the rows whose name has this text
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Fills a cluster with gangs of so many tasks, in a process of its own
+    #[arg(long, hide = true)]
+    fill: Option<u32>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(tasks) = args.fill {
+        return fill(tasks);
+    }
+    let flat = Config::default;
+    let fabric = || Config::default().topology(["ib", "rack"]);
+    type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
+    let cases: [Case<'_>; 6] = [
+        ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
+        ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
+        ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
+        ("a gang on 5,000 nodes, two levels", &|| cost(fabric(), 5_000, 0)),
+        ("a gang on 50,000 nodes, two levels", &|| cost(fabric(), 50_000, 0)),
+        ("4,000 tasks in one of 40 groups", &|| large_gang(fabric())),
+    ];
+    let cases: Vec<_> = cases.iter().filter(|(name, _)| name.contains(&args.only)).collect();
+    // The cases take turns, so that a slow spell of the machine does not fall on one of them.
+    let mut times = vec![Vec::new(); cases.len()];
+    for _ in 0..args.runs.max(1) {
+        for ((_, run), times) in cases.iter().zip(&mut times) {
+            times.push(run()?.as_secs_f64());
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    for ((name, _), runs) in cases.iter().zip(&times) {
+        let (median, first) = (runs[runs.len() / 2], times[0][runs.len() / 2]);
+        let in_pod_times = args.pod_time.map(|pod| match median / pod {
+            ratio if ratio < 0.1 => format!("1/{:.0} of a pod time", 1.0 / ratio),
+            ratio => format!("{ratio:.2} pod times"),
+        });
+        let range = format!("({:.1} to {:.1})", runs[0] * 1e6, runs[runs.len() - 1] * 1e6);
+        println!("{name:<36} {:>8.1} us {range:<22} {:>7.2}x the first  {}", median * 1e6, median / first, in_pod_times.unwrap_or_default());
+    }
+    for tasks in ["10", "1"].into_iter().filter(|_| "memory".contains(&args.only)) {
+        assert!(Command::new(std::env::current_exe()?).args(["--fill", tasks]).status()?.success());
+    }
+    Ok(())
+}
+
+fn cluster(config: Config, nodes: usize) -> Result<Posse> {
+    let posse = Posse::builder().config(config).start().wait()?;
+    posse.upsert_nodes((0..nodes).map(node)).wait()?;
+    Ok(posse)
+}
+
+fn batches(gangs: impl Iterator<Item = Gang>) -> impl Iterator<Item = Vec<Change>> {
+    let mut changes = gangs.map(Change::submit);
+    std::iter::from_fn(move || Some(changes.by_ref().take(BATCH).collect::<Vec<_>>()).filter(|batch| !batch.is_empty()))
+}
+
+fn submit_all(posse: &Posse, batches: impl IntoIterator<Item = Vec<Change>>) -> Result<()> {
+    batches.into_iter().try_for_each(|batch| posse.apply(batch).wait())?;
+    posse.idle().wait().map(drop)
+}
+
+fn count(posse: &Posse, state: GangState) -> Result<usize> {
+    Ok(posse.snapshot().wait()?.gangs.iter().filter(|gang| gang.state == state).count())
+}
+
+/// From the first submission until the last gang is placed, with every cache cold, divided by the gangs.
+fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
+    let posse = cluster(config, nodes)?;
+    // A thousand shapes, in a hundred sizes, that no node is large enough for.
+    let sleeper = |index: usize| gang(format!("sleeper-{index}"), 1 + (index / 1000) as u32, needs(index % 1000).request("gpu", 9));
+    submit_all(&posse, batches((0..sleeping).map(sleeper)))?;
+    let work: Vec<_> = batches((0..GANGS).map(|index| gang(format!("gang-{index}"), 1, needs(index % SHAPES)))).collect();
+
+    let started = Instant::now();
+    submit_all(&posse, work)?;
+    let elapsed = started.elapsed();
+
+    assert_eq!((count(&posse, GangState::Running)?, count(&posse, GangState::Pending)?), (GANGS, sleeping));
+    posse.shutdown().wait()?;
+    Ok(elapsed / GANGS as u32)
+}
+
+/// From submission until the host has the placement, with every cache cold.
+fn large_gang(config: Config) -> Result<Duration> {
+    let posse = cluster(config, 40 * NODES_PER_IB)?;
+    posse.idle().wait()?;
+    let needs = Needs::new().request("gpu", 1).request("cpu", 8).request("memory", "64Gi").tolerate("spot");
+    let gang = gang("large".to_owned(), 4000, needs).within("ib");
+
+    let started = Instant::now();
+    let placement = posse.submit(gang).wait()?.placed().wait()?;
+    let elapsed = started.elapsed();
+
+    assert_eq!(placement.map(|placement| placement.tasks().len()), Some(4000));
+    posse.shutdown().wait()?;
+    Ok(elapsed)
+}
+
+fn fill(tasks_per_gang: u32) -> Result<()> {
+    const IDLE: Duration = Duration::from_secs(3);
+    let posse = cluster(Config::default(), 100_000)?;
+    let gangs = 1_000_000 / tasks_per_gang as usize;
+    // Ten such tasks have to fit on each node, so none takes more than half a GPU.
+    let small = |shape: usize| needs(shape).request("gpu", [0.5, 0.25, 0.5, 0.0][shape % 4]);
+    submit_all(&posse, batches((0..gangs).map(|index| gang(format!("gang-{index}"), tasks_per_gang, small(index % SHAPES)))))?;
+    let peak = shown(peak_mib(), "MiB");
+    assert_eq!(posse.reasons().wait()?, []);
+
+    std::thread::sleep(IDLE / 10);
+    let before = runtime_cpu_nanos();
+    std::thread::sleep(IDLE);
+    let cpu = shown(runtime_cpu_nanos().zip(before).map(|(after, before)| (after - before) as f64), "ns");
+    println!("100,000 nodes, 1,000,000 tasks in gangs of {tasks_per_gang}: peak memory {peak}; CPU in {IDLE:?} of idling: {cpu}");
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Runs each file in `cases/` and holds it to its `[expect]` tables.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use posse::{GangState, Name};
+use posse_sim::{Report, Simulator};
+use serde_json::Value;
+
+#[test]
+fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
+    let folders = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("cases")).unwrap();
+    let paths: Vec<_> = folders.flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap()).map(|file| file.unwrap().path()).collect();
+    assert!(paths.len() >= 34);
+    for path in paths {
+        println!("{}", path.display());
+        let text = std::fs::read_to_string(&path).unwrap();
+        let scenario = &text[..text.find("\n[expect").unwrap() + 1];
+        let whole: Value = toml::from_str(text.trim_start_matches('\u{feff}')).unwrap();
+        let run = |threads| {
+            let simulator = Simulator::new().threads(threads);
+            simulator.scenario_from_toml(scenario).and_then(|scenario| simulator.run(&scenario))
+        };
+        match whole["expect"].get("error") {
+            Some(words) => check_error(&run(1).unwrap_err().to_string(), words, &whole["expect"]["line"]),
+            None => {
+                let report = run(1).unwrap();
+                assert_eq!(report.events, run(4).unwrap().events);
+                check_report(&report, &whole);
+            }
+        }
+    }
+}
+
+fn has_words(text: &str, words: &Value) -> bool {
+    words.as_array().unwrap().iter().all(|word| text.contains(word.as_str().unwrap()))
+}
+
+fn check_error(error: &str, words: &Value, line: &Value) {
+    let first_line = error.lines().next().unwrap();
+    assert!(has_words(first_line, words), "{error}");
+    assert!(first_line.starts_with(&format!("scenario:{}:", line.as_u64().unwrap_or(1))), "{error}");
+}
+
+fn check_report(report: &Report, case: &Value) {
+    let entries = |value: &Value| value.as_object().cloned().unwrap_or_default();
+    for (resource, amount) in entries(&case["expect"]["allocated"]["default"]) {
+        assert_eq!(serde_json::to_value(report).unwrap()["queues"]["default"]["allocated"][resource], amount);
+    }
+    for (name, expected) in entries(&case["expect"]["gangs"]) {
+        let gang = report.gang(&name).unwrap();
+        let nodes: BTreeSet<&str> = gang.tasks.iter().map(|task| task.node().as_str()).collect();
+        let labels = || nodes.iter().map(|node| labels_of(case, node));
+        for (key, value) in entries(&expected) {
+            let holds = match key.as_str() {
+                "state" if value == "waiting" => gang.state == GangState::Pending,
+                "tasks" => value == gang.tasks.len(),
+                "started" => gang.started.map(|time| time.as_millis() / 1000) == value.as_u64(),
+                "nodes" => nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect(),
+                "labels" => !nodes.is_empty() && labels().all(|labels| entries(&value).iter().all(|(key, value)| labels[key] == *value)),
+                "domains" => value["rack"] == labels().map(|labels| format!("{}{}", labels["ib"], labels["rack"])).collect::<BTreeSet<_>>().len(),
+                "reason" => has_words(&gang.reason.as_ref().unwrap().to_string(), &value),
+                _ => panic!("unknown expectation {key} = {value}"),
+            };
+            assert!(holds, "{name}: expected {key} = {value}, got {gang:?}");
+        }
+    }
+}
+
+fn labels_of<'a>(case: &'a Value, node: &str) -> &'a Value {
+    let tables = || case["nodes"].as_array().unwrap().iter();
+    let base = Name::from(node.rsplit_once('-').map_or(node, |(base, _)| base));
+    &tables().find(|table| table["name"] == node).or_else(|| tables().find(|table| table["name"] == base.as_str())).unwrap()["labels"]
+}
