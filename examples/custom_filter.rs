@@ -33,11 +33,13 @@ fn ecc(filter: Ecc) -> PluginResult<Plugin> {
 fn main() -> Result<(), posse::Error> {
     let posse = Posse::builder().config(Config::from_toml(CONFIG)?).register("ecc", ecc).start().wait()?;
     let nodes = [("a-0", "a", "0"), ("a-1", "a", "37"), ("b-0", "b", "2"), ("b-1", "b", "0")];
-    let node = |(name, ib, errors)| Node::new(name).resource("gpu", 8).label("ib", ib).label("ecc-errors", errors);
+    let node =
+        |(name, ib, errors)| Node::new(name).resource("gpu", 8).label("ib", ib).label("ecc-errors", errors);
     posse.upsert_nodes(nodes.map(node)).wait()?;
 
     for replicas in [2, 3] {
-        let gang = Gang::new("train").within("ib").role(Role::new("worker").replicas(replicas).request("gpu", 8));
+        let gang =
+            Gang::new("train").within("ib").role(Role::new("worker").replicas(replicas).request("gpu", 8));
         match posse.dry_run(gang).wait()?.outcome {
             Outcome::Fits(tasks) => println!("{replicas} workers fit: {tasks:?}"),
             Outcome::Waits(reason) => println!("{replicas} workers would wait: {reason}"),

@@ -13,7 +13,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     posse.upsert_nodes((0..4).flat_map(|index| [node("east", index), node("west", index)])).await?;
 
     let (launched, mut launches) = mpsc::unbounded_channel();
-    let jobs = ["bert", "llama", "resnet"].map(|name| tokio::spawn(train(posse.clone(), name, launched.clone())));
+    let jobs =
+        ["bert", "llama", "resnet"].map(|name| tokio::spawn(train(posse.clone(), name, launched.clone())));
 
     // The first job to start loses a node.
     if let Some(node) = launches.recv().await {

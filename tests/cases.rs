@@ -10,7 +10,10 @@ use serde_json::Value;
 #[test]
 fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
     let folders = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("cases")).unwrap();
-    let paths: Vec<_> = folders.flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap()).map(|file| file.unwrap().path()).collect();
+    let paths: Vec<_> = folders
+        .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
+        .map(|file| file.unwrap().path())
+        .collect();
     assert!(paths.len() >= 34);
     for path in paths {
         println!("{}", path.display());
@@ -56,9 +59,21 @@ fn check_report(report: &Report, case: &Value) {
                 "state" if value == "waiting" => gang.state == GangState::Pending,
                 "tasks" => value == gang.tasks.len(),
                 "started" => gang.started.map(|time| time.as_millis() / 1000) == value.as_u64(),
-                "nodes" => nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect(),
-                "labels" => !nodes.is_empty() && labels().all(|labels| entries(&value).iter().all(|(key, value)| labels[key] == *value)),
-                "domains" => value["rack"] == labels().map(|labels| format!("{}{}", labels["ib"], labels["rack"])).collect::<BTreeSet<_>>().len(),
+                "nodes" => {
+                    nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect()
+                }
+                "labels" => {
+                    !nodes.is_empty()
+                        && labels()
+                            .all(|labels| entries(&value).iter().all(|(key, value)| labels[key] == *value))
+                }
+                "domains" => {
+                    value["rack"]
+                        == labels()
+                            .map(|labels| format!("{}{}", labels["ib"], labels["rack"]))
+                            .collect::<BTreeSet<_>>()
+                            .len()
+                }
                 "reason" => has_words(&gang.reason.as_ref().unwrap().to_string(), &value),
                 _ => panic!("unknown expectation {key} = {value}"),
             };
@@ -70,5 +85,8 @@ fn check_report(report: &Report, case: &Value) {
 fn labels_of<'a>(case: &'a Value, node: &str) -> &'a Value {
     let tables = || case["nodes"].as_array().unwrap().iter();
     let base = Name::from(node.rsplit_once('-').map_or(node, |(base, _)| base));
-    &tables().find(|table| table["name"] == node).or_else(|| tables().find(|table| table["name"] == base.as_str())).unwrap()["labels"]
+    &tables()
+        .find(|table| table["name"] == node)
+        .or_else(|| tables().find(|table| table["name"] == base.as_str()))
+        .unwrap()["labels"]
 }

@@ -7,17 +7,24 @@ use crate::support::{Fixture, filter, gang, gpu_node, ib_cluster, plugin, worker
 
 #[test]
 fn a_reason_names_the_real_obstacle() {
-    let rack = |name: &str, rack: &str| gpu_node(name, 8).resource("cpu", 4).label("ib", "a").label("rack", rack);
+    let rack =
+        |name: &str, rack: &str| gpu_node(name, 8).resource("cpu", 4).label("ib", "a").label("rack", rack);
     let nodes = [rack("n1", "r1"), rack("n2", "r2"), rack("n3", "r3").cordoned(true), gpu_node("loose", 2)];
     let job = || Gang::new("job");
     for (gang, reason) in [
         (gang("job", 1, 9), "0/4 nodes fit worker: 3 insufficient gpu, 1 cordoned"),
-        (gang("job", 5, 4), "the cluster holds 4 of 5 tasks; 2/4 nodes fit worker: 2 limited by gpu, 1 cordoned, 1 insufficient gpu"),
+        (
+            gang("job", 5, 4),
+            "the cluster holds 4 of 5 tasks; 2/4 nodes fit worker: 1 cordoned, 1 insufficient gpu",
+        ),
         (
             gang("job", 2, 8).within("rack"),
             "nearest rack domain a/r1 holds 1 of 2 tasks; 2/4 nodes fit worker: 2 limited by gpu, 1 cordoned, 1 in no domain of rack",
         ),
-        (job().role(workers(1, 1).select("model", "h100")), "0/4 nodes fit worker: 3 outside selector model, 1 cordoned"),
+        (
+            job().role(workers(1, 1).select("model", "h100")),
+            "0/4 nodes fit worker: 3 wrong label model (selector), 1 cordoned",
+        ),
         (
             job().role(workers(2, 8).subgroups(Subgroup::of(2).within("rack"))),
             "the cluster holds 0 of 2 tasks; 2/4 nodes fit worker (each subgroup in one rack): 2 limited by gpu, 1 cordoned, 1 in no domain of rack",
@@ -39,45 +46,74 @@ fn a_reason_stays_short_whatever_plugins_and_names_do() {
     let long = |text: &str| text.repeat(500 / text.len());
     let registry = plugin(&long("p"), || {
         filter(|_, ask, verdicts| {
-            let cause = |node: posse::plugin::NodeId| Cause::new("refused").detail(&format!("{}\n{}", node.index(), "é".repeat(900)));
+            let cause = |node: posse::plugin::NodeId| {
+                Cause::new("refused").detail(&format!("{}\n{}", node.index(), "é".repeat(900)))
+            };
             ask.nodes().iter().for_each(|node| verdicts.set(node, Verdict::NotNow(cause(node))));
-            Ok(())
         })
     });
     let config = format!("topology.levels = ['{}']\ntiers = [{{ plugins = ['{}'] }}]", long("l"), long("p"));
-    let fixture = Fixture::with_plugins(&config, registry, (0..2000).map(|index| Node::new(index.to_string()).label(long("l"), long("é"))));
-    fixture.submit([Gang::new("job").within(long("l")).role(Role::new(long("r")).subgroups(Subgroup::of(1).within(long("l"))))]);
+    let fixture = Fixture::with_plugins(
+        &config,
+        registry,
+        (0..2000).map(|index| Node::new(index.to_string()).label(long("l"), long("é"))),
+    );
+    fixture.submit([Gang::new("job")
+        .within(long("l"))
+        .role(Role::new(long("r")).subgroups(Subgroup::of(1).within(long("l"))))]);
 
     let (_, reason) = fixture.0.reasons().wait().unwrap().remove(0);
     let text = reason.to_string();
     assert!(text.len() <= 512 && text.contains("1984 refused") && !text.contains('\n'), "{text}");
     let Reason::NoRoom(shortfall) = reason else { panic!("{reason:?}") };
-    assert_eq!((shortfall.obstacles.len(), shortfall.obstacles.iter().map(|obstacle| obstacle.nodes).sum()), (17, 2000));
+    assert_eq!(
+        (shortfall.obstacles.len(), shortfall.obstacles.iter().map(|obstacle| obstacle.nodes).sum()),
+        (17, 2000)
+    );
 }
 
 #[test]
 fn a_search_that_is_cut_short_says_so() {
     // Forty sizes that add up to less than the nodes have, though no two share a node.
     let fixture = Fixture::new("", (0..39).map(|index| Node::new(index.to_string()).resource("cpu", 199)));
-    fixture.submit([(100..140).fold(Gang::new("job"), |gang, cpu| gang.role(Role::new(cpu.to_string()).request("cpu", cpu)))]);
-    assert!(fixture.reason("job").starts_with("the search gave up; the cluster holds 39 of 40 tasks"), "{}", fixture.reason("job"));
+    fixture.submit([(100..140)
+        .fold(Gang::new("job"), |gang, cpu| gang.role(Role::new(cpu.to_string()).request("cpu", cpu)))]);
+    assert!(
+        fixture.reason("job").starts_with("the search gave up; the cluster holds 39 of 40 tasks"),
+        "{}",
+        fixture.reason("job")
+    );
 }
 
 #[test]
 fn explain_has_a_row_per_domain_with_what_took_the_rest() {
     let tainted = gpu_node("b-2", 8).label("ib", "b").taint("repair:NoSchedule");
-    let fixture = Fixture::new("topology.levels = ['ib']", ib_cluster("a", 2).chain(ib_cluster("b", 2)).chain([tainted, gpu_node("loose", 8)]));
+    let fixture = Fixture::new(
+        "topology.levels = ['ib']",
+        ib_cluster("a", 2).chain(ib_cluster("b", 2)).chain([tainted, gpu_node("loose", 8)]),
+    );
     fixture.submit([gang("small", 1, 1).within("ib"), gang("train", 3, 8).within("ib")]);
 
     let explanation = fixture.0.explain("train").wait().unwrap();
     let row = |domain: &posse::DomainRoom| {
-        let obstacles: Vec<_> = domain.roles[0].obstacles.iter().map(|obstacle| format!("{obstacle} {:?}", obstacle.plugin)).collect();
-        format!("{:?} {} {}/{} {}", domain.name, domain.nodes, domain.roles[0].room, domain.roles[0].needed, obstacles.join(", "))
+        let obstacles: Vec<_> = domain.roles[0]
+            .obstacles
+            .iter()
+            .map(|obstacle| format!("{obstacle} {:?}", obstacle.plugin))
+            .collect();
+        format!(
+            "{:?} {} {}/{} {}",
+            domain.name,
+            domain.nodes,
+            domain.roles[0].room,
+            domain.roles[0].needed,
+            obstacles.join(", ")
+        )
     };
     let expected = [
-        r#"Some("b") 3 2/3 2 limited by gpu None, 1 untolerated taint repair Some("taints")"#,
-        r#"Some("a") 2 1/3 1 insufficient gpu None, 1 limited by gpu None"#,
-        "None 1 0/3 1 in no domain of ib None, 1 limited by gpu None",
+        r#"Some("b") 3 2/3 1 untolerated taint repair (taints) Some("taints")"#,
+        r#"Some("a") 2 1/3 1 insufficient gpu None"#,
+        "None 1 0/3 1 in no domain of ib None",
     ];
     assert_eq!(explanation.domains.iter().map(row).collect::<Vec<_>>(), expected);
     assert_eq!(fixture.0.explain("small").wait().unwrap().outcome, Outcome::Settled(GangState::Running));
@@ -90,10 +126,15 @@ fn a_dry_run_says_where_a_gang_would_go_and_changes_nothing() {
     let job = || gang("job", 2, 8).within("ib");
     let before = fixture.0.snapshot().wait().unwrap().next_event;
     for _ in 0..2 {
-        let Outcome::Fits(tasks) = fixture.0.dry_run(job()).wait().unwrap().outcome else { panic!("it fits") };
+        let Outcome::Fits(tasks) = fixture.0.dry_run(job()).wait().unwrap().outcome else {
+            panic!("it fits")
+        };
         assert_eq!(tasks.iter().map(|task| task.node().as_str()).collect::<Vec<_>>(), ["b-0", "b-1"]);
     }
-    assert!(matches!(fixture.0.dry_run(gang("job", 6, 8)).wait().unwrap().outcome, Outcome::Waits(Reason::NoRoom(_))));
+    assert!(matches!(
+        fixture.0.dry_run(gang("job", 6, 8)).wait().unwrap().outcome,
+        Outcome::Waits(Reason::NoRoom(_))
+    ));
     assert_eq!(fixture.0.snapshot().wait().unwrap().next_event, before);
     fixture.apply([Change::submit(job())]);
     assert_eq!(fixture.nodes("job"), ["b-0", "b-1"]);

@@ -1,6 +1,9 @@
 //! The life of gangs and their tasks.
 
-use posse::{Change, EventKind, Gang, GangState, Needs, Node, Origin, PlacementId, Posse, Requirement, Role, Running, Subgroup, Task, Time};
+use posse::{
+    Change, EventKind, Gang, GangState, Needs, Node, Origin, PlacementId, Posse, Requirement, Role, Running,
+    Subgroup, Task, Time,
+};
 
 use crate::support::{Fixture, gang, gpu_node, ib_cluster, workers};
 
@@ -19,13 +22,19 @@ fn named_tasks_arrive_one_by_one_and_start_together() {
     fixture.apply([Change::add_task("job", "worker", Task::new("pod-b").needs(gpus(8)))]);
 
     let tasks = fixture.0.status("job").unwrap().tasks;
-    let seen: Vec<_> = tasks.iter().map(|task| format!("{} {} {}", task.name(), task.node(), task.is_protected())).collect();
+    let seen: Vec<_> =
+        tasks.iter().map(|task| format!("{} {} {}", task.name(), task.node(), task.is_protected())).collect();
     assert_eq!(seen, ["pod-a small true", "pod-b big false"]);
     assert_eq!(tasks[0].placement(), tasks[1].placement());
     let other = Change::add_task("job", "worker", Task::new("pod-b").needs(gpus(1)));
-    assert!(fixture.0.apply([other]).wait().unwrap_err().to_string().contains("already has another task `pod-b`"));
+    assert!(
+        fixture.0.apply([other]).wait().unwrap_err().to_string().contains("already has another task `pod-b`")
+    );
 
-    fixture.apply([Change::remove_task("job", "pod-b"), Change::add_task("job", "worker", Task::new("pod-c").needs(gpus(7)))]);
+    fixture.apply([
+        Change::remove_task("job", "pod-b"),
+        Change::add_task("job", "worker", Task::new("pod-c").needs(gpus(7))),
+    ]);
     assert_eq!(fixture.0.status("job").unwrap().tasks[1].name(), "pod-c");
 }
 
@@ -48,8 +57,15 @@ fn a_finished_task_counts_toward_the_minimum_and_a_failed_one_is_placed_again() 
     assert_eq!(fixture.nodes("job"), ["a-0", "a-1"]);
 
     let retry = fixture.0.status("job").unwrap().tasks[1].placement();
-    fixture.apply([Change::finish_task("job", first, "worker-0"), Change::finish_task("job", first, "worker-1")]);
-    assert_eq!((fixture.nodes("job"), fixture.reason("job")), (vec!["a-1".to_owned()], String::new()), "late news frees no retry");
+    fixture.apply([
+        Change::finish_task("job", first, "worker-0"),
+        Change::finish_task("job", first, "worker-1"),
+    ]);
+    assert_eq!(
+        (fixture.nodes("job"), fixture.reason("job")),
+        (vec!["a-1".to_owned()], String::new()),
+        "late news frees no retry"
+    );
     fixture.apply([Change::finish_task("job", retry, "worker-1")]);
     assert_eq!(fixture.state("job"), GangState::Finished);
 }
@@ -73,11 +89,18 @@ fn running_tasks_fix_the_domain_for_repair_and_growth() {
     fixture.submit([gang("job", 2, 8).within("ib")]);
     fixture.apply([Change::remove_node("a-1"), Change::resize("job", "worker", 3, 2)]);
     assert_eq!(fixture.nodes("job"), ["a-0"]);
-    assert!(fixture.reason("job").contains("5 outside the domain of its running tasks"), "{}", fixture.reason("job"));
+    assert!(
+        fixture.reason("job").contains("5 outside the domain of its running tasks"),
+        "{}",
+        fixture.reason("job")
+    );
     fixture.apply(ib_cluster("a", 4).map(Change::upsert_node));
     assert_eq!(fixture.nodes("job"), ["a-0", "a-1", "a-2"]);
 
-    fixture.apply([Change::upsert_node(gpu_node("a-0", 8).label("ib", "b")), Change::resize("job", "worker", 4, 4)]);
+    fixture.apply([
+        Change::upsert_node(gpu_node("a-0", 8).label("ib", "b")),
+        Change::resize("job", "worker", 4, 4),
+    ]);
     assert_eq!(fixture.reason("job"), "its running tasks are not in one ib domain");
     fixture.apply([Change::resize("job", "worker", 1, 1)]);
     assert_eq!(fixture.nodes("job"), ["a-0"]);
@@ -93,7 +116,10 @@ fn a_minimum_and_the_extras_that_follow_it_are_one_placement() {
 #[test]
 fn a_task_is_swapped_in_place_if_it_asks_for_no_more() {
     let fixture = Fixture::new("", [gpu_node("n", 8)]);
-    fixture.submit([Gang::new("job").role(Role::of_tasks("worker", [Task::new("placeholder").needs(gpus(8))])), gang("next", 1, 6)]);
+    fixture.submit([
+        Gang::new("job").role(Role::of_tasks("worker", [Task::new("placeholder").needs(gpus(8))])),
+        gang("next", 1, 6),
+    ]);
     let (_, mut events) = fixture.0.subscribe().wait().unwrap();
     let swap = |count| Change::swap_task("job", "placeholder", Task::new("real").needs(gpus(count)));
     assert!(fixture.0.apply([swap(9)]).wait().unwrap_err().to_string().contains("asks for more gpu"));
@@ -102,7 +128,10 @@ fn a_task_is_swapped_in_place_if_it_asks_for_no_more() {
     let real = &fixture.0.status("job").unwrap().tasks[0];
     assert_eq!((real.name().as_str(), real.devices()), ("real", &[0, 1][..]));
     assert_eq!(fixture.state("next"), GangState::Running);
-    assert!(matches!(events.nth(1).unwrap().unwrap().kind, EventKind::Placed { origin: Origin::Swapped, .. }));
+    assert!(matches!(
+        events.nth(1).unwrap().unwrap().kind,
+        EventKind::Placed { origin: Origin::Swapped, .. }
+    ));
 }
 
 #[test]
@@ -130,13 +159,26 @@ fn a_restart_adopts_running_tasks_with_their_devices_times_and_ids() {
     let fixture = Fixture(Posse::builder().manual_clock().paused().start().wait().unwrap());
     let at = Time::from_millis;
     fixture.apply([Change::advance_clock(at(900)), Change::upsert_node(gpu_node("n", 4))]);
-    fixture.submit([gang("new", 1, 2), gang("old", 1, 2).arrived(at(200)), gang("running", 1, 2).arrived(at(100))]);
+    fixture.submit([
+        gang("new", 1, 2),
+        gang("old", 1, 2).arrived(at(200)),
+        gang("running", 1, 2).arrived(at(100)),
+    ]);
     assert!(fixture.reason("old").contains("paused"));
-    let adopt = || Change::adopt("running", "worker-0", Running::on("n").devices([0, 3]).since(at(150)).placement(PlacementId(77)));
+    let adopt = || {
+        Change::adopt(
+            "running",
+            "worker-0",
+            Running::on("n").devices([0, 3]).since(at(150)).placement(PlacementId(77)),
+        )
+    };
     fixture.apply([adopt(), adopt(), Change::resume()]);
 
     let running = fixture.0.status("running").unwrap();
-    assert_eq!((running.arrived, running.started, running.tasks[0].devices()), (at(100), Some(at(150)), &[0, 3][..]));
+    assert_eq!(
+        (running.arrived, running.started, running.tasks[0].devices()),
+        (at(100), Some(at(150)), &[0, 3][..])
+    );
     assert_eq!(fixture.0.status("old").unwrap().tasks[0].devices(), [1, 2]);
     assert!(fixture.placement("old") > PlacementId(77));
     fixture.apply([Change::finish("running", PlacementId(77))]);
@@ -161,9 +203,16 @@ fn a_node_that_shrinks_below_its_use_keeps_its_tasks_and_takes_no_more() {
     let node = |gpus| gpu_node("n", gpus).resource("cpu", 8);
     let fixture = Fixture::new("", [node(8)]);
     fixture.submit([gang("big", 1, 6)]);
-    fixture.apply([Change::upsert_node(node(4)), Change::submit(Gang::new("cpu").role(Role::new("main").request("cpu", 1)))]);
+    fixture.apply([
+        Change::upsert_node(node(4)),
+        Change::submit(Gang::new("cpu").role(Role::new("main").request("cpu", 1))),
+    ]);
     assert_eq!((fixture.state("big"), fixture.state("cpu")), (GangState::Running, GangState::Pending));
-    fixture.apply([Change::cancel("big"), Change::submit(gang("five", 1, 5)), Change::submit(gang("four", 1, 4))]);
+    fixture.apply([
+        Change::cancel("big"),
+        Change::submit(gang("five", 1, 5)),
+        Change::submit(gang("four", 1, 4)),
+    ]);
     assert_eq!(["cpu", "five", "four"].map(|gang| fixture.nodes(gang).len()), [1, 0, 1]);
 }
 
@@ -190,13 +239,17 @@ fn selectors_affinity_and_taints_mean_what_they_do_in_kubernetes() {
         (Needs::new().require(Requirement::none_of(key, ["2"])), "bare new odd"),
         (Needs::new().require(Requirement::absent(key)), "bare"),
         (Needs::new().require(Requirement::exists(key)).require(Requirement::below(key, 10)), "old"),
-        (Needs::new().affinity([Requirement::above(key, 2)]).affinity([Requirement::one_of(key, ["x"])]), "new odd"),
+        (
+            Needs::new().affinity([Requirement::above(key, 2)]).affinity([Requirement::one_of(key, ["x"])]),
+            "new odd",
+        ),
         (Needs::new().affinity([]), ""),
         (Needs::new().select(key, "10").tolerate("spot=no").tolerate("spot:NoSchedule"), "new"),
         (Needs::new().select(key, "10").tolerate("*"), "new spot"),
     ] {
         let fixture = Fixture::new("", nodes.clone().map(|node| node.resource("slot", 1)));
-        fixture.submit([Gang::new("job").role(Role::new("main").replicas(5).min(1).needs(needs.clone().request("slot", 1)))]);
+        fixture.submit([Gang::new("job")
+            .role(Role::new("main").replicas(5).min(1).needs(needs.clone().request("slot", 1)))]);
         assert_eq!(fixture.nodes("job").join(" "), expected, "{needs:?}");
     }
 }
@@ -207,11 +260,18 @@ fn the_tiers_choose_the_order_and_the_packing() {
     for (plugins, winner) in [("'priority'", "urgent"), ("'fifo', 'priority'", "early"), ("", "early")] {
         let fixture = Fixture::new(&tiers(plugins), []);
         fixture.submit([gang("early", 1, 8)]);
-        fixture.apply([Change::advance_clock(Time::from_millis(1)), Change::submit(gang("urgent", 1, 8).priority(5))]);
+        fixture.apply([
+            Change::advance_clock(Time::from_millis(1)),
+            Change::submit(gang("urgent", 1, 8).priority(5)),
+        ]);
         fixture.apply([Change::upsert_node(gpu_node("n", 8))]);
         assert_eq!(fixture.nodes(winner), ["n"], "{plugins}");
     }
-    for (plugins, nodes) in [("'binpack'", "a-0 a-0 a-0"), ("'spread'", "a-0 a-1 a-2"), ("'binpack', { name = 'spread', weight = 2 }", "a-0 a-1 a-2")] {
+    for (plugins, nodes) in [
+        ("'binpack'", "a-0 a-0 a-0"),
+        ("'spread'", "a-0 a-1 a-2"),
+        ("'binpack', { name = 'spread', weight = 2 }", "a-0 a-1 a-2"),
+    ] {
         let fixture = Fixture::new(&tiers(plugins), ib_cluster("a", 3));
         fixture.submit([gang("job", 3, 1)]);
         assert_eq!(fixture.nodes("job").join(" "), nodes, "{plugins}");
@@ -221,9 +281,17 @@ fn the_tiers_choose_the_order_and_the_packing() {
 #[test]
 fn topology_works_at_any_depth() {
     let levels = ["l0", "l1", "l2", "l3", "l4"];
-    let node = |index: u32| (0..5).fold(gpu_node(&format!("{index:02}"), 8), |node, depth| node.label(levels[depth], (index >> (5 - depth) & 1).to_string()));
-    let fixture = Fixture::new(&format!("topology.levels = {levels:?}"), (0..64).filter(|index| index % 16 != 3 || *index == 35).map(node));
-    fixture.submit([Gang::new("job").within("l1").role(workers(16, 8).subgroups(Subgroup::of(2).within("l4")))]);
+    let node = |index: u32| {
+        (0..5).fold(gpu_node(&format!("{index:02}"), 8), |node, depth| {
+            node.label(levels[depth], (index >> (5 - depth) & 1).to_string())
+        })
+    };
+    let fixture = Fixture::new(
+        &format!("topology.levels = {levels:?}"),
+        (0..64).filter(|index| index % 16 != 3 || *index == 35).map(node),
+    );
+    fixture
+        .submit([Gang::new("job").within("l1").role(workers(16, 8).subgroups(Subgroup::of(2).within("l4")))]);
     assert_eq!(fixture.nodes("job"), (32..48).map(|index| index.to_string()).collect::<Vec<_>>());
 }
 
@@ -231,9 +299,19 @@ fn topology_works_at_any_depth() {
 fn twelve_mixed_tasks_are_fitted_exactly_on_a_large_cluster() {
     // Only the pairings 1+12, 2+11 and so on fill six nodes of 13, and nothing fits the thousands of others.
     let snug = (0..6).map(|index| Node::new(format!("snug-{index}")).resource("cpu", 13));
-    let fixture = Fixture::new("tiers = [{ plugins = ['spread'] }]", (0..3000).map(|index| Node::new(index.to_string()).resource("cpu", 0.9)).chain(snug));
-    let job = |name, sizes: [u32; 12]| sizes.iter().enumerate().fold(Gang::new(name), |gang, (at, cpu)| gang.role(Role::new(at.to_string()).request("cpu", *cpu)));
-    fixture.submit([job("impossible", [7, 7, 7, 7, 7, 7, 7, 1, 2, 3, 4, 5]), job("exact", [5, 1, 12, 3, 9, 7, 2, 11, 4, 10, 6, 8])]);
+    let fixture = Fixture::new(
+        "tiers = [{ plugins = ['spread'] }]",
+        (0..3000).map(|index| Node::new(index.to_string()).resource("cpu", 0.9)).chain(snug),
+    );
+    let job = |name, sizes: [u32; 12]| {
+        sizes.iter().enumerate().fold(Gang::new(name), |gang, (at, cpu)| {
+            gang.role(Role::new(at.to_string()).request("cpu", *cpu))
+        })
+    };
+    fixture.submit([
+        job("impossible", [7, 7, 7, 7, 7, 7, 7, 1, 2, 3, 4, 5]),
+        job("exact", [5, 1, 12, 3, 9, 7, 2, 11, 4, 10, 6, 8]),
+    ]);
     assert_eq!(fixture.nodes("exact").len(), 12);
     assert!(!fixture.reason("impossible").contains("gave up"));
 }
@@ -245,12 +323,45 @@ fn caches_that_are_swept_give_the_same_answers() {
     // More shapes, and more domains that come and go, than are kept.
     for round in 0..3 {
         let names = || (round * 1000..(round + 1) * 1000).map(|index: u32| (index, index.to_string()));
-        let job = |(index, name): (u32, String)| Gang::new(&name).role(Role::new("main").request("cpu", index + 1).select("ib", name));
-        fixture.apply(names().map(|(_, name)| Change::upsert_node(Node::new(&name).resource("cpu", 4000).label("ib", name))));
+        let job = |(index, name): (u32, String)| {
+            Gang::new(&name).role(Role::new("main").request("cpu", index + 1).select("ib", name))
+        };
+        fixture.apply(
+            names().map(|(_, name)| {
+                Change::upsert_node(Node::new(&name).resource("cpu", 4000).label("ib", name))
+            }),
+        );
         fixture.submit(names().map(job));
         assert!(names().all(|(_, name)| fixture.nodes(&name) == [name]));
         fixture.apply(names().flat_map(|(_, name)| [Change::cancel(&name), Change::remove_node(name)]));
     }
     fixture.apply(ib_cluster("new", 2).map(Change::upsert_node));
     assert_eq!(fixture.nodes("waits"), ["new-0", "new-1"]);
+}
+
+#[test]
+fn a_late_finish_cannot_end_a_gang_whose_tasks_have_all_been_replaced() {
+    let fixture = Fixture::new("", ib_cluster("a", 2));
+    fixture.submit([gang("job", 2, 8)]);
+    let first = fixture.placement("job");
+    fixture.apply([Change::fail_task("job", first, "worker-0")]);
+    fixture.apply([Change::release("job", first)]);
+    fixture.apply([Change::finish("job", first)]);
+    assert_eq!(fixture.nodes("job").len(), 2);
+}
+
+#[test]
+fn a_task_that_finished_before_a_restart_is_not_run_again() {
+    let fixture = Fixture::new("", ib_cluster("a", 2));
+    fixture.apply([Change::submit(gang("job", 2, 8)), Change::adopt_finished("job", "worker-0")]);
+    let tasks = fixture.0.status("job").unwrap().tasks;
+    assert_eq!(tasks.iter().map(|task| task.name()).collect::<Vec<_>>(), ["worker-1"]);
+}
+
+#[test]
+fn an_admitted_gang_that_loses_its_tasks_keeps_its_claim() {
+    let fixture = Fixture::new("", [gpu_node("a", 8), gpu_node("b", 4), gpu_node("c", 4)]);
+    fixture.submit([gang("first", 1, 8).admit_on("gpu", 8)]);
+    fixture.apply([Change::remove_node("a"), Change::submit(Gang::new("second").admit_on("gpu", 4))]);
+    assert_eq!((fixture.state("first"), fixture.state("second")), (GangState::Admitted, GangState::Pending));
 }

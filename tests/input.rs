@@ -28,7 +28,11 @@ fn quantities_are_exact_in_thousandths_and_round_up() {
         assert_eq!(text.parse::<Quantity>().map(Quantity::thousandths), Ok(thousandths), "{text}");
     }
     assert_eq!([0.1, 1.1, 1e-9].map(|real| Quantity::try_from(real).unwrap().thousandths()), [100, 1100, 1]);
-    assert_eq!([44_300, 25_000, 1_024_000, (60 << 50) * 1000].map(|total| Total::from_thousandths(total).to_string()), ["44300m", "25", "1024", "60Pi"]);
+    assert_eq!(
+        [44_300, 25_000, 1_024_000, (60 << 50) * 1000]
+            .map(|total| Total::from_thousandths(total).to_string()),
+        ["44300m", "25", "1024", "60Pi"]
+    );
 }
 
 #[test]
@@ -53,10 +57,25 @@ fn a_bad_quantity_says_what_is_wrong() {
 
 #[test]
 fn times_are_seconds_or_text_with_units() {
-    for (text, millis) in [("90", 90_000), ("2.5", 2500), ("90s", 90_000), ("1h30m", 5_400_000), ("1h 30m", 5_400_000), ("1.5d", 129_600_000), ("250ms", 250)] {
+    for (text, millis) in [
+        ("90", 90_000),
+        ("2.5", 2500),
+        ("90s", 90_000),
+        ("1h30m", 5_400_000),
+        ("1h 30m", 5_400_000),
+        ("1.5d", 129_600_000),
+        ("250ms", 250),
+    ] {
         assert_eq!(text.parse(), Ok(Seconds(Duration::from_millis(millis))), "{text}");
     }
-    for (text, cause) in [("1H", "did you mean `h`?"), ("1h30", "is not a time"), ("-1", "not between 0"), ("1h-5m", "is not a time"), ("inf", "not between 0"), ("", "is not a time")] {
+    for (text, cause) in [
+        ("1H", "did you mean `h`?"),
+        ("1h30", "is not a time"),
+        ("-1", "not between 0"),
+        ("1h-5m", "is not a time"),
+        ("inf", "not between 0"),
+        ("", "is not a time"),
+    ] {
         let error = text.parse::<Seconds>().unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
     }
@@ -89,12 +108,24 @@ fn a_bad_configuration_names_the_line_the_key_the_value_and_the_cause() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("posse.toml");
     for (text, expected) in [
-        ("\nactions = ['alocate']", ":2:12: actions[0] = 'alocate': unknown value `alocate`; did you mean `allocate`?"),
+        (
+            "\nactions = ['alocate']",
+            ":2:12: actions[0] = 'alocate': unknown value `alocate`; did you mean `allocate`?",
+        ),
         ("Patience = 1", ":1:1: Patience = 1: unknown key `Patience`; did you mean `patience`?"),
-        ("[[tiers]]\nplugins = []\n[[tiers]]\nplugins = ['binpak']", ":4:12: tiers[1].plugins[0] = 'binpak': unknown plugin `binpak`; did you mean `binpack`?"),
-        ("[[tiers]]\nplugins = [{ name = 'binpack', wieght = 2 }]", ":2:32: tiers[0].plugins[0].wieght = 2: unknown key `wieght`; did you mean `weight`?"),
+        (
+            "[[tiers]]\nplugins = []\n[[tiers]]\nplugins = ['binpak']",
+            ":4:12: tiers[1].plugins[0] = 'binpak': unknown plugin `binpak`; did you mean `binpack`?",
+        ),
+        (
+            "[[tiers]]\nplugins = [{ name = 'binpack', wieght = 2 }]",
+            ":2:32: tiers[0].plugins[0].wieght = 2: unknown key `wieght`; did you mean `weight`?",
+        ),
         ("[[tiers]]\nplugins = [{ name = 'binpack', weight = 0 }]", "weight = 0: a weight is from 1 to 1000"),
-        ("[[tiers]]\nplugins = [{ name = 'spread', resources.gpu = -1 }]", "resources.gpu = -1: expected a whole number from 0 to"),
+        (
+            "[[tiers]]\nplugins = [{ name = 'spread', resources.gpu = -1 }]",
+            "resources.gpu = -1: expected a whole number from 0 to",
+        ),
         ("[[tiers]]\nplugins = ['predicates', 'taints']", "the plugin `taints` is listed twice"),
         ("[[tiers]]\nplugins = [{ weight = 2 }]", ":2:12: tiers[0].plugins[0]: the key `name` is missing"),
         ("[topology]\nlevels = ['ib', 'ib']", ":2:17: topology.levels[1] = 'ib': this level is repeated"),

@@ -5,12 +5,13 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use posse::plugin::{
-    Context, GangOrder, Group, GroupFilter, Ledger, NoArguments, NodeId, NodeScore, Plugin, PluginResult, Registry, Verdict, WaitingGang,
+    Context, GangOrder, Group, GroupFilter, Ledger, NoArguments, NodeId, NodeScore, Plugin, PluginResult,
+    Registry, Verdict, WaitingGang,
 };
 use posse::{Change, Config, Error, Gang, GangInfo, GangState, Node, PlacedTask, Posse, TaskInfo, Time};
 
 use crate::plugin_jobs::ConfirmFn;
-use crate::support::{Fixture, Gate, LIMIT, filter, gang, gate, gpu_node, ib_cluster, plugin};
+use crate::support::{FilterFn, Fixture, Gate, LIMIT, filter, gang, gate, gpu_node, ib_cluster, plugin};
 
 fn is_marked(gang: &GangInfo) -> bool {
     gang.annotations().get("marked").is_some()
@@ -25,7 +26,6 @@ fn gated(gate: Gate) -> Registry {
         let gate = gate.clone();
         filter(move |_, _, _| {
             gate.pass();
-            Ok(())
         })
         .only(|task| is_marked(task.gang()))
     })
@@ -42,14 +42,23 @@ fn eight_slow_filters_are_all_under_way_at_once() {
             filter(move |_, _, _| {
                 *barrier.0.lock().unwrap() += 1;
                 barrier.1.notify_all();
-                let timed_out = barrier.1.wait_timeout_while(barrier.0.lock().unwrap(), LIMIT, |inside| *inside < 8).unwrap().1.timed_out();
+                let timed_out = barrier
+                    .1
+                    .wait_timeout_while(barrier.0.lock().unwrap(), LIMIT, |inside| *inside < 8)
+                    .unwrap()
+                    .1
+                    .timed_out();
                 std::thread::sleep(Duration::from_millis(50));
-                if timed_out { Err("it was alone at the barrier".into()) } else { Ok(()) }
+                assert!(!timed_out, "it was alone at the barrier");
             })
         })
     };
     let registry = names.iter().map(slow).fold(Registry::new(), Registry::merge);
-    let fixture = Fixture::with_plugins(&format!("threads = 1\ntiers = [{{ plugins = {names:?} }}]"), registry, [gpu_node("n", 8)]);
+    let fixture = Fixture::with_plugins(
+        &format!("threads = 1\ntiers = [{{ plugins = {names:?} }}]"),
+        registry,
+        [gpu_node("n", 8)],
+    );
     fixture.submit([gang("job", 1, 8)]);
     assert_eq!((fixture.state("job"), *barrier.0.lock().unwrap()), (GangState::Running, 8));
 }
@@ -64,7 +73,11 @@ fn a_node_that_goes_or_changes_while_verdicts_are_gathered_never_gets_a_task() {
         vec![Change::remove_node("best"), Change::upsert_node(tainted().renamed("newcomer"))],
     ] {
         let (gate, keeper) = gate();
-        let fixture = Fixture::with_plugins("tiers = [{ plugins = ['slow', 'binpack'] }]", gated(gate), [gpu_node("best", 1), gpu_node("other", 8)]);
+        let fixture = Fixture::with_plugins(
+            "tiers = [{ plugins = ['slow', 'binpack'] }]",
+            gated(gate),
+            [gpu_node("best", 1), gpu_node("other", 8)],
+        );
         fixture.0.apply([Change::submit(marked("job"))]).wait().unwrap();
         keeper.await_arrival();
         fixture.0.apply(changes).wait().unwrap();
@@ -77,7 +90,11 @@ fn a_node_that_goes_or_changes_while_verdicts_are_gathered_never_gets_a_task() {
 #[test]
 fn nodes_that_change_faster_than_a_filter_answers_starve_no_gang() {
     let (gate, keeper) = gate();
-    let fixture = Fixture::with_plugins("tiers = [{ plugins = ['slow'] }]", gated(gate), [gpu_node("busy", 8), gpu_node("calm", 8)]);
+    let fixture = Fixture::with_plugins(
+        "tiers = [{ plugins = ['slow'] }]",
+        gated(gate),
+        [gpu_node("busy", 8), gpu_node("calm", 8)],
+    );
     let mut ticket = fixture.0.submit(marked("job")).wait().unwrap();
     keeper.await_arrival();
     fixture.0.upsert_nodes([gpu_node("busy", 8).label("heartbeat", "1")]).wait().unwrap();
@@ -91,14 +108,27 @@ fn a_hung_filter_stops_only_the_gangs_that_need_it_and_gets_a_new_thread() {
     let is_first = Arc::new(AtomicBool::new(true));
     let registry = plugin("hangs", move || {
         let (gate, hangs) = (gate.clone(), is_first.swap(false, SeqCst));
-        filter(move |_, _, _| Ok(hangs.then(|| gate.pass()).unwrap_or(()))).only(|task| is_marked(task.gang()))
+        filter(move |_, _, _| {
+            if hangs {
+                gate.pass()
+            }
+        })
+        .only(|task| is_marked(task.gang()))
     });
-    let fixture = Fixture::with_plugins("tiers = [{ plugins = ['priority', { name = 'hangs', deadline = '1m' }] }]", registry, [gpu_node("n", 8)]);
+    let fixture = Fixture::with_plugins(
+        "tiers = [{ plugins = ['priority', { name = 'hangs', deadline = '1m' }] }]",
+        registry,
+        [gpu_node("n", 8)],
+    );
     fixture.0.apply([Change::submit(marked("needs-it").priority(9))]).wait().unwrap();
     let mut free = fixture.0.submit(gang("free", 1, 1)).wait().unwrap();
     keeper.await_arrival();
     fixture.0.snapshot().wait().unwrap();
-    assert_eq!(fixture.state("free"), GangState::Pending, "the gang ahead keeps its turn for as long as patience lasts");
+    assert_eq!(
+        fixture.state("free"),
+        GangState::Pending,
+        "the gang ahead keeps its turn for as long as patience lasts"
+    );
 
     fixture.0.apply([Change::advance_clock(Time::from_millis(100))]).wait().unwrap();
     assert!(free.placed().wait().unwrap().is_some());
@@ -115,7 +145,10 @@ fn a_hung_filter_stops_only_the_gangs_that_need_it_and_gets_a_new_thread() {
 fn a_hung_filter_holds_up_neither_a_real_clock_nor_a_simulation_nor_shutdown() {
     for has_manual_clock in [false, true] {
         let (gate, keeper) = gate();
-        let config = Config::from_toml("tiers = [{ plugins = [{ name = 'slow', deadline = '300ms', ignorable = true }] }]").unwrap();
+        let config = Config::from_toml(
+            "tiers = [{ plugins = [{ name = 'slow', deadline = '300ms', ignorable = true }] }]",
+        )
+        .unwrap();
         let builder = Posse::builder().config(config).registry(gated(gate));
         let posse = if has_manual_clock { builder.manual_clock() } else { builder }.start().wait().unwrap();
         posse.upsert_nodes([gpu_node("n", 8)]).wait().unwrap();
@@ -129,12 +162,20 @@ fn a_hung_filter_holds_up_neither_a_real_clock_nor_a_simulation_nor_shutdown() {
 #[test]
 fn stuck_threads_are_bounded() {
     let (gate, keeper) = gate();
-    let fixture = Fixture::with_plugins("tiers = [{ plugins = [{ name = 'slow', deadline = '1m' }] }]", gated(gate), [gpu_node("n", 8)]);
+    let fixture = Fixture::with_plugins(
+        "tiers = [{ plugins = [{ name = 'slow', deadline = '1m' }] }]",
+        gated(gate),
+        [gpu_node("n", 8)],
+    );
     fixture.0.apply([Change::submit(marked("job"))]).wait().unwrap();
     for round in 0..8 {
         keeper.await_arrival();
         fixture.advance_to(round * 120_000 + 60_000);
-        fixture.0.apply([Change::advance_clock(Time::from_millis(round * 120_000 + 120_000))]).wait().unwrap();
+        fixture
+            .0
+            .apply([Change::advance_clock(Time::from_millis(round * 120_000 + 120_000))])
+            .wait()
+            .unwrap();
     }
     fixture.apply([]);
     assert_eq!(fixture.reason("job"), "plugin slow has 8 threads stuck");
@@ -184,9 +225,13 @@ impl GangOrder for Fragile {
 fn a_panic_in_any_job_stops_only_the_gang_that_needs_the_answer() {
     type Make = fn(Fragile) -> Plugin;
     let jobs: [(&str, Make); 7] = [
-        ("filter", |fragile| filter(move |_, ask, _| Ok(()).map(|()| fragile.touch(ask.task().gang())))),
-        ("confirm", |fragile| Plugin::new().confirm(ConfirmFn(move |_: &Context<'_>, tasks: &[PlacedTask], _: &mut _| fragile.touch(tasks[0].gang())))),
-        ("key", |fragile| filter(|_, _, _| Ok(())).key(move |task, _| fragile.touch(task.gang()))),
+        ("filter", |fragile| filter(move |_, ask, _| fragile.touch(ask.task().gang()))),
+        ("confirm", |fragile| {
+            Plugin::new().confirm(ConfirmFn(move |_: &Context<'_>, tasks: &[PlacedTask], _: &mut _| {
+                fragile.touch(tasks[0].gang())
+            }))
+        }),
+        ("key", |fragile| filter(|_, _, _| {}).key(move |task, _| fragile.touch(task.gang()))),
         ("score", |fragile| Plugin::new().node_score(fragile)),
         ("group filter", |fragile| Plugin::new().group_filter(fragile)),
         ("ledger", |fragile| Plugin::new().ledger(fragile)),
@@ -196,8 +241,14 @@ fn a_panic_in_any_job_stops_only_the_gang_that_needs_the_answer() {
         println!("{job}, ignorable: {is_ignorable}");
         let is_sick = Arc::new(AtomicBool::new(true));
         let fragile = Fragile(is_sick.clone());
-        let config = format!("topology.levels = ['ib']\ntiers = [{{ plugins = [{{ name = 'fragile', ignorable = {is_ignorable} }}] }}]");
-        let fixture = Fixture::with_plugins(&config, plugin("fragile", move || make(fragile.clone())), ib_cluster("a", 1));
+        let config = format!(
+            "topology.levels = ['ib']\ntiers = [{{ plugins = [{{ name = 'fragile', ignorable = {is_ignorable} }}] }}]"
+        );
+        let fixture = Fixture::with_plugins(
+            &config,
+            plugin("fragile", move || make(fragile.clone())),
+            ib_cluster("a", 1),
+        );
         fixture.submit([marked("cursed").within("ib"), gang("innocent", 1, 1).within("ib")]);
         assert_eq!(fixture.state("innocent"), GangState::Running);
         if !is_ignorable {
@@ -215,7 +266,9 @@ fn a_plugin_that_keeps_failing_is_created_anew_with_back_off() {
     let counter = created.clone();
     let registry = plugin("down", move || {
         counter.fetch_add(1, SeqCst);
-        filter(|_, _, _| Err("connection refused\n".repeat(100).into()))
+        Plugin::new().filter(FilterFn(|_: &Context<'_>, _: &_, _: &mut _| {
+            Err("connection refused\n".repeat(100).into())
+        }))
     });
     let fixture = Fixture::with_plugins("tiers = [{ plugins = ['down'] }]", registry, [gpu_node("n", 8)]);
     fixture.submit([gang("job", 1, 1)]);
@@ -223,18 +276,24 @@ fn a_plugin_that_keeps_failing_is_created_anew_with_back_off() {
     // The first instance, one at once, then after 2, 4, 8, 16 and 32 seconds, and then each minute.
     assert_eq!(created.load(SeqCst), 10);
     let reason = fixture.reason("job");
-    assert!(reason.starts_with("plugin down failed: connection refused connection") && reason.len() <= 512, "{reason}");
+    assert!(
+        reason.starts_with("plugin down failed: connection refused connection") && reason.len() <= 512,
+        "{reason}"
+    );
 }
 
 #[test]
 fn a_plugin_that_cannot_be_created_fails_the_start() {
     let start = |factory: fn(NoArguments) -> PluginResult<Plugin>| {
-        let config = Config::from_toml("tiers = [{ plugins = [{ name = 'bad', deadline = '200ms' }] }]").unwrap();
+        let config =
+            Config::from_toml("tiers = [{ plugins = [{ name = 'bad', deadline = '200ms' }] }]").unwrap();
         Posse::builder().config(config).register("bad", factory).start().wait().unwrap_err()
     };
     assert_eq!(start(|_| Err("no licence".into())).to_string(), "plugin bad failed: no licence");
     assert_eq!(start(|_| panic!("boom")).to_string(), "plugin bad panicked: boom");
-    assert!(matches!(start(|_| loop { std::thread::park() }), Error::Plugin { failure, .. } if failure == "missed its deadline of 200ms"));
+    assert!(
+        matches!(start(|_| loop { std::thread::park() }), Error::Plugin { failure, .. } if failure == "missed its deadline of 200ms")
+    );
 }
 
 #[test]
@@ -251,11 +310,20 @@ fn a_plugin_that_panics_when_dropped_or_wakes_itself_for_ever_harms_nothing() {
             let _keeps = &bomb;
             cx.waker().wake();
             verdicts.set_all(ask.nodes(), Verdict::Never(posse::Cause::new("no")));
-            Ok(())
         })
     });
     let fixture = Fixture::with_plugins("tiers = [{ plugins = ['restless'] }]", registry, [gpu_node("n", 8)]);
     fixture.submit([gang("job", 1, 1)]);
     assert_eq!(fixture.0.idle().wait().unwrap(), Some(Time::from_millis(1000)));
     fixture.0.shutdown().wait().unwrap();
+}
+
+#[test]
+fn asking_why_a_gang_waits_does_not_break_the_plugin_again() {
+    let registry = plugin("fragile", || Plugin::new().node_score(Fragile(Arc::new(true.into()))));
+    let fixture = Fixture::with_plugins("tiers = [{ plugins = ['fragile'] }]", registry, ib_cluster("a", 1));
+    fixture.submit([marked("cursed")]);
+    (0..3).for_each(|_| assert_eq!(fixture.reason("cursed"), "plugin fragile panicked: boom"));
+    fixture.submit([gang("innocent", 1, 1)]);
+    assert_eq!(fixture.state("innocent"), GangState::Running);
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use posse::plugin::{
-    Ask, AsyncFilter, Candidates, Confirm, Context, Depends, Group, GroupFilter, GroupScore, Ledger, NodeId, NodeScore, Plugin, PluginResult,
-    PreFilter, Proposal, Verdict, Verdicts,
+    Ask, AsyncFilter, Candidates, Confirm, Context, Depends, Group, GroupFilter, GroupScore, Ledger, NodeId,
+    NodeScore, Plugin, PluginResult, PreFilter, Proposal, Verdict, Verdicts,
 };
 use posse::{Cause, Change, Gang, GangState, Name, Node, PlacedTask, Requirement, TaskInfo, Time};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,12 +23,22 @@ struct Fabric(Arc<Mutex<HashMap<Name, usize>>>);
 
 impl GroupFilter for Fabric {
     fn check(&mut self, _: &Context<'_>, _: &TaskInfo, group: &Group<'_>) -> PluginResult<Verdict> {
-        Ok(if group.nodes().len() < 3 { Verdict::Never(Cause::new("without a spare")) } else { Verdict::Fits })
+        Ok(if group.nodes().len() < 3 {
+            Verdict::Never(Cause::new("without a spare"))
+        } else {
+            Verdict::Fits
+        })
     }
 }
 
 impl GroupScore for Fabric {
-    fn score(&mut self, cx: &Context<'_>, _: &TaskInfo, groups: &[Group<'_>], scores: &mut [i64]) -> PluginResult {
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        _: &TaskInfo,
+        groups: &[Group<'_>],
+        scores: &mut [i64],
+    ) -> PluginResult {
         for (group, score) in groups.iter().zip(scores) {
             self.0.lock().unwrap().insert(group.name(), group.nodes().len());
             let speed = |node| cx.cluster().node(node).labels().get("gbps").unwrap().parse::<i64>().unwrap();
@@ -41,7 +51,10 @@ impl GroupScore for Fabric {
 #[test]
 fn a_plugin_picks_among_twelve_clusters_from_the_nodes_that_passed_all_other_filters_in_any_order() {
     let node = |(ib, index): (u32, u32)| {
-        let node = gpu_node(&format!("{ib}-{index}"), 8).label("ib", ib.to_string()).label("model", "h100").label("gbps", (100 + ib).to_string());
+        let node = gpu_node(&format!("{ib}-{index}"), 8)
+            .label("ib", ib.to_string())
+            .label("model", "h100")
+            .label("gbps", (100 + ib).to_string());
         match (ib, index) {
             (11, 1..) => node.taint("repair:NoSchedule"),
             (10, 1..) => node.label("model", "a100"),
@@ -53,13 +66,30 @@ fn a_plugin_picks_among_twelve_clusters_from_the_nodes_that_passed_all_other_fil
         }
     };
     let mut results = Vec::new();
-    for order in ["'fabric', 'healthy', 'predicates'", "'fabric', 'predicates', 'healthy'", "'healthy', 'fabric', 'predicates'", "'predicates', 'healthy', 'fabric'"] {
+    for order in [
+        "'fabric', 'healthy', 'predicates'",
+        "'fabric', 'predicates', 'healthy'",
+        "'healthy', 'fabric', 'predicates'",
+        "'predicates', 'healthy', 'fabric'",
+    ] {
         let seen = Arc::new(Mutex::new(HashMap::new()));
         let shared = seen.clone();
-        let fabric = plugin("fabric", move || Plugin::new().group_filter(Fabric(shared.clone())).group_score(Fabric(shared.clone())));
-        let healthy = plugin("healthy", || filter(|cx, ask, verdicts| Ok(()).map(|()| verdicts.set_all(&cx.cluster().matching(&Requirement::exists("sick"), ask.nodes()), no()))));
-        let config = format!("topology.levels = ['ib']\ntiers = [{{ plugins = [{order}] }}, {{ plugins = ['binpack'] }}]");
-        let fixture = Fixture::with_plugins(&config, fabric.merge(healthy), (0..12).flat_map(|ib| (0..4).map(move |index| (ib, index))).map(node));
+        let fabric = plugin("fabric", move || {
+            Plugin::new().group_filter(Fabric(shared.clone())).group_score(Fabric(shared.clone()))
+        });
+        let healthy = plugin("healthy", || {
+            filter(|cx, ask, verdicts| {
+                verdicts.set_all(&cx.cluster().matching(&Requirement::exists("sick"), ask.nodes()), no());
+            })
+        });
+        let config = format!(
+            "topology.levels = ['ib']\ntiers = [{{ plugins = [{order}] }}, {{ plugins = ['binpack'] }}]"
+        );
+        let fixture = Fixture::with_plugins(
+            &config,
+            fabric.merge(healthy),
+            (0..12).flat_map(|ib| (0..4).map(move |index| (ib, index))).map(node),
+        );
         fixture.submit([Gang::new("train").within("ib").role(workers(2, 8).select("model", "h100"))]);
 
         let seen = seen.lock().unwrap();
@@ -72,7 +102,11 @@ fn a_plugin_picks_among_twelve_clusters_from_the_nodes_that_passed_all_other_fil
 #[test]
 fn a_group_filters_refusal_is_the_reason_until_the_group_changes() {
     let registry = plugin("fabric", || Plugin::new().group_filter(Fabric(Arc::default())));
-    let fixture = Fixture::with_plugins("topology.levels = ['ib']\ntiers = [{ plugins = ['fabric'] }]", registry, ib_cluster("a", 2));
+    let fixture = Fixture::with_plugins(
+        "topology.levels = ['ib']\ntiers = [{ plugins = ['fabric'] }]",
+        registry,
+        ib_cluster("a", 2),
+    );
     fixture.submit([gang("job", 2, 8).within("ib")]);
     assert_eq!(fixture.reason("job"), "0/2 nodes fit worker: 2 without a spare (fabric)");
     fixture.apply([Change::upsert_node(gpu_node("spare", 0).label("ib", "a"))]);
@@ -84,7 +118,7 @@ fn counting(calls: &Arc<Mutex<Vec<usize>>>, finish: fn(Plugin) -> Plugin) -> pos
     let calls = calls.clone();
     plugin("counting", move || {
         let calls = calls.clone();
-        finish(filter(move |_, ask, _| Ok(()).map(|()| calls.lock().unwrap().push(ask.nodes().len()))))
+        finish(filter(move |_, ask, _| calls.lock().unwrap().push(ask.nodes().len())))
     })
 }
 
@@ -101,9 +135,16 @@ fn verdicts_are_cached_by_key_and_asked_again_only_for_what_changed() {
     for (finish, expected) in cases {
         let calls = Arc::default();
         let config = "topology.levels = ['ib']\ntiers = [{ plugins = ['counting', 'binpack'] }]";
-        let fixture = Fixture::with_plugins(config, counting(&calls, finish), ib_cluster("a", 2).chain(ib_cluster("b", 3)));
+        let fixture = Fixture::with_plugins(
+            config,
+            counting(&calls, finish),
+            ib_cluster("a", 2).chain(ib_cluster("b", 3)),
+        );
         fixture.submit([gang("one", 1, 1), gang("same-shape", 1, 1), gang("other-shape", 1, 2)]);
-        fixture.apply([Change::upsert_node(gpu_node("b-0", 8).label("ib", "b").label("new", "label")), Change::submit(gang("late", 1, 1))]);
+        fixture.apply([
+            Change::upsert_node(gpu_node("b-0", 8).label("ib", "b").label("new", "label")),
+            Change::submit(gang("late", 1, 1)),
+        ]);
         assert_eq!(*calls.lock().unwrap(), expected);
     }
 }
@@ -115,7 +156,9 @@ impl PreFilter for Listed {
         Ok(match task.gang().annotations().get("nodes").map(Name::as_str) {
             None => Candidates::All,
             Some("") => Candidates::None(Cause::new("barred")),
-            Some(names) => Candidates::These(names.split(' ').filter_map(|name| cx.cluster().find(name)).collect()),
+            Some(names) => {
+                Candidates::These(names.split(' ').filter_map(|name| cx.cluster().find(name)).collect())
+            }
         })
     }
 }
@@ -123,11 +166,20 @@ impl PreFilter for Listed {
 #[test]
 fn filters_see_only_what_the_pre_filters_left() {
     let calls = Arc::default();
-    let registry = counting(&calls, |plugin| plugin).merge(plugin("listed", || Plugin::new().pre_filter(Listed)));
-    let fixture = Fixture::with_plugins("tiers = [{ plugins = ['counting', 'listed'] }]", registry, ib_cluster("a", 5));
-    fixture.submit([gang("none", 1, 8).annotate("nodes", ""), gang("some", 2, 8).annotate("nodes", "a-3 a-4 ghost"), gang("all", 1, 8)]);
+    let registry =
+        counting(&calls, |plugin| plugin).merge(plugin("listed", || Plugin::new().pre_filter(Listed)));
+    let fixture =
+        Fixture::with_plugins("tiers = [{ plugins = ['counting', 'listed'] }]", registry, ib_cluster("a", 5));
+    fixture.submit([
+        gang("none", 1, 8).annotate("nodes", ""),
+        gang("some", 2, 8).annotate("nodes", "a-3 a-4 ghost"),
+        gang("all", 1, 8),
+    ]);
     assert_eq!(*calls.lock().unwrap(), [2, 5]);
-    assert_eq!((fixture.nodes("some").join(" "), fixture.nodes("all").join(" ")), ("a-3 a-4".to_owned(), "a-0".to_owned()));
+    assert_eq!(
+        (fixture.nodes("some").join(" "), fixture.nodes("all").join(" ")),
+        ("a-3 a-4".to_owned(), "a-0".to_owned())
+    );
     assert_eq!(fixture.reason("none"), "0/5 nodes fit worker: 5 barred (listed)");
 }
 
@@ -176,7 +228,6 @@ fn refusals_are_asked_again_on_invalidation_on_a_wake_up_or_with_back_off() {
             let door = filter(move |cx, ask, verdicts| {
                 cx.waker().wake_at(Time::from_millis(7000).max(cx.now() + Duration::from_secs(1)));
                 verdicts.set_all(ask.nodes(), if is_open.load(SeqCst) { Verdict::Fits } else { no() });
-                Ok(())
             });
             door.depends_on(depends.clone())
         });
@@ -216,7 +267,11 @@ impl Ledger for OnePerZone {
 fn a_ledger_sees_the_gangs_own_tasks_changed_labels_and_everything_again_after_a_failure() {
     let node = |name: &str, zone: &str| gpu_node(name, 8).label("zone", zone);
     let registry = plugin("zones", || Plugin::new().ledger(OnePerZone::default()));
-    let fixture = Fixture::with_plugins("tiers = [{ plugins = ['zones', 'binpack'] }]", registry, [node("a", "x"), node("b", "x"), node("c", "y")]);
+    let fixture = Fixture::with_plugins(
+        "tiers = [{ plugins = ['zones', 'binpack'] }]",
+        registry,
+        [node("a", "x"), node("b", "x"), node("c", "y")],
+    );
     fixture.submit([gang("three", 3, 1), gang("two", 2, 1), gang("one", 1, 1)]);
     assert_eq!(fixture.nodes("two"), ["a", "c"]);
     assert_eq!(fixture.reason("one"), "0/3 nodes fit worker: 3 in a taken zone (zones)");
@@ -239,7 +294,10 @@ impl<F: Fn(&Context<'_>, &[PlacedTask], &mut Verdicts) + 'static> Confirm for Co
     }
 }
 
-fn confirming(judge: impl Fn(&PlacedTask) -> Verdict + Clone + Send + Sync + 'static, nodes: impl Iterator<Item = Node>) -> Fixture {
+fn confirming(
+    judge: impl Fn(&PlacedTask) -> Verdict + Clone + Send + Sync + 'static,
+    nodes: impl Iterator<Item = Node>,
+) -> Fixture {
     let registry = plugin("check", move || {
         let judge = judge.clone();
         let confirm = move |cx: &Context<'_>, tasks: &[PlacedTask], verdicts: &mut Verdicts| {
@@ -247,14 +305,20 @@ fn confirming(judge: impl Fn(&PlacedTask) -> Verdict + Clone + Send + Sync + 'st
         };
         Plugin::new().confirm(ConfirmFn(confirm)).only(|task| task.gang().name() != "unchecked")
     });
-    Fixture::with_plugins("topology.levels = ['ib']\ntiers = [{ plugins = ['check', 'binpack'] }]", registry, nodes)
+    Fixture::with_plugins(
+        "topology.levels = ['ib']\ntiers = [{ plugins = ['check', 'binpack'] }]",
+        registry,
+        nodes,
+    )
 }
 
 #[test]
 fn a_confirms_refusal_excludes_those_nodes_and_the_search_repeats() {
     let is_strict = Arc::new(AtomicBool::new(true));
     let shared = is_strict.clone();
-    let judge = move |task: &PlacedTask| if task.node() == "a-1" && shared.load(SeqCst) { no() } else { Verdict::Fits };
+    let judge = move |task: &PlacedTask| {
+        if task.node() == "a-1" && shared.load(SeqCst) { no() } else { Verdict::Fits }
+    };
     let fixture = confirming(judge, ib_cluster("a", 2).chain(ib_cluster("b", 3)));
     fixture.submit([gang("first", 2, 8).within("ib")]);
     fixture.submit([gang("second", 2, 8).within("ib")]);
@@ -269,19 +333,35 @@ fn a_confirms_refusal_excludes_those_nodes_and_the_search_repeats() {
 fn a_confirm_that_refuses_node_after_node_is_asked_a_bounded_number_of_times() {
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = calls.clone();
-    let fixture = confirming(move |_| if counter.fetch_add(1, SeqCst) < 99 { no() } else { Verdict::Fits }, ib_cluster("a", 100));
+    let fixture = confirming(
+        move |_| if counter.fetch_add(1, SeqCst) < 99 { no() } else { Verdict::Fits },
+        ib_cluster("a", 100),
+    );
     fixture.submit([gang("job", 1, 8)]);
-    assert_eq!((calls.load(SeqCst), fixture.reason("job").as_str()), (64, "plugin check refused 64 placements in a row"));
+    assert_eq!(
+        (calls.load(SeqCst), fixture.reason("job").as_str()),
+        (64, "plugin check refused 64 placements in a row")
+    );
     fixture.advance_to(1000);
     assert_eq!(fixture.nodes("job"), ["a-99"]);
 }
 
 #[test]
 fn room_is_promised_during_a_confirm_and_the_promise_ends_with_its_node_or_gang() {
-    let cases = [(None, ["a-0", "a-1"]), (Some(Change::remove_node("a-0")), ["a-2", "a-1"]), (Some(Change::cancel("job")), ["", "a-1"])];
+    let cases = [
+        (None, ["a-0", "a-1"]),
+        (Some(Change::remove_node("a-0")), ["a-2", "a-1"]),
+        (Some(Change::cancel("job")), ["", "a-1"]),
+    ];
     for (change, expected) in cases {
         let (gate, keeper) = gate();
-        let fixture = confirming(move |_| { gate.pass(); Verdict::Fits }, ib_cluster("a", 3));
+        let fixture = confirming(
+            move |_| {
+                gate.pass();
+                Verdict::Fits
+            },
+            ib_cluster("a", 3),
+        );
         fixture.0.apply([Change::submit(gang("job", 1, 8))]).wait().unwrap();
         keeper.await_arrival();
         fixture.0.apply([Change::advance_clock(Time::from_millis(100))]).wait().unwrap();
@@ -293,7 +373,11 @@ fn room_is_promised_during_a_confirm_and_the_promise_ends_with_its_node_or_gang(
         assert_eq!(["job", "unchecked"].map(|gang| fixture.nodes(gang).join("")), expected);
         fixture.submit([Gang::new("rest").role(workers(3, 8).min(1))]);
         let snapshot = fixture.0.snapshot().wait().unwrap();
-        assert_eq!(snapshot.gangs.iter().map(|gang| gang.tasks.len()).sum::<usize>(), snapshot.nodes.len(), "no room leaks");
+        assert_eq!(
+            snapshot.gangs.iter().map(|gang| gang.tasks.len()).sum::<usize>(),
+            snapshot.nodes.len(),
+            "no room leaks"
+        );
     }
 }
 
@@ -301,7 +385,13 @@ fn room_is_promised_during_a_confirm_and_the_promise_ends_with_its_node_or_gang(
 struct ByLabel(&'static str, Arc<AtomicUsize>);
 
 impl NodeScore for ByLabel {
-    fn score(&mut self, cx: &Context<'_>, _: &TaskInfo, nodes: &[NodeId], scores: &mut [i32]) -> PluginResult {
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        _: &TaskInfo,
+        nodes: &[NodeId],
+        scores: &mut [i32],
+    ) -> PluginResult {
         self.1.fetch_add(nodes.len(), SeqCst);
         for (node, score) in nodes.iter().zip(scores) {
             *score = cx.cluster().node(*node).labels().get(self.0).map_or(Ok(0), |value| value.parse())?;
@@ -321,7 +411,11 @@ fn the_first_tier_that_tells_nodes_apart_decides_and_a_tier_adds_by_weight() {
     ] {
         let by = |label| plugin(label, move || Plugin::new().node_score(ByLabel(label, Arc::default())));
         let nodes = [node("a", "5", "-9"), node("b", "5", "1"), node("c", "4", "7"), node("d", "-5", "8")];
-        let fixture = Fixture::with_plugins(&format!("tiers = [{{ plugins = {tiers} }}]"), by("x").merge(by("y")), nodes);
+        let fixture = Fixture::with_plugins(
+            &format!("tiers = [{{ plugins = {tiers} }}]"),
+            by("x").merge(by("y")),
+            nodes,
+        );
         fixture.submit([gang("job", 1, 8)]);
         assert_eq!(fixture.nodes("job"), [expected], "{tiers}");
     }
@@ -352,10 +446,55 @@ fn a_gang_that_failed_sleeps_and_gangs_equal_to_it_are_not_tried() {
     let tries = Arc::new(AtomicUsize::new(0));
     let counter = tries.clone();
     let registry = plugin("refuser", move || Plugin::new().group_filter(Refuser(counter.clone())));
-    let fixture = Fixture::with_plugins("topology.levels = ['ib']\ntiers = [{ plugins = ['refuser'] }]", registry, ib_cluster("a", 1));
+    let fixture = Fixture::with_plugins(
+        "topology.levels = ['ib']\ntiers = [{ plugins = ['refuser'] }]",
+        registry,
+        ib_cluster("a", 1),
+    );
     (0..20).for_each(|index| fixture.submit([gang(&index.to_string(), 1, 1).within("ib")]));
     fixture.advance_to(1_000_000);
     assert_eq!(tries.load(SeqCst), 1);
     fixture.apply(ib_cluster("a", 2).map(Change::upsert_node));
     assert_eq!(tries.load(SeqCst), 2);
+}
+
+#[test]
+fn a_promise_outlasts_repeated_calls_but_not_a_pause() {
+    let repeats = || {
+        [
+            Change::resize("job", "worker", 1, 1),
+            Change::upsert_foreign("daemon", posse::Needs::new(), posse::Running::on("a-0")),
+        ]
+    };
+    for (changes, state) in
+        [(repeats().to_vec(), GangState::Running), (vec![Change::pause()], GangState::Pending)]
+    {
+        let ((gate, keeper), calls) = (gate(), Arc::new(AtomicUsize::new(0)));
+        let counter = calls.clone();
+        let judge = move |_: &PlacedTask| {
+            counter.fetch_add(1, SeqCst);
+            gate.pass();
+            Verdict::Fits
+        };
+        let fixture = confirming(judge, ib_cluster("a", 1));
+        fixture.0.apply([Change::submit(gang("job", 1, 8))].into_iter().chain(repeats())).wait().unwrap();
+        keeper.await_arrival();
+        fixture.0.apply(changes).wait().unwrap();
+        drop(keeper);
+        fixture.apply([]);
+        assert_eq!((fixture.state("job"), calls.load(SeqCst)), (state, 1));
+    }
+}
+
+#[test]
+fn invalidating_a_confirm_gives_back_the_nodes_that_it_refused() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let fixture = confirming(
+        move |_| if calls.fetch_add(1, SeqCst) == 0 { no() } else { Verdict::Fits },
+        ib_cluster("a", 1),
+    );
+    fixture.submit([gang("job", 1, 8)]);
+    assert_eq!(fixture.state("job"), GangState::Pending);
+    fixture.apply([Change::invalidate("check")]);
+    assert_eq!(fixture.state("job"), GangState::Running);
 }

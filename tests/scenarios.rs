@@ -15,16 +15,28 @@ fn run(text: &str) -> Report {
 fn log(report: &Report) -> Vec<String> {
     let line = |event: &serde_json::Value| {
         let kind = event.get("cause").unwrap_or(&event["type"]).as_str().unwrap().to_owned();
-        format!("{} {kind} {} {}", event["t"], event["gang"].as_str().unwrap(), event["tasks"].as_array().unwrap().len())
+        format!(
+            "{} {kind} {} {}",
+            event["t"],
+            event["gang"].as_str().unwrap(),
+            event["tasks"].as_array().unwrap().len()
+        )
     };
     serde_json::to_value(report).unwrap()["events"].as_array().unwrap().iter().map(line).collect()
 }
 
 #[test]
 fn a_duration_starts_over_after_the_loss_of_all_tasks_but_not_of_some() {
-    let events = |lost: &str| format!("events = [{lost}]\nnodes = [{{ name = 'n', count = 4, resources = {{ cpu = 4 }} }}]\n[[gangs]]\nname = 'job'\nduration = 10\n{ROLES}");
+    let events = |lost: &str| {
+        format!(
+            "events = [{lost}]\nnodes = [{{ name = 'n', count = 4, resources = {{ cpu = 4 }} }}]\n[[gangs]]\nname = 'job'\nduration = 10\n{ROLES}"
+        )
+    };
     let lose = |node| format!("{{ at = 2.5, action = 'remove-node', node = '{node}' }},");
-    assert_eq!(log(&run(&events(&lose("n-0")))), ["0 placed job 2", "2.5 node-lost job 1", "2.5 placed job 1", "10 finished job 2"]);
+    assert_eq!(
+        log(&run(&events(&lose("n-0")))),
+        ["0 placed job 2", "2.5 node-lost job 1", "2.5 placed job 1", "10 finished job 2"]
+    );
     assert_eq!(log(&run(&events(&(lose("n-0") + &lose("n-1"))))).last().unwrap(), "12.5 finished job 2");
 }
 
@@ -43,12 +55,24 @@ fn events_for_what_has_not_come_or_has_gone_follow_the_contract() {
           {{ at = 25, action = 'resize', gang = 'job-2', role = 'main', replicas = 1 }},
         ]"
     ));
-    assert_eq!(log(&report), ["10 placed job-1 1", "20 cancelled job-1 1", "20 placed job-2 2", "25 resized job-2 1"]);
+    assert_eq!(
+        log(&report),
+        ["10 placed job-1 1", "20 cancelled job-1 1", "20 placed job-2 2", "25 resized job-2 1"]
+    );
     let output = serde_json::to_value(&report).unwrap();
-    assert_eq!((&output["gangs"]["job-0"]["state"], output["gangs"].get("late")), (&json!("cancelled"), None));
+    assert_eq!(
+        (&output["gangs"]["job-0"]["state"], output["gangs"].get("late")),
+        (&json!("cancelled"), None)
+    );
     // 4, 8 and 4 of 8 cpu, for 10, 5 and 5 seconds.
-    assert_eq!(output["summary"]["usage"][0], json!({ "resource": "cpu", "capacity": "8", "allocated": "4", "utilisation": 0.625 }));
-    assert_eq!(output["summary"]["waits"], json!({ "gangs": 2, "mean": 5, "p50": 0, "p90": 10, "p99": 10, "max": 10 }));
+    assert_eq!(
+        output["summary"]["usage"][0],
+        json!({ "resource": "cpu", "capacity": "8", "allocated": "4", "utilisation": 0.625 })
+    );
+    assert_eq!(
+        output["summary"]["waits"],
+        json!({ "gangs": 2, "mean": 5, "p50": 0, "p90": 10, "p99": 10, "max": 10 })
+    );
 }
 
 #[test]
@@ -67,21 +91,51 @@ fn a_bad_scenario_is_refused_before_anything_runs() {
     for (text, expected) in [
         (gang(&format!("duration = 0, {ROLES}")), "gangs[0].duration = 0: a duration is above 0"),
         (gang("roles = []"), "gangs[0].roles: a gang has at least one role"),
-        (gang("roles = [{ name = 'a' }, { name = 'a' }]"), "gangs[0].roles[1].name = 'a': the role name `a` is repeated"),
+        (
+            gang("roles = [{ name = 'a' }, { name = 'a' }]"),
+            "gangs[0].roles[1].name = 'a': the role name `a` is repeated",
+        ),
         (gang("roles = [{ name = 'a', min = 2 }]"), "min = 2: `min` 2 is above `replicas` 1"),
-        (gang("roles = [{ name = 'a', replicas = 3, subgroup = { size = 2 } }]"), "replicas = 3: 3 is not a multiple of the subgroup size 2"),
-        (gang("roles = [{ name = 'a', subgroup = { size = 0 } }]"), "subgroup.size = 0: a subgroup has at least 1 task"),
-        (gang("roles = [{ name = 'a', tolerations = ['a:noschedule'] }]"), "tolerations[0] = 'a:noschedule': unknown taint effect `noschedule`; did you mean `NoSchedule`?"),
-        (gang("roles = [{ name = 'a', selector = { cuda = 12.10 } }]"), "selector.cuda = 12.10: expected text in quotes"),
+        (
+            gang("roles = [{ name = 'a', replicas = 3, subgroup = { size = 2 } }]"),
+            "replicas = 3: 3 is not a multiple of the subgroup size 2",
+        ),
+        (
+            gang("roles = [{ name = 'a', subgroup = { size = 0 } }]"),
+            "subgroup.size = 0: a subgroup has at least 1 task",
+        ),
+        (
+            gang("roles = [{ name = 'a', tolerations = ['a:noschedule'] }]"),
+            "tolerations[0] = 'a:noschedule': unknown taint effect `noschedule`; did you mean `NoSchedule`?",
+        ),
+        (
+            gang("roles = [{ name = 'a', selector = { cuda = 12.10 } }]"),
+            "selector.cuda = 12.10: expected text in quotes",
+        ),
         (gang("roles = [{ name = 'a', requests = { gpu = 1, 'nvidia.com/gpu' = 1 } }]"), "not both"),
-        (gang("roles = [{ name = 'a', affinity = [[{ key = 'k', operator = 'Lt' }]] }]"), "the operator Lt on `k` takes one whole number"),
-        (gang(&format!("count = 10000001, {ROLES}")), "count = 10000001: a scenario has at most 10000000 gangs"),
-        (event("action = 'cordon', node = 'n-2'"), "events[0].node = 'n-2': unknown node `n-2`; did you mean `n-0`?"),
+        (
+            gang("roles = [{ name = 'a', affinity = [[{ key = 'k', operator = 'Lt' }]] }]"),
+            "the operator Lt on `k` takes one whole number",
+        ),
+        (
+            gang(&format!("count = 10000001, {ROLES}")),
+            "count = 10000001: a scenario has at most 10000000 gangs",
+        ),
+        (
+            event("action = 'cordon', node = 'n-2'"),
+            "events[0].node = 'n-2': unknown node `n-2`; did you mean `n-0`?",
+        ),
         (event("action = 'cordon'"), "events[0]: the key `node` is missing"),
         (event("action = 'cordon', gang = 'job'"), "gang = 'job': this action takes only `node`"),
         (event("action = 'cancle', gang = 'job'"), "did you mean `cancel`?"),
-        (event("action = 'resize', gang = 'job', role = 'mian', replicas = 1"), "unknown role `mian`; did you mean `main`?"),
-        (event("action = 'resize', gang = 'job', role = 'main', replicas = 1, min = 2"), "events[0].min = 2: `min` 2 is above `replicas` 1"),
+        (
+            event("action = 'resize', gang = 'job', role = 'mian', replicas = 1"),
+            "unknown role `mian`; did you mean `main`?",
+        ),
+        (
+            event("action = 'resize', gang = 'job', role = 'main', replicas = 1, min = 2"),
+            "events[0].min = 2: `min` 2 is above `replicas` 1",
+        ),
         (format!("until = {}", "[".repeat(10_000)), "scenario:2:"),
     ] {
         let error = Simulator::new().scenario_from_toml(&format!("{NODE}{text}")).unwrap_err().to_string();
@@ -94,7 +148,10 @@ fn json_errors_name_the_line_too() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("scenario.JSON");
     for (text, expected) in [
-        ("\u{feff}{\r\n\"nodes\": [{\"name\": \"n\",\r\n  \"cuont\": 2}]}", ":3:3: nodes[0].cuont = 2: unknown key `cuont`; did you mean `count`?"),
+        (
+            "\u{feff}{\r\n\"nodes\": [{\"name\": \"n\",\r\n  \"cuont\": 2}]}",
+            ":3:3: nodes[0].cuont = 2: unknown key `cuont`; did you mean `count`?",
+        ),
         ("{\"until\": 1,\n\"until\": 2}", ":2:1: the key `until` is repeated"),
         (&"[".repeat(10_000), "nesting depth"),
     ] {

@@ -42,7 +42,8 @@ impl Fixture {
 
     /// The node of each running task, sorted.
     pub fn nodes(&self, gang: &str) -> Vec<String> {
-        let mut nodes: Vec<_> = self.0.status(gang).unwrap().tasks.iter().map(|task| task.node().to_string()).collect();
+        let mut nodes: Vec<_> =
+            self.0.status(gang).unwrap().tasks.iter().map(|task| task.node().to_string()).collect();
         nodes.sort();
         nodes
     }
@@ -53,7 +54,11 @@ impl Fixture {
 
     pub fn reason(&self, gang: &str) -> String {
         let reasons = self.0.reasons().wait().unwrap();
-        reasons.iter().find(|(name, _)| name == gang).map(|(_, reason)| reason.to_string()).unwrap_or_default()
+        reasons
+            .iter()
+            .find(|(name, _)| name == gang)
+            .map(|(_, reason)| reason.to_string())
+            .unwrap_or_default()
     }
 }
 
@@ -88,8 +93,11 @@ impl<F: FnMut(&Context<'_>, &Ask, &mut Verdicts) -> PluginResult + 'static> Filt
     }
 }
 
-pub fn filter(judge: impl FnMut(&Context<'_>, &Ask, &mut Verdicts) -> PluginResult + 'static) -> Plugin {
-    Plugin::new().filter(FilterFn(judge))
+pub fn filter(mut judge: impl FnMut(&Context<'_>, &Ask, &mut Verdicts) + 'static) -> Plugin {
+    Plugin::new().filter(FilterFn(move |cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts| {
+        judge(cx, ask, verdicts);
+        Ok(())
+    }))
 }
 
 /// Stops a plugin in the middle of a call, until the test lets it go on or drops the keeper.

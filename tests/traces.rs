@@ -70,12 +70,19 @@ fn a_bad_sheet_names_the_line_the_column_and_the_value() {
 #[test]
 fn swf_jobs_take_their_size_and_capped_run_time_and_the_unusable_are_counted() {
     let (folder, simulator) = (TempDir::new().unwrap(), Simulator::new());
-    let job = |number, submit, run, got, asked, estimate| format!("{number} {submit} -1 {run} {got} -1 -1 {asked} {estimate} -1 1 1 1 -1 -1 -1 -1 -1\r\n");
-    let jobs = [job(1, 0, 500, 1, 4, 100), job(2, 1, 7, 3, -1, -1), job(3, 2, 0, 1, 1, 5), job(4, 2, 9, 5, 5, 9)].concat();
+    let job = |number, submit, run, got, asked, estimate| {
+        format!("{number} {submit} -1 {run} {got} -1 -1 {asked} {estimate} -1 1 1 1 -1 -1 -1 -1 -1\r\n")
+    };
+    let jobs =
+        [job(1, 0, 500, 1, 4, 100), job(2, 1, 7, 3, -1, -1), job(3, 2, 0, 1, 1, 5), job(4, 2, 9, 5, 5, 9)]
+            .concat();
     let read = |text: String| Swf::new(file(&folder, "log.swf", &text)).scenario(&simulator);
 
     let report = simulator.run(&read(format!("; MaxProcs: 4\r\n;\r\n\r\n{jobs}")).unwrap()).unwrap();
-    assert_eq!((starts(&report), report.end.as_millis()), (vec!["job-1 Some(0) pool".into(), "job-2 Some(100) pool".into()], 107_000));
+    assert_eq!(
+        (starts(&report), report.end.as_millis()),
+        (vec!["job-1 Some(0) pool".into(), "job-2 Some(100) pool".into()], 107_000)
+    );
     assert!(report.to_string().contains("2 of the log's 4 jobs are left out"));
     for (text, expected) in [
         (jobs.clone(), "log.swf: the header has no `; MaxProcs:` line"),
@@ -90,12 +97,19 @@ fn swf_jobs_take_their_size_and_capped_run_time_and_the_unusable_are_counted() {
 #[test]
 fn openb_pods_are_brought_to_130_percent_and_packed_by_device_and_model() {
     let folder = TempDir::new().unwrap();
-    let nodes: String = (0..25).map(|index| format!("n{index},64000,262144,4,{}\n", if index < 15 { "T4" } else { "V100" })).collect();
+    let nodes: String = (0..25)
+        .map(|index| format!("n{index},64000,262144,4,{}\n", if index < 15 { "T4" } else { "V100" }))
+        .collect();
     let nodes = file(&folder, "nodes.csv", &format!("sn,cpu_milli,memory_mib,gpu,model\n{nodes}"));
     let pack = |rows: usize, pod: &str| {
         let pods: String = (0..rows).map(|index| format!("p{index},1000,1024,{pod}\n")).collect();
-        let pods = file(&folder, "pods.csv", &format!("name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n{pods}"));
-        let run = Openb::new(pods, &nodes).pack(&Simulator::new(), [1]).map_err(|error| error.to_string())?.runs[0];
+        let pods = file(
+            &folder,
+            "pods.csv",
+            &format!("name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n{pods}"),
+        );
+        let run =
+            Openb::new(pods, &nodes).pack(&Simulator::new(), [1]).map_err(|error| error.to_string())?.runs[0];
         Ok::<_, String>((run.pods, run.placed, run.allocated_at_100.round(), run.allocated_at_130.round()))
     };
     assert_eq!(pack(1, "1,1000,"), Ok((130, 100, 100.0, 100.0)));

@@ -17,18 +17,28 @@ fn main() {
             store.put_node(Arc::new(node(index)));
         }
         let mut measure = |name: &str, kernel: &dyn Fn() -> usize| {
-            criterion.bench_with_input(BenchmarkId::new(name, nodes), &(), |bencher, ()| bencher.iter(|| black_box(kernel())));
+            criterion.bench_with_input(BenchmarkId::new(name, nodes), &(), |bencher, ()| {
+                bencher.iter(|| black_box(kernel()))
+            });
         };
 
-        let verdicts: Vec<NodeSet> = (2..10).map(|step| store.nodes().iter().filter(|node| node.index() % (step * 7) != 0).collect()).collect();
+        let verdicts: Vec<NodeSet> = (2..10)
+            .map(|step| store.nodes().iter().filter(|node| node.index() % (step * 7) != 0).collect())
+            .collect();
         measure("fold of 8 verdicts", &|| {
             let mut eligible = store.nodes().clone();
             verdicts.iter().for_each(|verdict| eligible.intersect_with(verdict));
             eligible.len()
         });
 
-        let selector = [Requirement::one_of("model", ["h100"]), Requirement::none_of("ib", ["ib-0", "ib-1"]), Requirement::one_of("rack", ["rack-60"])];
-        measure("selector of 3 terms", &|| selector.iter().fold(store.nodes().clone(), |left, term| store.matching(term, &left)).len());
+        let selector = [
+            Requirement::one_of("model", ["h100"]),
+            Requirement::none_of("ib", ["ib-0", "ib-1"]),
+            Requirement::one_of("rack", ["rack-60"]),
+        ];
+        measure("selector of 3 terms", &|| {
+            selector.iter().fold(store.nodes().clone(), |left, term| store.matching(term, &left)).len()
+        });
 
         for (name, shape) in [("room for whole GPUs", 1), ("room for GPU shares", 2)] {
             let footprint = store.footprint(needs(shape).requests());

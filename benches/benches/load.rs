@@ -68,7 +68,11 @@ fn main() -> Result<()> {
 
 /// Returns the gangs placed each second.
 fn phase(args: &Args, name: &str, gangs_per_second: Option<f64>) -> Result<f64> {
-    let posse = Posse::builder().config(Config::default().topology(["ib", "rack"])).event_buffer(1 << 20).start().wait()?;
+    let posse = Posse::builder()
+        .config(Config::default().topology(["ib", "rack"]))
+        .event_buffer(1 << 20)
+        .start()
+        .wait()?;
     posse.upsert_nodes((0..args.nodes).map(node)).wait()?;
     let whole_cluster = |index: usize| {
         let needs = needs(index % args.shapes).request("gpu", GPUS_PER_NODE);
@@ -80,7 +84,8 @@ fn phase(args: &Args, name: &str, gangs_per_second: Option<f64>) -> Result<f64> 
     let mut waits = Histogram::<u64>::new(3).expect("3 digits are in range");
     let figures = scope(|threads| {
         for submitter in 0..args.submitters {
-            let interval = gangs_per_second.map(|rate| Duration::from_secs_f64((BATCH * args.submitters) as f64 / rate));
+            let interval =
+                gangs_per_second.map(|rate| Duration::from_secs_f64((BATCH * args.submitters) as f64 / rate));
             threads.spawn(move || load.submit(submitter, interval).expect("the runtime runs"));
         }
         threads.spawn(|| load.churn().expect("the runtime runs"));
@@ -90,7 +95,8 @@ fn phase(args: &Args, name: &str, gangs_per_second: Option<f64>) -> Result<f64> 
     })?;
     load.posse.shutdown().wait()?;
 
-    let (seconds, millis) = (args.seconds as f64, |quantile| waits.value_at_quantile(quantile) as f64 / 1000.0);
+    let (seconds, millis) =
+        (args.seconds as f64, |quantile| waits.value_at_quantile(quantile) as f64 / 1000.0);
     println!(
         "{name}: {:.0} tasks/s in {:.0} gangs/s, {:.0}% of GPUs in use; submit to placement p50 {:.2} ms, p99 {:.2} ms; {} still waiting",
         figures.tasks as f64 / seconds,
@@ -116,17 +122,25 @@ impl Load<'_> {
 
     fn submit(&self, submitter: usize, interval: Option<Duration>) -> Result<()> {
         let (mut rng, mut serials) = (ChaCha8Rng::seed_from_u64(submitter as u64), 0_u64..);
-        let mut due = Instant::now() + interval.unwrap_or_default() * submitter as u32 / self.args.submitters as u32;
+        let mut due =
+            Instant::now() + interval.unwrap_or_default() * submitter as u32 / self.args.submitters as u32;
         while !self.is_over.load(Relaxed) {
             if self.waiting.load(Relaxed) >= MOST_WAITING {
                 sleep(PAUSE);
                 continue;
             }
-            let gangs: Vec<Gang> = serials.by_ref().take(BATCH).map(|serial| self.random_gang(format!("{submitter}-{serial}"), &mut rng)).collect();
+            let gangs: Vec<Gang> = serials
+                .by_ref()
+                .take(BATCH)
+                .map(|serial| self.random_gang(format!("{submitter}-{serial}"), &mut rng))
+                .collect();
             due += interval.unwrap_or_default();
             sleep(due.saturating_duration_since(Instant::now()));
             let now = Instant::now();
-            self.submitted.lock().expect("no thread panics").extend(gangs.iter().map(|gang| (gang.info().name().clone(), now)));
+            self.submitted
+                .lock()
+                .expect("no thread panics")
+                .extend(gangs.iter().map(|gang| (gang.info().name().clone(), now)));
             self.waiting.fetch_add(BATCH, Relaxed);
             self.posse.apply(gangs.into_iter().map(Change::submit)).wait()?;
         }
@@ -150,10 +164,13 @@ impl Load<'_> {
 
     /// Follows the events, and finishes random gangs whenever the cluster is fuller than it should be.
     fn complete(&self, mut events: Events, waits: &mut Histogram<u64>) -> Result<Figures> {
-        let gpus = |tasks: &[PlacedTask]| tasks.iter().map(|task| task.needs().requests().get("gpu").thousandths()).sum::<i64>();
+        let gpus = |tasks: &[PlacedTask]| {
+            tasks.iter().map(|task| task.needs().requests().get("gpu").thousandths()).sum::<i64>()
+        };
         let capacity = (self.args.nodes * GPUS_PER_NODE * 1000) as f64;
         let mut running: Vec<(Name, PlacementId, i64)> = Vec::new();
-        let (mut rng, mut figures, mut in_use, mut end) = (ChaCha8Rng::seed_from_u64(u64::MAX - 1), Figures::default(), 0, None);
+        let (mut rng, mut figures, mut in_use, mut end) =
+            (ChaCha8Rng::seed_from_u64(u64::MAX - 1), Figures::default(), 0, None);
         while end.is_none_or(|end| Instant::now() < end) {
             let mut next = Some(events.recv().wait()?);
             while let Some(event) = next {

@@ -62,7 +62,12 @@ fn main() -> Result<()> {
             ratio => format!("{ratio:.2} pod times"),
         });
         let range = format!("({:.1} to {:.1})", runs[0] * 1e6, runs[runs.len() - 1] * 1e6);
-        println!("{name:<36} {:>8.1} us {range:<22} {:>7.2}x the first  {}", median * 1e6, median / first, in_pod_times.unwrap_or_default());
+        println!(
+            "{name:<36} {:>8.1} us {range:<22} {:>7.2}x the first  {}",
+            median * 1e6,
+            median / first,
+            in_pod_times.unwrap_or_default()
+        );
     }
     for tasks in ["10", "1"].into_iter().filter(|_| "memory".contains(&args.only)) {
         assert!(Command::new(std::env::current_exe()?).args(["--fill", tasks]).status()?.success());
@@ -78,7 +83,9 @@ fn cluster(config: Config, nodes: usize) -> Result<Posse> {
 
 fn batches(gangs: impl Iterator<Item = Gang>) -> impl Iterator<Item = Vec<Change>> {
     let mut changes = gangs.map(Change::submit);
-    std::iter::from_fn(move || Some(changes.by_ref().take(BATCH).collect::<Vec<_>>()).filter(|batch| !batch.is_empty()))
+    std::iter::from_fn(move || {
+        Some(changes.by_ref().take(BATCH).collect::<Vec<_>>()).filter(|batch| !batch.is_empty())
+    })
 }
 
 fn submit_all(posse: &Posse, batches: impl IntoIterator<Item = Vec<Change>>) -> Result<()> {
@@ -94,9 +101,12 @@ fn count(posse: &Posse, state: GangState) -> Result<usize> {
 fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
     let posse = cluster(config, nodes)?;
     // A thousand shapes, in a hundred sizes, that no node is large enough for.
-    let sleeper = |index: usize| gang(format!("sleeper-{index}"), 1 + (index / 1000) as u32, needs(index % 1000).request("gpu", 9));
+    let sleeper = |index: usize| {
+        gang(format!("sleeper-{index}"), 1 + (index / 1000) as u32, needs(index % 1000).request("gpu", 9))
+    };
     submit_all(&posse, batches((0..sleeping).map(sleeper)))?;
-    let work: Vec<_> = batches((0..GANGS).map(|index| gang(format!("gang-{index}"), 1, needs(index % SHAPES)))).collect();
+    let work: Vec<_> =
+        batches((0..GANGS).map(|index| gang(format!("gang-{index}"), 1, needs(index % SHAPES)))).collect();
 
     let started = Instant::now();
     submit_all(&posse, work)?;
@@ -129,7 +139,10 @@ fn fill(tasks_per_gang: u32) -> Result<()> {
     let gangs = 1_000_000 / tasks_per_gang as usize;
     // Ten such tasks have to fit on each node, so none takes more than half a GPU.
     let small = |shape: usize| needs(shape).request("gpu", [0.5, 0.25, 0.5, 0.0][shape % 4]);
-    submit_all(&posse, batches((0..gangs).map(|index| gang(format!("gang-{index}"), tasks_per_gang, small(index % SHAPES)))))?;
+    submit_all(
+        &posse,
+        batches((0..gangs).map(|index| gang(format!("gang-{index}"), tasks_per_gang, small(index % SHAPES)))),
+    )?;
     let peak = shown(peak_mib(), "MiB");
     assert_eq!(posse.reasons().wait()?, []);
 
@@ -137,6 +150,8 @@ fn fill(tasks_per_gang: u32) -> Result<()> {
     let before = runtime_cpu_nanos();
     std::thread::sleep(IDLE);
     let cpu = shown(runtime_cpu_nanos().zip(before).map(|(after, before)| (after - before) as f64), "ns");
-    println!("100,000 nodes, 1,000,000 tasks in gangs of {tasks_per_gang}: peak memory {peak}; CPU in {IDLE:?} of idling: {cpu}");
+    println!(
+        "100,000 nodes, 1,000,000 tasks in gangs of {tasks_per_gang}: peak memory {peak}; CPU in {IDLE:?} of idling: {cpu}"
+    );
     Ok(())
 }

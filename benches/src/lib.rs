@@ -11,8 +11,12 @@ const NODES_PER_RACK: usize = 20;
 /// An eight-GPU node. Every other rack has the older model, and one node in fifty is tainted.
 pub fn node(index: usize) -> Node {
     let (name, rack) = (format!("node-{index}"), index / NODES_PER_RACK);
-    let node = Node::new(&name).resource("cpu", 96).resource("memory", "768Gi").resource("gpu", GPUS_PER_NODE);
-    let node = node.label("host", name).label("ib", format!("ib-{}", index / NODES_PER_IB)).label("rack", format!("rack-{rack}"));
+    let node =
+        Node::new(&name).resource("cpu", 96).resource("memory", "768Gi").resource("gpu", GPUS_PER_NODE);
+    let node = node
+        .label("host", name)
+        .label("ib", format!("ib-{}", index / NODES_PER_IB))
+        .label("rack", format!("rack-{rack}"));
     let node = node.label("model", if rack.is_multiple_of(2) { "h100" } else { "a100" });
     if index % 50 == 49 { node.taint("spot:NoSchedule") } else { node }
 }
@@ -48,7 +52,11 @@ pub fn runtime_cpu_nanos() -> Option<u64> {
         read("comm").filter(|name| name.starts_with("posse-"))?;
         read("schedstat")?.split_whitespace().next()?.parse::<u64>().ok()
     };
-    std::fs::read_dir("/proc/self/task").ok()?.flatten().filter_map(of_thread).reduce(|sum, nanos| sum + nanos)
+    std::fs::read_dir("/proc/self/task")
+        .ok()?
+        .flatten()
+        .filter_map(of_thread)
+        .reduce(|sum, nanos| sum + nanos)
 }
 
 /// A figure that the platform may not have.

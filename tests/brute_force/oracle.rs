@@ -34,12 +34,21 @@ impl Free {
 
     fn ways_to_hold(&self, role: &Crew) -> Vec<Self> {
         let count = role.gpu_thousandths.div_ceil(1000) as usize;
-        let whole: Vec<usize> = (0..self.devices.len()).filter(|device| self.devices[*device] == 1000).take(count).collect();
+        let whole: Vec<usize> =
+            (0..self.devices.len()).filter(|device| self.devices[*device] == 1000).take(count).collect();
         let choices: Vec<Vec<usize>> = match role.gpu_thousandths % 1000 {
             0 => vec![whole],
-            _ => (0..self.devices.len()).filter(|at| !self.devices[..*at].contains(&self.devices[*at])).map(|at| vec![at]).collect(),
+            _ => (0..self.devices.len())
+                .filter(|at| !self.devices[..*at].contains(&self.devices[*at]))
+                .map(|at| vec![at])
+                .collect(),
         };
-        choices.iter().filter(|devices| devices.len() == count).map(|devices| self.after(role, devices)).filter(|left| !left.is_overdrawn()).collect()
+        choices
+            .iter()
+            .filter(|devices| devices.len() == count)
+            .map(|devices| self.after(role, devices))
+            .filter(|left| !left.is_overdrawn())
+            .collect()
     }
 }
 
@@ -51,43 +60,77 @@ pub struct Oracle<'a> {
 impl Oracle<'_> {
     pub fn has_minimum(&self, tasks: &Assignment) -> bool {
         let count = |role: usize| tasks.keys().filter(|(of, _)| *of == role).count() as u32;
-        tasks.len() as u32 >= self.job.min_tasks.max(1) && self.job.roles.iter().enumerate().all(|(at, role)| count(at) >= role.min)
+        tasks.len() as u32 >= self.job.min_tasks.max(1)
+            && self.job.roles.iter().enumerate().all(|(at, role)| count(at) >= role.min)
     }
 
     /// Rules 2 and 3, for the tasks that were added to `before`.
     pub fn allows(&self, before: &Assignment, tasks: &Assignment) -> bool {
         let is_whole = |(role, index): &(usize, u32)| {
             let Some(subgroup) = self.job.subgroup(*role, *index) else { return true };
-            let members: Vec<usize> = tasks.iter().filter(|((role, index), _)| self.job.subgroup(*role, *index) == Some(subgroup)).map(|(_, node)| *node).collect();
+            let members: Vec<usize> = tasks
+                .iter()
+                .filter(|((role, index), _)| self.job.subgroup(*role, *index) == Some(subgroup))
+                .map(|(_, node)| *node)
+                .collect();
             members.len() == 2 && self.share_a_domain(members.into_iter(), subgroup.1)
         };
-        self.has_minimum(tasks) && self.share_a_domain(self.bound(tasks), self.job.required) && tasks.keys().filter(|task| !before.contains_key(task)).all(is_whole)
+        self.has_minimum(tasks)
+            && self.share_a_domain(self.bound(tasks), self.job.required)
+            && tasks.keys().filter(|task| !before.contains_key(task)).all(is_whole)
     }
 
     pub fn merit(&self, tasks: &Assignment) -> Merit {
-        (tasks.len(), Reverse(self.bound(tasks).map(|node| self.domain(node, self.job.preferred)).collect::<BTreeSet<_>>().len()))
+        (
+            tasks.len(),
+            Reverse(
+                self.bound(tasks)
+                    .map(|node| self.domain(node, self.job.preferred))
+                    .collect::<BTreeSet<_>>()
+                    .len(),
+            ),
+        )
     }
 
     /// The best that can be made by adding at least one task to `running`.
     pub fn best(&self, free: &[Free], running: &Assignment) -> Option<Merit> {
-        let all = self.job.roles.iter().enumerate().flat_map(|(at, role)| (0..role.replicas).map(move |index| (at, index)));
+        let all = self
+            .job
+            .roles
+            .iter()
+            .enumerate()
+            .flat_map(|(at, role)| (0..role.replicas).map(move |index| (at, index)));
         let pending: Vec<_> = all.filter(|task| !running.contains_key(task)).collect();
         self.search(&pending, 0, &mut free.to_vec(), running, &mut running.clone())
     }
 
-    fn search(&self, pending: &[(usize, u32)], lowest: usize, free: &mut [Free], running: &Assignment, tasks: &mut Assignment) -> Option<Merit> {
+    fn search(
+        &self,
+        pending: &[(usize, u32)],
+        lowest: usize,
+        free: &mut [Free],
+        running: &Assignment,
+        tasks: &mut Assignment,
+    ) -> Option<Merit> {
         let Some((task @ (role, index), rest)) = pending.split_first() else {
             return (tasks.len() > running.len() && self.allows(running, tasks)).then(|| self.merit(tasks));
         };
         // Replicas outside subgroups are alike, so only ascending nodes are tried, with "none" last.
         let is_plain = |(role, index): &(usize, u32)| self.job.subgroup(*role, *index).is_none();
-        let next_is_alike = rest.first().is_some_and(|next| next.0 == *role && is_plain(next) && is_plain(task));
+        let next_is_alike =
+            rest.first().is_some_and(|next| next.0 == *role && is_plain(next) && is_plain(task));
         let from = |node: usize| if next_is_alike { node } else { 0 };
         let crew = &self.job.roles[*role];
         let mut best = self.search(rest, from(free.len()), free, running, tasks);
-        for node in (lowest..free.len()).filter(|node| self.machines[*node].as_ref().is_some_and(|machine| machine.accepts(crew))) {
+        for node in (lowest..free.len())
+            .filter(|node| self.machines[*node].as_ref().is_some_and(|machine| machine.accepts(crew)))
+        {
             tasks.insert((*role, *index), node);
-            let ways = if self.share_a_domain(self.bound(tasks), self.job.required) { free[node].ways_to_hold(crew) } else { Vec::new() };
+            let ways = if self.share_a_domain(self.bound(tasks), self.job.required) {
+                free[node].ways_to_hold(crew)
+            } else {
+                Vec::new()
+            };
             for left in ways {
                 let before = std::mem::replace(&mut free[node], left);
                 best = best.max(self.search(rest, from(node), free, running, tasks));

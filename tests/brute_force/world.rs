@@ -56,24 +56,46 @@ fn sometimes() -> impl Strategy<Value = bool> {
 }
 
 pub fn machine() -> impl Strategy<Value = Machine> {
-    let path = (0..2_u8, 0..3_u8, select(&[2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 0])).prop_map(|(ib, rack, depth)| [ib, rack][..depth].to_vec());
-    (2..12_u32, select(&[0, 1, 2, 2, 4]), path, proptest::bool::weighted(0.7), sometimes(), proptest::bool::weighted(0.05))
-        .prop_map(|(cpu, gpus, path, is_new_model, is_tainted, is_cordoned)| Machine { cpu, gpus, path, is_new_model, is_tainted, is_cordoned })
+    let path = (0..2_u8, 0..3_u8, select(&[2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 0]))
+        .prop_map(|(ib, rack, depth)| [ib, rack][..depth].to_vec());
+    (
+        2..12_u32,
+        select(&[0, 1, 2, 2, 4]),
+        path,
+        proptest::bool::weighted(0.7),
+        sometimes(),
+        proptest::bool::weighted(0.05),
+    )
+        .prop_map(|(cpu, gpus, path, is_new_model, is_tainted, is_cordoned)| Machine {
+            cpu,
+            gpus,
+            path,
+            is_new_model,
+            is_tainted,
+            is_cordoned,
+        })
 }
 
 fn crew(most_units: u32) -> impl Strategy<Value = Crew> {
-    let size = (1..=most_units, select(&[0, 0, 0, 1, 3]), select(&[None, None, None, None, None, Some(1), Some(2), Some(2)]));
-    (size, 1..6_u32, select(&[0, 0, 0, 300, 400, 700, 1000, 2000]), sometimes(), any::<bool>(), sometimes()).prop_map(
-        |((units, spare, pairs), cpu, gpu_thousandths, wants_new_model, tolerates, is_anywhere)| {
+    let size = (
+        1..=most_units,
+        select(&[0, 0, 0, 1, 3]),
+        select(&[None, None, None, None, None, Some(1), Some(2), Some(2)]),
+    );
+    (size, 1..6_u32, select(&[0, 0, 0, 300, 400, 700, 1000, 2000]), sometimes(), any::<bool>(), sometimes())
+        .prop_map(|((units, spare, pairs), cpu, gpu_thousandths, wants_new_model, tolerates, is_anywhere)| {
             let (units, size) = if pairs.is_some() { (units.div_ceil(2), 2) } else { (units, 1) };
             let (replicas, min) = (units * size, units.saturating_sub(spare) * size);
             Crew { replicas, min, cpu, gpu_thousandths, wants_new_model, tolerates, is_anywhere, pairs }
-        },
-    )
+        })
 }
 
 pub fn job() -> impl Strategy<Value = Job> {
-    let roles = prop_oneof![proptest::collection::vec(crew(6), 1), proptest::collection::vec(crew(4), 2), proptest::collection::vec(crew(2), 3..=4)];
+    let roles = prop_oneof![
+        proptest::collection::vec(crew(6), 1),
+        proptest::collection::vec(crew(4), 2),
+        proptest::collection::vec(crew(2), 3..=4)
+    ];
     let topology = select(&[(0, 0), (1, 0), (2, 0), (0, 1), (0, 2), (1, 2)]);
     (roles, topology, select(&[0, 0, 0, 3, 5]), select(&[None, None, None, None, Some(1), Some(2)])).prop_map(
         |(mut roles, (required, preferred), min_tasks, crosswise)| {
@@ -99,14 +121,22 @@ pub fn step() -> impl Strategy<Value = Step> {
 
 impl Machine {
     pub fn node(&self, at: usize) -> Node {
-        let node = Node::new(at.to_string()).resource("cpu", self.cpu).resource("gpu", self.gpus).cordoned(self.is_cordoned);
-        let node = LEVELS.iter().zip(&self.path).fold(node, |node, (level, value)| node.label(*level, value.to_string()));
+        let node = Node::new(at.to_string())
+            .resource("cpu", self.cpu)
+            .resource("gpu", self.gpus)
+            .cordoned(self.is_cordoned);
+        let node = LEVELS
+            .iter()
+            .zip(&self.path)
+            .fold(node, |node, (level, value)| node.label(*level, value.to_string()));
         let node = node.label("model", if self.is_new_model { "new" } else { "old" });
         if self.is_tainted { node.taint("spot:NoSchedule") } else { node }
     }
 
     pub fn accepts(&self, role: &Crew) -> bool {
-        !self.is_cordoned && (self.is_new_model || !role.wants_new_model) && (role.tolerates || !self.is_tainted)
+        !self.is_cordoned
+            && (self.is_new_model || !role.wants_new_model)
+            && (role.tolerates || !self.is_tainted)
     }
 }
 
@@ -114,7 +144,8 @@ impl Job {
     /// The subgroup of a task, and the depth of the domain that it must stay in.
     pub fn subgroup(&self, role: usize, index: u32) -> Option<((usize, u32), usize)> {
         match self.crosswise {
-            Some(depth) => (role < 2 && index < self.roles[0].replicas.min(self.roles[1].replicas)).then_some(((0, index), depth)),
+            Some(depth) => (role < 2 && index < self.roles[0].replicas.min(self.roles[1].replicas))
+                .then_some(((0, index), depth)),
             None => self.roles[role].pairs.map(|depth| ((role, index / 2), depth)),
         }
     }
@@ -132,11 +163,17 @@ impl Job {
             let needs = if crew.tolerates { needs.tolerate("spot") } else { needs };
             let task = |index| {
                 let task = Task::new(format!("{at}.{index}"));
-                self.subgroup(at, index).into_iter().fold(task, |task, (_, depth)| task.subgroup(index.to_string(), pair(depth)))
+                self.subgroup(at, index)
+                    .into_iter()
+                    .fold(task, |task, (_, depth)| task.subgroup(index.to_string(), pair(depth)))
             };
             let role = match self.crosswise {
                 Some(_) => Role::of_tasks(at.to_string(), (0..crew.replicas).map(task)),
-                None => crew.pairs.map(pair).into_iter().fold(Role::new(at.to_string()).replicas(crew.replicas), Role::subgroups),
+                None => crew
+                    .pairs
+                    .map(pair)
+                    .into_iter()
+                    .fold(Role::new(at.to_string()).replicas(crew.replicas), Role::subgroups),
             };
             gang = gang.role(role.needs(needs).min(crew.min).anywhere(crew.is_anywhere));
         }

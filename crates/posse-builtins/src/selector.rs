@@ -19,8 +19,7 @@ impl Filter for Selector {
         let (cluster, needs) = (cx.cluster(), ask.task().needs());
         for requirement in needs.selector() {
             let missed = ask.nodes().without(&cluster.matching(requirement, ask.nodes()));
-            verdicts
-                .set_all(&missed, Verdict::Never(Cause::new("outside selector").detail(requirement.key())));
+            verdicts.set_all(&missed, Verdict::Never(Cause::new("wrong label").detail(requirement.key())));
         }
         if !needs.affinity_terms().is_empty() {
             let mut matched = NodeSet::new();
@@ -30,7 +29,8 @@ impl Filter for Selector {
                     &term.iter().fold(ask.nodes().clone(), |left, next| cluster.matching(next, &left)),
                 );
             }
-            verdicts.set_all(&ask.nodes().without(&matched), Verdict::Never(Cause::new("outside affinity")));
+            verdicts
+                .set_all(&ask.nodes().without(&matched), Verdict::Never(Cause::new("no affinity term met")));
         }
         Ok(())
     }

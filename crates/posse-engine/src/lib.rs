@@ -16,4 +16,4 @@ mod shapes;
 pub use allocator::{Allocator, Answer, Query, RoundInput, RoundOutput};
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Order, Queue, QueueEntry, Report};
-pub use record::{ClockStart, Record, Refusal};
+pub use record::{ClockStart, Published, Record, Refusal, prepare_changes};

@@ -19,6 +19,10 @@ pub(crate) struct Subscriber {
 }
 
 impl Subscriber {
+    pub(crate) fn has_reader(&self) -> bool {
+        !self.bell.is_closed()
+    }
+
     /// Never blocks. False if the reader is gone or has lagged.
     pub(crate) fn send(&self, events: &Arc<Vec<Event>>, buffer: usize) -> bool {
         let has_lagged = self.unread.fetch_add(events.len(), Ordering::Relaxed) > buffer;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use posse_engine::api::{Change, Explanation, GangStatus, Reason, Snapshot};
-use posse_engine::{Answer, Query, Refusal};
+use posse_engine::{Answer, Query, prepare_changes};
 use posse_model::config::Config;
 use posse_model::{Gang, Name, Node, Time};
 use tokio::sync::{Semaphore, oneshot};
@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::actors::publisher::Statuses;
 use crate::error::refused;
+use crate::needs_pool::NeedsPool;
 use crate::{Builder, Call, Error, Events, Result, Ticket};
 
 /// Changes that the runtime may be behind by before calls wait.
@@ -30,6 +31,7 @@ struct Shared {
     config: Arc<Config>,
     statuses: Arc<Statuses>,
     permits: Arc<Semaphore>,
+    needs: NeedsPool,
     thread: CoreThread,
 }
 
@@ -65,6 +67,7 @@ impl Posse {
             config,
             statuses,
             permits: Arc::new(Semaphore::new(BACKLOG as usize)),
+            needs: NeedsPool::default(),
             thread,
         }))
     }
@@ -79,9 +82,9 @@ impl Posse {
     /// # Errors
     /// [`Error::Invalid`], [`Error::Conflict`] or [`Error::UnknownGang`], and then nothing has changed.
     pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Call<'_, ()> {
-        let changes: Vec<Change> = changes.into_iter().collect();
+        let mut changes: Vec<Change> = changes.into_iter().collect();
         Call::new(async move {
-            Refusal::check_alone(&changes, &self.0.config).map_err(refused)?;
+            self.prepare(&mut changes)?;
             self.request(changes.len(), |reply| Request::Apply(changes, reply)).await?
         })
     }
@@ -115,7 +118,11 @@ impl Posse {
         if !self.0.cache.connected() {
             return Err(Error::Stopped);
         }
-        self.0.statuses.get(gang).map(|status| status.clone()).ok_or_else(|| Error::UnknownGang(gang.into()))
+        self.0
+            .statuses
+            .get(gang)
+            .map(|entry| entry.value().status(entry.key()))
+            .ok_or_else(|| Error::UnknownGang(gang.into()))
     }
 
     /// Why a gang waits, with a table of what each domain has for it.
@@ -197,9 +204,14 @@ impl Posse {
         })
     }
 
-    fn ticket_for(&self, gang: Name, submission: Option<Change>) -> Call<'_, Ticket> {
+    /// Does on the host's thread whatever needs no record.
+    fn prepare(&self, changes: &mut [Change]) -> Result<()> {
+        prepare_changes(changes, &self.0.config, |needs| self.0.needs.share(needs)).map_err(refused)
+    }
+
+    fn ticket_for(&self, gang: Name, mut submission: Option<Change>) -> Call<'_, Ticket> {
         Call::new(async move {
-            Refusal::check_alone(submission.as_slice(), &self.0.config).map_err(refused)?;
+            self.prepare(submission.as_mut_slice())?;
             let notices = self.request(1, |reply| Request::Ticket(gang.clone(), submission, reply)).await??;
             Ok(Ticket::new(self.clone(), gang, notices))
         })

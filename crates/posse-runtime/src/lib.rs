@@ -10,6 +10,7 @@ mod clock;
 mod error;
 mod events;
 mod handle;
+mod needs_pool;
 mod recipes;
 mod ticket;
 mod worker;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use posse::{Change, EventKind, Events, GangState, Name, Node, PlacementId, Posse, Time};
+use posse::{Change, EventKind, Events, GangState, Name, Node, PlacedTask, PlacementId, Posse, Time};
 
 use crate::report::{Meter, Recorder};
 use crate::scenario::{Batch, Happening, NodeChange};
@@ -109,7 +109,9 @@ impl<'a> Run<'a> {
         {
             if self.is_current(&gang, run) {
                 self.live.remove(&gang);
-                changes.push(Change::finish(gang, run));
+                // The tasks that it started with may have been replaced since.
+                let placement = self.posse.status(&gang)?.tasks.first().map_or(run, PlacedTask::placement);
+                changes.push(Change::finish(gang, placement));
             }
         }
         while let Some(batch) = self.joins.pop_due(now) {

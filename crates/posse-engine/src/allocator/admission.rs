@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_model::{Name, Quantity, Resources};
 
 use crate::api::GangState;
 use crate::queue::Turn;
+use crate::record::entry::Entry;
 use crate::record::{GangId, Record};
 
 /// Admission holds no room, and never keeps a gang with tasks from starting.
@@ -14,7 +15,7 @@ use crate::record::{GangId, Record};
 pub(super) struct Admission {
     waiting: BTreeMap<Turn, GangId>,
     /// Admitted gangs that have not started. What they stated is not offered to the next.
-    admitted: Vec<GangId>,
+    admitted: HashSet<GangId>,
     /// The resource that each waiting gang lacked when it was last looked at.
     pub(super) lacking: HashMap<GangId, Name>,
     /// The position in the journal of gains, and the number admitted, when they were last looked at.
@@ -22,9 +23,14 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    pub(super) fn join(&mut self, turn: Turn, gang: GangId) {
-        self.waiting.insert(turn, gang);
-        self.seen = None;
+    /// A gang that was admitted and has lost all its tasks has its claim again.
+    pub(super) fn join(&mut self, turn: &Turn, gang: GangId, entry: &Entry) {
+        if entry.awaits_admission() {
+            self.waiting.insert(turn.clone(), gang);
+            self.seen = None;
+        } else if entry.state() == GangState::Admitted && self.admitted.insert(gang) {
+            self.seen = None;
+        }
     }
 
     pub(super) fn leave(&mut self, turn: &Turn) {
@@ -58,7 +64,7 @@ impl Admission {
                 *left.entry(name.clone()).or_default() -= i128::from(amount.thousandths())
             });
             self.lacking.remove(&gang);
-            self.admitted.push(gang);
+            self.admitted.insert(gang);
             record.admit(gang);
         }
         self.seen = Some((record.board.gains.position(), self.admitted.len()));

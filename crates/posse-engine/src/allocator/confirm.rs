@@ -110,12 +110,13 @@ impl Allocator {
 
     fn conclude(&mut self, record: &mut Record, gang: GangId, last: PluginId) {
         let Some(Proposal { is_refused, mut failure, .. }) = self.proposals.remove(&gang) else { return };
-        let confirmed = record.gangs[gang].promise.take_if(|_| !is_refused && failure.is_none());
+        let is_confirmed = !is_refused && failure.is_none();
+        let confirmed = record.gangs[gang].promise.take_if(|_| is_confirmed && !record.is_paused);
         let Some(turn) = self.withdraw(record, gang) else { return };
         if let Some(tasks) = confirmed {
             self.refusals.remove(&gang);
             record.commit(gang, tasks.into());
-        } else {
+        } else if !is_confirmed {
             let refusals = self.refusals.entry(gang).or_default();
             refusals.in_a_row += 1;
             if refusals.in_a_row.is_multiple_of(REFUSALS_BEFORE_PAUSE) {
@@ -145,14 +146,22 @@ impl Allocator {
         self.refile_later(gang);
     }
 
+    /// Gives back the nodes that a plugin refused, since it may now say otherwise.
+    pub(super) fn forget_refusals(&mut self, record: &mut Record, plugin: PluginId) {
+        let drops_some = |(gang, refusals): (&GangId, &mut Refusals)| {
+            (refusals.excluded.extract_if(.., |(by, _)| *by == plugin).count() > 0).then_some(*gang)
+        };
+        let mut gangs: Vec<GangId> = self.refusals.iter_mut().filter_map(drops_some).collect();
+        gangs.sort_unstable();
+        gangs.into_iter().for_each(|gang| self.refile(record, gang));
+    }
+
     pub(super) fn retry_refused(&mut self, record: &mut Record, gang: GangId) {
         let Some(refusals) = self.refusals.get_mut(&gang) else { return };
         refusals.has_alarm = false;
         if std::mem::take(&mut refusals.forgives) {
             refusals.excluded.clear();
         }
-        if !self.proposals.contains_key(&gang) {
-            self.refile(record, gang);
-        }
+        self.refile(record, gang);
     }
 }

@@ -125,14 +125,17 @@ impl Allocator {
         let excluded = self.refusals.get(&gang).map_or(&[][..], |refusals| &refusals.excluded);
         let subject = Subject { spec: &record.gangs[gang].spec, demand, picks, placement, excluded };
         let mut search = Search::new(&mut record.board, &mut self.shapes, &mut self.plugins, subject);
-        let (is_found, is_broken) = (search.run(), search.broken_plugin().is_some());
-        if !is_found || is_broken {
+        let (is_found, broken) = (search.run(), search.broken_plugin());
+        if !is_found || broken.is_some() {
             drop(search);
-            self.rest(id, demand, involved, readiness, is_broken);
+            tracing::debug!(gang = %record.gangs[gang].spec.info.name(), "does not fit; it sleeps, with the gangs equal to it");
+            self.line.classes[id].failure = broken.map(|plugin| Box::new(self.plugins.reason(plugin, None)));
+            self.rest(id, demand, involved, readiness);
             return 0;
         }
         let tasks = search.keep();
         let placed = tasks.len();
+        tracing::debug!(gang = %record.gangs[gang].spec.info.name(), tasks = placed, is_final = confirms.is_empty(), "placed");
         self.tick += 1;
         if let Some(turn) = self.withdraw(record, gang) {
             if confirms.is_empty() {
@@ -146,14 +149,8 @@ impl Allocator {
     }
 
     /// Puts a class that failed to sleep, until whatever could help it.
-    fn rest(
-        &mut self,
-        id: ClassId,
-        demand: &Demand,
-        involved: PluginSet,
-        readiness: Readiness,
-        is_broken: bool,
-    ) {
+    fn rest(&mut self, id: ClassId, demand: &Demand, involved: PluginSet, readiness: Readiness) {
+        let is_broken = self.line.classes[id].failure.is_some();
         let kinds = &self.plugins.kinds;
         let judges = involved & (kinds.pre_filters | kinds.filters | kinds.ledgers | kinds.group_filters);
         let mut triggers = Vec::new();

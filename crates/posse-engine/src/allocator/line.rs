@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use slotmap::SlotMap;
 
+use crate::api::Reason;
 use crate::backoff::Backoff;
 use crate::demand::Demand;
 use crate::plugins::PluginId;
@@ -41,6 +42,8 @@ pub(super) struct Class {
     pub(super) is_gathering: bool,
     pub(super) backoff: Backoff,
     pub(super) has_alarm: bool,
+    /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
+    pub(super) failure: Option<Box<Reason>>,
 }
 
 impl Class {
@@ -82,6 +85,7 @@ impl Line {
                 is_gathering: false,
                 backoff,
                 has_alarm: false,
+                failure: None,
             };
             let id = self.classes.insert(class);
             self.by_demand.insert(demand, id);
@@ -123,6 +127,7 @@ impl Line {
         }
         self.unsubscribe(id);
         let class = &mut self.classes[id];
+        class.failure = None;
         if !class.is_gathering {
             class.since = tick;
         }

@@ -124,8 +124,7 @@ impl Allocator {
 
     /// Whether the replies so far call for a round. Waiting for the rest keeps thread timing out of the result.
     pub fn has_gathered(&self, now: Time) -> bool {
-        self.plugins.has_replies()
-            && !self.plugins.ids().any(|plugin| self.plugins.is_worth_waiting_for(plugin, now))
+        self.plugins.has_gathered(now)
     }
 
     /// The serial number of a plugin's oldest call under way, and its deadline.
@@ -154,9 +153,9 @@ impl Allocator {
         let has_news = self.take_replies(record);
         self.tell_ledgers(record);
         self.wake(record, input.wakes);
-        self.admission.run(record);
         let wants_another = self.allocates && !record.is_paused && self.decide(record, has_news);
         self.line.woken.clear();
+        self.admission.run(record);
         let answers = self.answer(record, input.queries);
         self.plugins.restart_those_due();
         self.shapes.entries.send(&mut self.plugins);
@@ -204,9 +203,7 @@ impl Allocator {
             self.refusals.remove(&gang);
             return;
         };
-        if entry.awaits_admission() {
-            self.admission.join(turn.clone(), gang);
-        }
+        self.admission.join(&turn, gang, entry);
         let board = &record.board;
         let place = match demand_of(entry, board.store.topology(), |task| {
             self.shapes.intern(task, &self.plugins, board)
@@ -226,7 +223,10 @@ impl Allocator {
     }
 
     fn refile(&mut self, record: &mut Record, gang: GangId) {
-        if self.waiters.get(&gang).is_some_and(|waiter| waiter.turn.is_some())
+        if self
+            .waiters
+            .get(&gang)
+            .is_some_and(|waiter| waiter.turn.is_some() && !matches!(waiter.place, Place::Proposed))
             && let Some(turn) = self.withdraw(record, gang)
         {
             self.file(record, gang, turn);

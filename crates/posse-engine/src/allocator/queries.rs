@@ -118,7 +118,12 @@ impl Allocator {
         if let Some(plugin) = self.proposals.get(&gang).and_then(|proposal| proposal.awaited.min()) {
             return bare(Outcome::Waits(self.plugins.reason(plugin, None)));
         }
-        if let Some(Place::Held(reason)) = self.waiters.get(&gang).map(|waiter| &waiter.place) {
+        let known = self.waiters.get(&gang).and_then(|waiter| match &waiter.place {
+            Place::Held(reason) => Some(reason),
+            Place::InLine(class, _) => self.line.classes[*class].failure.as_ref(),
+            Place::Proposed => None,
+        });
+        if let Some(reason) = known {
             let not_admitted =
                 self.admission.lacking.get(&gang).filter(|_| matches!(**reason, Reason::TooFewTasks { .. }));
             return bare(Outcome::Waits(

@@ -17,6 +17,7 @@ impl Allocator {
         for plugin in self.plugins.ids() {
             if self.plugins.take_wake(plugin) || invalidated.contains(&self.plugins.setup(plugin).name) {
                 self.invalidate(plugin);
+                self.forget_refusals(record, plugin);
             }
         }
         while let Some((_, timer)) = self.timers.first().copied().filter(|(time, _)| *time <= record.now) {

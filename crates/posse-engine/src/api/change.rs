@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use posse_model::cluster::{Devices, PlacementId};
+use posse_model::cluster::{Devices, PlacedTask, PlacementId};
 use posse_model::spec::{Edit, GangSpec};
 use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
 
@@ -35,6 +35,7 @@ pub(crate) enum GangChange {
     /// One task of a placement, or all of them.
     Release(PlacementId, Option<Name>, ReleaseCause),
     Adopt(Box<(Name, Running)>),
+    AdoptFinished(Name),
 }
 
 impl Change {
@@ -63,7 +64,7 @@ impl Change {
         Self::gang(gang, GangChange::Forget)
     }
 
-    /// Ends a gang as finished, unless it has lost all its tasks since `placement`.
+    /// Ends a gang as finished, unless every task of `placement` has been lost or handed back.
     pub fn finish(gang: impl Into<Name>, placement: PlacementId) -> Self {
         Self::gang(gang, GangChange::Finish(placement))
     }
@@ -111,6 +112,11 @@ impl Change {
     /// Records that a task of a submitted gang already runs. No filter is asked, and it need not fit.
     pub fn adopt(gang: impl Into<Name>, task: impl Into<Name>, running: Running) -> Self {
         Self::gang(gang, GangChange::Adopt(Box::new((task.into(), running))))
+    }
+
+    /// Records that a task of a submitted gang finished before a restart, so that it is not run again.
+    pub fn adopt_finished(gang: impl Into<Name>, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::AdoptFinished(task.into()))
     }
 
     /// Adds or replaces a task that uses a node and belongs to no gang or queue. It need not fit.
@@ -183,5 +189,9 @@ impl Running {
     /// Keeps the placement id that it had before a restart.
     pub fn placement(self, placement: PlacementId) -> Self {
         Self { placement: Some(placement), ..self }
+    }
+
+    pub(crate) fn describes(&self, task: &PlacedTask) -> bool {
+        *task.node() == self.node && (self.devices.is_empty() || *task.devices() == *self.devices)
     }
 }

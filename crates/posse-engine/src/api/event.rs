@@ -74,6 +74,24 @@ pub enum EventKind {
         /// Finished or cancelled.
         state: GangState,
     },
+    /// An ended gang is no longer remembered, and its name is free.
+    #[non_exhaustive]
+    Forgotten {
+        /// The gang.
+        gang: Name,
+    },
+    /// A foreign task was put on a node.
+    #[non_exhaustive]
+    ForeignAdded {
+        /// The task.
+        task: PlacedTask,
+    },
+    /// A foreign task left its node.
+    #[non_exhaustive]
+    ForeignRemoved {
+        /// The task.
+        task: PlacedTask,
+    },
 }
 
 /// How tasks came to be on their nodes.

@@ -104,12 +104,8 @@ pub struct Obstacle {
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = format!("{} {}", self.nodes, self.cause);
-        // "3 untolerated taint spot" already tells which plugin it was.
-        match self.plugin.as_ref().filter(|plugin| !text.contains(plugin.trim_end_matches('s'))) {
-            Some(plugin) => write!(f, "{text} ({})", short(plugin)),
-            None => f.write_str(&text),
-        }
+        write!(f, "{} {}", self.nodes, self.cause)?;
+        self.plugin.iter().try_for_each(|plugin| write!(f, " ({})", short(plugin)))
     }
 }
 

@@ -57,6 +57,10 @@ impl Slot {
         self.outstanding.first_key_value().map(|(_, (asked, _))| *asked + patience)
     }
 
+    fn missed_deadline(&self) -> String {
+        format!("missed its deadline of {}", Seconds(self.setup.deadline.unwrap_or_default()))
+    }
+
     pub(super) fn overdue_at(&self) -> Option<Time> {
         self.setup
             .deadline
@@ -97,7 +101,8 @@ impl Plugins {
         if slot.outstanding.first_key_value().is_some_and(|(oldest, _)| *oldest == serial) {
             slot.oldest_since = now;
         }
-        if let Some((_, subject)) = slot.outstanding.remove(&serial) {
+        if let Some((asked, subject)) = slot.outstanding.remove(&serial) {
+            self.has_late_reply |= slot.setup.deadline.is_some() && asked + self.patience <= now;
             self.inbox.push((plugin, serial, subject, reply));
         }
     }
@@ -115,8 +120,8 @@ impl Plugins {
     /// Fails every call under way.
     pub(crate) fn give_up(&mut self, plugin: PluginId) {
         let slot = &mut self.slots[plugin.0];
-        let failure = format!("missed its deadline of {}", Seconds(slot.setup.deadline.unwrap_or_default()));
-        slot.is_hung = true;
+        let failure = slot.missed_deadline();
+        (slot.is_hung, self.has_late_reply) = (true, true);
         for (serial, (_, subject)) in std::mem::take(&mut slot.outstanding) {
             self.inbox.push((plugin, serial, subject, Reply::Failed(failure.clone())));
         }
@@ -129,10 +134,15 @@ impl Plugins {
                 self.give_up(plugin);
             }
         }
+        self.has_late_reply = false;
         let mut replies = std::mem::take(&mut self.inbox);
         replies.sort_unstable_by_key(|(plugin, serial, ..)| (*plugin, *serial));
-        for (plugin, _, subject, reply) in &replies {
+        for (plugin, _, subject, reply) in &mut replies {
             let slot = &mut self.slots[plugin.0];
+            // The thread that the new instance lives on is about to be abandoned.
+            if slot.is_hung && matches!(reply, Reply::Created(_)) {
+                *reply = Reply::Failed(slot.missed_deadline());
+            }
             let is_of_this_instance = match subject {
                 Subject::Creation => slot.health == Health::Starting,
                 _ => slot.health == Health::Up,
@@ -162,8 +172,10 @@ impl Plugins {
         !slot.outstanding.is_empty() && slot.patient_until(self.patience).is_none_or(|until| now < until)
     }
 
-    pub(crate) fn has_replies(&self) -> bool {
-        !self.inbox.is_empty()
+    /// A reply waits for the others that are still worth waiting for, unless its gang has lost its turn anyway.
+    pub(crate) fn has_gathered(&self, now: Time) -> bool {
+        self.has_late_reply
+            || (!self.inbox.is_empty() && !self.ids().any(|plugin| self.is_worth_waiting_for(plugin, now)))
     }
 
     pub(crate) fn has_calls_under_way(&self) -> bool {

@@ -104,6 +104,7 @@ pub(crate) struct Plugins {
     /// Goes up when cached scores no longer hold.
     pub(crate) score_epoch: u64,
     inbox: Vec<(PluginId, u64, Subject, Reply)>,
+    has_late_reply: bool,
 }
 
 impl Plugins {
@@ -149,6 +150,7 @@ impl Plugins {
             next_serial: 1,
             score_epoch: 0,
             inbox: Vec::new(),
+            has_late_reply: false,
         }
     }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use posse_input::printable;
 use posse_model::cluster::DeviceAsk;
 use posse_model::config::Config;
-use posse_model::spec::{GangSpec, TaskKey};
-use posse_model::{Invalid, Name, Node, limits};
+use posse_model::spec::{Edit, GangSpec, TaskKey};
+use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
 
 use super::Record;
 use crate::api::change::{GangChange, Kind};
@@ -26,22 +27,32 @@ pub enum Refusal {
     UnknownGang(Name),
 }
 
-impl Refusal {
-    /// Makes the checks that need no record, so that they can run on the host's thread.
-    pub fn check_alone(changes: &[Change], config: &Config) -> Result<(), Self> {
-        changes.iter().enumerate().try_for_each(|(at, Change(change))| {
-            let (name, checked) = match change {
-                Kind::PutNode(node) => (node.name(), node.check()),
-                Kind::Submit(spec) => (spec.info.name(), spec.check(config)),
-                Kind::PutForeign(foreign) => {
-                    let needs = foreign.0.task(TaskKey { role: 0, index: 0 }).needs().check();
-                    (foreign.0.info.name(), needs.and_then(|()| foreign.0.check(config)))
-                }
-                _ => return Ok(()),
-            };
-            checked.map_err(|invalid| Self::Invalid(at, name.clone(), invalid))
-        })
-    }
+/// Makes the checks that need no record, and offers each task's needs to `share`.
+pub fn prepare_changes(
+    changes: &mut [Change],
+    config: &Config,
+    mut share: impl FnMut(&mut Arc<Needs>),
+) -> Result<(), Refusal> {
+    changes.iter_mut().enumerate().try_for_each(|(at, Change(change))| {
+        let (name, checked) = match change {
+            Kind::PutNode(node) => (node.name(), node.check()),
+            Kind::Submit(spec) => {
+                Arc::make_mut(spec).each_needs(&mut share);
+                (spec.info.name(), spec.check(config))
+            }
+            Kind::PutForeign(foreign) => {
+                foreign.0.each_needs(&mut share);
+                let needs = foreign.0.task(TaskKey { role: 0, index: 0 }).needs().check();
+                (foreign.0.info.name(), needs.and_then(|()| foreign.0.check(config)))
+            }
+            Kind::Gang(name, GangChange::Edit(edit)) => {
+                edit.each_needs(&mut share);
+                (&*name, Ok(()))
+            }
+            _ => return Ok(()),
+        };
+        checked.map_err(|invalid| Refusal::Invalid(at, name.clone(), invalid))
+    })
 }
 
 struct Draft {
@@ -74,6 +85,12 @@ impl Record {
 }
 
 impl Draft {
+    fn task(&self, name: &str) -> Result<TaskInfo, Invalid> {
+        let unknown =
+            || Invalid::new(format!("the gang has no task `{}`", printable(name, 80))).under("task");
+        self.spec.find_task(name).map(|key| self.spec.task(key)).ok_or_else(unknown)
+    }
+
     fn check(&mut self, config: &Config) -> Result<(), Refusal> {
         let Some(at) = self.unchecked_edit.take() else { return Ok(()) };
         self.spec
@@ -144,15 +161,18 @@ impl<'a> Overlay<'a> {
         let slot = self.gang(name);
         match (change, slot.as_mut()) {
             (GangChange::Forget, _) => slot.take().map_or(Ok(()), |mut draft| draft.check(config)),
+            (GangChange::Edit(edit), None) if matches!(**edit, Edit::Remove(_)) => Ok(()),
             (_, None) => Err(Refusal::UnknownGang(name.clone())),
             (GangChange::Edit(edit), Some(draft)) if !draft.has_ended => {
                 draft.unchecked_edit = Some(at);
-                Arc::make_mut(&mut draft.spec).edit(edit).map_err(refuse)
+                Arc::make_mut(&mut draft.spec).edit(edit).map(drop).map_err(refuse)
+            }
+            (GangChange::AdoptFinished(task), Some(draft)) if !draft.has_ended => {
+                draft.task(task).map(drop).map_err(refuse)
             }
             (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended => {
                 let (task, running) = &**adoption;
-                let unknown = || refuse(Invalid::new(format!("the gang has no task `{task}`")).under("task"));
-                let task = draft.spec.task(draft.spec.find_task(task).ok_or_else(unknown)?);
+                let task = draft.task(task).map_err(refuse)?;
                 task.needs().check().map_err(refuse)?;
                 self.check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
             }
@@ -168,8 +188,7 @@ impl<'a> Overlay<'a> {
             .copied()
             .unwrap_or_else(|| self.record.board.store.find(node).is_some())
         {
-            return Err(Invalid::new(format!("there is no node `{}`", posse_input::printable(node, 80)))
-                .under("node"));
+            return Err(Invalid::new(format!("there is no node `{}`", printable(node, 80))).under("node"));
         }
         let count = ask.count_and_share().0 as usize;
         let distinct: HashSet<u16> = devices.iter().copied().collect();

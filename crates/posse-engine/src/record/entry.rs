@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use posse_model::Time;
-use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::{Name, Time};
 use smallvec::SmallVec;
 
 use crate::api::{GangState, GangStatus};
@@ -12,7 +12,7 @@ pub(crate) enum Slot {
     #[default]
     Pending,
     Running(PlacedTask, Time),
-    Finished,
+    Finished(PlacementId),
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl RoleState {
         match slot {
             Slot::Pending => None,
             Slot::Running(..) => Some(&mut self.running),
-            Slot::Finished => Some(&mut self.finished),
+            Slot::Finished(_) => Some(&mut self.finished),
         }
     }
 }
@@ -41,8 +41,7 @@ pub(crate) struct Entry {
     pub(crate) sequence: u64,
     pub(crate) arrived: Time,
     pub(crate) roles: SmallVec<[RoleState; 1]>,
-    /// The lowest and highest placement since the gang last lost all its tasks.
-    pub(crate) run: Option<(PlacementId, PlacementId)>,
+
     /// The number of its latest `Placed` event.
     pub(crate) last_placed: u64,
     /// Tasks that hold room while confirms are asked.
@@ -63,7 +62,7 @@ impl Entry {
             spec,
             submitted: None,
             sequence,
-            run: None,
+
             last_placed: u64::MAX,
             promise: None,
             ended: None,
@@ -92,10 +91,13 @@ impl Entry {
         }
     }
 
-    pub(crate) fn start(&mut self, task: &PlacedTask, since: Time) {
-        let id = task.placement();
-        self.run = Some(self.run.map_or((id, id), |(first, last)| (first.min(id), last.max(id))));
-        self.set_slot(Seat::of(task).key, Slot::Running(task.clone(), since));
+    /// Whether some task of a placement still runs, or has finished.
+    pub(crate) fn has_placement(&self, id: PlacementId) -> bool {
+        self.roles.iter().flat_map(|role| &role.slots).any(|slot| match slot {
+            Slot::Running(task, _) => task.placement() == id,
+            Slot::Finished(placement) => *placement == id,
+            Slot::Pending => false,
+        })
     }
 
     pub(crate) fn running_at(&self, key: TaskKey) -> Option<&PlacedTask> {
@@ -145,17 +147,15 @@ impl Entry {
         }
     }
 
-    pub(crate) fn status(&self) -> GangStatus {
-        let mut tasks = Vec::with_capacity(self.roles.iter().map(|role| role.running as usize).sum());
+    pub(crate) fn published(&self) -> Published {
+        let mut tasks = SmallVec::with_capacity(self.roles.iter().map(|role| role.running as usize).sum());
         tasks.extend(self.running().cloned());
-        let started = self.running_since().map(|(_, since)| since).min();
-        GangStatus {
-            name: self.spec.info.name().clone(),
-            state: self.state(),
-            arrived: self.arrived,
-            started,
-            tasks,
-        }
+        let started = self.running_since().map(|(_, since)| since).min().unwrap_or_default();
+        Published { state: self.state(), arrived: self.arrived, started, tasks }
+    }
+
+    pub(crate) fn status(&self) -> GangStatus {
+        self.published().status(self.spec.info.name())
     }
 
     fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
@@ -163,5 +163,27 @@ impl Entry {
             Slot::Running(task, since) => Some((task, *since)),
             _ => None,
         })
+    }
+}
+
+/// A gang's status in the small form in which one is kept for every gang.
+pub struct Published {
+    state: GangState,
+    arrived: Time,
+    started: Time,
+    tasks: SmallVec<[PlacedTask; 2]>,
+}
+
+impl Published {
+    /// The status as hosts read it.
+    pub fn status(&self, name: &Name) -> GangStatus {
+        let started = self.tasks.first().map(|_| self.started);
+        GangStatus {
+            name: name.clone(),
+            state: self.state,
+            arrived: self.arrived,
+            started,
+            tasks: self.tasks.to_vec(),
+        }
     }
 }

@@ -30,7 +30,7 @@ impl Record {
     }
 
     pub(super) fn finish(&mut self, id: GangId, placement: PlacementId) {
-        if self.gangs[id].run.is_some_and(|(first, last)| (first..=last).contains(&placement)) {
+        if self.gangs[id].has_placement(placement) {
             self.end(id, GangState::Finished);
         }
     }
@@ -69,6 +69,7 @@ impl Record {
         if let Some(entry) = self.gangs.remove(id) {
             self.by_name.remove(entry.spec.info.name());
             self.forgotten.push(entry.spec.info.name().clone());
+            self.announce(EventKind::Forgotten { gang: entry.spec.info.name().clone() });
         }
     }
 
@@ -83,8 +84,9 @@ impl Record {
             Edit::Add(..) => (Vec::new(), ReleaseCause::Resized),
         };
         entry.submitted.get_or_insert_with(|| entry.spec.clone());
-        if let Err(invalid) = Arc::make_mut(&mut entry.spec).edit(edit) {
-            tracing::error!(%invalid, "an edit that passed its check failed");
+        // A host that repeats itself must not keep breaking a placement in the making.
+        if Arc::make_mut(&mut entry.spec).edit(edit) != Ok(true) {
+            return;
         }
         entry.roles.resize_with(entry.spec.roles.len(), Default::default);
         let running: Vec<PlacedTask> =

@@ -16,7 +16,8 @@ use posse_model::config::{Config, Settings};
 use posse_model::{Name, Time};
 use slotmap::SlotMap;
 
-pub use check::Refusal;
+pub use check::{Refusal, prepare_changes};
+pub use entry::Published;
 
 use crate::api::change::{GangChange, Kind};
 use crate::api::{Change, Event, EventKind, GangState, GangStatus, Snapshot};
@@ -109,7 +110,7 @@ impl Record {
         &self.board.store
     }
 
-    /// Applies all the changes or none. They must have passed [`Refusal::check_alone`].
+    /// Applies all the changes or none. They must have passed [`prepare_changes`].
     pub fn apply(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
         self.check(&changes)?;
         for Change(change) in changes {
@@ -144,6 +145,7 @@ impl Record {
             GangChange::Release(placement, task, cause) => {
                 self.release_placed(id, placement, task.as_deref(), cause)
             }
+            GangChange::AdoptFinished(task) => self.adopt_finished(id, &task),
             GangChange::Adopt(adoption) => self.adopt(id, &adoption.0, &adoption.1),
         }
     }
@@ -180,14 +182,14 @@ impl Record {
     }
 
     /// Reports each status that changed since the last call; `None` for a gang that is now forgotten.
-    pub fn take_statuses(&mut self, mut publish: impl FnMut(Name, Option<GangStatus>)) {
+    pub fn take_statuses(&mut self, mut publish: impl FnMut(Name, Option<Published>)) {
         for name in self.forgotten.drain(..).filter(|name| !self.by_name.contains_key(name)) {
             publish(name, None);
         }
         for id in self.dirty.drain(..) {
             if let Some(entry) = self.gangs.get_mut(id) {
                 entry.is_dirty = false;
-                publish(entry.spec.info.name().clone(), Some(entry.status()));
+                publish(entry.spec.info.name().clone(), Some(entry.published()));
             }
         }
     }

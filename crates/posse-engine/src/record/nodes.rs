@@ -33,26 +33,35 @@ impl Record {
         for (gang, tasks) in self.tasks_by_gang(id) {
             self.release(gang, tasks, ReleaseCause::NodeLost);
         }
-        while let Some(foreign) = self.board.store.tasks_on(id).last().cloned() {
-            self.foreign.remove(foreign.gang().name());
-            self.board.remove_task(&foreign);
+        for foreign in self.board.store.tasks_on(id).to_vec().iter().rev() {
+            self.remove_foreign(foreign.gang().name());
         }
         self.board.remove_node(id);
         self.announce_in_order(EventKind::NodeRemoved { node: name });
     }
 
     pub(super) fn put_foreign(&mut self, spec: &GangSpec, running: &Running) {
+        let key = TaskKey { role: 0, index: 0 };
+        if self
+            .foreign
+            .get(spec.info.name())
+            .is_some_and(|known| running.describes(known) && **known == spec.task(key))
+        {
+            return;
+        }
         self.remove_foreign(spec.info.name());
-        if let Some(seat) = self.seat(spec, TaskKey { role: 0, index: 0 }, running, PlacementId(0)) {
+        if let Some(seat) = self.seat(spec, key, running, PlacementId(0)) {
             let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
             self.board.add_task(&task);
-            self.foreign.insert(spec.info.name().clone(), task);
+            self.foreign.insert(spec.info.name().clone(), task.clone());
+            self.announce_in_order(EventKind::ForeignAdded { task });
         }
     }
 
     pub(super) fn remove_foreign(&mut self, name: &str) {
         if let Some(task) = self.foreign.remove(name) {
             self.board.remove_task(&task);
+            self.announce_in_order(EventKind::ForeignRemoved { task });
         }
     }
 

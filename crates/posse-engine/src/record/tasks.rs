@@ -42,18 +42,25 @@ impl Record {
     pub(super) fn adopt(&mut self, id: GangId, task: &str, running: &Running) {
         let entry = &self.gangs[id];
         let Some(key) = entry.spec.find_task(task) else { return };
-        let is_there = |task: &PlacedTask| {
-            *task.node() == running.node
-                && (running.devices.is_empty() || *task.devices() == *running.devices)
-        };
+
         match entry.slot(key) {
-            Slot::Finished => return,
-            Slot::Running(task, _) if is_there(task) => return,
+            Slot::Finished(_) => return,
+            Slot::Running(task, _) if running.describes(task) => return,
             Slot::Running(task, _) => self.take_off(id, vec![task.clone()], ReleaseCause::Returned),
             Slot::Pending => {}
         }
         self.touch(id);
         self.seat_running(id, key, running, Origin::Adopted);
+    }
+
+    pub(super) fn adopt_finished(&mut self, id: GangId, task: &str) {
+        let entry = &mut self.gangs[id];
+        if let Some(key) = entry.spec.find_task(task).filter(|key| matches!(entry.slot(*key), Slot::Pending))
+        {
+            entry.set_slot(key, Slot::Finished(PlacementId(0)));
+            self.touch(id);
+            self.end_if_all_finished(id);
+        }
     }
 
     pub(super) fn seat_running(&mut self, id: GangId, key: TaskKey, running: &Running, origin: Origin) {
@@ -107,14 +114,14 @@ impl Record {
             self.board.remove_task(task);
             entry.set_slot(
                 Seat::of(task).key,
-                if cause == ReleaseCause::Finished { Slot::Finished } else { Slot::Pending },
+                if cause == ReleaseCause::Finished {
+                    Slot::Finished(task.placement())
+                } else {
+                    Slot::Pending
+                },
             );
         }
-        if !entry.is_running()
-            && matches!(cause, ReleaseCause::NodeLost | ReleaseCause::Failed | ReleaseCause::Returned)
-        {
-            entry.run = None;
-        }
+
         let gang = entry.spec.info.name().clone();
         self.mark_dirty(id);
         self.announce_in_order(EventKind::Released { gang, cause, tasks });
@@ -123,7 +130,9 @@ impl Record {
     fn start(&mut self, id: GangId, mut tasks: Vec<PlacedTask>, origin: Origin, since: Time) {
         let Some(placement) = tasks.first().map(PlacedTask::placement) else { return };
         tasks.sort_unstable_by_key(|task| Seat::of(task).key);
-        tasks.iter().for_each(|task| self.gangs[id].start(task, since));
+        tasks
+            .iter()
+            .for_each(|task| self.gangs[id].set_slot(Seat::of(task).key, Slot::Running(task.clone(), since)));
         self.next_placement = self.next_placement.max(placement.0 + 1);
         self.mark_dirty(id);
         match self.open_event(id, origin) {

@@ -59,6 +59,7 @@ impl Search<'_> {
             refusals.binary_search_by_key(&domain_of(node), |(domain, _)| Some(*domain)).is_err()
         });
         let mut tally = self.tally(part, nodes);
+        tally.add_ceilings();
         tally.add(
             None,
             Cause::new("in no domain of").detail(&self.level(depth).unwrap_or_default()),

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use posse_model::{Cause, NodeId};
+use posse_model::{Cause, Name, NodeId};
 
 use super::Search;
 use crate::api::Obstacle;
 use crate::plugins::PluginId;
+
+const LIMITED: &str = "limited by";
 
 /// Nodes by what is in the way.
 #[derive(Default)]
@@ -15,9 +17,18 @@ pub(super) struct Tally {
     /// The nodes that have room for a task.
     pub(super) fitting: u32,
     counts: BTreeMap<(Cause, Option<PluginId>), u32>,
+    /// Resources that nothing has taken, with the nodes that are too small in them for more tasks.
+    ceilings: Vec<(Name, usize)>,
 }
 
 impl Tally {
+    /// A table of what took the room has no use for these, but a reason has to name the resource.
+    pub(super) fn add_ceilings(&mut self) {
+        for (resource, nodes) in std::mem::take(&mut self.ceilings) {
+            self.add(None, Cause::new(LIMITED).detail(&resource), nodes);
+        }
+    }
+
     pub(super) fn add(&mut self, plugin: Option<PluginId>, cause: Cause, nodes: usize) {
         if nodes > 0 {
             *self.counts.entry((cause, plugin)).or_default() += nodes as u32;
@@ -98,17 +109,25 @@ impl Search<'_> {
         let requests = shape.task.needs().requests();
         for ((name, _), (resource, amount)) in requests.iter().zip(shape.footprint.amounts()) {
             let is_device = requests.devices().is_some_and(|(device, _)| device == name);
-            let (mut insufficient, mut limiting) = (0, 0);
+            let (column, mut insufficient, mut limiting, mut unused) = (store.column(name), 0, 0, 0);
             for node in &nodes {
-                let slots = i64::from(shape.view().slots(*node));
+                let (slots, free) = (i64::from(shape.view().slots(*node)), store.free(*node, resource));
                 let binds = match is_device {
                     true => i64::from(shape.footprint.devices.slots(store.free_devices(*node))) <= slots,
-                    false => store.free(*node, resource) < amount.saturating_mul(slots + 1),
+                    false => free < amount.saturating_mul(slots + 1),
                 };
-                *(if slots == 0 { &mut insufficient } else { &mut limiting }) += usize::from(binds);
+                let count = match slots {
+                    0 => &mut insufficient,
+                    _ if free < column.capacity(*node).thousandths() => &mut limiting,
+                    _ => &mut unused,
+                };
+                *count += usize::from(binds);
             }
             tally.add(None, Cause::new("insufficient").detail(name), insufficient);
-            tally.add(None, Cause::new("limited by").detail(name), limiting);
+            tally.add(None, Cause::new(LIMITED).detail(name), limiting);
+            if insufficient + limiting == 0 {
+                tally.ceilings.push((name.clone(), unused));
+            }
         }
         tally
     }

@@ -49,12 +49,14 @@ pub(crate) struct View {
     /// Scoring waits until a search gets far enough to need it.
     to_score: Vec<NodeId>,
     is_to_score: NodeSet,
+    /// The nodes with slots. On a full cluster most updates end here, without a cache miss in `nodes`.
+    has_room: NodeSet,
     score_epoch: Option<u64>,
 }
 
 impl View {
     pub(super) fn new(board: &Board, eligible: &NodeSet, footprint: &Footprint) -> Self {
-        let (nodes, room, cells, cell_ids, to_recheck, to_score, is_to_score, score_epoch) =
+        let (nodes, room, cells, cell_ids, to_recheck, to_score, is_to_score, has_room, score_epoch) =
             Default::default();
         let (journal_position, topology_sweeps) = (board.room.position(), board.store.topology().sweeps());
         let mut view = Self {
@@ -67,6 +69,7 @@ impl View {
             to_recheck,
             to_score,
             is_to_score,
+            has_room,
             score_epoch,
         };
         view.grow(&board.store);
@@ -161,12 +164,17 @@ impl View {
 
     #[inline]
     fn update(&mut self, node: NodeId, board: &Board, eligible: &NodeSet, footprint: &Footprint) {
-        let (store, before) = (&board.store, self.nodes[node.index()]);
+        let store = &board.store;
         let slots = if eligible.contains(node) && !board.hidden.contains(node) {
             store.slots(node, footprint)
         } else {
             0
         };
+        if slots == 0 && !self.has_room.contains(node) {
+            return;
+        }
+        self.has_room.set(node, slots > 0);
+        let before = self.nodes[node.index()];
         if before.slots > 0 {
             self.add_room(store, before, -i64::from(before.slots));
         }

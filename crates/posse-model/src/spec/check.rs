@@ -109,7 +109,7 @@ fn check_subgroup(subgroup: &Subgroup, config: &Config) -> Result<(), Invalid> {
     checked.map_err(|invalid| invalid.under("subgroup"))
 }
 
-fn check_count(tasks: u64, key: &str) -> Result<(), Invalid> {
+pub(super) fn check_count(tasks: u64, key: &str) -> Result<(), Invalid> {
     if tasks > limits::TASKS_PER_GANG.into() {
         return Err(Invalid::new(format!("a gang has at most {} tasks", limits::TASKS_PER_GANG)).under(key));
     }

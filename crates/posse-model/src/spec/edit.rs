@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
+use super::check::check_count;
 use super::{GangSpec, NamedTasks, TaskKey, TaskSpec};
-use crate::{Invalid, Name, Role};
+use crate::{Invalid, Name, Needs, Role, limits};
 
 /// A change to the tasks of a submitted gang. Making the same one twice changes nothing more.
 #[derive(Clone, Debug)]
@@ -21,39 +24,55 @@ pub enum Edit {
     Swap(Name, TaskSpec),
 }
 
+impl Edit {
+    /// Visits the needs of the task that it brings, if any.
+    pub fn each_needs(&mut self, visit: &mut impl FnMut(&mut Arc<Needs>)) {
+        if let Self::Add(_, task) | Self::Swap(_, task) = self {
+            task.needs.iter_mut().for_each(visit);
+        }
+    }
+}
+
 impl GangSpec {
-    /// Makes an edit. The result still has to pass [`GangSpec::check`].
-    pub fn edit(&mut self, edit: &Edit) -> Result<(), Invalid> {
+    /// Makes an edit, and says whether it changed anything. The result still has to pass [`GangSpec::check`].
+    ///
+    /// Sizes are checked here too, since later changes of the batch act on the result before it is checked.
+    pub fn edit(&mut self, edit: &Edit) -> Result<bool, Invalid> {
         match edit {
             Edit::Resize { role, replicas, min } => {
                 let unknown =
                     || Invalid::unknown("role", role, self.roles.iter().map(|role| &role.name)).under("role");
                 let at = self.find_role(role).ok_or_else(unknown)?;
                 let role = &mut self.roles[at];
-                role.replicas = if role.named.is_some() { 0 } else { *replicas };
-                role.min = Some(*min);
+                let replicas = if role.named.is_some() { 0 } else { *replicas };
+                check_count(replicas.into(), "replicas")?;
+                let before = (role.replicas, role.min);
+                (role.replicas, role.min) = (replicas, Some(*min));
+                Ok(before != (role.replicas, role.min))
             }
             Edit::Add(role, task) => {
                 let at = self.find_role(role).unwrap_or_else(|| {
                     self.roles.push(Role::of_tasks(role, []).min(0).0);
                     self.roles.len() - 1
                 });
-                if !self.has_task(task, Some(at))? {
+                limits::at_most(limits::ROLES_PER_GANG, self.roles.len(), "roles")?;
+                let is_new = !self.has_task(task, Some(at))?;
+                if is_new {
                     self.named_mut(at)?.insert(task.clone());
                 }
+                Ok(is_new)
             }
             Edit::Remove(name) => {
-                if let Some(key) = self.find_task(name) {
-                    self.named_mut(key.role.into())?.remove(name);
-                }
+                let Some(key) = self.find_task(name) else { return Ok(false) };
+                self.named_mut(key.role.into())?.remove(name);
+                Ok(true)
             }
             Edit::Swap(old, task) => match self.find_task(old) {
-                Some(key) => self.swap(key, old, task)?,
-                None if self.has_task(task, None)? => {}
-                None => return Err(Invalid::new(format!("the gang has no task `{old}`"))),
+                Some(key) => self.swap(key, old, task).map(|()| true),
+                None if self.has_task(task, None)? => Ok(false),
+                None => Err(Invalid::new(format!("the gang has no task `{old}`"))),
             },
         }
-        Ok(())
     }
 
     fn swap(&mut self, key: TaskKey, old: &str, task: &TaskSpec) -> Result<(), Invalid> {

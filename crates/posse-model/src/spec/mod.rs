@@ -137,6 +137,18 @@ impl GangSpec {
         })
     }
 
+    /// Visits the needs of every role and named task.
+    pub fn each_needs(&mut self, visit: &mut impl FnMut(&mut Arc<Needs>)) {
+        for role in &mut self.roles {
+            visit(&mut role.needs);
+            role.named
+                .iter_mut()
+                .flat_map(|named| named.tasks_mut())
+                .flat_map(|task| &mut task.needs)
+                .for_each(&mut *visit);
+        }
+    }
+
     /// Finds a role by name.
     pub fn find_role(&self, name: &str) -> Option<usize> {
         self.roles.iter().position(|role| role.name == name)

@@ -23,6 +23,10 @@ impl NamedTasks {
         (0..).zip(&self.slots).filter_map(|(index, slot)| Some((index, slot.as_ref()?)))
     }
 
+    pub(crate) fn tasks_mut(&mut self) -> impl Iterator<Item = &mut TaskSpec> {
+        self.slots.iter_mut().flatten()
+    }
+
     pub(crate) fn count(&self) -> u32 {
         (self.slots.len() - self.vacant.len()).try_into().unwrap_or(u32::MAX)
     }

@@ -142,7 +142,10 @@ impl NodeCache {
             }
             Request::Snapshot(reply) => drop(reply.send(record.snapshot())),
             Request::Subscribe(reply) => drop(reply.send((record.snapshot(), self.publisher.subscribe()))),
-            Request::Idle(reply) => self.idlers.push(reply),
+            Request::Idle(reply) => {
+                self.idlers.retain(|idler| !idler.is_closed());
+                self.idlers.push(reply);
+            }
             Request::Shutdown if self.life == Life::Open => {
                 self.life = Life::Draining;
                 ctx.run_later(DRAIN_PATIENCE, |cache, ctx| {

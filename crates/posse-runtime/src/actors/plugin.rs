@@ -90,7 +90,7 @@ impl Handler<Work> for PluginActor {
                 (Call::Create, _) => {
                     send(self.create().map_or_else(Reply::Failed, |handover| Reply::Created(handover.local)))
                 }
-                (Call::Ask(_), None) => send(Reply::Skipped),
+                (Call::Ask(_), None) => send(Reply::Failed("could not be created".to_owned())),
                 (Call::Ask(question), Some(instance)) => {
                     let (cluster, waker) = (cluster.clone(), self.waker.clone());
                     actix_rt::spawn(async move {

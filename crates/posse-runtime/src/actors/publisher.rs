@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use foldhash::HashMap;
-use posse_engine::Record;
 use posse_engine::api::{Event, EventKind, GangState, GangStatus, ReleaseCause};
+use posse_engine::{Published, Record};
 use posse_model::Name;
 use posse_model::cluster::{PlacedTask, PlacementId};
 use tokio::sync::{mpsc, watch};
@@ -15,7 +15,7 @@ use crate::events::{self, Events, Subscriber};
 use crate::ticket::Notice;
 
 /// What hosts read without a message.
-pub(crate) type Statuses = DashMap<Name, GangStatus, foldhash::fast::RandomState>;
+pub(crate) type Statuses = DashMap<Name, Published, foldhash::fast::RandomState>;
 
 /// The tickets of one gang, and the placements that they have been given.
 #[derive(Default)]
@@ -102,6 +102,7 @@ impl Publisher {
 
     pub(super) fn subscribe(&mut self) -> Events {
         let (subscriber, events) = events::channel();
+        self.subscribers.retain(Subscriber::has_reader);
         self.subscribers.push(subscriber);
         events
     }

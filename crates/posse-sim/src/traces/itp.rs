@@ -9,8 +9,9 @@ use crate::scenario::{Batch, Job};
 use crate::{Error, Scenario, Simulator};
 
 const GPUS_PER_HOST: u64 = 8;
-/// Core, aggregation and rack switch.
-const LEVELS: [&str; 3] = ["dsw", "psw", "asw"];
+/// Aggregation and rack switch. The core switch is no level: one domain of all hosts would leave small jobs
+/// nothing to spare.
+const LEVELS: [&str; 2] = ["psw", "asw"];
 
 /// Microsoft's ITP training jobs on the hosts of Alibaba's Lingjun topology: a composite, not one real trace.
 ///
@@ -65,15 +66,15 @@ impl Itp {
     fn read_hosts(&self) -> Result<Vec<Node>, Error> {
         let hosts = sheet::read(&self.topology, &["ip", "dsw", "psw", "asw"], |row| {
             let node = Node::new(row.name("ip")?).resource("gpu", GPUS_PER_HOST);
-            let node = LEVELS
-                .into_iter()
-                .try_fold(node, |node, level| row.name(level).map(|value| node.label(level, value)))?;
+            let node = node
+                .label("psw", format!("{}.{}", row.name("dsw")?, row.name("psw")?))
+                .label("asw", row.name("asw")?);
             node.check().map(|()| node)
         })?;
-        let mut switches: BTreeMap<[Option<Name>; 2], BTreeMap<Option<Name>, Vec<Node>>> = BTreeMap::new();
+        let mut switches: BTreeMap<Option<Name>, BTreeMap<Option<Name>, Vec<Node>>> = BTreeMap::new();
         for host in hosts {
-            let [core, aggregation, rack] = LEVELS.map(|level| host.labels().get(level).cloned());
-            switches.entry([core, aggregation]).or_default().entry(rack).or_default().push(host);
+            let [aggregation, rack] = LEVELS.map(|level| host.labels().get(level).cloned());
+            switches.entry(aggregation).or_default().entry(rack).or_default().push(host);
         }
         let mut racks: Vec<(usize, Vec<Node>)> =
             switches.into_values().flat_map(|racks| racks.into_values().enumerate()).collect();
