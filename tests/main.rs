@@ -9,5 +9,6 @@ mod input;
 mod plugin_failures;
 mod plugin_jobs;
 mod scenarios;
+mod search;
 mod support;
 mod traces;

@@ -160,3 +160,19 @@ fn json_errors_name_the_line_too() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_round_that_stops_at_its_bound_does_not_race_the_filters() {
+    let text = "nodes = [{ name = 'n', resources = { cpu = 3000 }, labels = { a = 'b' } }]
+        gangs = [
+          { name = 'warm-up', roles = [{ name = 'main', requests = { cpu = 1 } }] },
+          { name = 'large', at = 1, roles = [{ name = 'main', replicas = 2100, requests = { cpu = 1 } }] },
+          { name = 'elastic', at = 1, roles = [{ name = 'main', replicas = 3, min = 1, requests = { cpu = 1 } }] },
+          { name = 'new-key', at = 1, roles = [{ name = 'main', selector = { a = 'b' } }] },
+        ]";
+    for threads in [1, 2, 2, 4, 4, 4] {
+        let simulator = Simulator::new().threads(threads);
+        let report = simulator.run(&simulator.scenario_from_toml(text).unwrap()).unwrap();
+        assert_eq!(log(&report)[2..], ["1 placed elastic 3", "1 placed new-key 1"]);
+    }
+}

@@ -26,7 +26,7 @@ impl GroupScore for LeastRoom {
         for (group, score) in groups.iter().zip(scores) {
             // A node in no domain is the smallest room there is.
             let room = if group.level().is_some() { group.room() as i64 } else { 0 };
-            *score = i64::from(group.has_devices() == Some(false)) * DEVICES_SPARED - room;
+            *score = i64::from(!group.has_devices()) * DEVICES_SPARED - room;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ impl GroupScore for MostRoom {
         scores: &mut [i64],
     ) -> PluginResult {
         for (group, score) in groups.iter().zip(scores) {
-            *score = i64::from(group.has_devices() == Some(false)) * DEVICES_SPARED + group.room() as i64;
+            *score = i64::from(!group.has_devices()) * DEVICES_SPARED + group.room() as i64;
         }
         Ok(())
     }

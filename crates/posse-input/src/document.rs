@@ -39,7 +39,7 @@ impl Document {
         }
         let (start, value) = walk.found.unwrap_or_default();
         match self.source.text().get(value) {
-            Some(text) if walk.found_all && !text.starts_with(['[', '{']) => {
+            Some(text) if walk.found_all && !text.is_empty() && !text.starts_with(['[', '{']) => {
                 let (field, value) = (invalid.field(), printable(text, 80));
                 self.source.error_at(start, format!("{field} = {value}: {}", invalid.cause()))
             }

@@ -12,7 +12,9 @@ pub(crate) fn parse(text: &str, walk: &mut Walk<'_>) -> Result<Value, SyntaxErro
 
 fn table(entries: &DeTable<'_>, walk: &mut Walk<'_>) -> Result<Value, SyntaxError> {
     let entries = entries.iter().map(|(key, item)| {
-        let converted = walk.key(key.get_ref(), key.span().start, item.span(), |walk| value(item, walk))?;
+        // The span of a dotted table is that of its key, which is no value to show.
+        let span = if item.get_ref().is_table() { 0..0 } else { item.span() };
+        let converted = walk.key(key.get_ref(), key.span().start, span, |walk| value(item, walk))?;
         Ok((key.get_ref().to_string(), converted))
     });
     entries.collect::<Result<_, _>>().map(Value::Object)

@@ -16,8 +16,10 @@ pub struct GroupFacts<'a> {
     pub eligible: &'a NodeSet,
     /// The domain; the root stands for the nodes that are in none.
     pub domain: DomainId,
+    /// If set, the group is only the domain's nodes that have devices, or that lack them.
+    pub half: Option<bool>,
     /// See [`Group::has_devices`].
-    pub has_devices: Option<bool>,
+    pub has_devices: bool,
     /// See [`Group::room`].
     pub room: u64,
     /// See [`Group::wanted`].
@@ -56,22 +58,24 @@ impl Group<'_> {
         self.0.wanted
     }
 
+    /// Whether taking the group would put tasks on nodes that have devices.
+    ///
     /// For a task that no topology binds, each widest domain is scored as two groups: its nodes with devices,
-    /// and those without. This says which. It is `None` when the choice is between whole domains.
+    /// and those without.
     #[inline]
-    pub fn has_devices(&self) -> Option<bool> {
+    pub fn has_devices(&self) -> bool {
         self.0.has_devices
     }
 
     /// The group's nodes that passed every filter, whether or not they have room, by ascending id.
     pub fn nodes(&self) -> Vec<NodeId> {
-        let GroupFacts { store, eligible, domain, has_devices, .. } = self.0;
+        let GroupFacts { store, eligible, domain, half, .. } = self.0;
         let mut nodes = Vec::new();
         match domain {
             DomainId::ROOT => nodes.extend(&store.topology().domain(domain).members),
             _ => store.topology().each_node(domain, &mut |node| nodes.push(node)),
         }
-        let is_in_half = |node| has_devices.is_none_or(|has| has == (store.free_devices(node).len() > 0));
+        let is_in_half = |node| half.is_none_or(|has| has == (store.free_devices(node).len() > 0));
         nodes.retain(|node| eligible.contains(*node) && is_in_half(*node));
         nodes.sort_unstable();
         nodes

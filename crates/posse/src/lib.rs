@@ -62,7 +62,8 @@ pub use posse_runtime::{Builder, Call, Error, Events, Placement, Posse, Result, 
 ///     .config(Config::default().plugin("healthy"))
 ///     .start()
 ///     .wait()?;
-/// # posse.shutdown().wait()
+/// # posse.shutdown().wait()?;
+/// # Ok::<(), posse::Error>(())
 /// ```
 pub mod plugin {
     pub use posse_model::cluster::{Cluster, Column};

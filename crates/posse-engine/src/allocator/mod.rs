@@ -46,6 +46,8 @@ pub struct RoundOutput {
     /// When the next round is due if nothing happens before.
     pub next_due: Option<Time>,
     /// Whether the round stopped at its bound on work.
+    pub is_behind: bool,
+    /// Whether the next round should start at once.
     pub wants_another: bool,
     /// Whether some plugin owes an answer.
     pub awaits_plugins: bool,
@@ -153,7 +155,7 @@ impl Allocator {
         let has_news = self.take_replies(record);
         self.tell_ledgers(record);
         self.wake(record, input.wakes);
-        let wants_another = self.allocates && !record.is_paused && self.decide(record, has_news);
+        let has_work_left = self.allocates && !record.is_paused && self.decide(record, has_news);
         self.line.woken.clear();
         self.admission.run(record);
         let answers = self.answer(record, input.queries);
@@ -161,11 +163,16 @@ impl Allocator {
         self.shapes.entries.send(&mut self.plugins);
         self.sweep();
         let next_timer = self.timers.first().map(|(time, _)| *time);
+        let is_behind = has_work_left || self.line.is_waiting_for(Trigger::NextRound);
+        // A round that raced the replies would make thread timing show in the result. The last reply starts it.
+        let is_gathering =
+            self.plugins.ids().any(|plugin| self.plugins.is_worth_waiting_for(plugin, record.now));
         RoundOutput {
             calls: self.plugins.take_calls(),
             answers,
             next_due: next_timer.into_iter().chain(self.plugins.next_due()).min(),
-            wants_another: wants_another || self.line.is_waiting_for(Trigger::NextRound),
+            is_behind,
+            wants_another: is_behind && !is_gathering,
             awaits_plugins: self.plugins.has_calls_under_way(),
         }
     }

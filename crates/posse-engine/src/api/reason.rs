@@ -130,7 +130,7 @@ impl fmt::Display for Reason {
                 )
             }
             Self::TooVaried { limit } => {
-                write!(f, "the search gave up: its tasks have more than {limit} shapes")
+                write!(f, "the search gave up: its tasks are of more than {limit} kinds")
             }
             Self::NotAdmitted { resource } => {
                 write!(f, "not admitted: insufficient {} in the cluster", short(resource))

@@ -3,14 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use foldhash::HashSet;
 use posse_model::Cause;
 use posse_model::cluster::DomainId;
 use smallvec::{SmallVec, smallvec};
 
+use super::budget::{Purpose, spend};
+use super::exact::Problem;
 use super::room::group;
-use super::{STEPS_PER_TASK, Scope, Search, Spot, Units};
+use super::{Scope, Search, Spot, Units};
 use crate::demand::Anchor;
 use crate::plugins::{GroupScores, PluginId};
+
+/// What trying one task on the board costs, in steps.
+const STEPS_PER_TASK: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
@@ -50,10 +56,15 @@ impl Search<'_> {
         // Room counts give each domain its best case. Only those that could beat the best so far are tried.
         let mut hopes = self.hopes();
         let mut best: Option<(Merit, Vec<Spot>)> = None;
+        let (mut tried, mut last) = (HashSet::default(), None);
         while let Some(hope) = hopes.pop().filter(|hope| best.as_ref().is_none_or(|(merit, _)| hope > merit))
         {
-            if self.budget == 0 {
-                self.gave_up = true;
+            if best.is_some()
+                && !spend(
+                    self.budget.account(hope.holds, Purpose::Better),
+                    u64::from(hope.holds) * STEPS_PER_TASK,
+                )
+            {
                 break;
             }
             self.start_over();
@@ -66,6 +77,15 @@ impl Search<'_> {
                     &[0],
                     if demand.is_growth { Goal::Most } else { Goal::Minimum },
                 );
+            }
+            // Most searches end with their first trial, so likenesses are worked out only from the second on.
+            if let Some(first) = last.replace(hope.scope()) {
+                if tried.is_empty() {
+                    tried.extend(self.likeness(first));
+                }
+                if self.likeness(hope.scope()).is_some_and(|likeness| !tried.insert(likeness)) {
+                    continue;
+                }
             }
             if let Some(Trial { holds, spread, layout }) = self.trial(hope.scope()) {
                 let merit = Merit { holds, spread: Reverse(spread), ..hope };
@@ -145,7 +165,6 @@ impl Search<'_> {
                 if self.fill(scope, &order, goal) {
                     self.improve(&mut best);
                 }
-                self.spend(self.tasks.len() as u64 * STEPS_PER_TASK);
                 order.reverse();
             }
         }
@@ -153,11 +172,11 @@ impl Search<'_> {
         if self.has_ledger {
             return best;
         }
-        if goal == Goal::Most && !is_enough(&best) {
-            self.try_exact(scope, &capacity, None, &mut best);
-        }
-        if best.is_none() && (goal == Goal::Minimum || self.gave_up) {
+        if best.is_none() && self.may_hold_bound_tasks(scope, &capacity) {
             self.try_exact(scope, &self.useful(&capacity), None, &mut best);
+        }
+        if goal == Goal::Most && best.is_some() && !is_enough(&best) {
+            self.try_exact(scope, &capacity, None, &mut best);
         }
         while let Some(spread) = best.as_ref().map(|best| best.spread).filter(|spread| *spread > 0) {
             self.start_over();
@@ -177,7 +196,29 @@ impl Search<'_> {
         best: &mut Option<Trial>,
     ) -> bool {
         self.start_over();
-        self.solve(scope, caps, most_spread).is_some_and(|layout| self.apply(&layout) && self.improve(best))
+        let purpose = if best.is_some() { Purpose::Better } else { Purpose::First };
+        let problem = Problem { scope, caps, most_spread, purpose, assumed: &[] };
+        self.solve(&problem).is_some_and(|layout| self.apply(&layout) && self.improve(best))
+    }
+
+    /// Tasks that may run anywhere make a search walk the whole cluster, so the others are tried alone first.
+    fn may_hold_bound_tasks(&mut self, scope: Scope, capacity: &[u32]) -> bool {
+        let kinds = || self.demand.kinds.iter().zip(self.useful(capacity));
+        let only = |is_anywhere| {
+            kinds().map(|(kind, units)| if kind.is_anywhere == is_anywhere { units } else { 0 }).collect()
+        };
+        let (caps, assumed): (Units, Units) = (only(false), only(true));
+        self.start_over();
+        assumed.iter().all(|units| *units == 0)
+            || self
+                .solve(&Problem {
+                    scope,
+                    caps: &caps,
+                    most_spread: None,
+                    purpose: Purpose::First,
+                    assumed: &assumed,
+                })
+                .is_some()
     }
 
     /// Makes what is on the board the best, if it is better.

@@ -8,72 +8,17 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 use posse_model::NodeId;
-use posse_model::cluster::{DomainId, Footprint};
+use posse_model::cluster::DomainId;
 use smallvec::SmallVec;
 
+use super::budget::{Purpose, spend};
+use super::mix::{Counted, Field, Mix, Packing};
 use super::node_table::NodeWalk;
 use super::{Scope, Search, Spot, Units};
 
 /// A node's walk recurses once for each task outside the bulk part.
 const MAX_SMALL_TASKS: u32 = 512;
 const MAX_TABLE_ENTRIES: usize = 1 << 16;
-
-/// A count for each part but the bulk one, packed side by side with a spare bit above each.
-pub(super) type Mix = u64;
-
-#[derive(Clone, Copy)]
-pub(super) struct Field {
-    shift: u32,
-    bits: u32,
-}
-
-impl Field {
-    pub(super) fn of(self, count: u32) -> Mix {
-        Mix::from(count) << self.shift
-    }
-
-    pub(super) fn get(self, mix: Mix) -> u32 {
-        (mix >> self.shift & ((1 << self.bits) - 1)) as u32
-    }
-}
-
-/// Adding `bias` to a sum of two mixes sets a `spare` bit exactly where a count is above its cap.
-#[derive(Default)]
-struct Packing {
-    used_bits: u32,
-    bias: Mix,
-    spare: Mix,
-}
-
-impl Packing {
-    fn add_field(&mut self, cap: u32) -> Option<Field> {
-        let field = Field { shift: self.used_bits, bits: u32::BITS - cap.leading_zeros() };
-        self.used_bits += field.bits + 1;
-        (self.used_bits <= Mix::BITS).then(|| {
-            self.bias |= field.of((1 << field.bits) - 1 - cap);
-            self.spare |= field.of(1 << field.bits);
-            field
-        })
-    }
-}
-
-/// A part as the tables count it.
-pub(super) struct Counted {
-    pub(super) part: usize,
-    kind: usize,
-    /// The most tasks that are wanted.
-    pub(super) cap: u32,
-    /// `None` for the bulk part.
-    pub(super) field: Option<Field>,
-    pub(super) footprint: Footprint,
-    reach: DomainId,
-}
-
-impl Counted {
-    fn tasks(&self, mix: Mix, bulk: u32) -> u32 {
-        self.field.map_or(bulk, |field| field.get(mix))
-    }
-}
 
 /// A table, by ascending mix, and how it was made.
 struct Plan {
@@ -88,8 +33,21 @@ enum Origin {
     Domain { steps: Vec<(Plan, HashMap<Mix, u32>)>, counts_itself: bool },
 }
 
+/// What to solve for.
+pub(super) struct Problem<'a> {
+    pub(super) scope: Scope,
+    /// The most units of each kind.
+    pub(super) caps: &'a [u32],
+    /// The most new preferred domains.
+    pub(super) most_spread: Option<u32>,
+    /// Units of each kind that count toward the minimum without being placed.
+    pub(super) assumed: &'a [u32],
+    pub(super) purpose: Purpose,
+}
+
 struct Solver<'s, 'a> {
     search: &'s mut Search<'a>,
+    steps: &'s mut u64,
     parts: Vec<Counted>,
     packing: Packing,
     /// Counts new preferred domains, when their number is capped.
@@ -100,27 +58,21 @@ struct Solver<'s, 'a> {
 }
 
 impl Search<'_> {
-    /// The layout with the most tasks that makes up the minimum, with at most `caps` units of each kind.
-    pub(super) fn solve(
-        &mut self,
-        scope: Scope,
-        caps: &[u32],
-        most_spread: Option<u32>,
-    ) -> Option<Vec<Spot>> {
-        let solved = Solver::new(self, scope, caps, most_spread)
-            .and_then(|mut solver| Some((solver.plan(solver.top)?, solver)));
-        let Some((plan, solver)) = solved else {
-            self.gave_up = true;
-            return None;
-        };
-        let demand = solver.search.demand;
-        let met = plan.table.iter().filter(|(mix, bulk)| demand.is_met_by(&solver.units(*mix, *bulk)));
-        let spread = |mix: Mix| solver.spread.map_or(0, |field| field.get(mix));
-        let (mix, bulk) = met
-            .max_by_key(|(mix, bulk)| (demand.tasks_in(&solver.units(*mix, *bulk)), Reverse(spread(*mix))))?;
-        let mut spots = Vec::new();
-        solver.lay_out(&plan, *mix, *bulk, &mut spots);
-        Some(self.unit_by_unit(spots))
+    /// The layout with the most tasks that makes up the minimum.
+    pub(super) fn solve(&mut self, problem: &Problem<'_>) -> Option<Vec<Spot>> {
+        let (demand, tasks) = (self.demand, self.demand.tasks_in(problem.caps));
+        let mut steps = *self.budget.account(tasks, problem.purpose);
+        let solver = (steps > 0).then(|| Solver::new(self, problem, &mut steps)).flatten();
+        let solved = solver.and_then(|mut solver| {
+            let plan = solver.plan(solver.top)?;
+            Some(solver.best_layout(&plan, |mut units| {
+                units.iter_mut().zip(problem.assumed).for_each(|(units, assumed)| *units += assumed);
+                demand.is_met_by(&units)
+            }))
+        });
+        *self.budget.account(tasks, problem.purpose) = steps;
+        self.gave_up |= solved.is_none();
+        Some(self.unit_by_unit(solved??))
     }
 
     /// Orders tasks so that each unit's are together and in one domain of its level.
@@ -145,7 +97,8 @@ impl Search<'_> {
 
 impl<'s, 'a> Solver<'s, 'a> {
     /// `None` if the mixes would be too many.
-    fn new(search: &'s mut Search<'a>, scope: Scope, caps: &[u32], most_spread: Option<u32>) -> Option<Self> {
+    fn new(search: &'s mut Search<'a>, problem: &Problem<'_>, steps: &'s mut u64) -> Option<Self> {
+        let Problem { scope, caps, most_spread, .. } = *problem;
         let demand = search.demand;
         let kinds = || demand.kinds.iter().enumerate().filter(|(at, _)| caps[*at] > 0);
         let bulk = kinds()
@@ -174,7 +127,26 @@ impl<'s, 'a> Solver<'s, 'a> {
         let deepest =
             kinds().map(|(_, kind)| kind.depth).chain(spread.map(|_| demand.preferred)).max().unwrap_or(0);
         let top = scope.filter(|_| kinds().all(|(_, kind)| !kind.is_anywhere)).unwrap_or(DomainId::ROOT);
-        (small_tasks <= MAX_SMALL_TASKS).then_some(Self { search, parts, packing, spread, deepest, top })
+        (small_tasks <= MAX_SMALL_TASKS).then_some(Self {
+            search,
+            steps,
+            parts,
+            packing,
+            spread,
+            deepest,
+            top,
+        })
+    }
+
+    fn best_layout(&self, plan: &Plan, is_enough: impl Fn(Units) -> bool) -> Option<Vec<Spot>> {
+        let enough = plan.table.iter().filter(|(mix, bulk)| is_enough(self.units(*mix, *bulk)));
+        let spread = |mix: Mix| self.spread.map_or(0, |field| field.get(mix));
+        let (mix, bulk) = enough.max_by_key(|(mix, bulk)| {
+            (self.search.demand.tasks_in(&self.units(*mix, *bulk)), Reverse(spread(*mix)))
+        })?;
+        let mut spots = Vec::new();
+        self.lay_out(plan, *mix, *bulk, &mut spots);
+        Some(spots)
     }
 
     fn units(&self, mix: Mix, bulk: u32) -> Units {
@@ -222,7 +194,7 @@ impl<'s, 'a> Solver<'s, 'a> {
                         node,
                         offered.iter().map(|at| &self.parts[*at]),
                     );
-                    Plan { table: walk.table(&mut self.search.budget)?, origin: Origin::Node(node, offered) }
+                    Plan { table: walk.table(self.steps)?, origin: Origin::Node(node, offered) }
                 }
             };
             self.add(&mut sum, plan)?;
@@ -244,7 +216,8 @@ impl<'s, 'a> Solver<'s, 'a> {
     ///
     /// With `n` tasks in all, a part needs only its best `n` nodes: the other tasks cannot be on all of them.
     fn candidates(&mut self, nodes: &[NodeId]) -> Vec<(NodeId, SmallVec<[usize; 4]>)> {
-        self.search.spend((nodes.len() * self.parts.len()) as u64);
+        const STEPS_PER_NODE: u64 = 10;
+        spend(self.steps, (nodes.len() * self.parts.len()) as u64 * STEPS_PER_NODE);
         let (search, all_tasks) = (&self.search, self.parts.iter().map(|part| part.cap as usize).sum());
         let mut candidates: Vec<(NodeId, SmallVec<[usize; 4]>)> = Vec::new();
         let mut positions: HashMap<NodeId, usize> = HashMap::default();
@@ -290,17 +263,13 @@ impl<'s, 'a> Solver<'s, 'a> {
         if sum.useless.contains(&plan.table) {
             return Some(());
         }
-        if !self.search.spend((sum.table.len() * plan.table.len()) as u64 * STEPS_PER_PAIR) {
+        if !spend(self.steps, (sum.table.len() * plan.table.len()) as u64 * STEPS_PER_PAIR) {
             return None;
         }
         let most_bulk = self.parts.iter().find(|part| part.field.is_none()).map_or(0, |part| part.cap);
         let mut best: HashMap<Mix, (u32, u32)> = HashMap::default();
         for ((added, added_bulk), pick) in plan.table.iter().zip(0..) {
-            for (mix, bulk) in sum
-                .table
-                .iter()
-                .filter(|(mix, _)| (mix + added + self.packing.bias) & self.packing.spare == 0)
-            {
+            for (mix, bulk) in sum.table.iter().filter(|(mix, _)| self.packing.is_within_caps(mix + added)) {
                 let bulk = (bulk + added_bulk).min(most_bulk);
                 let entry = best.entry(mix + added).or_insert((bulk, pick));
                 *entry = if bulk > entry.0 { (bulk, pick) } else { *entry };

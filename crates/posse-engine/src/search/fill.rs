@@ -1,6 +1,7 @@
 //! The greedy search inside one scope: kind by kind, through preferred and subgroup domains down to nodes.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use posse_model::cluster::{DomainId, Seat};
 
@@ -61,7 +62,7 @@ impl<'a> Search<'a> {
 
     fn place_units(&mut self, kind: &'a Kind, units: u32, domain: DomainId, prefers: bool) -> u32 {
         let (depth, preferred) = (self.topology().depth(domain), self.demand.preferred);
-        if prefers && depth < preferred && preferred <= kind.depth {
+        if prefers && depth < preferred && (preferred <= kind.depth || kind.size == 1) {
             let inside = self.tour(kind, domain, preferred, units, |search, left, stop| {
                 search.place_units(kind, left, stop, true)
             });
@@ -124,17 +125,27 @@ impl<'a> Search<'a> {
             return 0;
         }
         let is_preferred = depth == self.demand.preferred && !kind.is_anywhere;
-        let mut stops = self.stops(kind, outer, depth, is_preferred);
+        let stops = self.stops(kind, outer, depth, is_preferred);
+        let mut left: BinaryHeap<_> = stops
+            .iter()
+            .map(|stop| (stop.is_used, stop.room, (stop.others, stop.scores, Reverse(stop.domain))))
+            .collect();
+        let mut largest = stops.iter().map(|stop| stop.room).max().unwrap_or(0);
         let mut placed = 0;
         while placed < count {
             // Extra replicas count too, so that the minimum starts where they can follow.
             let horizon =
                 if is_preferred { kind.parts.clone().map(|part| self.wanted(part)).sum() } else { 0 };
-            let merit = |stop: &Stop| {
-                (stop.is_used, stop.room.min(horizon), stop.others, stop.scores, Reverse(stop.domain))
-            };
-            let Some(best) = (0..stops.len()).max_by_key(|at| merit(&stops[*at])) else { break };
-            placed += visit(self, count - placed, stops.swap_remove(best).domain);
+            if horizon < largest {
+                // Room beyond what is still wanted is no merit, so the order changes.
+                left = left
+                    .into_iter()
+                    .map(|(is_used, room, rest)| (is_used, horizon.min(room), rest))
+                    .collect();
+                largest = horizon;
+            }
+            let Some((.., (.., Reverse(domain)))) = left.pop() else { break };
+            placed += visit(self, count - placed, domain);
         }
         placed
     }

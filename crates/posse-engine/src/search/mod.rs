@@ -1,9 +1,12 @@
 //! Finds nodes for one demand. Tasks are tried on the board itself and taken off again, so there is no copy.
 
+mod budget;
 mod choose;
 mod diagnose;
 mod exact;
 mod fill;
+mod likeness;
+mod mix;
 mod node_table;
 mod pack;
 mod room;
@@ -19,15 +22,7 @@ use crate::demand::{Demand, Picks};
 use crate::plugins::{PluginId, PluginSet, Plugins};
 use crate::record::board::Board;
 use crate::shapes::{Shape, Shapes};
-
-/// Up to this many tasks, the search does not stop until it is sure.
-const EXACT_TASKS: u32 = 12;
-/// Steps after which a search for more tasks settles for what it has. One takes a few nanoseconds.
-const LARGE_BUDGET: u64 = 20_000_000;
-/// Even an exact search must not hang the allocator.
-const EXACT_BUDGET: u64 = 2_000_000_000;
-/// What trying one task on the board costs, in steps.
-const STEPS_PER_TASK: u64 = 100;
+use budget::Budget;
 
 /// Units by kind.
 type Units = SmallVec<[u32; 4]>;
@@ -72,7 +67,7 @@ pub(crate) struct Search<'a> {
     /// The plugins that have a say on any part.
     involved: PluginSet,
     has_ledger: bool,
-    budget: u64,
+    budget: Budget,
     gave_up: bool,
 }
 
@@ -91,7 +86,7 @@ impl<'a> Search<'a> {
             demand.parts.iter().fold(PluginSet::default(), |all, part| all | shapes[part.shape].plugins);
         let mut search = Self {
             has_ledger: !(involved & plugins.kinds.ledgers).is_empty(),
-            budget: if demand.total_short <= EXACT_TASKS { EXACT_BUDGET } else { LARGE_BUDGET },
+            budget: Budget::new(),
             taken: smallvec![0; demand.parts.len()],
             order: (0..demand.kinds.len()).collect(),
             board,
@@ -158,12 +153,6 @@ impl<'a> Search<'a> {
     #[inline]
     fn refresh(&mut self) {
         self.demand.parts.iter().for_each(|part| self.shapes[part.shape].refresh(self.board));
-    }
-
-    /// Charges the budget. False once it is used up.
-    fn spend(&mut self, steps: u64) -> bool {
-        self.budget = self.budget.saturating_sub(steps);
-        self.budget > 0
     }
 
     /// Puts the part's next task on a node that has room for it, unless a ledger objects.

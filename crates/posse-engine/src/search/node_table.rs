@@ -8,7 +8,8 @@ use posse_model::cluster::{DeviceAsk, Devices, ResourceId, Store};
 use smallvec::SmallVec;
 
 use super::Spot;
-use super::exact::{Counted, Mix};
+use super::budget::spend;
+use super::mix::{Counted, Mix};
 
 /// What is free on the node as tasks are tried on it.
 #[derive(Clone)]
@@ -87,8 +88,7 @@ impl<'a> NodeWalk<'a> {
         let mut table = Vec::new();
         let walked = self.walk(0, 0, &self.start.clone(), &mut |walk, mix, free| {
             table.push((mix, walk.bulk.map_or(0, |bulk| free.slots(bulk))));
-            *budget = budget.saturating_sub(STEPS_PER_MIX);
-            if *budget == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if spend(budget, STEPS_PER_MIX) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         table.sort_unstable_by_key(|(mix, bulk)| (*mix, std::cmp::Reverse(*bulk)));
         table.dedup_by_key(|(mix, _)| *mix);

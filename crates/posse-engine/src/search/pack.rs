@@ -45,12 +45,7 @@ impl Search<'_> {
         let view = self.shapes[id].view();
         let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
         if self.topology().depth(domain) <= 1 {
-            let cells = view
-                .cells()
-                .iter()
-                .zip(0..)
-                .filter(|(cell, _)| cell.room > 0 && (domain == DomainId::ROOT || cell.domain == domain));
-            sources.extend(cells.map(|(_, at)| Source::Cell(at)));
+            sources.extend(view.cells_in(domain).map(Source::Cell));
         } else {
             self.topology().each_node(domain, &mut |node| {
                 sources.extend((view.slots(node) > 0).then_some(Source::Node(node)))

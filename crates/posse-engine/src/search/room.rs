@@ -12,22 +12,18 @@ use crate::demand::{Anchor, Kind};
 use crate::plugins::GroupScores;
 use crate::shapes::Shape;
 
+/// A domain as plugins see it; with `half`, only its nodes that have devices, or that lack them.
+#[inline]
 pub(super) fn group<'a>(
     store: &'a Store,
     shape: &'a Shape,
     domain: DomainId,
-    has_devices: Option<bool>,
+    half: Option<bool>,
     wanted: u64,
 ) -> Group<'a> {
-    GroupFacts {
-        store,
-        eligible: &shape.eligible,
-        domain,
-        has_devices,
-        room: shape.view().room(domain),
-        wanted,
-    }
-    .into()
+    let room = shape.view().room(domain);
+    let has_devices = half.unwrap_or_else(|| shape.view().room_without_devices(domain) < wanted.min(room));
+    GroupFacts { store, eligible: &shape.eligible, domain, half, has_devices, room, wanted }.into()
 }
 
 impl Search<'_> {

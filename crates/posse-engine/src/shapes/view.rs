@@ -26,7 +26,7 @@ pub(crate) struct Cell {
     pub(crate) domain: DomainId,
     pub(crate) has_devices: bool,
     /// The room on these nodes.
-    pub(crate) room: u64,
+    room: u64,
     heap: Heap,
 }
 
@@ -39,7 +39,8 @@ impl Cell {
 
 pub(crate) struct View {
     nodes: Vec<NodeState>,
-    room: Vec<u64>,
+    /// By domain: on nodes without devices, and on those with.
+    room: Vec<[u64; 2]>,
     cells: Vec<Cell>,
     cell_ids: HashMap<(DomainId, bool), u32>,
     journal_position: u64,
@@ -92,12 +93,28 @@ impl View {
     /// How many tasks fit in a domain.
     #[inline]
     pub(crate) fn room(&self, domain: DomainId) -> u64 {
-        self.room[domain.index()]
+        self.room[domain.index()].iter().sum()
     }
 
     #[inline]
     pub(crate) fn cells(&self) -> &[Cell] {
         &self.cells
+    }
+
+    /// The cells that have room, in a widest-level domain or in the whole cluster.
+    #[inline]
+    pub(crate) fn cells_in(&self, domain: DomainId) -> impl Iterator<Item = u32> {
+        let (all, halves) =
+            if domain == DomainId::ROOT { (self.cells.len(), &[][..]) } else { (0, &[false, true][..]) };
+        let own =
+            halves.iter().filter_map(move |has_devices| self.cell_ids.get(&(domain, *has_devices)).copied());
+        (0..all as u32).chain(own).filter(|cell| self.cells[*cell as usize].room > 0)
+    }
+
+    /// How many tasks fit on a domain's nodes that have no devices.
+    #[inline]
+    pub(crate) fn room_without_devices(&self, domain: DomainId) -> u64 {
+        self.room[domain.index()][0]
     }
 
     /// The rank of a node that has room.
@@ -158,7 +175,7 @@ impl View {
                 store.id_bound(),
                 NodeState { slots: 0, home: DomainId::ROOT, cell: 0, position: UNRANKED },
             );
-            self.room.resize(store.topology().id_bound(), 0);
+            self.room.resize(store.topology().id_bound(), [0; 2]);
         }
     }
 
@@ -201,14 +218,16 @@ impl View {
     #[inline]
     fn add_room(&mut self, store: &Store, state: NodeState, change: i64) {
         let add = |room: &mut u64| *room = room.wrapping_add_signed(change);
-        add(&mut self.cells[state.cell as usize].room);
-        add(&mut self.room[DomainId::ROOT.index()]);
+        let cell = &mut self.cells[state.cell as usize];
+        let half = usize::from(cell.has_devices);
+        add(&mut cell.room);
+        add(&mut self.room[DomainId::ROOT.index()][half]);
         store
             .topology()
             .domain(state.home)
             .path
             .iter()
-            .for_each(|domain| add(&mut self.room[domain.index()]));
+            .for_each(|domain| add(&mut self.room[domain.index()][half]));
     }
 
     #[inline]

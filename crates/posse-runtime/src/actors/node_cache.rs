@@ -236,7 +236,7 @@ impl Handler<Returned> for NodeCache {
         }
         (self.allocator_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);
         self.needs_round |= output.wants_another;
-        if !output.wants_another {
+        if !output.is_behind {
             self.permits.clear();
         }
         std::mem::take(&mut self.held).into_iter().for_each(|request| self.serve(request, ctx));

@@ -1,157 +1,22 @@
-//! What a gang still needs, boiled down so that equal needs compare equal.
+//! Sorts a gang's pending tasks into kinds of unit.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use posse_model::cluster::{DomainId, PlacedTask, Seat, Topology};
+use foldhash::HashSet;
+use posse_model::cluster::{DomainId, Seat, Topology};
 use posse_model::spec::{NamedTasks, RoleSpec, TaskKey};
 use posse_model::{Name, Subgroup, TaskInfo};
 use smallvec::SmallVec;
 
+use super::{Anchor, Demand, Indices, Kind, Part, Picks};
 use crate::api::Reason;
-use crate::record::GangId;
 use crate::record::entry::{Entry, Slot};
 use crate::shapes::ShapeId;
 
-/// Each part needs its own view of the cluster during a search.
-const MAX_PARTS: usize = 1024;
-
-/// What running tasks leave of the choice of a domain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Anchor {
-    Free,
-    At(DomainId),
-    /// Labels changed under them, and they are no longer in one domain.
-    Scattered,
-}
-
-impl Anchor {
-    fn of<'a>(tasks: impl Iterator<Item = &'a PlacedTask>, depth: u8, topology: &Topology) -> Self {
-        tasks.take_while(|_| depth > 0).fold(Self::Free, |anchor, task| {
-            match topology.domain_of(Seat::of(task).node, depth) {
-                Some(domain) if anchor == Self::Free || anchor == Self::At(domain) => Self::At(domain),
-                _ => Self::Scattered,
-            }
-        })
-    }
-}
-
-/// The tasks of one shape and role in each unit of a kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Part {
-    pub(crate) shape: ShapeId,
-    pub(crate) role: u16,
-    pub(crate) count: u32,
-}
-
-/// Equal units. A unit is what is placed whole: one task, or what a subgroup lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Kind {
-    pub(crate) parts: Range<usize>,
-    /// Tasks in one unit.
-    pub(crate) size: u32,
-    pub(crate) units: u32,
-    /// The depth of the one domain that a unit must lie in.
-    pub(crate) depth: u8,
-    pub(crate) anchor: Anchor,
-    pub(crate) is_anywhere: bool,
-}
-
-/// Gangs with equal demands meet the same fate, so one failure speaks for all of them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Demand {
-    pub(crate) kinds: SmallVec<[Kind; 1]>,
-    pub(crate) parts: SmallVec<[Part; 1]>,
-    /// Tasks that each role lacks of its minimum.
-    pub(crate) role_short: SmallVec<[u32; 4]>,
-    /// The least number of tasks to place in all.
-    pub(crate) total_short: u32,
-    /// Whether the gang has its minimum, and these are extra replicas.
-    pub(crate) is_growth: bool,
-    pub(crate) required: u8,
-    pub(crate) anchor: Anchor,
-    pub(crate) preferred: u8,
-    /// The preferred domains that the gang is in already.
-    pub(crate) used: Vec<DomainId>,
-    /// Set when confirms have refused nodes to this gang, so that no other is like it.
-    pub(crate) owner: Option<GangId>,
-}
-
-impl Demand {
-    #[inline]
-    pub(crate) fn parts_of(&self, kind: &Kind) -> &[Part] {
-        &self.parts[kind.parts.clone()]
-    }
-
-    /// Whether so many units of each kind make up the minimum.
-    #[inline]
-    pub(crate) fn is_met_by(&self, units: &[u32]) -> bool {
-        self.toward_minimum(units) == self.total_short
-    }
-
-    /// How many tasks of these units count toward the minimum.
-    #[inline]
-    pub(crate) fn toward_minimum(&self, units: &[u32]) -> u32 {
-        let lacking: u32 = self.roles_lacking(units).iter().sum();
-        self.tasks_in(units).min(self.total_short - lacking)
-    }
-
-    #[inline]
-    pub(crate) fn tasks_in(&self, units: &[u32]) -> u32 {
-        self.kinds.iter().zip(units).map(|(kind, units)| kind.size * units).sum()
-    }
-
-    /// What each role would still lack beside these units.
-    #[inline]
-    pub(crate) fn roles_lacking(&self, units: &[u32]) -> SmallVec<[u32; 4]> {
-        let mut lacking = SmallVec::from_slice(&self.role_short);
-        for (kind, units) in self.kinds.iter().zip(units) {
-            for part in self.parts_of(kind) {
-                let lacks = &mut lacking[usize::from(part.role)];
-                *lacks = u32::saturating_sub(*lacks, part.count * units);
-            }
-        }
-        lacking
-    }
-
-    /// How many units of a kind it takes to give its roles what they lack.
-    #[inline]
-    pub(crate) fn units_for_roles(&self, kind: &Kind, lacking: &[u32]) -> u32 {
-        let parts = self.parts_of(kind);
-        let of_role = |role| parts.iter().filter(|part| part.role == role).map(|part| part.count).sum();
-        parts
-            .iter()
-            .map(|part| lacking[usize::from(part.role)].div_ceil(of_role(part.role)))
-            .max()
-            .unwrap_or(0)
-    }
-}
-
-/// The indices of one part's tasks, unit after unit, as runs of consecutive ones.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Indices {
-    /// For each run, how many indices come before it, and its first.
-    runs: SmallVec<[(u32, u32); 2]>,
-    count: u32,
-}
-
-impl Indices {
-    #[inline]
-    pub(crate) fn nth(&self, n: u32) -> u32 {
-        let (before, first) = self.runs[self.runs.partition_point(|(before, _)| *before <= n) - 1];
-        first + n - before
-    }
-
-    fn extend(&mut self, indices: Range<u32>) {
-        if self.runs.last().is_none_or(|(before, first)| first + self.count - before != indices.start) {
-            self.runs.push((self.count, indices.start));
-        }
-        self.count += indices.len() as u32;
-    }
-}
-
-/// For each part of a demand, which of one gang's tasks it stands for.
-pub(crate) type Picks = SmallVec<[Indices; 1]>;
+/// Each shape needs its own view of the cluster during a search.
+const MAX_SHAPES: usize = 1024;
+/// A search takes time in the square of the parts.
+const MAX_PARTS: usize = 8192;
 
 /// Works out a gang's demand, or why it has none that could be met.
 pub(crate) fn demand_of(
@@ -308,6 +173,11 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
             }
         }
         let demand = &self.demand;
+        if demand.parts.len() > MAX_SHAPES
+            && demand.parts.iter().map(|part| part.shape).collect::<HashSet<_>>().len() > MAX_SHAPES
+        {
+            return Err(Reason::TooVaried { limit: MAX_SHAPES as u32 });
+        }
         let all: SmallVec<[u32; 4]> = demand.kinds.iter().map(|kind| kind.units).collect();
         if demand.is_met_by(&all) {
             return Ok((self.demand, self.picks));
