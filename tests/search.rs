@@ -198,3 +198,12 @@ fn more_than_a_thousand_subgroups_are_repaired_at_once() {
     fixture.apply((0..1100).map(|rack| Change::remove_node(format!("{rack}-0"))));
     assert_eq!(fixture.nodes("job").len(), 2200);
 }
+
+#[test]
+fn nodes_that_joined_during_a_pause_count_when_it_ends() {
+    let fixture = Fixture::new("", [gpu_node("large", 8)]);
+    fixture.apply([Change::pause(), Change::submit(gang("job", 1, 1))]);
+    assert!(fixture.reason("job").contains("paused"));
+    fixture.apply([Change::upsert_node(gpu_node("snug", 1)), Change::resume()]);
+    assert_eq!(fixture.nodes("job"), ["snug"]);
+}

@@ -135,6 +135,14 @@ impl Line {
         self.woken.push(id);
     }
 
+    /// After a pause, verdicts from before it are not fresh enough for anyone.
+    pub(super) fn renew_awake(&mut self, tick: u64) {
+        for (.., id) in &self.awake {
+            self.classes[*id].since = tick;
+            self.woken.push(*id);
+        }
+    }
+
     pub(super) fn is_waiting_for(&self, trigger: Trigger) -> bool {
         self.sleepers.contains_key(&trigger)
     }

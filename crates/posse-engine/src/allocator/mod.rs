@@ -78,6 +78,7 @@ enum Timer {
 /// The allocator's state between rounds.
 pub struct Allocator {
     allocates: bool,
+    was_paused: bool,
     plugins: Plugins,
     shapes: Shapes,
     line: Line,
@@ -103,6 +104,7 @@ impl Allocator {
         record.board.moves = (!plugins.kinds.ledgers.is_empty()).then(Vec::new);
         Self {
             allocates: settings.actions.contains(&Action::Allocate),
+            was_paused: record.is_paused,
             plugins,
             shapes: Shapes::default(),
             line: Line::default(),
@@ -155,6 +157,9 @@ impl Allocator {
         let has_news = self.take_replies(record);
         self.tell_ledgers(record);
         self.wake(record, input.wakes);
+        if std::mem::replace(&mut self.was_paused, record.is_paused) && !record.is_paused {
+            self.line.renew_awake(self.tick);
+        }
         let has_work_left = self.allocates && !record.is_paused && self.decide(record, has_news);
         self.line.woken.clear();
         self.admission.run(record);
