@@ -27,11 +27,19 @@ fn a_reason_names_the_real_obstacle() {
         ),
         (
             job().role(workers(2, 8).subgroups(Subgroup::of(2).within("rack"))),
-            "the cluster holds 0 of 2 tasks; 2/4 nodes fit worker (each subgroup in one rack): 2 limited by gpu, 1 cordoned, 1 in no domain of rack",
+            "the cluster holds 0 of 2 tasks; 2/4 nodes fit worker (each subgroup in one rack): 2 with no room for a subgroup in their rack, 1 cordoned, 1 in no domain of rack",
         ),
         (
             job().role(Role::new("ps").request("cpu", 3)).role(workers(2, 8).request("cpu", 2)),
-            "the cluster holds 2 of 3 tasks; 0/4 nodes fit ps: 3 insufficient cpu, 1 cordoned",
+            "the cluster holds 2 of 3 tasks; 0/4 nodes fit ps beside the gang's other tasks: 3 insufficient cpu, 1 cordoned",
+        ),
+        (
+            job().role(Role::new("main").request("nvidia.com/gpu", 1)),
+            "0/4 nodes fit main: 3 insufficient nvidia.com/gpu, 1 cordoned",
+        ),
+        (
+            job().role(Role::new("ps").request("cpu", 1)).role(workers(3, 8)),
+            "the cluster holds 3 of 4 tasks; 2/4 nodes fit worker: 1 cordoned, 1 insufficient gpu",
         ),
         (gang("job", 1, 1).within("host"), "no node is in a domain of the level host"),
     ] {

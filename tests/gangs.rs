@@ -94,6 +94,9 @@ fn running_tasks_fix_the_domain_for_repair_and_growth() {
         "{}",
         fixture.reason("job")
     );
+    let rooms =
+        fixture.0.explain("job").wait().unwrap().domains.into_iter().map(|domain| domain.roles[0].room);
+    assert_eq!(rooms.collect::<Vec<_>>(), [0, 0]);
     fixture.apply(ib_cluster("a", 4).map(Change::upsert_node));
     assert_eq!(fixture.nodes("job"), ["a-0", "a-1", "a-2"]);
 

@@ -45,7 +45,7 @@ fn events_for_what_has_not_come_or_has_gone_follow_the_contract() {
     let report = run(&format!(
         "until = 30
         nodes = [{{ name = 'n', count = 2, at = 5, resources = {{ cpu = 4 }} }}]
-        gangs = [{{ name = 'job', count = 3, at = 10, {ROLES} }}, {{ name = 'late', at = 31, {ROLES} }}]
+        gangs = [{{ name = 'job', count = 3.0, at = 10, {ROLES} }}, {{ name = 'late', at = 31, {ROLES} }}]
         events = [
           {{ at = 1, action = 'cordon', node = 'n-0' }},
           {{ at = 1, action = 'cancel', gang = 'job-0' }},

@@ -37,7 +37,7 @@ fn itp_jobs_stay_under_one_switch_in_the_fewest_racks() {
 
 #[test]
 fn a_sheet_reads_the_same_however_it_was_saved() {
-    let reordered = "Num GPU,note,Duration,Job ID,Submission Time,\n16,\"a, b\",100.0,big,10,\n24,,50,huge,20,\n1,,5,small,20,\n";
+    let reordered = "Num GPU,note,Duration,Job ID,Submission Time,\n16,\"a, b\",100.0,big,10,\n24,,5.0E+01,huge,20,\n1,,5,small,20,\n";
     for saved in [
         format!("\u{feff}{}", JOBS.replace('\n', "\r\n")),
         JOBS.replace(',', ";"),
@@ -55,6 +55,7 @@ fn a_bad_sheet_names_the_line_the_column_and_the_value() {
         ("huge,20,50", "huge,20,\"1,000\"", "jobs.csv:3:1: duration = \"1,000\": expected a whole number"),
         ("huge,20,50", "huge,20,1,000", "jobs.csv:3:1: the row has 5 cells, and the header has 4"),
         ("huge,20,50,24", "\r\n\r\nhuge,20,50", "num_gpu = \"\": expected a whole number"),
+        ("huge", "Total", "job_id = \"Total\": this looks like a row of totals"),
         ("huge", "big", "jobs.csv:3:1: job_id = \"big\": this name is repeated"),
         (",24", ",0", "num_gpu = \"0\": expected a number above 0"),
         (",24", ",999999999999", "a gang has at most 1000000 tasks"),
@@ -85,9 +86,10 @@ fn swf_jobs_take_their_size_and_capped_run_time_and_the_unusable_are_counted() {
     );
     assert!(report.to_string().contains("2 of the log's 4 jobs are left out"));
     for (text, expected) in [
+        ("\u{1f}\u{8b}\u{8}\0".to_owned(), "decompress it first"),
         (jobs.clone(), "log.swf: the header has no `; MaxProcs:` line"),
         (format!("{jobs}5 6 7"), "log.swf:5:1: a job has 18 fields"),
-        (jobs.replace("500", "5e2"), "log.swf:1:1: field 4 = 5e2: expected a whole number"),
+        (jobs.replace("500", "5e-1"), "log.swf:1:1: field 4 = 5e-1: expected a whole number"),
     ] {
         let error = read(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

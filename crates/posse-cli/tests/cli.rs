@@ -35,7 +35,8 @@ fn the_readme_shows_what_the_commands_print() {
 fn explain_shows_a_running_gang_the_room_that_it_chose_from() {
     let text = stdout(&["explain", SCENARIO, "train-0"]);
     assert!(
-        text.contains("It started at 1m, on ib=d") && text.contains("d   4      worker  4 of 4"),
+        text.contains("It first started at 1m. Its tasks: ib=d")
+            && text.contains("d   4      worker  4 of 4"),
         "{text}"
     );
     let json: serde_json::Value =

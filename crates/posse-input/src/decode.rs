@@ -67,6 +67,18 @@ impl de::Error for Invalid {
 
 struct Reader<'de>(&'de Value);
 
+/// Programs that write JSON often write 4 as `4.0`.
+macro_rules! whole_numbers {
+    ($($method:ident)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
+            match self.0.as_f64() {
+                Some(real) if real == f64::from(real as i32) => visitor.visit_i64(real as i64),
+                _ => self.deserialize_any(visitor),
+            }
+        }
+    )+};
+}
+
 impl<'de> Deserializer<'de> for Reader<'de> {
     type Error = Invalid;
 
@@ -117,8 +129,11 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         }
     }
 
+    whole_numbers!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    whole_numbers!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        bool i128 u128 f32 f64 char str string bytes byte_buf unit
         unit_struct seq tuple tuple_struct map identifier ignored_any
     }
 }

@@ -25,7 +25,7 @@ impl Document {
 
     /// Parses the file into a typed value.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, FileError> {
-        if let Some(offset) = self.source.text().find(['\u{fffd}', '\0']) {
+        if let Some(offset) = self.source.text().find('\u{fffd}') {
             return Err(self.source.error_at(offset, "this is not UTF-8 text; save the file as UTF-8"));
         }
         decode(&self.parse(&mut Walk::default())?).map_err(|invalid| self.locate(&invalid))

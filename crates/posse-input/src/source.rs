@@ -34,7 +34,14 @@ impl Source {
                 format!("the file is above the limit of {MAX_FILE_MIB} MiB"),
             ));
         }
-        Ok(Self::from_bytes(&name, &bytes))
+        let source = Self::from_bytes(&name, &bytes);
+        match source.text.find('\0') {
+            Some(offset) => {
+                Err(source
+                    .error_at(offset, "this is not text; if the file is compressed, decompress it first"))
+            }
+            None => Ok(source),
+        }
     }
 
     fn from_bytes(name: &str, bytes: &[u8]) -> Self {

@@ -86,6 +86,9 @@ pub struct Shortfall {
     pub fitting_nodes: u32,
     /// What is in the way, commonest first. A node counts once for each obstacle that it meets.
     pub obstacles: Vec<Obstacle>,
+    /// Whether the nodes are counted with as many of the gang's other tasks on them as fit: each role has room
+    /// alone, but not together.
+    pub is_beside_own_tasks: bool,
     /// Whether the search was cut short, so that an arrangement may exist after all.
     pub gave_up: bool,
 }
@@ -165,6 +168,9 @@ impl fmt::Display for Shortfall {
         write!(text, "{fitting_nodes}/{nodes} nodes fit {}", short(&self.role))?;
         if let Some(level) = &self.subgroup_level {
             write!(text, " (each subgroup in one {})", short(level))?;
+        }
+        if self.is_beside_own_tasks {
+            text += " beside the gang's other tasks";
         }
         for (at, obstacle) in self.obstacles.iter().enumerate() {
             let item = format!("{} {obstacle}", if at == 0 { ':' } else { ',' });

@@ -13,6 +13,7 @@ use crate::demand::Anchor;
 
 /// How many of the domains with the most room are tried for real, to find the nearest.
 const NEAREST_TRIED: usize = 8;
+const ELSEWHERE: &str = "outside the domain of its running tasks";
 
 impl Search<'_> {
     /// Why [`Search::run`] failed.
@@ -40,7 +41,14 @@ impl Search<'_> {
             open.iter().take(NEAREST_TRIED).map(|(_, domain)| (Reverse(self.holds(Some(*domain))), *domain));
         let nearest = tried.min().map(|(_, domain)| domain);
         let holds = if nearest.is_some() { self.holds(nearest) } else { 0 };
-        let part = self.neediest_part(nearest);
+        // A role that lacks room even alone is the plainer obstacle, and is shown on the board as it really is.
+        let fits_role_by_role =
+            open.contains(&(Reverse(demand.total_short), nearest.unwrap_or(DomainId::ROOT)));
+        if !fits_role_by_role {
+            self.start_over();
+        }
+        let part = self
+            .neediest_part(nearest, &if fits_role_by_role { self.units() } else { self.capacity(nearest) });
 
         let kind = self.kind_of(part).clone();
         let reach = self
@@ -65,7 +73,7 @@ impl Search<'_> {
             Cause::new("in no domain of").detail(&self.level(depth).unwrap_or_default()),
             unlabelled,
         );
-        tally.add(None, Cause::new("outside the domain of its running tasks"), elsewhere);
+        tally.add(None, Cause::new(ELSEWHERE), elsewhere);
         for (domain, (plugin, cause)) in refusals {
             tally.add(Some(plugin), cause, self.topology().domain(domain).size as usize);
         }
@@ -80,6 +88,7 @@ impl Search<'_> {
             nodes: all_nodes,
             fitting_nodes: tally.fitting,
             obstacles: self.obstacles(tally),
+            is_beside_own_tasks: !self.tasks.is_empty(),
             gave_up: self.gave_up,
         }))
     }
@@ -96,9 +105,9 @@ impl Search<'_> {
     }
 
     /// The part that has the least room, of the kind whose role lacks the most tasks.
-    fn neediest_part(&self, scope: Scope) -> usize {
+    fn neediest_part(&self, scope: Scope, units: &[u32]) -> usize {
         let demand = self.demand;
-        let lacking = demand.roles_lacking(&self.units());
+        let lacking = demand.roles_lacking(units);
         let parts = self
             .order
             .iter()
@@ -128,7 +137,8 @@ impl Search<'_> {
         let mut rows: Vec<(Scope, Vec<NodeId>)> = rows.into_iter().collect();
         rows.sort_by_cached_key(|(scope, _)| {
             let room = scope.map(|domain| self.shape(self.main).view().room(domain));
-            Reverse((scope.map(|_| demand.toward_minimum(&self.capacity(*scope))), room))
+            let is_anchor = scope.is_some_and(|domain| demand.anchor == Anchor::At(domain));
+            Reverse((is_anchor, scope.map(|_| demand.toward_minimum(&self.capacity(*scope))), room))
         });
         (self.level(depth), rows.into_iter().map(|(scope, nodes)| self.row(scope, &nodes)).collect())
     }
@@ -151,6 +161,10 @@ impl Search<'_> {
                     tally.add(Some(plugin), cause, nodes.len());
                     room = 0;
                 }
+                if !kind.is_anywhere && matches!(demand.anchor, Anchor::At(domain) if scope != Some(domain)) {
+                    tally.add(None, Cause::new(ELSEWHERE), nodes.len());
+                    room = 0;
+                }
                 let depth = kind.depth.max(if kind.is_anywhere { 0 } else { demand.required });
                 if let Some(level) = self.level(depth).filter(|_| scope.is_none()) {
                     tally.add(None, Cause::new("in no domain of").detail(&level), nodes.len());
@@ -171,7 +185,7 @@ impl Search<'_> {
         }
     }
 
-    fn level(&self, depth: u8) -> Option<Name> {
+    pub(super) fn level(&self, depth: u8) -> Option<Name> {
         self.topology().levels().get(usize::from(depth).checked_sub(1)?).cloned()
     }
 

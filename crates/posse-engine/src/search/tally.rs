@@ -106,16 +106,28 @@ impl Search<'_> {
             });
         }
         tally.fitting = nodes.iter().filter(|node| shape.view().slots(**node) > 0).count() as u32;
+        let kind = self.kind_of(part);
+        if let Some(level) = self.level(kind.depth) {
+            let is_cramped = |node: &mut NodeId| {
+                let domain = store.topology().domain_of(*node, kind.depth);
+                shape.view().slots(*node) > 0
+                    && domain.is_some_and(|domain| self.unit_room(kind, domain) == 0)
+            };
+            tally.add(
+                None,
+                Cause::new("with no room for a subgroup in their").detail(&level),
+                nodes.extract_if(.., is_cramped).count(),
+            );
+        }
         let requests = shape.task.needs().requests();
         for ((name, _), (resource, amount)) in requests.iter().zip(shape.footprint.amounts()) {
             let is_device = requests.devices().is_some_and(|(device, _)| device == name);
             let (column, mut insufficient, mut limiting, mut unused) = (store.column(name), 0, 0, 0);
             for node in &nodes {
                 let (slots, free) = (i64::from(shape.view().slots(*node)), store.free(*node, resource));
-                let binds = match is_device {
-                    true => i64::from(shape.footprint.devices.slots(store.free_devices(*node))) <= slots,
-                    false => free < amount.saturating_mul(slots + 1),
-                };
+                let binds = free < amount.saturating_mul(slots + 1)
+                    || (is_device
+                        && i64::from(shape.footprint.devices.slots(store.free_devices(*node))) <= slots);
                 let count = match slots {
                     0 => &mut insufficient,
                     _ if free < column.capacity(*node).thousandths() => &mut limiting,

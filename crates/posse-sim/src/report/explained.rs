@@ -54,8 +54,9 @@ impl fmt::Display for Explained {
         if let Some(started) = gang.started.filter(|_| !gang.tasks.is_empty()) {
             writeln!(
                 f,
-                "It started at {}, on {}.",
+                "It first started at {}. Its {}tasks: {}.",
                 seconds(started),
+                if gang.state.has_ended() { "last " } else { "" },
                 posse_input::printable(&self.whereabouts, usize::MAX)
             )?;
         }

@@ -39,13 +39,12 @@ fn rounded(time: Duration) -> Seconds {
     Seconds(if time.as_secs() >= 60 { Duration::from_secs(time.as_secs_f64().round() as u64) } else { time })
 }
 
-/// Thousandths are exact but hard to read: 44.3 for `44300m`.
+/// For reading, not for parsing: 44.3 for `44300m`, and 1.3Gi for its bytes.
 fn amount(total: Total) -> String {
-    let thousandths = total.thousandths();
-    match thousandths % 1000 {
-        0 => total.to_string(),
-        fraction => format!("{}.{fraction:03}", thousandths / 1000).trim_end_matches('0').to_owned(),
-    }
+    let whole = total.thousandths() as f64 / 1000.0;
+    let units = (2..).map(|power| 1024_f64.powi(power)).zip(["Mi", "Gi", "Ti", "Pi", "Ei"]);
+    let (size, unit) = units.take_while(|(size, _)| whole >= *size).last().unwrap_or((1.0, ""));
+    format!("{}{unit}", format!("{:.3}", whole / size).trim_end_matches('0').trim_end_matches('.'))
 }
 
 impl Report {

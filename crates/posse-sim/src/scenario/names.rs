@@ -4,6 +4,7 @@ use posse::{Invalid, Name};
 
 /// Copies in one table, and nodes or gangs in one scenario.
 const MAX_COUNT: u64 = 10_000_000;
+const COPIES_OFFERED: u32 = 20;
 
 /// The names of a scenario's nodes or gangs. Numbered copies are never spelt out, however many there are.
 pub(super) struct Names {
@@ -50,11 +51,13 @@ impl Names {
     /// The place of the table that a name comes from.
     pub(super) fn find(&self, name: &str) -> Result<usize, Invalid> {
         self.table_of(name).ok_or_else(|| {
-            let ends = |(base, (_, count)): (&Name, &(usize, u32))| {
-                [0, count - 1].map(|index| Name::from(format!("{base}-{index}")))
+            // Enough copies of each that a list which is cut short says so.
+            let copies = |(base, (_, count)): (&Name, &(usize, u32))| {
+                let indices = (0..COPIES_OFFERED.min(*count)).chain([count - 1]);
+                indices.map(|index| Name::from(format!("{base}-{index}"))).collect::<Vec<_>>()
             };
             let mut choices: Vec<Name> =
-                self.single.keys().cloned().chain(self.counted.iter().flat_map(ends)).collect();
+                self.single.keys().cloned().chain(self.counted.iter().flat_map(copies)).collect();
             choices.sort_unstable();
             choices.dedup();
             Invalid::unknown(self.what, name, choices).under(self.what)

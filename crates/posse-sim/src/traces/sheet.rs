@@ -13,6 +13,9 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// Rows above the header, such as a title, are skipped up to this many.
 const MAX_ROWS_ABOVE_HEADER: usize = 20;
 
+/// What spreadsheets call the row that they add at the bottom.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+
 pub(super) struct Row<'a> {
     header: &'a [String],
     cells: &'a StringRecord,
@@ -111,6 +114,12 @@ pub(super) fn read<T>(
                 filled(cells),
                 filled(&header_row)
             )));
+        }
+        if TOTALS.iter().any(|total| row.text(columns[0]).trim_end_matches(':').eq_ignore_ascii_case(total)) {
+            return Err(row.refuse(
+                columns[0],
+                "this looks like a row of totals; remove it, or rename it if it is not",
+            ));
         }
         if !seen.insert(row.name(columns[0])?.to_owned()) {
             return Err(row.refuse(columns[0], "this name is repeated"));
