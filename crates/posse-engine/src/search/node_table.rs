@@ -22,7 +22,7 @@ impl Free {
     fn slots(&self, part: &Counted) -> u32 {
         let free =
             |resource| self.amounts.iter().find(|(known, _)| *known == resource).map_or(0, |(_, free)| *free);
-        let most = part.footprint.devices.slots(self.devices.iter().copied()).min(part.cap);
+        let most = part.footprint.device_slots(self.devices.iter().copied()).min(part.cap);
         part.footprint
             .amounts()
             .fold(most, |most, (resource, amount)| (free(resource) / amount).clamp(0, most.into()) as u32)

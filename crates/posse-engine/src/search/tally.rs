@@ -127,7 +127,7 @@ impl Search<'_> {
                 let (slots, free) = (i64::from(shape.view().slots(*node)), store.free(*node, resource));
                 let binds = free < amount.saturating_mul(slots + 1)
                     || (is_device
-                        && i64::from(shape.footprint.devices.slots(store.free_devices(*node))) <= slots);
+                        && i64::from(shape.footprint.device_slots(store.free_devices(*node))) <= slots);
                 let count = match slots {
                     0 => &mut insufficient,
                     _ if free < column.capacity(*node).thousandths() => &mut limiting,

@@ -44,16 +44,6 @@ impl DeviceAsk {
             Self::Whole(count) => (count, DEVICE),
         }
     }
-
-    /// How many such tasks fit on devices with these free thousandths.
-    #[inline]
-    pub fn slots(self, free: impl Iterator<Item = u32>) -> u32 {
-        match self {
-            Self::None => u32::MAX,
-            Self::Share(share) => free.map(|free| free / share).sum(),
-            Self::Whole(count) => free.filter(|free| *free == DEVICE).count() as u32 / count,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +75,8 @@ pub struct Footprint {
     pub(super) lines: SmallVec<[Line; 4]>,
     /// What the task takes of the devices.
     pub devices: DeviceAsk,
+    /// 2^32 over the share or the number of devices, rounded up. Multiplying by it divides small numbers exactly.
+    device_reciprocal: u64,
 }
 
 impl Footprint {
@@ -95,7 +87,21 @@ impl Footprint {
             amount: amount.thousandths(),
             reciprocal: 1.0 / amount.thousandths() as f64,
         });
-        Self { lines: lines.collect(), devices: DeviceAsk::of(requests) }
+        let devices = DeviceAsk::of(requests);
+        let divisor =
+            if let DeviceAsk::Share(divisor) | DeviceAsk::Whole(divisor) = devices { divisor } else { 1 };
+        Self { lines: lines.collect(), devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()) }
+    }
+
+    /// How many such tasks fit on devices with these free thousandths.
+    #[inline]
+    pub fn device_slots(&self, free: impl Iterator<Item = u32>) -> u32 {
+        let divided = |number: u64| ((number * self.device_reciprocal) >> 32) as u32;
+        match self.devices {
+            DeviceAsk::None => limits::TASKS_PER_GANG,
+            DeviceAsk::Share(_) => free.map(|free| divided(free.into())).sum(),
+            DeviceAsk::Whole(_) => divided(free.filter(|free| *free == DEVICE).count() as u64),
+        }
     }
 
     /// Each resource with its thousandths, in the order of the requests.
@@ -109,6 +115,30 @@ impl Footprint {
 mod tests {
     use super::*;
     use crate::Quantity;
+
+    #[test]
+    fn counting_devices_by_reciprocal_equals_division() {
+        let footprint = |thousandths: u32| {
+            let needs =
+                crate::Needs::new().request("gpu", Quantity::from_thousandths(thousandths.into()).unwrap());
+            Footprint::new(needs.requests(), &HashMap::default())
+        };
+        for (share, footprint) in (1..DEVICE).map(|share| (share, footprint(share))) {
+            assert!(
+                (0..=DEVICE).all(|free| footprint.device_slots([free].into_iter()) == free / share),
+                "{share}"
+            );
+        }
+        for (count, idle) in [1, 3, 7, 2049, 4095, 4096]
+            .into_iter()
+            .flat_map(|count| [count - 1, count, 4095, 4096].map(|idle| (count, idle)))
+        {
+            assert_eq!(
+                footprint(count * DEVICE).device_slots((0..idle).map(|_| DEVICE).chain([999])),
+                idle / count
+            );
+        }
+    }
 
     #[test]
     fn counting_by_reciprocal_equals_division_at_every_boundary() {

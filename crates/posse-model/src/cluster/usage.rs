@@ -64,14 +64,18 @@ impl UsagePage {
         if self.doors[at] != Door::Open {
             return 0;
         }
-        let mut slots = limits::TASKS_PER_GANG;
+        // Devices are usually the scarcest, and then no other resource needs dividing.
+        let mut slots = footprint.device_slots(self.free_devices(at)).min(limits::TASKS_PER_GANG);
         for line in &footprint.lines {
-            slots = slots.min(line.slots(self.account(line.resource, at).free));
             if slots == 0 {
-                return 0;
+                break;
+            }
+            let free = self.account(line.resource, at).free;
+            if line.amount.checked_mul(slots.into()).is_none_or(|needed| needed > free) {
+                slots = line.slots(free).min(slots);
             }
         }
-        slots.min(footprint.devices.slots(self.free_devices(at)))
+        slots
     }
 
     #[inline]
