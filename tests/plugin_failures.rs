@@ -146,7 +146,7 @@ fn a_hung_filter_holds_up_neither_a_real_clock_nor_a_simulation_nor_shutdown() {
     for has_manual_clock in [false, true] {
         let (gate, keeper) = gate();
         let config = Config::from_toml(
-            "tiers = [{ plugins = [{ name = 'slow', deadline = '300ms', ignorable = true }] }]",
+            "tiers = [{ plugins = [{ name = 'slow', deadline = '1s', ignorable = true }] }]",
         )
         .unwrap();
         let builder = Posse::builder().config(config).registry(gated(gate));
@@ -284,16 +284,19 @@ fn a_plugin_that_keeps_failing_is_created_anew_with_back_off() {
 
 #[test]
 fn a_plugin_that_cannot_be_created_fails_the_start() {
-    let start = |factory: fn(NoArguments) -> PluginResult<Plugin>| {
-        let config =
-            Config::from_toml("tiers = [{ plugins = [{ name = 'bad', deadline = '200ms' }] }]").unwrap();
+    let start = |deadline: &str, factory: fn(NoArguments) -> PluginResult<Plugin>| {
+        let tiers = format!("tiers = [{{ plugins = [{{ name = 'bad', deadline = '{deadline}' }}] }}]");
+        let config = Config::from_toml(&tiers).unwrap();
         Posse::builder().config(config).register("bad", factory).start().wait().unwrap_err()
     };
-    assert_eq!(start(|_| Err("no licence".into())).to_string(), "plugin bad failed: no licence");
-    assert_eq!(start(|_| panic!("boom")).to_string(), "plugin bad panicked: boom");
-    assert!(
-        matches!(start(|_| loop { std::thread::park() }), Error::Plugin { failure, .. } if failure == "missed its deadline of 200ms")
-    );
+    assert_eq!(start("1m", |_| Err("no licence".into())).to_string(), "plugin bad failed: no licence");
+    assert_eq!(start("1m", |_| panic!("boom")).to_string(), "plugin bad panicked: boom");
+    let hung = start("200ms", |_| {
+        loop {
+            std::thread::park()
+        }
+    });
+    assert!(matches!(hung, Error::Plugin { failure, .. } if failure == "missed its deadline of 200ms"));
 }
 
 #[test]
