@@ -52,6 +52,13 @@ impl Free {
     }
 }
 
+struct Trial<'a> {
+    free: Vec<Free>,
+    running: &'a Assignment,
+    tasks: Assignment,
+    best: Option<Merit>,
+}
+
 pub struct Oracle<'a> {
     pub machines: &'a [Option<Machine>],
     pub job: &'a Job,
@@ -101,44 +108,45 @@ impl Oracle<'_> {
             .enumerate()
             .flat_map(|(at, role)| (0..role.replicas).map(move |index| (at, index)));
         let pending: Vec<_> = all.filter(|task| !running.contains_key(task)).collect();
-        self.search(&pending, 0, &mut free.to_vec(), running, &mut running.clone())
+        let mut trial = Trial { free: free.to_vec(), running, tasks: running.clone(), best: None };
+        self.search(&pending, 0, &mut trial);
+        trial.best
     }
 
-    fn search(
-        &self,
-        pending: &[(usize, u32)],
-        lowest: usize,
-        free: &mut [Free],
-        running: &Assignment,
-        tasks: &mut Assignment,
-    ) -> Option<Merit> {
-        let Some((task @ (role, index), rest)) = pending.split_first() else {
-            return (tasks.len() > running.len() && self.allows(running, tasks)).then(|| self.merit(tasks));
+    fn search(&self, pending: &[(usize, u32)], lowest: usize, trial: &mut Trial<'_>) {
+        // Adding tasks never makes the preferred domains fewer, so this is the best that the branch can reach.
+        let (placed, spread) = self.merit(&trial.tasks);
+        if Some((placed + pending.len(), spread)) <= trial.best {
+            return;
+        }
+        let Some((task, rest)) = pending.split_first() else {
+            if placed > trial.running.len() && self.allows(trial.running, &trial.tasks) {
+                trial.best = Some((placed, spread));
+            }
+            return;
         };
         // Replicas outside subgroups are alike, so only ascending nodes are tried, with "none" last.
         let is_plain = |(role, index): &(usize, u32)| self.job.subgroup(*role, *index).is_none();
         let next_is_alike =
-            rest.first().is_some_and(|next| next.0 == *role && is_plain(next) && is_plain(task));
+            rest.first().is_some_and(|next| next.0 == task.0 && is_plain(next) && is_plain(task));
         let from = |node: usize| if next_is_alike { node } else { 0 };
-        let crew = &self.job.roles[*role];
-        let mut best = self.search(rest, from(free.len()), free, running, tasks);
-        for node in (lowest..free.len())
+        let (crew, nodes) = (&self.job.roles[task.0], self.machines.len());
+        for node in (lowest..nodes)
             .filter(|node| self.machines[*node].as_ref().is_some_and(|machine| machine.accepts(crew)))
         {
-            tasks.insert((*role, *index), node);
-            let ways = if self.share_a_domain(self.bound(tasks), self.job.required) {
-                free[node].ways_to_hold(crew)
-            } else {
-                Vec::new()
-            };
-            for left in ways {
-                let before = std::mem::replace(&mut free[node], left);
-                best = best.max(self.search(rest, from(node), free, running, tasks));
-                free[node] = before;
+            trial.tasks.insert(*task, node);
+            if self.share_a_domain(self.bound(&trial.tasks), self.job.required) {
+                for left in trial.free[node].ways_to_hold(crew) {
+                    let before = std::mem::replace(&mut trial.free[node], left);
+                    self.search(rest, from(node), trial);
+                    trial.free[node] = before;
+                }
             }
-            tasks.remove(task);
+            trial.tasks.remove(task);
         }
-        best
+        if trial.tasks.keys().chain(rest).filter(|(role, _)| *role == task.0).count() as u32 >= crew.min {
+            self.search(rest, from(nodes), trial);
+        }
     }
 
     fn bound<'t>(&'t self, tasks: &'t Assignment) -> impl Iterator<Item = usize> + 't {
