@@ -31,10 +31,7 @@ impl Allocator {
                 return false;
             }
             let class = &mut self.line.classes[id];
-            let involved = demand
-                .parts
-                .iter()
-                .fold(PluginSet::default(), |all, part| all | self.shapes[part.shape].plugins);
+            let involved = self.shapes.plugins_of(&demand);
             // Each placement outdates what such plugins said, so their answers have to be from this turn.
             if !class.is_gathering && !(involved & self.plugins.kinds.watch_tasks).is_empty() {
                 class.since = self.tick;

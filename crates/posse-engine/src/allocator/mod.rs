@@ -170,8 +170,7 @@ impl Allocator {
         let next_timer = self.timers.first().map(|(time, _)| *time);
         let is_behind = has_work_left || self.line.is_waiting_for(Trigger::NextRound);
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.
-        let is_gathering =
-            self.plugins.ids().any(|plugin| self.plugins.is_worth_waiting_for(plugin, record.now));
+        let is_gathering = self.plugins.is_gathering(record.now);
         RoundOutput {
             calls: self.plugins.take_calls(),
             answers,

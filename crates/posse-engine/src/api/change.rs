@@ -1,10 +1,13 @@
 use std::sync::Arc;
 
 use posse_model::cluster::{Devices, PlacedTask, PlacementId};
-use posse_model::spec::{Edit, GangSpec};
+use posse_model::spec::{Edit, GangSpec, TaskKey};
 use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
 
 use super::ReleaseCause;
+
+/// A foreign task is kept as the only task of a gang that is in no queue.
+pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
 
 /// One thing that a host tells the runtime. Making the same change twice is harmless.
 ///

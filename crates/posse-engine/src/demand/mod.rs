@@ -79,6 +79,17 @@ impl Demand {
         &self.parts[kind.parts.clone()]
     }
 
+    /// The place of the kind that a part belongs to.
+    #[inline]
+    pub(crate) fn kind_at(&self, part: usize) -> usize {
+        self.kinds.partition_point(|kind| kind.parts.end <= part)
+    }
+
+    /// The depth down to which a node must be in a domain to take a task of this kind.
+    pub(crate) fn least_depth(&self, kind: &Kind) -> u8 {
+        kind.depth.max(if kind.is_anywhere { 0 } else { self.required })
+    }
+
     /// Whether so many units of each kind make up the minimum.
     #[inline]
     pub(crate) fn is_met_by(&self, units: &[u32]) -> bool {

@@ -172,10 +172,13 @@ impl Plugins {
         !slot.outstanding.is_empty() && slot.patient_until(self.patience).is_none_or(|until| now < until)
     }
 
+    pub(crate) fn is_gathering(&self, now: Time) -> bool {
+        self.ids().any(|plugin| self.is_worth_waiting_for(plugin, now))
+    }
+
     /// A reply waits for the others that are still worth waiting for, unless its gang has lost its turn anyway.
     pub(crate) fn has_gathered(&self, now: Time) -> bool {
-        self.has_late_reply
-            || (!self.inbox.is_empty() && !self.ids().any(|plugin| self.is_worth_waiting_for(plugin, now)))
+        self.has_late_reply || (!self.inbox.is_empty() && !self.is_gathering(now))
     }
 
     pub(crate) fn has_calls_under_way(&self) -> bool {

@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashSet};
 use posse_input::printable;
 use posse_model::cluster::DeviceAsk;
 use posse_model::config::Config;
-use posse_model::spec::{Edit, GangSpec, TaskKey};
+use posse_model::spec::{Edit, GangSpec};
 use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
 
 use super::Record;
-use crate::api::change::{GangChange, Kind};
+use crate::api::change::{FOREIGN_TASK, GangChange, Kind};
 use crate::api::{Change, Running};
 
 /// Placement ids stay exact in JSON, and far from overflow.
@@ -42,7 +42,7 @@ pub fn prepare_changes(
             }
             Kind::PutForeign(foreign) => {
                 foreign.0.each_needs(&mut share);
-                let needs = foreign.0.task(TaskKey { role: 0, index: 0 }).needs().check();
+                let needs = foreign.0.task(FOREIGN_TASK).needs().check();
                 (foreign.0.info.name(), needs.and_then(|()| foreign.0.check(config)))
             }
             Kind::Gang(name, GangChange::Edit(edit)) => {
@@ -122,7 +122,7 @@ impl<'a> Overlay<'a> {
             Kind::Gang(name, change) => self.change_gang(at, name, change)?,
             Kind::PutForeign(foreign) => {
                 let (spec, running) = &**foreign;
-                let ask = DeviceAsk::of(spec.task(TaskKey { role: 0, index: 0 }).needs().requests());
+                let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
                 self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
             Kind::Invalidate(plugin) if !self.record.plugin_names.contains(plugin) => {

@@ -41,7 +41,6 @@ pub(crate) struct Entry {
     pub(crate) sequence: u64,
     pub(crate) arrived: Time,
     pub(crate) roles: SmallVec<[RoleState; 1]>,
-
     /// The number of its latest `Placed` event.
     pub(crate) last_placed: u64,
     /// Tasks that hold room while confirms are asked.
@@ -62,7 +61,6 @@ impl Entry {
             spec,
             submitted: None,
             sequence,
-
             last_placed: u64::MAX,
             promise: None,
             ended: None,

@@ -8,6 +8,7 @@ use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{Name, Node, NodeId};
 
 use super::{GangId, Record};
+use crate::api::change::FOREIGN_TASK;
 use crate::api::{EventKind, ReleaseCause, Running};
 
 impl Record {
@@ -41,16 +42,15 @@ impl Record {
     }
 
     pub(super) fn put_foreign(&mut self, spec: &GangSpec, running: &Running) {
-        let key = TaskKey { role: 0, index: 0 };
         if self
             .foreign
             .get(spec.info.name())
-            .is_some_and(|known| running.describes(known) && **known == spec.task(key))
+            .is_some_and(|known| running.describes(known) && **known == spec.task(FOREIGN_TASK))
         {
             return;
         }
         self.remove_foreign(spec.info.name());
-        if let Some(seat) = self.seat(spec, key, running, PlacementId(0)) {
+        if let Some(seat) = self.seat(spec, FOREIGN_TASK, running, PlacementId(0)) {
             let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
             self.board.add_task(&task);
             self.foreign.insert(spec.info.name().clone(), task.clone());

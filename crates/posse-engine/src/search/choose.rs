@@ -250,7 +250,7 @@ impl Search<'_> {
         let mut units: Units = smallvec![0; demand.kinds.len()];
         let mut rest = layout;
         while let Some(first) = rest.first() {
-            let kind = demand.kinds.partition_point(|kind| kind.parts.end <= first.part);
+            let kind = demand.kind_at(first.part);
             let (unit, tail) = rest.split_at(demand.kinds[kind].size as usize);
             all.push((kind, unit));
             units[kind] += 1;

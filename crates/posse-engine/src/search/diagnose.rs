@@ -13,6 +13,7 @@ use crate::demand::Anchor;
 
 /// How many of the domains with the most room are tried for real, to find the nearest.
 const NEAREST_TRIED: usize = 8;
+const UNLABELLED: &str = "in no domain of";
 const ELSEWHERE: &str = "outside the domain of its running tasks";
 
 impl Search<'_> {
@@ -53,7 +54,7 @@ impl Search<'_> {
         let kind = self.kind_of(part).clone();
         let reach = self
             .reach(&kind, Some(if let Anchor::At(domain) = demand.anchor { domain } else { DomainId::ROOT }));
-        let depth = kind.depth.max(if kind.is_anywhere { 0 } else { demand.required });
+        let depth = demand.least_depth(&kind);
         let (topology, mut nodes): (_, Vec<NodeId>) =
             (self.topology(), self.board.store.nodes().iter().collect());
         let all_nodes = nodes.len() as u32;
@@ -68,11 +69,7 @@ impl Search<'_> {
         });
         let mut tally = self.tally(part, nodes);
         tally.add_ceilings();
-        tally.add(
-            None,
-            Cause::new("in no domain of").detail(&self.level(depth).unwrap_or_default()),
-            unlabelled,
-        );
+        tally.add(None, Cause::new(UNLABELLED).detail(&self.level(depth).unwrap_or_default()), unlabelled);
         tally.add(None, Cause::new(ELSEWHERE), elsewhere);
         for (domain, (plugin, cause)) in refusals {
             tally.add(Some(plugin), cause, self.topology().domain(domain).size as usize);
@@ -165,9 +162,9 @@ impl Search<'_> {
                     tally.add(None, Cause::new(ELSEWHERE), nodes.len());
                     room = 0;
                 }
-                let depth = kind.depth.max(if kind.is_anywhere { 0 } else { demand.required });
+                let depth = demand.least_depth(kind);
                 if let Some(level) = self.level(depth).filter(|_| scope.is_none()) {
-                    tally.add(None, Cause::new("in no domain of").detail(&level), nodes.len());
+                    tally.add(None, Cause::new(UNLABELLED).detail(&level), nodes.len());
                     room = 0;
                 }
                 roles.push(RoleRoom {

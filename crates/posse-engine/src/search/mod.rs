@@ -82,8 +82,7 @@ impl<'a> Search<'a> {
         set_excluded(board, subject.excluded, true);
         shapes.begin_search(&board.store);
         demand.parts.iter().for_each(|part| shapes.open_view(part.shape, board, plugins));
-        let involved =
-            demand.parts.iter().fold(PluginSet::default(), |all, part| all | shapes[part.shape].plugins);
+        let involved = shapes.plugins_of(demand);
         let mut search = Self {
             has_ledger: !(involved & plugins.kinds.ledgers).is_empty(),
             budget: Budget::new(),

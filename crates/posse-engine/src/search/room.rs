@@ -160,7 +160,7 @@ impl Search<'_> {
 
     #[inline]
     pub(super) fn kind_of(&self, part: usize) -> &Kind {
-        &self.demand.kinds[self.demand.kinds.partition_point(|kind| kind.parts.end <= part)]
+        &self.demand.kinds[self.demand.kind_at(part)]
     }
 
     /// How many tasks of a part are looking for room.

@@ -18,6 +18,7 @@ pub(crate) use gather::Readiness;
 pub(crate) use view::View;
 
 use crate::api::Reason;
+use crate::demand::Demand;
 use crate::plugins::{PluginId, PluginSet, Plugins};
 use crate::record::board::Board;
 
@@ -159,6 +160,12 @@ impl Shapes {
         let id = self.shapes.insert(shape);
         self.by_key.insert(bytes.into(), id);
         Ok(id)
+    }
+
+    /// The plugins that have a say on any part of a demand.
+    #[inline]
+    pub(crate) fn plugins_of(&self, demand: &Demand) -> PluginSet {
+        demand.parts.iter().fold(PluginSet::default(), |all, part| all | self[part.shape].plugins)
     }
 
     /// Starts a search. Views that earlier ones opened may be dropped from now on.
