@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use posse::{GangState, Name};
+use posse::{GangState, Name, Quantity, QueueResource, Total};
 use posse_sim::{Report, Simulator};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
         .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
         .map(|file| file.unwrap().path())
         .collect();
-    assert!(paths.len() >= 34);
+    assert!(paths.len() >= 49);
     for path in paths {
         println!("{}", path.display());
         let text = std::fs::read_to_string(&path).unwrap();
@@ -47,8 +47,21 @@ fn check_error(error: &str, words: &Value, line: &Value) {
 
 fn check_report(report: &Report, case: &Value) {
     let entries = |value: &Value| value.as_object().cloned().unwrap_or_default();
-    for (resource, amount) in entries(&case["expect"]["allocated"]["default"]) {
-        assert_eq!(serde_json::to_value(report).unwrap()["queues"]["default"]["allocated"][resource], amount);
+    for (table, figure) in
+        [("allocated", (|of| of.usage) as fn(&QueueResource) -> Total), ("deserved", |of| of.deserved)]
+    {
+        for (queue, amounts) in entries(&case["expect"][table]) {
+            for (resource, amount) in entries(&amounts) {
+                let found = figure(&report.queue(&queue).unwrap().resources[resource.as_str()]);
+                let expected =
+                    serde_json::from_value::<Quantity>(amount.clone()).map(|amount| amount.to_string());
+                assert_eq!(
+                    found.to_string(),
+                    expected.unwrap_or_else(|_| amount.as_str().unwrap().to_owned()),
+                    "{table} of {queue}"
+                );
+            }
+        }
     }
     for (name, expected) in entries(&case["expect"]["gangs"]) {
         let gang = report.gang(&name).unwrap();
@@ -56,7 +69,10 @@ fn check_report(report: &Report, case: &Value) {
         let labels = || nodes.iter().map(|node| labels_of(case, node));
         for (key, value) in entries(&expected) {
             let holds = match key.as_str() {
-                "state" if value == "waiting" => gang.state == GangState::Pending,
+                "state" if value == "waiting" => {
+                    matches!(gang.state, GangState::Pending | GangState::Admitted)
+                }
+                "state" => value == gang.state.to_string(),
                 "tasks" => value == gang.tasks.len(),
                 "started" => gang.started.map(|time| time.as_millis() / 1000) == value.as_u64(),
                 "nodes" => {

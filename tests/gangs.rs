@@ -138,26 +138,6 @@ fn a_task_is_swapped_in_place_if_it_asks_for_no_more() {
 }
 
 #[test]
-fn a_gang_is_admitted_on_stated_resources_before_it_has_tasks() {
-    let fixture = Fixture::new("", [gpu_node("n", 8)]);
-    fixture.submit(["first", "second"].map(|name| Gang::new(name).admit_on("gpu", 6)));
-    assert_eq!((fixture.state("first"), fixture.state("second")), (GangState::Admitted, GangState::Pending));
-    assert_eq!(fixture.reason("second"), "not admitted: insufficient gpu in the cluster");
-    fixture.apply([Change::add_task("first", "worker", Task::new("pod").needs(gpus(6)))]);
-    assert_eq!((fixture.state("first"), fixture.state("second")), (GangState::Running, GangState::Pending));
-    fixture.apply([Change::cancel("first")]);
-    assert_eq!(fixture.state("second"), GangState::Admitted);
-}
-
-#[test]
-fn admission_follows_a_gang_that_starts_with_less_than_it_stated() {
-    let fixture = Fixture::new("", [gpu_node("n", 8)]);
-    fixture.submit(["first", "second"].map(|name| Gang::new(name).admit_on("gpu", 6)));
-    fixture.apply([Change::add_task("first", "worker", Task::new("pod").needs(gpus(2)))]);
-    assert_eq!(fixture.state("second"), GangState::Admitted);
-}
-
-#[test]
 fn a_restart_adopts_running_tasks_with_their_devices_times_and_ids() {
     let fixture = Fixture(Posse::builder().manual_clock().paused().start().wait().unwrap());
     let at = Time::from_millis;
@@ -210,7 +190,7 @@ fn a_node_that_shrinks_below_its_use_keeps_its_tasks_and_takes_no_more() {
         Change::upsert_node(node(4)),
         Change::submit(Gang::new("cpu").role(Role::new("main").request("cpu", 1))),
     ]);
-    assert_eq!((fixture.state("big"), fixture.state("cpu")), (GangState::Running, GangState::Pending));
+    assert_eq!((fixture.state("big"), fixture.state("cpu")), (GangState::Running, GangState::Admitted));
     fixture.apply([
         Change::cancel("big"),
         Change::submit(gang("five", 1, 5)),
@@ -245,12 +225,4 @@ fn a_task_that_finished_before_a_restart_is_not_run_again() {
     fixture.apply([Change::submit(gang("job", 2, 8)), Change::adopt_finished("job", "worker-0")]);
     let tasks = fixture.0.status("job").unwrap().tasks;
     assert_eq!(tasks.iter().map(|task| task.name()).collect::<Vec<_>>(), ["worker-1"]);
-}
-
-#[test]
-fn an_admitted_gang_that_loses_its_tasks_keeps_its_claim() {
-    let fixture = Fixture::new("", [gpu_node("a", 8), gpu_node("b", 4), gpu_node("c", 4)]);
-    fixture.submit([gang("first", 1, 8).admit_on("gpu", 8)]);
-    fixture.apply([Change::remove_node("a"), Change::submit(Gang::new("second").admit_on("gpu", 4))]);
-    assert_eq!((fixture.state("first"), fixture.state("second")), (GangState::Admitted, GangState::Pending));
 }

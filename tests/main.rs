@@ -1,13 +1,20 @@
 //! posse as a host sees it. This crate uses only the public API, so its plugins are anyone else's.
 
+mod admission;
 mod brute_force;
 mod cases;
 mod explanations;
+mod fairshare;
 mod gangs;
 mod handle;
 mod input;
+mod orders;
 mod plugin_failures;
 mod plugin_jobs;
+mod pools;
+mod queues;
+mod recount;
+mod reload;
 mod scenarios;
 mod search;
 mod support;

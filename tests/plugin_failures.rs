@@ -5,8 +5,8 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use posse::plugin::{
-    Context, GangOrder, Group, GroupFilter, Ledger, NoArguments, NodeId, NodeScore, Plugin, PluginResult,
-    Registry, Verdict, WaitingGang,
+    Context, GangOrder, Group, GroupFilter, Ledger, NoArguments, NodeId, NodeScore, OrderContext, Plugin,
+    PluginResult, QueuedGang, QueuedTask, Rank, Registry, TaskOrder, Verdict,
 };
 use posse::{Change, Config, Error, Gang, GangInfo, GangState, Node, PlacedTask, Posse, TaskInfo, Time};
 
@@ -215,16 +215,27 @@ impl Ledger for Fragile {
 }
 
 impl GangOrder for Fragile {
-    fn key(&mut self, gang: &WaitingGang<'_>) -> PluginResult<i64> {
+    fn rank(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank> {
         self.touch(gang.info());
+        Ok(Rank::new(0))
+    }
+}
+
+impl TaskOrder for Fragile {
+    fn key(&mut self, _: &mut OrderContext<'_>, _: &QueuedTask) -> PluginResult<i64> {
         Ok(0)
+    }
+
+    fn add(&mut self, _: &mut OrderContext<'_>, task: &QueuedTask) -> PluginResult {
+        self.touch(task.gang());
+        Ok(())
     }
 }
 
 #[test]
 fn a_panic_in_any_job_stops_only_the_gang_that_needs_the_answer() {
     type Make = fn(Fragile) -> Plugin;
-    let jobs: [(&str, Make); 7] = [
+    let jobs: [(&str, Make); 9] = [
         ("filter", |fragile| filter(move |_, ask, _| fragile.touch(ask.task().gang()))),
         ("confirm", |fragile| {
             Plugin::new().confirm(ConfirmFn(move |_: &Context<'_>, tasks: &[PlacedTask], _: &mut _| {
@@ -235,7 +246,14 @@ fn a_panic_in_any_job_stops_only_the_gang_that_needs_the_answer() {
         ("score", |fragile| Plugin::new().node_score(fragile)),
         ("group filter", |fragile| Plugin::new().group_filter(fragile)),
         ("ledger", |fragile| Plugin::new().ledger(fragile)),
-        ("order", |fragile| Plugin::new().gang_order(fragile)),
+        ("gang order", |fragile| Plugin::new().gang_order(fragile)),
+        ("task order", |fragile| Plugin::new().task_order(fragile)),
+        ("gang key", |fragile| {
+            Plugin::new().gang_key(move |gang, _| {
+                fragile.touch(gang);
+                0
+            })
+        }),
     ];
     for ((job, make), is_ignorable) in jobs.into_iter().flat_map(|job| [(job, false), (job, true)]) {
         println!("{job}, ignorable: {is_ignorable}");

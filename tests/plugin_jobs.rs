@@ -235,7 +235,7 @@ fn refusals_are_asked_again_on_invalidation_on_a_wake_up_or_with_back_off() {
         fixture.submit([gang("job", 1, 1)]);
         is_open.store(true, SeqCst);
         fixture.advance_to(999);
-        assert_eq!(fixture.state("job"), GangState::Pending);
+        assert_eq!(fixture.state("job"), GangState::Admitted);
         nudge(&fixture);
         assert_eq!(fixture.state("job"), GangState::Running);
     }
@@ -278,7 +278,7 @@ fn a_ledger_sees_the_gangs_own_tasks_changed_labels_and_everything_again_after_a
 
     fixture.submit([gang("breaks-it", 1, 1).annotate("poison", "yes")]);
     fixture.apply([Change::cancel("breaks-it"), Change::invalidate("zones")]);
-    assert_eq!(fixture.state("one"), GangState::Pending);
+    assert_eq!(fixture.state("one"), GangState::Admitted);
     fixture.apply([Change::upsert_node(node("a", "z"))]);
     assert_eq!(fixture.nodes("one"), ["b"]);
     fixture.apply(["one", "two"].map(Change::cancel));
@@ -366,7 +366,7 @@ fn room_is_promised_during_a_confirm_and_the_promise_ends_with_its_node_or_gang(
         keeper.await_arrival();
         fixture.0.apply([Change::advance_clock(Time::from_millis(100))]).wait().unwrap();
         fixture.0.submit(gang("unchecked", 1, 8)).wait().unwrap().placed().wait().unwrap();
-        assert_eq!(fixture.state("job"), GangState::Pending);
+        assert_eq!(fixture.state("job"), GangState::Admitted);
         fixture.0.apply(change).wait().unwrap();
         drop(keeper);
         fixture.apply([]);
@@ -467,7 +467,7 @@ fn a_promise_outlasts_repeated_calls_but_not_a_pause() {
         ]
     };
     for (changes, state) in
-        [(repeats().to_vec(), GangState::Running), (vec![Change::pause()], GangState::Pending)]
+        [(repeats().to_vec(), GangState::Running), (vec![Change::pause()], GangState::Admitted)]
     {
         let ((gate, keeper), calls) = (gate(), Arc::new(AtomicUsize::new(0)));
         let counter = calls.clone();
@@ -494,7 +494,7 @@ fn invalidating_a_confirm_gives_back_the_nodes_that_it_refused() {
         ib_cluster("a", 1),
     );
     fixture.submit([gang("job", 1, 8)]);
-    assert_eq!(fixture.state("job"), GangState::Pending);
+    assert_eq!(fixture.state("job"), GangState::Admitted);
     fixture.apply([Change::invalidate("check")]);
     assert_eq!(fixture.state("job"), GangState::Running);
 }

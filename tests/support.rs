@@ -3,7 +3,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use posse::plugin::{Ask, Context, Filter, NoArguments, Plugin, PluginResult, Registry, Verdicts};
-use posse::{Change, Config, Gang, GangState, Node, PlacementId, Posse, Role, Time};
+use posse::{Change, Config, Gang, GangState, Node, PlacementId, Posse, QueueStatus, Role, Time};
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
 /// How long a test waits for something that must happen. It only keeps a failure from hanging.
 pub const LIMIT: Duration = Duration::from_secs(30);
@@ -52,6 +53,21 @@ impl Fixture {
         self.0.status(gang).unwrap().tasks[0].placement()
     }
 
+    pub fn queue(&self, name: &str) -> QueueStatus {
+        self.0.queues().wait().unwrap().into_iter().find(|queue| queue.name == name).unwrap()
+    }
+
+    /// The gangs that have tasks, in the order of submission.
+    pub fn running(&self) -> Vec<String> {
+        let gangs = self.0.snapshot().wait().unwrap().gangs.into_iter();
+        gangs.filter(|gang| gang.state == GangState::Running).map(|gang| gang.name.to_string()).collect()
+    }
+
+    pub fn reload(&self, config: &str) {
+        self.0.reload(Config::from_toml(config).unwrap()).wait().unwrap();
+        self.0.idle().wait().unwrap();
+    }
+
     pub fn reason(&self, gang: &str) -> String {
         let reasons = self.0.reasons().wait().unwrap();
         reasons
@@ -60,6 +76,12 @@ impl Fixture {
             .map(|(_, reason)| reason.to_string())
             .unwrap_or_default()
     }
+}
+
+pub fn seeded() -> ProptestConfig {
+    let config = ProptestConfig::default();
+    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
+    ProptestConfig { rng_seed, failure_persistence: None, ..config }
 }
 
 pub fn gpu_node(name: &str, gpus: u32) -> Node {

@@ -7,17 +7,10 @@ mod world;
 use posse::{Change, EventKind, Events, PlacedTask};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use crate::support::Fixture;
+use crate::support::{Fixture, seeded};
 use oracle::{Assignment, Free, Oracle};
 use world::{Job, Machine, NODES, Step, job, machine, step};
-
-fn seeded() -> ProptestConfig {
-    let config = ProptestConfig::default();
-    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
-    ProptestConfig { rng_seed, failure_persistence: None, ..config }
-}
 
 proptest! {
     #![proptest_config(seeded())]

@@ -1,16 +1,27 @@
-//! Earlier arrival goes first.
+//! Earlier arrival goes first. In the strict form, nothing starts behind a gang that waits.
 
-use posse_plugin::{GangOrder, NoArguments, Plugin, PluginResult, WaitingGang};
+use posse_model::Time;
+use posse_plugin::{GangOrder, NoArguments, OrderContext, Plugin, PluginResult, QueuedGang, Rank};
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
-    Ok(Plugin::new().gang_order(Fifo))
+    // Tasks that tie are placed in the order in which they were given.
+    Ok(Plugin::new().gang_key(|_, arrived| key_of(arrived)).task_key(|_| 0))
+}
+
+pub(crate) fn strict_plugin(_: NoArguments) -> PluginResult<Plugin> {
+    Ok(Plugin::new().gang_order(Strict))
+}
+
+/// Earlier is lower.
+pub(crate) fn key_of(time: Time) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 #[derive(Clone)]
-struct Fifo;
+struct Strict;
 
-impl GangOrder for Fifo {
-    fn key(&mut self, gang: &WaitingGang<'_>) -> PluginResult<i64> {
-        Ok(gang.arrived().as_millis().try_into().unwrap_or(i64::MAX))
+impl GangOrder for Strict {
+    fn rank(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank> {
+        Ok(Rank::new(key_of(gang.arrived())).blocking())
     }
 }

@@ -3,28 +3,54 @@
 //! This crate is not an API. Name its plugins in the configuration's tiers.
 
 mod binpack;
+mod drf;
+mod fairshare;
 mod fifo;
 mod fullness;
+mod nodegroup;
 mod priority;
+mod proportion;
 mod selector;
+mod sla;
 mod spread;
+mod state_aware;
 mod taints;
 
+use posse_model::Name;
+use posse_model::config::PluginEntry;
 use posse_plugin::Registry;
+use serde::Deserialize;
 
 /// The name that stands for [`PREDICATES`].
 pub const PREDICATES_ALIAS: &str = "predicates";
 
-/// The filters that run whether or not the tiers list them.
+/// The filters that no configuration turns off.
 pub const PREDICATES: [&str; 2] = ["selector", "taints"];
+
+/// The plugins that run whether or not the tiers list them.
+pub const ALWAYS_ON: [&str; 3] = [PREDICATES[0], PREDICATES[1], "proportion"];
 
 /// Every built-in plugin.
 pub fn registry() -> Registry {
     Registry::new()
         .register("binpack", binpack::plugin)
+        .register("drf", drf::plugin)
+        .register("fairshare", fairshare::plugin)
         .register("fifo", fifo::plugin)
+        .register("nodegroup", nodegroup::plugin)
         .register("priority", priority::plugin)
+        .register("proportion", proportion::plugin)
         .register("selector", selector::plugin)
+        .register("sla", sla::plugin)
         .register("spread", spread::plugin)
+        .register("state-aware", state_aware::plugin)
+        .register("strict-fifo", fifo::strict_plugin)
         .register("taints", taints::plugin)
+}
+
+/// The keys of a built-in plugin's `queues` argument, each of which has to be a leaf queue.
+pub fn queues_named_by(entry: &PluginEntry) -> Vec<Name> {
+    let arguments =
+        (entry.name == "nodegroup").then(|| nodegroup::Arguments::deserialize(&entry.arguments).ok());
+    arguments.flatten().map(|arguments| arguments.queues.into_keys().collect()).unwrap_or_default()
 }

@@ -1,16 +1,9 @@
-//! Higher priority goes first.
+//! Higher priority goes first, among gangs and among a gang's tasks.
 
-use posse_plugin::{GangOrder, NoArguments, Plugin, PluginResult, WaitingGang};
+use posse_plugin::{NoArguments, Plugin, PluginResult};
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
-    Ok(Plugin::new().gang_order(Priority))
-}
-
-#[derive(Clone)]
-struct Priority;
-
-impl GangOrder for Priority {
-    fn key(&mut self, gang: &WaitingGang<'_>) -> PluginResult<i64> {
-        Ok(-i64::from(gang.info().priority()))
-    }
+    Ok(Plugin::new()
+        .gang_key(|gang, _| -i64::from(gang.priority()))
+        .task_key(|task| -i64::from(task.priority())))
 }

@@ -32,6 +32,19 @@ fn the_readme_shows_what_the_commands_print() {
 }
 
 #[test]
+fn the_page_on_queues_shows_what_its_scenarios_print() {
+    let page = fs::read_to_string(root().join("docs/queues.md")).unwrap().replace("\r\n", "\n");
+    let commands: Vec<_> = page.split("```console\n$ posse ").skip(1).collect();
+    for (command, shown) in
+        commands.iter().map(|block| block.split("```").next().unwrap().split_once('\n').unwrap())
+    {
+        let printed = stdout(&command.split(' ').collect::<Vec<_>>());
+        assert!(shown.split("\n\n").all(|part| printed.contains(part)), "posse {command} prints:\n{printed}");
+    }
+    assert!(commands.len() >= 2);
+}
+
+#[test]
 fn explain_shows_a_running_gang_the_room_that_it_chose_from() {
     let text = stdout(&["explain", SCENARIO, "train-0"]);
     assert!(
@@ -55,7 +68,7 @@ fn the_shipped_configurations_are_valid_and_the_default_one_is_the_default() {
         .filter(|path| path.is_file());
     assert_eq!(
         files.filter(|path| stdout(&["check", path.to_str().unwrap()]).ends_with("is valid.\n")).count(),
-        3
+        4
     );
     assert_eq!(posse::Config::load(root().join("config/default.toml")).unwrap(), posse::Config::default());
 }
@@ -83,7 +96,7 @@ fn bad_input_exits_with_2_and_prints_only_the_error() {
             "unknown topology level `ib`; the choices are `zone`",
         ),
         (&["simulate", SCENARIO, "--threads", "0"], "expected from 1 to 1024 threads"),
-        (&["check", SCENARIO], "infiniband.toml:4:1: config: unknown key `config`"),
+        (&["check", SCENARIO], "infiniband.toml:3:1: until = \"1h\": unknown key `until`"),
         (&["explain", SCENARIO, "notebok"], "did you mean `notebook`?"),
         (&["explain", SCENARIO, "train-1", "--until", "30s"], "has not arrived"),
         (&["replay", "swf", "LICENSE"], "a job has 18 fields"),

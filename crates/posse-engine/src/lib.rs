@@ -2,11 +2,13 @@
 //!
 //! This crate is not an API. Use what the `posse` crate re-exports.
 
+mod accounts;
 mod allocator;
 pub mod api;
 mod backoff;
 mod demand;
 mod journal;
+mod plan;
 mod plugins;
 mod queue;
 mod record;
@@ -15,5 +17,5 @@ mod shapes;
 
 pub use allocator::{Allocator, Answer, Query, RoundInput, RoundOutput};
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
-pub use queue::{Order, Queue, QueueEntry, Report};
-pub use record::{ClockStart, Published, Record, Refusal, prepare_changes};
+pub use queue::{Catalog, Queue, QueueLog, Report};
+pub use record::{ClockStart, Policies, Published, Record, Refusal, prepare_changes};

@@ -3,15 +3,16 @@
 use std::fmt::Display;
 
 use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 use serde_json::Value;
 
 use crate::invalid::Step;
+use crate::tree::Tree;
 use crate::{Invalid, printable};
 
 /// Reads a typed value out of a parsed one.
-pub fn decode<'de, T: Deserialize<'de>>(value: &'de Value) -> Result<T, Invalid> {
-    T::deserialize(Reader(value))
+pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Invalid> {
+    T::deserialize(Reader(&value.into()))
 }
 
 /// For a table that someone else has already taken `keys` from: a misspelt key may have meant one of those.
@@ -65,13 +66,14 @@ impl de::Error for Invalid {
     }
 }
 
-struct Reader<'de>(&'de Value);
+pub(crate) struct Reader<'de>(pub(crate) &'de Tree);
 
 /// Programs that write JSON often write 4 as `4.0`.
 macro_rules! whole_numbers {
     ($($method:ident)+) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-            match self.0.as_f64() {
+            let real = if let Tree::Number(number) = self.0 { number.as_f64() } else { None };
+            match real {
                 Some(real) if real == f64::from(real as i32) => visitor.visit_i64(real as i64),
                 _ => self.deserialize_any(visitor),
             }
@@ -84,21 +86,21 @@ impl<'de> Deserializer<'de> for Reader<'de> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         match self.0 {
-            Value::Null => visitor.visit_unit(),
-            Value::Bool(value) => visitor.visit_bool(*value),
-            Value::Number(number) => match (number.as_u64(), number.as_i64()) {
+            Tree::Null => visitor.visit_unit(),
+            Tree::Bool(value) => visitor.visit_bool(*value),
+            Tree::Number(number) => match (number.as_u64(), number.as_i64()) {
                 (Some(unsigned), _) => visitor.visit_u64(unsigned),
                 (_, Some(signed)) => visitor.visit_i64(signed),
                 _ => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
             },
-            Value::String(text) => visitor.visit_borrowed_str(text),
-            Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            Value::Object(table) => visitor.visit_map(Entries { rest: table.iter(), current: None }),
+            Tree::Text(text) => visitor.visit_borrowed_str(text),
+            Tree::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
+            Tree::Table(table) => visitor.visit_map(Entries { rest: table.iter(), current: None }),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if matches!(self.0, Tree::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Invalid> {
@@ -113,15 +115,15 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     ) -> Result<V::Value, Invalid> {
         // Left alone, serde would fill a struct from a list, by position.
         match self.0 {
-            Value::Array(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
+            Tree::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
             _ => self.deserialize_any(visitor),
         }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Invalid> {
         match self.0 {
-            Value::String(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
-            Value::Object(table) => {
+            Tree::Text(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
+            Tree::Table(table) => {
                 let entries = Entries { rest: table.iter(), current: None };
                 visitor.visit_enum(de::value::MapAccessDeserializer::new(entries))
             }
@@ -138,7 +140,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     }
 }
 
-struct Items<'de>(std::iter::Enumerate<std::slice::Iter<'de, Value>>);
+struct Items<'de>(std::iter::Enumerate<std::slice::Iter<'de, Tree>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'de> {
     type Error = Invalid;
@@ -150,8 +152,8 @@ impl<'de> de::SeqAccess<'de> for Items<'de> {
 }
 
 struct Entries<'de> {
-    rest: serde_json::map::Iter<'de>,
-    current: Option<(&'de String, &'de Value)>,
+    rest: std::slice::Iter<'de, (String, Tree)>,
+    current: Option<&'de (String, Tree)>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'de> {

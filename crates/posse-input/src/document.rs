@@ -1,8 +1,9 @@
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
+use crate::decode::Reader;
+use crate::tree::Tree;
 use crate::walk::{Syntax, Walk};
-use crate::{FileError, Invalid, Source, decode, printable};
+use crate::{FileError, Invalid, Source, printable};
 
 /// A TOML or JSON file, which can say on which line a refused field is.
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ impl Document {
         if let Some(offset) = self.source.text().find('\u{fffd}') {
             return Err(self.source.error_at(offset, "this is not UTF-8 text; save the file as UTF-8"));
         }
-        decode(&self.parse(&mut Walk::default())?).map_err(|invalid| self.locate(&invalid))
+        T::deserialize(Reader(&self.parse(&mut Walk::default())?)).map_err(|invalid| self.locate(&invalid))
     }
 
     /// Points a refusal at its field, or at the nearest enclosing one that the file spells out.
@@ -47,7 +48,7 @@ impl Document {
         }
     }
 
-    fn parse(&self, walk: &mut Walk<'_>) -> Result<Value, FileError> {
+    fn parse(&self, walk: &mut Walk<'_>) -> Result<Tree, FileError> {
         (self.syntax)(self.source.text(), walk).map_err(|(offset, cause)| self.source.error_at(offset, cause))
     }
 }

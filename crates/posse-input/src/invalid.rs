@@ -28,28 +28,11 @@ impl Invalid {
 
     /// Refuses an unknown `name`, and offers the nearest of `choices`, or else all of them.
     pub fn unknown<S: AsRef<str>>(what: &str, name: &str, choices: impl IntoIterator<Item = S>) -> Self {
-        let name = printable(name, MAX_QUOTED_BYTES);
-        let choices: Vec<String> =
-            choices.into_iter().map(|c| printable(c.as_ref(), MAX_QUOTED_BYTES)).collect();
-        let similarity = |choice: &str| {
-            let folded = strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &choice.to_lowercase());
-            (folded, strsim::normalized_damerau_levenshtein(&name, choice))
-        };
-        let nearest = choices
-            .iter()
-            .map(|choice| (similarity(choice), choice))
-            .reduce(|best, next| if next.0 > best.0 { next } else { best })
-            .filter(|((folded, _), _)| *folded >= MIN_SIMILARITY);
-        let advice = match nearest {
-            Some((_, choice)) => format!("did you mean `{choice}`?"),
-            None if choices.is_empty() => "there are none".to_owned(),
-            None => {
-                let listed = choices[..choices.len().min(MAX_LISTED_CHOICES)].join("`, `");
-                let more = if choices.len() > MAX_LISTED_CHOICES { " and more" } else { "" };
-                format!("the choices are `{listed}`{more}")
-            }
-        };
-        Self::new(format!("unknown {what} `{name}`; {advice}"))
+        Self::new(format!(
+            "unknown {what} `{}`; {}",
+            printable(name, MAX_QUOTED_BYTES),
+            advice(name, choices)
+        ))
     }
 
     /// Places the refusal inside the field `key`.
@@ -103,6 +86,30 @@ impl std::error::Error for Invalid {}
 impl From<Infallible> for Invalid {
     fn from(never: Infallible) -> Self {
         match never {}
+    }
+}
+
+/// The nearest of `choices` to an unknown name, or else all of them.
+pub fn advice<S: AsRef<str>>(name: &str, choices: impl IntoIterator<Item = S>) -> String {
+    let name = printable(name, MAX_QUOTED_BYTES);
+    let choices: Vec<String> = choices.into_iter().map(|c| printable(c.as_ref(), MAX_QUOTED_BYTES)).collect();
+    let similarity = |choice: &str| {
+        let folded = strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &choice.to_lowercase());
+        (folded, strsim::normalized_damerau_levenshtein(&name, choice))
+    };
+    let nearest = choices
+        .iter()
+        .map(|choice| (similarity(choice), choice))
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .filter(|((folded, _), _)| *folded >= MIN_SIMILARITY);
+    match nearest {
+        Some((_, choice)) => format!("did you mean `{choice}`?"),
+        None if choices.is_empty() => "there are none".to_owned(),
+        None => {
+            let listed = choices[..choices.len().min(MAX_LISTED_CHOICES)].join("`, `");
+            let more = if choices.len() > MAX_LISTED_CHOICES { " and more" } else { "" };
+            format!("the choices are `{listed}`{more}")
+        }
     }
 }
 

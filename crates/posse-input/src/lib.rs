@@ -9,9 +9,10 @@ mod invalid;
 mod json_syntax;
 mod source;
 mod toml_syntax;
+mod tree;
 mod walk;
 
 pub use decode::{also_allowing, decode};
 pub use document::Document;
-pub use invalid::{Invalid, printable};
+pub use invalid::{Invalid, advice, printable};
 pub use source::{FileError, Source};

@@ -1,14 +1,13 @@
 use std::ops::Range;
 
-use serde_json::Value;
-
 use crate::invalid::Step;
+use crate::tree::Tree;
 
 /// A syntax error: the byte at which it is, and its cause.
 pub(crate) type SyntaxError = (usize, String);
 
 /// Parses a text, telling the walk of each value on the way.
-pub(crate) type Syntax = fn(&str, &mut Walk<'_>) -> Result<Value, SyntaxError>;
+pub(crate) type Syntax = fn(&str, &mut Walk<'_>) -> Result<Tree, SyntaxError>;
 
 /// Follows a parse and notes where a path leads. Only an error needs positions, so none are stored.
 #[derive(Default)]

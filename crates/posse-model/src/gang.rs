@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Config, DEFAULT_QUEUE};
+use crate::config::{Config, DEFAULT_QUEUE, Settings};
 use crate::resources::Flaw;
 use crate::spec::GangSpec;
 use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Time};
@@ -62,6 +62,16 @@ impl Gang {
         self.set(|info| info.queue = queue.into())
     }
 
+    /// Names the user, for a queue's limits and for `fairshare`.
+    pub fn user(self, user: impl Into<Name>) -> Self {
+        self.set_rare(|rare| rare.user = Some(user.into()))
+    }
+
+    /// Names the user's group that the gang is charged to, for a queue's limits.
+    pub fn group(self, group: impl Into<Name>) -> Self {
+        self.set_rare(|rare| rare.group = Some(group.into()))
+    }
+
     /// Sets the priority. Higher goes first.
     pub fn priority(self, priority: i32) -> Self {
         self.set(|info| info.priority = priority)
@@ -106,7 +116,10 @@ impl Gang {
     /// # Errors
     /// Names the first bad field.
     pub fn check(&self, config: &Config) -> Result<(), Invalid> {
-        self.0.check(config)
+        self.0.check()?;
+        let queue = Settings::of(config).queues.check_leaf(self.info().queue());
+        queue.map_err(|invalid| invalid.under("queue"))?;
+        self.0.check_levels(config)
     }
 
     fn set(mut self, change: impl FnOnce(&mut GangInfo)) -> Self {
@@ -124,6 +137,8 @@ impl Gang {
 struct Rare {
     estimate: Option<Duration>,
     arrived: Option<Time>,
+    user: Option<Name>,
+    group: Option<Name>,
     stated: Resources,
     annotations: Labels,
     flaw: Flaw,
@@ -151,6 +166,18 @@ impl GangInfo {
     /// The queue.
     pub fn queue(&self) -> &Name {
         &self.queue
+    }
+
+    /// The name given to [`Gang::user`].
+    #[inline]
+    pub fn user(&self) -> Option<&Name> {
+        self.rare.as_ref()?.user.as_ref()
+    }
+
+    /// The name given to [`Gang::group`].
+    #[inline]
+    pub fn group(&self) -> Option<&Name> {
+        self.rare.as_ref()?.group.as_ref()
     }
 
     /// The priority. Higher goes first.
@@ -194,16 +221,14 @@ impl GangInfo {
         self.rare.as_ref().map_or(&NONE, |rare| &rare.annotations)
     }
 
-    pub(crate) fn check(&self, config: &Config) -> Result<(), Invalid> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         self.name.check().map_err(|invalid| invalid.under("name"))?;
-        if self.queue != DEFAULT_QUEUE {
-            return Err(Invalid::unknown("queue", &self.queue, [DEFAULT_QUEUE]).under("queue"));
-        }
-        for (key, level) in [("required", &self.required), ("preferred", &self.preferred)] {
-            config.check_level(level.as_ref()).map_err(|invalid| invalid.under(key).under("topology"))?;
-        }
+
         let Some(rare) = &self.rare else { return Ok(()) };
         rare.flaw.check()?;
+        for (key, name) in [("user", &rare.user), ("group", &rare.group)] {
+            name.iter().try_for_each(Name::check).map_err(|invalid| invalid.under(key))?;
+        }
         rare.stated.check("admit_on")?;
         rare.annotations.check("annotations")
     }

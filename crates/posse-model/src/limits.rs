@@ -21,9 +21,22 @@ pub const PLUGINS: usize = 100;
 /// Threads for the built-in plugins.
 pub const THREADS: usize = 1024;
 
+/// Queues.
+pub const QUEUES: usize = 100_000;
+/// Queues on the way from a leaf to the root.
+pub const QUEUE_DEPTH: usize = 32;
+/// Users, and groups, with a limit of their own in one queue.
+pub const LIMITS_PER_QUEUE: usize = 100_000;
+/// Pools.
+pub const POOLS: usize = 128;
+
 pub(crate) fn at_most(limit: usize, count: usize, key: &str) -> Result<(), crate::Invalid> {
+    count_at_most(limit, count).map_err(|invalid| invalid.under(key))
+}
+
+pub(crate) fn count_at_most(limit: usize, count: usize) -> Result<(), crate::Invalid> {
     if count > limit {
-        return Err(crate::Invalid::new(format!("{count} entries are above the limit of {limit}")).under(key));
+        return Err(crate::Invalid::new(format!("{count} entries are above the limit of {limit}")));
     }
     Ok(())
 }

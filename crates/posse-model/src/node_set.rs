@@ -50,6 +50,11 @@ impl NodeSet {
         self.0.is_clear()
     }
 
+    /// Whether some node is in both sets.
+    pub fn meets(&self, other: &Self) -> bool {
+        !self.0.is_disjoint(&other.0)
+    }
+
     /// The nodes, by ascending id.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = NodeId> {

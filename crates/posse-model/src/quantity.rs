@@ -209,8 +209,16 @@ impl From<Quantity> for Total {
     }
 }
 
+/// Exact, as a Kubernetes quantity. With `{:#}` it is for reading: `44.3` for `44300m`, and `1.3Gi` for its bytes.
 impl fmt::Display for Total {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            let whole = self.0 as f64 / 1000.0;
+            let units = UNITS[1..6].iter().map(|(unit, _, kibis)| (1024_f64.powi(*kibis as i32), *unit));
+            let (size, unit) = units.take_while(|(size, _)| whole >= *size).last().unwrap_or((1.0, ""));
+            let digits = format!("{:.3}", whole / size);
+            return write!(f, "{}{unit}", digits.trim_end_matches('0').trim_end_matches('.'));
+        }
         if !self.0.is_multiple_of(1000) {
             return write!(f, "{}m", self.0);
         }

@@ -50,6 +50,7 @@ impl Role {
             subgroup: None,
             named: None,
             anywhere: false,
+            priority: 0,
             protected: false,
         })
     }
@@ -110,6 +111,12 @@ impl Role {
         self
     }
 
+    /// Where only some of a gang's tasks fit, those of higher priority are placed first.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.0.priority = priority;
+        self
+    }
+
     fn also(mut self, add: impl FnOnce(Needs) -> Needs) -> Self {
         let needs = Arc::make_mut(&mut self.0.needs);
         *needs = add(std::mem::take(needs));
@@ -125,7 +132,7 @@ pub struct Task(pub(crate) TaskSpec);
 impl Task {
     /// A task with its role's needs. The name is unique in the gang.
     pub fn new(name: impl Into<Name>) -> Self {
-        Self(TaskSpec { name: name.into(), needs: None, subgroup: None, protected: false })
+        Self(TaskSpec { name: name.into(), needs: None, subgroup: None, priority: None, protected: false })
     }
 
     /// Gives the task needs of its own, in place of its role's.
@@ -137,6 +144,12 @@ impl Task {
     /// Joins the subgroup called `name`, which may span roles. It waits until all its members have arrived.
     pub fn subgroup(mut self, name: impl Into<Name>, subgroup: Subgroup) -> Self {
         self.0.subgroup = Some(Arc::new((name.into(), subgroup)));
+        self
+    }
+
+    /// Overrides the priority of its role.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.0.priority = Some(priority);
         self
     }
 

@@ -68,6 +68,11 @@ impl Requirement {
         }
     }
 
+    /// Whether a node whose label has this value passes.
+    pub(crate) fn accepts(&self, value: &str) -> bool {
+        self.picks(value) != self.negated
+    }
+
     pub(crate) fn picks(&self, value: &str) -> bool {
         match &self.test {
             Test::OneOf(values) => values.iter().any(|listed| listed == value),

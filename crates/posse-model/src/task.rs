@@ -14,6 +14,7 @@ pub struct TaskInfo {
     pub(crate) role: Name,
     pub(crate) own_name: Option<Name>,
     pub(crate) index: u32,
+    pub(crate) priority: i32,
     pub(crate) protected: bool,
 }
 
@@ -44,6 +45,11 @@ impl TaskInfo {
     /// Its own name, or `role-index` for a replica.
     pub fn name(&self) -> Name {
         self.own_name.clone().unwrap_or_else(|| format!("{}-{}", self.role, self.index).into())
+    }
+
+    /// Its priority inside its gang.
+    pub fn priority(&self) -> i32 {
+        self.priority
     }
 
     /// Whether it is marked as not to be evicted.

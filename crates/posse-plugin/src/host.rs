@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use posse_model::cluster::{Cluster, PlacedTask};
-use posse_model::{GangInfo, Name, NodeSet, TaskInfo, Time};
+use posse_model::{Name, NodeSet, TaskInfo, Time, Total};
 
 pub use crate::group::GroupFacts;
-pub use crate::plugin::MakeOrder;
+pub use crate::order::{ContenderFacts, GangFacts, Maker, Makers, Order, Ranking, Reranks, TaskFacts};
 pub use crate::registry::Factory;
 pub use crate::scope::Scope;
 pub use crate::shield::{Shielded, shield};
@@ -16,8 +16,8 @@ pub use crate::shield::{Shielded, shield};
 use crate::plugin::Judge;
 use crate::shield::describe_panic;
 use crate::{
-    Ask, Context, GangOrder, GroupFilter, GroupScore, Key, Ledger, NodeScore, Plugin, Proposal, Registry,
-    Verdicts, WaitingGang, Waker,
+    Ask, Context, GroupFilter, GroupScore, Key, Ledger, NodeScore, OrderContext, Plugin, Proposal,
+    QueueOrder, Registry, Share, Verdicts, Waker,
 };
 
 /// The jobs that the allocator calls directly.
@@ -31,6 +31,8 @@ pub struct Local {
     pub node_score: Option<Box<dyn NodeScore>>,
     /// See [`GroupScore`].
     pub group_score: Option<Box<dyn GroupScore>>,
+    /// See [`QueueOrder`].
+    pub queue_order: Option<Box<dyn QueueOrder>>,
 }
 
 /// The jobs that stay in the plugin's actor.
@@ -52,6 +54,16 @@ pub struct Jobs {
     pub group_filter: bool,
     pub node_score: bool,
     pub group_score: bool,
+    pub queue_order: Option<Turns>,
+}
+
+/// What a queue order needs of the allocator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Turns {
+    /// Whether it has to hear of every change.
+    pub has_state: bool,
+    /// See [`QueueOrder::orders_users`].
+    pub orders_users: bool,
 }
 
 /// What a plugin's actor hands to the core actors once it has made the plugin.
@@ -63,7 +75,7 @@ pub struct Handover {
     /// For the allocator to sort tasks into shapes.
     pub scope: Shielded<Scope>,
     /// For the queues.
-    pub order: Option<MakeOrder>,
+    pub orders: Makers,
 }
 
 /// A question for a plugin's actor.
@@ -103,7 +115,7 @@ impl Remote {
 
 /// Splits a plugin into what its actor keeps and what it hands over.
 pub fn split(plugin: Plugin) -> (Remote, Handover) {
-    let Plugin { remote, local, scope, order } = plugin;
+    let Plugin { remote, local, scope, orders, turns } = plugin;
     let jobs = Jobs {
         pre_filter: remote.pre_filter.is_some(),
         filter: remote.filter.is_some(),
@@ -112,13 +124,9 @@ pub fn split(plugin: Plugin) -> (Remote, Handover) {
         group_filter: local.group_filter.is_some(),
         node_score: local.node_score.is_some(),
         group_score: local.group_score.is_some(),
+        queue_order: local.queue_order.is_some().then_some(turns),
     };
-    (remote, Handover { jobs, local, scope, order })
-}
-
-/// One queue's copy of an ordering plugin.
-pub fn make_order(make: &MakeOrder) -> Result<Shielded<Box<dyn GangOrder>>, String> {
-    shield(|| Ok(Shielded::new(make())))
+    (remote, Handover { jobs, local, scope, orders })
 }
 
 /// A registry's entries, in the order in which they were added.
@@ -137,10 +145,16 @@ pub fn waker(wake_at: impl Fn(Time) + Send + Sync + 'static) -> Waker {
     Waker(Arc::new(wake_at))
 }
 
-/// A gang as an ordering plugin sees it.
+/// The context for a call to a gang or task order.
 #[inline]
-pub fn waiting_gang(info: &GangInfo, arrived: Time) -> WaitingGang<'_> {
-    WaitingGang { info, arrived }
+pub fn order_context<'a>(now: Time, queue: &'a Name, reranks: &'a mut Reranks) -> OrderContext<'a> {
+    OrderContext { now, queue, reranks }
+}
+
+/// A share with this usage, deserved amount and total.
+#[inline]
+pub fn share(resource: &Name, amounts: [Total; 3]) -> Share<'_> {
+    Share::new(resource, amounts)
 }
 
 /// The bytes of a key.

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use posse_model::cluster::PlacedTask;
-use posse_model::{GangInfo, Node, NodeId, NodeSet, TaskInfo, Time};
+use posse_model::{Node, NodeId, NodeSet, TaskInfo};
 
 use crate::{Candidates, Context, Group, Verdict, Verdicts};
 
@@ -39,25 +39,6 @@ impl Proposal {
     /// The tasks with their nodes. They are all of one gang.
     pub fn tasks(&self) -> &[PlacedTask] {
         &self.tasks
-    }
-}
-
-/// A gang that has tasks to place.
-#[derive(Clone, Copy, Debug)]
-pub struct WaitingGang<'a> {
-    pub(crate) info: &'a GangInfo,
-    pub(crate) arrived: Time,
-}
-
-impl WaitingGang<'_> {
-    /// The gang.
-    pub fn info(&self) -> &GangInfo {
-        self.info
-    }
-
-    /// When it arrived.
-    pub fn arrived(&self) -> Time {
-        self.arrived
     }
 }
 
@@ -138,10 +119,4 @@ pub trait GroupScore: Send + 'static {
         groups: &[Group<'_>],
         scores: &mut [i64],
     ) -> PluginResult;
-}
-
-/// Orders the gangs of a queue. The queue calls it directly: never block.
-pub trait GangOrder: Send + 'static {
-    /// The gang's key; lower goes first. Ties go to the next ordering plugin, then to arrival.
-    fn key(&mut self, gang: &WaitingGang<'_>) -> PluginResult<i64>;
 }

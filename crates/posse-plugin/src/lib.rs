@@ -6,6 +6,7 @@ mod context;
 mod group;
 pub mod host;
 mod jobs;
+mod order;
 mod plugin;
 mod registry;
 mod scope;
@@ -15,8 +16,11 @@ mod verdict;
 pub use context::{Context, Waker};
 pub use group::Group;
 pub use jobs::{
-    Ask, AsyncFilter, Confirm, Filter, GangOrder, GroupFilter, GroupScore, Ledger, NodeScore, PluginResult,
-    PreFilter, Proposal, WaitingGang,
+    Ask, AsyncFilter, Confirm, Filter, GroupFilter, GroupScore, Ledger, NodeScore, PluginResult, PreFilter,
+    Proposal,
+};
+pub use order::{
+    Contender, GangOrder, OrderContext, QueueOrder, QueuedGang, QueuedTask, Rank, Share, TaskOrder,
 };
 pub use plugin::Plugin;
 pub use registry::{NoArguments, Registry};

@@ -1,15 +1,16 @@
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::LocalBoxFuture;
-use posse_model::{Cause, TaskInfo};
+use posse_model::{Cause, GangInfo, TaskInfo, Time};
 
-use crate::host::{Local, Remote};
+use crate::host::{Local, Remote, Turns};
+use crate::order::{Keyed, Maker, Makers};
 use crate::scope::Scope;
 use crate::shield::Shielded;
 use crate::{
-    Ask, AsyncFilter, Candidates, Confirm, Context, Depends, Filter, GangOrder, GroupFilter, GroupScore, Key,
-    Ledger, NodeScore, PluginResult, PreFilter, Proposal, Verdict, Verdicts,
+    Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, GroupFilter,
+    GroupScore, Key, Ledger, NodeScore, PluginResult, PreFilter, Proposal, QueueOrder, TaskOrder, Verdict,
+    Verdicts,
 };
 
 /// The jobs that one plugin does. A factory in the [`Registry`](crate::Registry) returns it.
@@ -19,11 +20,9 @@ pub struct Plugin {
     pub(crate) remote: Remote,
     pub(crate) local: Shielded<Local>,
     pub(crate) scope: Shielded<Scope>,
-    pub(crate) order: Option<MakeOrder>,
+    pub(crate) orders: Makers,
+    pub(crate) turns: Turns,
 }
-
-/// Makes one queue's copy of an ordering plugin.
-pub type MakeOrder = Arc<Shielded<Box<dyn Fn() -> Box<dyn GangOrder> + Send + Sync>>>;
 
 impl Plugin {
     /// A plugin with no job yet.
@@ -80,12 +79,38 @@ impl Plugin {
 
     /// Lets it order gangs. Each queue gets a clone.
     pub fn gang_order(mut self, order: impl GangOrder + Clone) -> Self {
-        let order = Mutex::new(order);
-        let make = move || {
-            Box::new(order.lock().unwrap_or_else(PoisonError::into_inner).clone()) as Box<dyn GangOrder>
-        };
-        self.order = Some(Arc::new(Shielded::new(Box::new(make))));
+        self.orders.gangs = Some(Maker::of_gangs(order, true));
         self
+    }
+
+    /// Lets it order gangs by a function of the gang and its arrival. The lower key goes first.
+    pub fn gang_key(mut self, key: impl Fn(&GangInfo, Time) -> i64 + Clone + Send + 'static) -> Self {
+        self.orders.gangs = Some(Maker::of_gangs(Keyed(key), false));
+        self
+    }
+
+    /// Lets it order a gang's tasks. Each queue gets a clone.
+    pub fn task_order(mut self, order: impl TaskOrder + Clone) -> Self {
+        self.orders.tasks = Some(Maker::of_tasks(order, true));
+        self
+    }
+
+    /// Lets it order a gang's tasks by a function of the task. One replica may be asked about for its whole role.
+    pub fn task_key(mut self, key: impl Fn(&TaskInfo) -> i64 + Clone + Send + 'static) -> Self {
+        self.orders.tasks = Some(Maker::of_tasks(Keyed(key), false));
+        self
+    }
+
+    /// Lets it order queues.
+    pub fn queue_order(mut self, order: impl QueueOrder) -> Self {
+        self.turns = Turns { has_state: true, orders_users: order.orders_users() };
+        self.local.queue_order = Some(Box::new(order));
+        self
+    }
+
+    /// Lets it order queues by a function of their shares. The lower key goes first.
+    pub fn queue_key(self, key: impl Fn(&Contender<'_>) -> f64 + Send + 'static) -> Self {
+        Self { turns: Turns::default(), ..self.queue_order(Keyed(key)) }
     }
 
     /// Limits the plugin to some tasks. Other tasks never wait for it, even when it is broken.

@@ -26,7 +26,8 @@ impl Registry {
     }
 
     /// Adds a plugin. `factory` gets the arguments from the tier, and runs on the plugin's own thread: at the
-    /// start, and again after the plugin has failed.
+    /// start, after the plugin has failed, and when a reload changes them. For an order that only a queue names, it
+    /// runs on the core thread and must not block.
     pub fn register<A, F>(mut self, name: impl Into<Name>, factory: F) -> Self
     where
         A: DeserializeOwned + 'static,

@@ -1,23 +1,17 @@
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use posse_input::{Document, Source};
+use posse_model::Name;
 use posse_model::config::{Config, Settings, check_threads};
-use posse_model::{Invalid, Name};
 use posse_plugin::{Plugin, PluginResult, Registry};
 use serde::de::DeserializeOwned;
 
 use crate::boot::{self, Plan};
-use crate::recipes::recipes;
+use crate::config_source::{ConfigSource, Locator};
+
+use crate::recipes::Cookbook;
 use crate::{Call, Error, Posse, Result};
 
 const DEFAULT_EVENT_BUFFER: usize = 65_536;
-
-#[derive(Clone, Debug)]
-enum ConfigSource {
-    Given(Config),
-    File(PathBuf),
-}
 
 /// Sets up a runtime. Get one from [`Posse::builder`].
 #[derive(Clone, Debug)]
@@ -34,7 +28,7 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new() -> Self {
         Self {
-            config: ConfigSource::Given(Config::default()),
+            config: ConfigSource::Given(Box::default()),
             registry: Registry::new(),
             threads: None,
             has_manual_clock: false,
@@ -45,7 +39,7 @@ impl Builder {
 
     /// Uses this configuration.
     pub fn config(self, config: Config) -> Self {
-        Self { config: ConfigSource::Given(config), ..self }
+        Self { config: ConfigSource::Given(Box::new(config)), ..self }
     }
 
     /// Reads the configuration from a TOML file at the start. Errors name the line.
@@ -53,7 +47,7 @@ impl Builder {
         Self { config: ConfigSource::File(path.into()), ..self }
     }
 
-    /// Short for [`Registry::register`]. The plugin runs only if a tier lists it.
+    /// Short for [`Registry::register`]. The plugin runs only if a tier or a queue lists it.
     pub fn register<A, F>(self, name: impl Into<Name>, factory: F) -> Self
     where
         A: DeserializeOwned + 'static,
@@ -87,12 +81,15 @@ impl Builder {
         Self { event_buffer: events, ..self }
     }
 
-    /// Checks the configuration and the plugins' names and arguments, without starting anything.
+    /// Checks the configuration and the plugins' names and arguments, without starting anything. Only the
+    /// plugins that a queue lists as its orders are made, to see that they are orders.
     ///
     /// # Errors
     /// [`Error::File`] or [`Error::Config`].
     pub fn check(&self) -> Result<()> {
-        self.plan().map(drop)
+        let (plan, locator) = self.plan()?;
+        let checked = plan.cookbook.check_orders(&plan.config, plan.recipes);
+        checked.map_err(|invalid| locator.locate(Error::Config(invalid)))
     }
 
     /// Starts the actors, on threads that the runtime owns.
@@ -100,30 +97,24 @@ impl Builder {
     /// # Errors
     /// Those of [`Builder::check`], [`Error::Plugin`] and [`Error::Thread`].
     pub fn start(self) -> Call<'static, Posse> {
-        Call::new(async move { boot::start(self.plan()?).await })
+        Call::new(async move {
+            let (plan, locator) = self.plan()?;
+            boot::start(plan).await.map_err(|error| locator.locate(error))
+        })
     }
 
-    fn plan(&self) -> Result<Plan> {
-        let (config, document) = match &self.config {
-            ConfigSource::Given(config) => (config.clone(), None),
-            ConfigSource::File(path) => {
-                let document = Document::toml(Source::read(path)?);
-                (document.decode()?, Some(document))
-            }
-        };
-        let locate = |invalid: Invalid| match &document {
-            Some(document) => Error::File(document.locate(&invalid)),
-            None => Error::Config(invalid),
-        };
-        let settings = Settings::of(&config);
-        settings.check().map_err(locate)?;
-        let recipes = recipes(&config, &self.registry).map_err(locate)?;
+    fn plan(&self) -> Result<(Plan, Locator)> {
+        let (config, locator) = self.config.clone().read()?;
+        let cookbook = Cookbook::new(&self.registry).map_err(Error::Config)?;
+        let recipes = cookbook.recipes(&config).map_err(|invalid| locator.locate(Error::Config(invalid)))?;
         self.threads.map_or(Ok(()), check_threads).map_err(Error::Config)?;
+
         let threads = self
             .threads
-            .or(settings.threads)
+            .or(Settings::of(&config).threads)
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+
         let Self { has_manual_clock, is_paused, event_buffer, .. } = *self;
-        Ok(Plan { config: Arc::new(config), recipes, threads, has_manual_clock, is_paused, event_buffer })
+        Ok((Plan { config, cookbook, recipes, threads, has_manual_clock, is_paused, event_buffer }, locator))
     }
 }

@@ -15,7 +15,7 @@ pub enum Error {
     /// The configuration is bad, or names a plugin that is not registered.
     #[error("bad configuration: {0}")]
     Config(Invalid),
-    /// A plugin could not be created at the start.
+    /// A plugin could not be created, at the start or for a reload.
     #[error("plugin {plugin} {failure}")]
     #[non_exhaustive]
     Plugin {
@@ -33,7 +33,7 @@ pub enum Error {
     Invalid {
         /// The change's position in its batch.
         position: usize,
-        /// The node, gang or task that it is about.
+        /// The node, gang, task, queue or plugin that it is about.
         name: Name,
         /// The field and the cause.
         invalid: Invalid,

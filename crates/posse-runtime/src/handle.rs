@@ -1,19 +1,24 @@
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use posse_engine::api::{Change, Explanation, GangStatus, Reason, Snapshot};
+use posse_engine::api::{Change, Explanation, GangStatus, QueueStatus, Reason, Snapshot};
 use posse_engine::{Answer, Query, prepare_changes};
 use posse_model::config::Config;
+use posse_model::spec::GangSpec;
 use posse_model::{Gang, Name, Node, Time};
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::actors::allocator::Reload;
 use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::actors::publisher::Statuses;
+use crate::config_source::ConfigSource;
 use crate::error::refused;
 use crate::needs_pool::NeedsPool;
+
 use crate::{Builder, Call, Error, Events, Result, Ticket};
 
 /// Changes that the runtime may be behind by before calls wait.
@@ -28,7 +33,7 @@ pub(crate) struct CoreThread {
 
 struct Shared {
     cache: Addr<NodeCache>,
-    config: Arc<Config>,
+
     statuses: Arc<Statuses>,
     permits: Arc<Semaphore>,
     needs: NeedsPool,
@@ -56,15 +61,9 @@ impl Drop for Shared {
 pub struct Posse(Arc<Shared>);
 
 impl Posse {
-    pub(crate) fn new(
-        cache: Addr<NodeCache>,
-        config: Arc<Config>,
-        statuses: Arc<Statuses>,
-        thread: CoreThread,
-    ) -> Self {
+    pub(crate) fn new(cache: Addr<NodeCache>, statuses: Arc<Statuses>, thread: CoreThread) -> Self {
         Self(Arc::new(Shared {
             cache,
-            config,
             statuses,
             permits: Arc::new(Semaphore::new(BACKLOG as usize)),
             needs: NeedsPool::default(),
@@ -134,30 +133,80 @@ impl Posse {
         Call::new(self.explanation(Query::Explain(gang.clone()), gang))
     }
 
-    /// Whether a gang would fit the room that is idle now, and where. Nothing changes.
+    /// Whether a gang would fit its queue's limits and the room that is idle now, and where. Nothing changes.
     ///
     /// # Errors
     /// [`Error::Invalid`].
     pub fn dry_run(&self, gang: Gang) -> Call<'_, Explanation> {
         Call::new(async move {
             let name = gang.info().name().clone();
-            gang.check(&self.0.config).map_err(|invalid| Error::Invalid {
-                position: 0,
-                name: name.clone(),
-                invalid,
-            })?;
-            self.explanation(Query::DryRun(Arc::new(gang.into())), name).await
+            let spec = GangSpec::from(gang);
+            spec.check().map_err(|invalid| Error::Invalid { position: 0, name: name.clone(), invalid })?;
+            self.explanation(Query::DryRun(Arc::new(spec)), name).await
         })
     }
 
     /// Every gang that is below its minimum, with its reason, in the order of submission.
     pub fn reasons(&self) -> Call<'_, Vec<(Name, Reason)>> {
         Call::new(async {
-            match self.request(1, |reply| Request::Query(Query::Reasons, reply)).await? {
+            match self.query(Query::Reasons).await? {
                 Answer::Reasons(reasons) => Ok(reasons),
-                Answer::Explained(_) => Err(Error::Stopped),
+                _ => Err(Error::Stopped),
             }
         })
+    }
+
+    /// Every queue, each followed by those below it.
+    pub fn queues(&self) -> Call<'_, Vec<QueueStatus>> {
+        Call::new(async {
+            match self.query(Query::Queues).await? {
+                Answer::Queues(queues) => Ok(queues),
+                _ => Err(Error::Stopped),
+            }
+        })
+    }
+
+    /// The configuration as it is now, with the changes that were made to its queues.
+    pub fn config(&self) -> Call<'_, Config> {
+        Call::new(self.request(1, Request::Config))
+    }
+
+    /// Replaces the whole configuration, queues included, between two rounds. What runs is left running.
+    ///
+    /// Only the plugins that are new or have other arguments are made, and scheduling goes on meanwhile.
+    ///
+    /// # Errors
+    /// [`Error::Config`] or [`Error::Plugin`], and then nothing has changed. A reload cannot change `threads`, or
+    /// take away a queue or a topology level from a gang that has not ended.
+    pub fn reload(&self, config: Config) -> Call<'_, ()> {
+        Call::new(self.reload_from(ConfigSource::Given(Box::new(config))))
+    }
+
+    /// [`Posse::reload`] from a TOML file.
+    ///
+    /// # Errors
+    /// [`Error::File`], which names the line, or [`Error::Plugin`].
+    pub fn reload_file(&self, path: impl Into<PathBuf>) -> Call<'_, ()> {
+        Call::new(self.reload_from(ConfigSource::File(path.into())))
+    }
+
+    /// What a queue order such as `fairshare` has learnt, as text to be stored.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the tiers do not list the plugin, or it keeps no history.
+    pub fn save_history(&self, plugin: impl Into<Name>) -> Call<'_, String> {
+        let plugin = plugin.into();
+        Call::new(self.history(Query::Save(plugin.clone()), plugin))
+    }
+
+    /// Gives a queue order what [`Posse::save_history`] returned. Start paused, so that it comes before any turn.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the tiers do not list the plugin, or it refuses the text.
+    pub fn restore_history(&self, plugin: impl Into<Name>, history: impl Into<String>) -> Call<'_, ()> {
+        let plugin = plugin.into();
+        let restored = self.history(Query::Restore(plugin.clone(), history.into()), plugin);
+        Call::new(async { restored.await.map(drop) })
     }
 
     /// A copy of the whole record.
@@ -206,7 +255,7 @@ impl Posse {
 
     /// Does on the host's thread whatever needs no record.
     fn prepare(&self, changes: &mut [Change]) -> Result<()> {
-        prepare_changes(changes, &self.0.config, |needs| self.0.needs.share(needs)).map_err(refused)
+        prepare_changes(changes, |needs| self.0.needs.share(needs)).map_err(refused)
     }
 
     fn ticket_for(&self, gang: Name, mut submission: Option<Change>) -> Call<'_, Ticket> {
@@ -218,10 +267,29 @@ impl Posse {
     }
 
     async fn explanation(&self, query: Query, gang: Name) -> Result<Explanation> {
-        match self.request(1, |reply| Request::Query(query, reply)).await? {
+        match self.query(query).await? {
             Answer::Explained(Some(explanation)) => Ok(explanation),
             _ => Err(Error::UnknownGang(gang)),
         }
+    }
+
+    async fn history(&self, query: Query, name: Name) -> Result<String> {
+        match self.query(query).await? {
+            Answer::History(history) => {
+                history.map_err(|invalid| Error::Invalid { position: 0, name, invalid })
+            }
+            _ => Err(Error::Stopped),
+        }
+    }
+
+    async fn query(&self, query: Query) -> Result<Answer> {
+        self.request(1, |reply| Request::Query(query, reply)).await?
+    }
+
+    async fn reload_from(&self, source: ConfigSource) -> Result<()> {
+        let (config, locator) = source.read()?;
+        let reloaded = self.request(1, |reply| Request::Reload(Box::new(Reload { config, reply }))).await?;
+        reloaded.map_err(|error| locator.locate(error))
     }
 
     async fn request<T>(

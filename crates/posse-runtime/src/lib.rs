@@ -7,6 +7,7 @@ mod boot;
 mod builder;
 mod call;
 mod clock;
+mod config_source;
 mod error;
 mod events;
 mod handle;

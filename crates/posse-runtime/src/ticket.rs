@@ -7,8 +7,9 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{Call, Error, Posse};
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) enum Notice {
+    Admitted,
     Placed { id: PlacementId, tasks: Arc<[PlacedTask]>, interruption: watch::Receiver<Option<ReleaseCause>> },
     Ended,
 }
@@ -18,13 +19,15 @@ pub(crate) enum Notice {
 pub struct Ticket {
     posse: Posse,
     gang: Name,
-    /// `None` once the gang has ended.
-    notices: Option<mpsc::UnboundedReceiver<Notice>>,
+    notices: mpsc::UnboundedReceiver<Notice>,
+    /// A placement that has been received and not handed out, or the end, which stays.
+    next: Option<Notice>,
+    was_admitted: bool,
 }
 
 impl Ticket {
     pub(crate) fn new(posse: Posse, gang: Name, notices: mpsc::UnboundedReceiver<Notice>) -> Self {
-        Self { posse, gang, notices: Some(notices) }
+        Self { posse, gang, notices, next: None, was_admitted: false }
     }
 
     /// The gang's next placement, or `None` once it has ended. None is missed, however late this is called.
@@ -35,21 +38,41 @@ impl Ticket {
     /// [`Error::Stopped`].
     pub fn placed(&mut self) -> Call<'_, Option<Placement>> {
         Call::new(async {
-            let Some(notices) = &mut self.notices else { return Ok(None) };
-            match notices.recv().await.ok_or(Error::Stopped)? {
-                Notice::Placed { id, tasks, interruption } => Ok(Some(Placement {
+            while self.next.is_none() {
+                self.receive().await?;
+            }
+            Ok(match self.next.take_if(|next| !matches!(next, Notice::Ended)) {
+                Some(Notice::Placed { id, tasks, interruption }) => Some(Placement {
                     posse: self.posse.clone(),
                     gang: self.gang.clone(),
                     id,
                     tasks,
                     interruption,
-                })),
-                Notice::Ended => {
-                    self.notices = None;
-                    Ok(None)
-                }
-            }
+                }),
+                _ => None,
+            })
         })
+    }
+
+    /// For a gang that waits for its tasks after [`Gang::admit_on`](posse_model::Gang::admit_on): `true` once it
+    /// has been admitted or placed, and `false` if it ended before that.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`].
+    pub fn admitted(&mut self) -> Call<'_, bool> {
+        Call::new(async {
+            while !self.was_admitted && self.next.is_none() {
+                self.receive().await?;
+            }
+            Ok(self.was_admitted)
+        })
+    }
+
+    async fn receive(&mut self) -> Result<(), Error> {
+        let notice = self.notices.recv().await.ok_or(Error::Stopped)?;
+        self.was_admitted |= !matches!(notice, Notice::Ended);
+        self.next = Some(notice).filter(|notice| !matches!(notice, Notice::Admitted));
+        Ok(())
     }
 
     /// The gang's name.

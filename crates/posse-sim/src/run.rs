@@ -145,8 +145,7 @@ impl<'a> Run<'a> {
     pub(crate) fn finish(mut self) -> Result<Report, Error> {
         let end = self.scenario.until.unwrap_or(self.now);
         self.meter.advance(end);
-        let (reasons, nodes) = (self.posse.reasons().wait()?, self.posse.snapshot().wait()?.nodes);
-        Ok(self.recorder.into_report(self.scenario, end, reasons, nodes, self.meter.usage(), self.scheduling))
+        self.recorder.into_report(self.scenario, self.posse, end, self.meter.usage(), self.scheduling)
     }
 
     fn is_current(&self, gang: &str, run: PlacementId) -> bool {
@@ -173,6 +172,7 @@ impl<'a> Run<'a> {
             Happening::Node(name, batch, change) => {
                 self.change_node(name, &self.scenario.nodes[*batch], change)
             }
+            Happening::SetQueue(name, queue) => Some(Change::upsert_queue(name, (**queue).clone())),
             Happening::Cancel(gang) => {
                 self.recorder.add(gang, self.now, GangState::Cancelled);
                 self.live.remove(gang).map(|_| Change::cancel(gang))

@@ -21,17 +21,18 @@
 //! Every [`Call`] can be awaited in place of `.wait()`, on any executor.
 //!
 //! - [`Posse`] is the handle, and [`Change`] lists what a host can tell it.
-//! - [`Node`], [`Gang`], [`Role`] and [`Needs`] describe the cluster and the work.
+//! - [`Node`], [`Gang`], [`Role`] and [`Needs`] describe the cluster and the work, and [`Queue`] how it is shared.
 //! - [`Ticket`], [`Events`] and [`Explanation`] report what happened, and why.
 //! - [`plugin`] has the traits for your own filters, scores and orders.
 
 pub use posse_engine::api::{
-    Change, DomainRoom, Event, EventKind, Explanation, GangState, GangStatus, Obstacle, Origin, Outcome,
-    Reason, ReleaseCause, RoleRoom, Running, Shortfall, Snapshot,
+    Change, DomainRoom, Event, EventKind, Excess, Explanation, GangState, GangStatus, LimitKind, Obstacle,
+    Origin, Outcome, QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, Shortfall,
+    Snapshot,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
-pub use posse_model::config::Config;
+pub use posse_model::config::{Config, Limit, Queue, QueueState};
 pub use posse_model::{
     Cause, Effect, Gang, GangInfo, Labels, Name, Needs, Node, Quantity, Requirement, Resources, Role,
     Seconds, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
@@ -69,8 +70,9 @@ pub mod plugin {
     pub use posse_model::cluster::{Cluster, Column};
     pub use posse_model::{NodeId, NodeSet};
     pub use posse_plugin::{
-        Ask, AsyncFilter, Candidates, Confirm, Context, Depends, Filter, GangOrder, Group, GroupFilter,
-        GroupScore, Key, Ledger, NoArguments, NodeScore, Plugin, PluginResult, PreFilter, Proposal, Registry,
-        Verdict, Verdicts, WaitingGang, Waker,
+        Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, Group,
+        GroupFilter, GroupScore, Key, Ledger, NoArguments, NodeScore, OrderContext, Plugin, PluginResult,
+        PreFilter, Proposal, QueueOrder, QueuedGang, QueuedTask, Rank, Registry, Share, TaskOrder, Verdict,
+        Verdicts, Waker,
     };
 }

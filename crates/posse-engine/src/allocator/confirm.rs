@@ -111,7 +111,7 @@ impl Allocator {
     fn conclude(&mut self, record: &mut Record, gang: GangId, last: PluginId) {
         let Some(Proposal { is_refused, mut failure, .. }) = self.proposals.remove(&gang) else { return };
         let is_confirmed = !is_refused && failure.is_none();
-        let confirmed = record.gangs[gang].promise.take_if(|_| is_confirmed && !record.is_paused);
+        let confirmed = (is_confirmed && !record.is_paused).then(|| record.take_promise(gang)).flatten();
         let Some(turn) = self.withdraw(record, gang) else { return };
         if let Some(tasks) = confirmed {
             self.refusals.remove(&gang);

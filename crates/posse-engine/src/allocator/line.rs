@@ -1,11 +1,16 @@
-//! The waiting gangs, in classes of equal demand. A class that failed sleeps until something could help it.
+//! The waiting gangs. Equal demands make a class, whatever their queues, and in it equal payers make a lane.
+//!
+//! A class that finds no room sleeps until something could help it, and so does a lane that meets a limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use posse_model::Name;
 use slotmap::SlotMap;
 
+use super::turns::{Ranker, Turns};
+use crate::accounts::{Accounts, Payer, QueueId};
 use crate::api::Reason;
 use crate::backoff::Backoff;
 use crate::demand::Demand;
@@ -16,13 +21,16 @@ use crate::shapes::ShapeId;
 
 slotmap::new_key_type! {
     pub(super) struct ClassId;
+    pub(super) struct LaneId;
 }
 
-/// What a sleeping class waits for.
+/// What a sleeper waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Trigger {
     /// A node that gains room for this shape.
     Room(ShapeId),
+    /// A queue whose limits may leave more.
+    Relief(QueueId),
     /// Any task or node that comes, goes or changes.
     AnyChange,
     /// News from a plugin that it is parked on. Its wait for verdicts goes on afterwards.
@@ -32,27 +40,56 @@ pub(super) enum Trigger {
     NextRound,
 }
 
-pub(super) struct Class {
-    pub(super) demand: Arc<Demand>,
-    members: BTreeMap<Turn, GangId>,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sleeper {
+    Class(ClassId),
+    Lane(LaneId),
+}
+
+/// What a class and a lane both have for sleeping.
+#[derive(Default)]
+pub(super) struct Sleep {
     /// Empty while it is awake.
     triggers: Vec<Trigger>,
+    pub(super) backoff: Backoff,
+    pub(super) has_alarm: bool,
+}
+
+pub(super) struct Class {
+    pub(super) demand: Arc<Demand>,
+    sleep: Sleep,
+    lanes: usize,
+    awake_lanes: usize,
+    /// The lanes that came to their turn while it slept, and so left the turns.
+    parked: BTreeSet<LaneId>,
     /// The tick from which verdicts are fresh enough for it.
     pub(super) since: u64,
     pub(super) is_gathering: bool,
-    pub(super) backoff: Backoff,
-    pub(super) has_alarm: bool,
+    has_slept: bool,
     /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
     pub(super) failure: Option<Box<Reason>>,
 }
 
 impl Class {
-    /// Minimums come before anyone's extra replicas.
-    fn place_in_line(&self, id: ClassId) -> Option<(bool, Turn, ClassId)> {
-        let (turn, _) = self.members.first_key_value().filter(|_| self.triggers.is_empty())?;
-        Some((self.demand.is_growth, turn.clone(), id))
+    pub(super) fn is_awake(&self) -> bool {
+        self.sleep.triggers.is_empty()
     }
 
+    pub(super) fn parked(&self) -> usize {
+        self.parked.len()
+    }
+}
+
+pub(super) struct Lane {
+    pub(super) class: ClassId,
+    pub(super) payer: Payer,
+    members: BTreeMap<Turn, GangId>,
+    sleep: Sleep,
+    /// The turn at which it stands in the turns, if it does.
+    listed: Option<Turn>,
+}
+
+impl Lane {
     pub(super) fn first(&self) -> Option<GangId> {
         self.members.first_key_value().map(|(_, gang)| *gang)
     }
@@ -61,85 +98,189 @@ impl Class {
 #[derive(Default)]
 pub(super) struct Line {
     pub(super) classes: SlotMap<ClassId, Class>,
+    pub(super) lanes: SlotMap<LaneId, Lane>,
     by_demand: HashMap<Arc<Demand>, ClassId>,
-    awake: BTreeSet<(bool, Turn, ClassId)>,
-    sleepers: HashMap<Trigger, HashSet<ClassId>>,
-    /// Classes that woke since their verdicts were last asked for.
+    by_payer: HashMap<(ClassId, Payer), LaneId>,
+    /// For minimums, which come first, and for extra replicas.
+    turns: [Turns; 2],
+    /// For each of the two, the awake lanes of awake classes.
+    ready: [usize; 2],
+    sleepers: HashMap<Trigger, BTreeSet<Sleeper>>,
+    /// Classes that woke since their verdicts were last asked for. Their parked lanes wait for [`Line::unpark`].
     pub(super) woken: Vec<ClassId>,
 }
 
 impl Line {
-    pub(super) fn head(&self) -> Option<ClassId> {
-        self.awake.first().map(|(.., id)| *id)
+    pub(super) fn new(accounts: &Accounts) -> Self {
+        Self { turns: [Turns::new(accounts), Turns::new(accounts)], ..Self::default() }
     }
 
-    /// A gang that joins a sleeping class sleeps too, without being tried.
-    pub(super) fn join(&mut self, gang: GangId, turn: Turn, demand: Demand, tick: u64) -> ClassId {
-        let id = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
-            let (demand, (members, triggers, backoff)) = (Arc::new(demand), Default::default());
+    pub(super) fn has_minimums(&self) -> bool {
+        self.ready[0] > 0
+    }
+
+    /// Whether any gang but the lane's first is ready to grow.
+    pub(super) fn is_growth_contested(&self, lane: LaneId) -> bool {
+        self.ready[1] > 1 || self.lanes[lane].members.len() > 1
+    }
+
+    /// The gangs that have their minimum.
+    pub(super) fn growing(&self) -> impl Iterator<Item = GangId> {
+        let lanes = self.lanes.values().filter(|lane| self.classes[lane.class].demand.is_growth);
+        lanes.flat_map(|lane| lane.members.values().copied())
+    }
+
+    /// The lane whose turn it is. A class is not taken out of the turns when it falls asleep, since it may have
+    /// a lane in every queue. Its lanes leave one by one, if their turn comes while some other lane is ready.
+    pub(super) fn head(&mut self, ranker: &mut Ranker<'_>) -> Option<LaneId> {
+        for phase in 0..2 {
+            while self.ready[phase] > 0
+                && let Some(id) = self.turns[phase].head(ranker)
+            {
+                let class = &mut self.classes[self.lanes[id].class];
+                if class.is_awake() {
+                    return Some(id);
+                }
+                class.parked.insert(id);
+                self.relist(id);
+            }
+        }
+        None
+    }
+
+    /// Whether a class that has just woken should be checked for hope before its lanes get their turns.
+    pub(super) fn is_doubtful(&self, id: ClassId) -> bool {
+        let class = &self.classes[id];
+        class.has_slept && class.demand.owner.is_none() && !class.demand.parts.is_empty()
+    }
+
+    pub(super) fn unpark(&mut self, id: ClassId) {
+        std::mem::take(&mut self.classes[id].parked).into_iter().for_each(|lane| self.relist(lane));
+    }
+
+    #[inline]
+    pub(super) fn touch(&mut self, queue: QueueId, user: Option<&Name>) {
+        self.turns.iter_mut().for_each(|turns| turns.touch(queue, user));
+    }
+
+    /// A gang that joins a sleeping class or lane sleeps too, without being tried.
+    pub(super) fn join(
+        &mut self,
+        gang: GangId,
+        turn: Turn,
+        demand: Demand,
+        payer: Payer,
+        tick: u64,
+    ) -> LaneId {
+        let class = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
+            let (demand, (sleep, lanes, awake_lanes, parked, since, is_gathering, has_slept, failure)) =
+                (Arc::new(demand), Default::default());
             let class = Class {
                 demand: demand.clone(),
-                members,
-                triggers,
-                since: tick,
-                is_gathering: false,
-                backoff,
-                has_alarm: false,
-                failure: None,
+                sleep,
+                lanes,
+                awake_lanes,
+                parked,
+                since,
+                is_gathering,
+                has_slept,
+                failure,
             };
-            let id = self.classes.insert(class);
-            self.by_demand.insert(demand, id);
-            self.woken.push(id);
-            id
+            *self.by_demand.entry(demand).or_insert(self.classes.insert(class))
         });
-        if self.classes[id].members.first_key_value().is_some_and(|(first, _)| *first < turn) {
-            self.classes[id].members.insert(turn, gang);
-        } else {
-            self.reorder(id, |class| class.members.insert(turn, gang));
+        let id = *self.by_payer.entry((class, payer.clone())).or_insert_with(|| {
+            self.lanes.insert(Lane {
+                class,
+                payer,
+                members: BTreeMap::new(),
+                sleep: Sleep::default(),
+                listed: None,
+            })
+        });
+        if self.lanes[id].members.is_empty() {
+            self.classes[class].lanes += 1;
+            self.count_lane_awake(class, tick);
+            if !self.classes[class].is_awake() {
+                self.classes[class].parked.insert(id);
+            }
         }
+        self.lanes[id].members.insert(turn, gang);
+        self.relist(id);
         id
     }
 
-    pub(super) fn leave(&mut self, id: ClassId, turn: &Turn) {
-        self.reorder(id, |class| class.members.remove(turn));
-        if self.classes[id].members.is_empty() {
-            self.unsubscribe(id);
-            if let Some(class) = self.classes.remove(id) {
-                self.by_demand.remove(&class.demand);
+    pub(super) fn leave(&mut self, id: LaneId, turn: &Turn) {
+        self.lanes[id].members.remove(turn);
+        self.relist(id);
+        let Some(class) = Some(self.lanes[id].class).filter(|_| self.lanes[id].members.is_empty()) else {
+            return;
+        };
+        if !self.unsubscribe(Sleeper::Lane(id)) {
+            self.count_lane_asleep(class);
+        }
+        self.lanes.remove(id).map(|lane| self.by_payer.remove(&(class, lane.payer)));
+        self.classes[class].parked.remove(&id);
+        self.classes[class].lanes -= 1;
+        if self.classes[class].lanes == 0 {
+            self.unsubscribe(Sleeper::Class(class));
+            self.classes.remove(class).map(|class| self.by_demand.remove(&class.demand));
+        }
+    }
+
+    pub(super) fn sleep_of(&mut self, sleeper: Sleeper) -> Option<&mut Sleep> {
+        match sleeper {
+            Sleeper::Class(id) => self.classes.get_mut(id).map(|class| &mut class.sleep),
+            Sleeper::Lane(id) => self.lanes.get_mut(id).map(|lane| &mut lane.sleep),
+        }
+    }
+
+    /// Puts what is awake to sleep, until one of at least one trigger.
+    pub(super) fn sleep(&mut self, sleeper: Sleeper, triggers: Vec<Trigger>) {
+        for trigger in &triggers {
+            self.sleepers.entry(*trigger).or_default().insert(sleeper);
+        }
+        if let Some(sleep) = self.sleep_of(sleeper) {
+            sleep.triggers = triggers;
+        }
+        match sleeper {
+            Sleeper::Class(id) => {
+                let class = &mut self.classes[id];
+                self.ready[usize::from(class.demand.is_growth)] -= class.awake_lanes;
+                class.has_slept = true;
+            }
+            Sleeper::Lane(id) => {
+                self.count_lane_asleep(self.lanes[id].class);
+                self.relist(id);
             }
         }
     }
 
-    pub(super) fn sleep(&mut self, id: ClassId, triggers: Vec<Trigger>) {
-        for trigger in &triggers {
-            self.sleepers.entry(*trigger).or_default().insert(id);
-        }
-        self.reorder(id, |class| class.triggers = triggers);
-    }
-
+    #[inline]
     pub(super) fn fire(&mut self, trigger: Trigger, tick: u64) {
-        self.sleepers.remove(&trigger).into_iter().flatten().for_each(|id| self.wake(id, tick));
+        self.sleepers.remove(&trigger).into_iter().flatten().for_each(|sleeper| self.wake(sleeper, tick));
     }
 
-    pub(super) fn wake(&mut self, id: ClassId, tick: u64) {
-        if self.classes.get(id).is_none_or(|class| class.triggers.is_empty()) {
-            return;
+    pub(super) fn wake(&mut self, sleeper: Sleeper, tick: u64) {
+        match sleeper {
+            _ if !self.unsubscribe(sleeper) => {}
+            Sleeper::Class(id) => {
+                let class = &mut self.classes[id];
+                self.ready[usize::from(class.demand.is_growth)] += class.awake_lanes;
+                class.failure = None;
+                self.renew(id, tick);
+            }
+            Sleeper::Lane(id) => {
+                self.count_lane_awake(self.lanes[id].class, tick);
+                self.relist(id);
+            }
         }
-        self.unsubscribe(id);
-        let class = &mut self.classes[id];
-        class.failure = None;
-        if !class.is_gathering {
-            class.since = tick;
-        }
-        self.awake.extend(class.place_in_line(id));
-        self.woken.push(id);
     }
 
     /// After a pause, verdicts from before it are not fresh enough for anyone.
     pub(super) fn renew_awake(&mut self, tick: u64) {
-        for (.., id) in &self.awake {
-            self.classes[*id].since = tick;
-            self.woken.push(*id);
+        for (id, class) in self.classes.iter_mut().filter(|(_, class)| class.is_awake()) {
+            class.since = tick;
+            self.woken.push(id);
         }
     }
 
@@ -148,29 +289,61 @@ impl Line {
     }
 
     pub(super) fn sleeping_shapes(&self) -> impl Iterator<Item = ShapeId> {
-        self.sleepers
-            .keys()
-            .filter_map(|trigger| if let Trigger::Room(shape) = trigger { Some(*shape) } else { None })
+        let shape = |trigger: &Trigger| if let Trigger::Room(shape) = trigger { Some(*shape) } else { None };
+        self.sleepers.keys().filter_map(shape)
     }
 
-    fn unsubscribe(&mut self, id: ClassId) {
-        for trigger in self.classes[id].triggers.drain(..) {
-            if self
-                .sleepers
-                .get_mut(&trigger)
-                .is_some_and(|sleepers| sleepers.remove(&id) && sleepers.is_empty())
-            {
-                self.sleepers.remove(&trigger);
+    fn renew(&mut self, id: ClassId, tick: u64) {
+        let class = &mut self.classes[id];
+        if !class.is_gathering {
+            class.since = tick;
+        }
+        self.woken.push(id);
+    }
+
+    fn count_lane_awake(&mut self, id: ClassId, tick: u64) {
+        let class = &mut self.classes[id];
+        class.awake_lanes += 1;
+        if class.is_awake() {
+            self.ready[usize::from(class.demand.is_growth)] += 1;
+            if class.awake_lanes == 1 {
+                self.renew(id, tick);
             }
         }
     }
 
-    fn reorder<T>(&mut self, id: ClassId, change: impl FnOnce(&mut Class) -> T) {
+    fn count_lane_asleep(&mut self, id: ClassId) {
         let class = &mut self.classes[id];
-        if let Some(place) = class.place_in_line(id) {
-            self.awake.remove(&place);
+        class.awake_lanes -= 1;
+        self.ready[usize::from(class.demand.is_growth)] -= usize::from(class.is_awake());
+    }
+
+    /// False if it was not asleep.
+    fn unsubscribe(&mut self, sleeper: Sleeper) -> bool {
+        let triggers =
+            self.sleep_of(sleeper).map(|sleep| std::mem::take(&mut sleep.triggers)).unwrap_or_default();
+        for trigger in &triggers {
+            if self
+                .sleepers
+                .get_mut(trigger)
+                .is_some_and(|sleepers| sleepers.remove(&sleeper) && sleepers.is_empty())
+            {
+                self.sleepers.remove(trigger);
+            }
         }
-        change(class);
-        self.awake.extend(class.place_in_line(id));
+        !triggers.is_empty()
+    }
+
+    /// Puts a lane where it belongs in the turns, or takes it out.
+    fn relist(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id];
+        let class = &self.classes[lane.class];
+        let is_listed = lane.sleep.triggers.is_empty() && !class.parked.contains(&id);
+        let turn = lane.members.keys().next().filter(|_| is_listed);
+        if turn != lane.listed.as_ref() {
+            let before = std::mem::replace(&mut lane.listed, turn.cloned());
+            let turns = &mut self.turns[usize::from(class.demand.is_growth)];
+            turns.shift(id, lane.payer.queue, lane.payer.user.as_ref(), before, turn.cloned());
+        }
     }
 }

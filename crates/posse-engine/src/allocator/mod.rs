@@ -2,37 +2,40 @@
 
 mod admission;
 mod confirm;
+mod contenders;
 mod decide;
 mod line;
 mod queries;
+mod reload;
+mod turns;
 mod wake;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use posse_model::Time;
-use posse_model::config::{Action, Config, Settings};
+use posse_model::spec::GangSpec;
+use posse_model::{Gang, Name, Time};
 
 pub use queries::{Answer, Query};
 
 use crate::api::Reason;
-use crate::demand::{Picks, demand_of};
+use crate::demand::{Demand, Picks, demand_of};
 use crate::plugins::{Calls, PluginId, PluginSet, PluginSetup, Plugins, Reply, Subject};
-use crate::queue::{Report, Standing, Turn};
+use crate::queue::{Report, Standing, TaskRanks, Turn};
 use crate::record::{GangId, Record};
 use crate::shapes::Shapes;
-use admission::Admission;
+use admission::{Admission, lacks_tasks};
 use confirm::{Proposal, Refusals};
-use line::{ClassId, Line, Trigger};
+use contenders::Contenders;
+use decide::Stop;
+use line::{ClassId, LaneId, Line, Sleeper, Trigger};
 
 /// What a round is given besides the record.
 #[derive(Default)]
 pub struct RoundInput {
-    /// The queues' news, up to the record's latest change.
-    pub reports: Vec<Report>,
     /// The plugins that asked for a wake-up, and for when.
-    pub wakes: Vec<(PluginId, Time)>,
+    pub wakes: Vec<(Name, Time)>,
     /// Hosts' questions, each with a number that its answer will carry.
     pub queries: Vec<(u64, Query)>,
 }
@@ -55,7 +58,9 @@ pub struct RoundOutput {
 
 /// Where a waiting gang stands with the allocator.
 enum Place {
-    InLine(ClassId, Picks),
+    InLine(LaneId, Picks),
+    /// It would be in line, if gangs were being placed.
+    Aside,
     /// It cannot be placed until it changes, or a timer files it again.
     Held(Box<Reason>),
     /// Its room is promised, and confirms are being asked.
@@ -70,60 +75,91 @@ struct Waiter {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    Wake(ClassId),
+    Wake(Sleeper),
     Refile(GangId),
     News(PluginId),
 }
 
+/// What the configuration says of the allocator's work.
+struct Rules {
+    enqueues: bool,
+    allocates: bool,
+    admission_hold: Duration,
+}
+
+/// A round under way. It pauses whenever a queue has to be heard.
+#[derive(Default)]
+struct Round {
+    /// Until it has been taken in.
+    input: Option<RoundInput>,
+    queries: Vec<(u64, Query)>,
+    /// Whether it began with replies from plugins.
+    has_news: bool,
+    work: usize,
+}
+
 /// The allocator's state between rounds.
 pub struct Allocator {
-    allocates: bool,
+    settings: Rules,
     was_paused: bool,
     plugins: Plugins,
     shapes: Shapes,
     line: Line,
+    /// That of the accounts which the line was built on.
+    epoch: u64,
     waiters: HashMap<GangId, Waiter>,
+    /// For the gangs whose tasks do not all tie.
+    task_ranks: HashMap<GangId, TaskRanks>,
     proposals: HashMap<GangId, Proposal>,
     refusals: HashMap<GangId, Refusals>,
     admission: Admission,
+    contenders: Contenders,
     timers: BTreeSet<(Time, Timer)>,
     queries: Vec<queries::Pending>,
     /// Classes whose verdicts are being gathered ahead of their turn.
     gathering: Vec<ClassId>,
+    round: Round,
+    no_gang: GangSpec,
     /// A logical clock that goes up with each round and each placement, to tell how fresh a verdict is.
     tick: u64,
     gains_position: u64,
     tasks_position: u64,
+    totals_version: u64,
 }
 
 impl Allocator {
     /// An allocator with these plugins, sorted by name.
-    pub fn new(config: &Config, plugins: Vec<PluginSetup>, record: &mut Record) -> Self {
-        let settings = Settings::of(config);
-        let plugins = Plugins::new(plugins, settings.patience.0);
-        record.board.moves = (!plugins.kinds.ledgers.is_empty()).then(Vec::new);
-        Self {
-            allocates: settings.actions.contains(&Action::Allocate),
+    pub fn new(plugins: Vec<PluginSetup>, record: &mut Record) -> Self {
+        let mut allocator = Self {
+            settings: Rules::of(record.config()),
             was_paused: record.is_paused,
-            plugins,
+            plugins: Plugins::new(Vec::new(), Duration::ZERO),
             shapes: Shapes::default(),
             line: Line::default(),
+            epoch: 0,
             waiters: HashMap::default(),
+            task_ranks: HashMap::default(),
             proposals: HashMap::default(),
             refusals: HashMap::default(),
             admission: Admission::default(),
+            contenders: Contenders::default(),
             timers: BTreeSet::new(),
             queries: Vec::new(),
             gathering: Vec::new(),
+            round: Round::default(),
+            no_gang: Gang::new("").into(),
             tick: 0,
             gains_position: 0,
             tasks_position: 0,
-        }
+            totals_version: 0,
+        };
+        allocator.reload(record, plugins);
+        allocator
     }
 
-    /// Keeps a plugin's reply for the next round.
-    pub fn receive(&mut self, plugin: PluginId, serial: u64, reply: Reply, now: Time) {
-        self.plugins.receive(plugin, serial, reply, now);
+    /// Keeps a plugin's reply for the next round, and says whose it is unless it came too late.
+    pub fn receive(&mut self, serial: u64, reply: Reply, now: Time) -> Option<PluginId> {
+        self.plugins.receive(serial, reply, now)
     }
 
     /// Whether the replies so far call for a round. Waiting for the rest keeps thread timing out of the result.
@@ -146,24 +182,51 @@ impl Allocator {
         self.plugins.give_up(plugin);
     }
 
-    /// Runs one round on the record.
-    pub fn round(&mut self, record: &mut Record, input: RoundInput) -> RoundOutput {
-        self.tick += 1;
+    /// Starts a round. [`Allocator::go_on`] runs it.
+    pub fn begin_round(&mut self, input: RoundInput) {
+        self.round = Round { input: Some(input), ..Round::default() };
+    }
+
+    /// Runs the round with the queues' answers to the record's logs. `None` if the record has new logs for them.
+    pub fn go_on(&mut self, record: &mut Record, reports: Vec<Report>) -> Option<RoundOutput> {
+        let input = self.round.input.take();
+        self.tick += u64::from(input.is_some());
         self.plugins.now = record.now;
-        for (gang, standing) in input.reports.into_iter().flat_map(|report| report.gangs) {
+        if self.epoch != record.epoch {
+            self.refile_all(record);
+        }
+        for (gang, standing) in reports.into_iter().flat_map(|report| report.gangs) {
             self.follow_queue(record, gang, standing);
         }
+        input.into_iter().for_each(|input| self.take_input(record, input));
+        let stop = if record.is_paused { Stop::Done } else { self.decide(record) };
+        if record.has_queue_log() {
+            return None;
+        }
+        Some(self.end_round(record, stop == Stop::Behind))
+    }
+
+    fn take_input(&mut self, record: &mut Record, input: RoundInput) {
+        self.round.queries = input.queries;
         self.tell_ledgers(record);
-        let has_news = self.take_replies(record);
+        self.round.has_news = self.take_replies(record);
         self.tell_ledgers(record);
         self.wake(record, input.wakes);
         if std::mem::replace(&mut self.was_paused, record.is_paused) && !record.is_paused {
             self.line.renew_awake(self.tick);
         }
-        let has_work_left = self.allocates && !record.is_paused && self.decide(record, has_news);
-        self.line.woken.clear();
-        self.admission.run(record);
-        let answers = self.answer(record, input.queries);
+        if self.round.has_news {
+            self.line.woken.append(&mut self.gathering);
+        }
+    }
+
+    fn end_round(&mut self, record: &mut Record, has_work_left: bool) -> RoundOutput {
+        self.follow_accounts(record);
+        if record.is_paused {
+            self.line.woken.clear();
+        }
+        let queries = std::mem::take(&mut self.round.queries);
+        let answers = self.answer(record, queries);
         self.plugins.restart_those_due();
         self.shapes.entries.send(&mut self.plugins);
         self.sweep();
@@ -171,10 +234,14 @@ impl Allocator {
         let is_behind = has_work_left || self.line.is_waiting_for(Trigger::NextRound);
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.
         let is_gathering = self.plugins.is_gathering(record.now);
+        // While more placements are about to follow, the answer would not last.
+        if !has_work_left && !is_gathering || self.admission.newcomers.len() > 2 * record.gangs.len() {
+            self.admission.run(record, self.settings.enqueues);
+        }
         RoundOutput {
             calls: self.plugins.take_calls(),
             answers,
-            next_due: next_timer.into_iter().chain(self.plugins.next_due()).min(),
+            next_due: next_timer.into_iter().chain(self.plugins.next_due()).chain(record.next_lapse()).min(),
             is_behind,
             wants_another: is_behind && !is_gathering,
             awaits_plugins: self.plugins.has_calls_under_way(),
@@ -182,11 +249,24 @@ impl Allocator {
     }
 
     fn follow_queue(&mut self, record: &mut Record, gang: GangId, standing: Standing) {
+        // Only its place in line has changed, since a change to its tasks breaks the promise.
+        if let Standing::Ready(turn, _) = &standing
+            && record.gangs.get(gang).is_some_and(|entry| entry.promise.is_some())
+            && let Some(waiter) = self.waiters.get_mut(&gang)
+        {
+            return waiter.turn = Some(turn.clone());
+        }
         self.withdraw(record, gang);
+        self.task_ranks.remove(&gang);
         match standing {
-            Standing::Ready(turn) => self.file(record, gang, turn),
+            Standing::Ready(turn, ranks) => {
+                self.task_ranks.extend(ranks.map(|ranks| (gang, ranks)));
+                self.admission.newcomers.push(gang);
+                self.file(record, gang, turn);
+            }
             Standing::Held(reason) => {
-                drop(self.waiters.insert(gang, Waiter { turn: None, place: Place::Held(reason) }))
+                self.admission.newcomers.push(gang);
+                self.waiters.insert(gang, Waiter { turn: None, place: Place::Held(reason) });
             }
             Standing::Settled => drop(self.refusals.remove(&gang)),
         }
@@ -196,32 +276,43 @@ impl Allocator {
     fn withdraw(&mut self, record: &mut Record, gang: GangId) -> Option<Turn> {
         let Waiter { turn, place } = self.waiters.remove(&gang)?;
         let turn = turn?;
-        self.admission.leave(&turn);
+
         match place {
-            Place::InLine(class, _) => self.line.leave(class, &turn),
+            Place::InLine(lane, _) => self.line.leave(lane, &turn),
             Place::Proposed => {
                 self.proposals.remove(&gang);
                 record.break_promise(gang);
             }
-            Place::Held(_) => {}
+            Place::Held(_) | Place::Aside => {}
         }
         Some(turn)
     }
 
     /// Puts a gang in line for whatever it still lacks.
-    fn file(&mut self, record: &Record, gang: GangId, turn: Turn) {
-        let Some(entry) = record.gangs.get(gang).filter(|entry| entry.is_waiting()) else {
+    fn file(&mut self, record: &mut Record, gang: GangId, turn: Turn) {
+        let entry = record.gangs.get(gang).filter(|entry| entry.is_waiting());
+        let Some((entry, payer)) = entry
+            .and_then(|entry| Some((entry, record.accounts.payer(&entry.spec.info, !entry.is_running())?)))
+        else {
             self.refusals.remove(&gang);
+            self.task_ranks.remove(&gang);
             return;
         };
-        self.admission.join(&turn, gang, entry);
-        let board = &record.board;
-        let place = match demand_of(entry, board.store.topology(), |task| {
-            self.shapes.intern(task, &self.plugins, board)
-        }) {
+        let (board, asks_admission) = (&record.board, entry.awaits_admission() && lacks_tasks(entry));
+        let demand = match asks_admission && self.settings.enqueues {
+            true => Ok((
+                Demand { stated: Some(Box::new(record.stated(entry))), ..Demand::default() },
+                Picks::default(),
+            )),
+            false => demand_of(entry, board, self.task_ranks.get(&gang), |task| {
+                self.shapes.intern(task, &self.plugins, board)
+            }),
+        };
+        let place = match demand {
+            Ok((demand, _)) if !self.settings.allocates && demand.stated.is_none() => Place::Aside,
             Ok((mut demand, picks)) => {
-                demand.owner = self.refusals.contains_key(&gang).then_some(gang);
-                Place::InLine(self.line.join(gang, turn.clone(), demand, self.tick), picks)
+                demand.owner = (entry.is_booked || self.refusals.contains_key(&gang)).then_some(gang);
+                Place::InLine(self.line.join(gang, turn.clone(), demand, payer, self.tick), picks)
             }
             Err(reason) => {
                 if matches!(reason, Reason::PluginFailed { .. }) {
@@ -230,6 +321,9 @@ impl Allocator {
                 Place::Held(Box::new(reason))
             }
         };
+        if asks_admission && !self.settings.enqueues {
+            record.admit(gang, None);
+        }
         self.waiters.insert(gang, Waiter { turn: Some(turn), place });
     }
 
@@ -274,8 +368,9 @@ impl Allocator {
                     self.tell_ledgers(record);
                     self.plugins.restore(plugin, local);
                     self.replay_tasks(record, plugin);
+                    self.contenders.strangers.set(plugin, true);
                 }
-                (Subject::Creation, _) => {}
+                (Subject::Creation | Subject::Outdated, _) => {}
             }
         }
         has_news

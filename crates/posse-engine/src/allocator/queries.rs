@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use posse_model::Name;
 use posse_model::cluster::PlacementId;
 use posse_model::spec::GangSpec;
+use posse_model::{Invalid, Name};
 
 use super::{Allocator, Place};
-use crate::api::{Explanation, Outcome, Reason};
+use crate::accounts::{Payer, Room};
+use crate::api::{Explanation, Outcome, QueueStatus, Reason};
 use crate::demand::{Demand, demand_of};
+use crate::plan::Planner;
 use crate::record::entry::Entry;
 use crate::record::{GangId, Record};
 use crate::search::{Search, Subject};
@@ -24,6 +26,12 @@ pub enum Query {
     DryRun(Arc<GangSpec>),
     /// The reason of every gang that is below its minimum.
     Reasons,
+    /// Every queue's status.
+    Queues,
+    /// What this queue order has learnt.
+    Save(Name),
+    /// Gives this queue order its history back.
+    Restore(Name, String),
 }
 
 /// The answer to a [`Query`].
@@ -33,6 +41,10 @@ pub enum Answer {
     Explained(Option<Explanation>),
     /// The gangs in the order of submission.
     Reasons(Vec<(Name, Reason)>),
+    /// Each queue is followed by those below it.
+    Queues(Vec<QueueStatus>),
+    /// The history, which is empty after a restore, or why there is none.
+    History(Result<String, Invalid>),
 }
 
 /// A query that may have to wait for verdicts.
@@ -50,8 +62,8 @@ struct Inquiry<'a> {
     shapes: &'a mut Vec<ShapeId>,
     wants_table: bool,
     must_wait: bool,
-    /// Gangs with equal demands and role names have equal reasons.
-    known: HashMap<(Demand, Vec<Name>), Outcome>,
+    /// Gangs with equal demands, role names and limits have equal reasons.
+    known: HashMap<(Demand, Vec<Name>, Option<Payer>), Outcome>,
 }
 
 enum Examined<'a> {
@@ -87,12 +99,28 @@ impl Allocator {
                     Answer::Explained(Some(self.examine(record, Examined::Imagined(&entry), &mut inquiry)))
                 }
                 Query::Reasons => Answer::Reasons(self.reasons(record, &mut inquiry)),
+                Query::Queues => Answer::Queues(record.accounts.statuses()),
+                Query::Save(plugin) => Answer::History(self.check_plugin(plugin).and_then(|()| {
+                    let saved = self.plugins.save(plugin, record.cluster());
+                    saved.ok_or_else(|| Invalid::new("it keeps no history, or is out of service"))
+                })),
+                Query::Restore(plugin, saved) => Answer::History(self.check_plugin(plugin).and_then(|()| {
+                    self.plugins
+                        .load(plugin, record.cluster(), saved)
+                        .map(|()| String::new())
+                        .map_err(Invalid::new)
+                })),
             };
             answers.extend((!inquiry.must_wait).then_some((*number, answer)));
             inquiry.must_wait
         });
         self.queries = pending;
         answers
+    }
+
+    fn check_plugin(&self, plugin: &str) -> Result<(), Invalid> {
+        let names = || self.plugins.ids().map(|plugin| self.plugins.name(plugin));
+        self.plugins.find(plugin).map(drop).ok_or_else(|| Invalid::unknown("plugin", plugin, names()))
     }
 
     fn reasons(&mut self, record: &mut Record, inquiry: &mut Inquiry<'_>) -> Vec<(Name, Reason)> {
@@ -119,23 +147,27 @@ impl Allocator {
             return bare(Outcome::Waits(self.plugins.reason(plugin, None)));
         }
         let known = self.waiters.get(&gang).and_then(|waiter| match &waiter.place {
-            Place::Held(reason) => Some(reason),
-            Place::InLine(class, _) => self.line.classes[*class].failure.as_ref(),
-            Place::Proposed => None,
+            Place::Held(reason) => Some((**reason).clone()),
+            Place::InLine(lane, _) => {
+                let (lane, accounts) = (&self.line.lanes[*lane], &record.accounts);
+                let class = &self.line.classes[lane.class];
+                let breach = class.demand.stated.as_ref().and_then(|stated| {
+                    accounts
+                        .start_breach(&lane.payer)
+                        .or_else(|| accounts.breach(&lane.payer, stated, Room::Counts))
+                });
+                let refused = breach
+                    .map(|breach| accounts.reason(&breach, &lane.payer, entry.spec.info.stated_resources()));
+                refused.or_else(|| class.failure.as_deref().cloned())
+            }
+            Place::Proposed | Place::Aside => None,
         });
         if let Some(reason) = known {
-            let not_admitted =
-                self.admission.lacking.get(&gang).filter(|_| matches!(**reason, Reason::TooFewTasks { .. }));
-            return bare(Outcome::Waits(
-                not_admitted.map_or_else(
-                    || (**reason).clone(),
-                    |name| Reason::NotAdmitted { resource: name.clone() },
-                ),
-            ));
+            return bare(Outcome::Waits(reason));
         }
         let mut explanation = self.examine(record, Examined::Submitted(gang), inquiry);
         if let Outcome::Fits(_) = explanation.outcome {
-            explanation.outcome = Outcome::Waits(if self.allocates && !record.is_paused {
+            explanation.outcome = Outcome::Waits(if self.settings.allocates && !record.is_paused {
                 Reason::Queued
             } else {
                 Reason::Paused
@@ -151,15 +183,18 @@ impl Allocator {
             Examined::Imagined(entry) => (None, entry),
         };
         let board = &record.board;
-        let (mut demand, picks) = match demand_of(entry, board.store.topology(), |task| {
-            self.shapes.intern(task, &self.plugins, board)
-        }) {
-            Ok(found) => found,
-            Err(reason) => return bare(Outcome::Waits(reason)),
-        };
+        let (mut demand, picks) =
+            match demand_of(entry, board, gang.and_then(|gang| self.task_ranks.get(&gang)), |task| {
+                self.shapes.intern(task, &self.plugins, board)
+            }) {
+                Ok(found) => found,
+                Err(reason) => return bare(Outcome::Waits(reason)),
+            };
         demand.owner = gang.filter(|gang| self.refusals.contains_key(gang));
         let spec = entry.spec.clone();
-        let key = (demand, spec.roles.iter().map(|role| role.name.clone()).collect());
+        let payer = record.accounts.payer(&spec.info, !entry.is_running());
+        let payer = payer.filter(|payer| record.accounts.is_limited(payer) && !entry.is_booked);
+        let key = (demand, spec.roles.iter().map(|role| role.name.clone()).collect(), payer);
         if let Some(outcome) = inquiry.known.get(&key) {
             return bare(outcome.clone());
         }
@@ -180,12 +215,21 @@ impl Allocator {
                 let excluded = demand.owner.map_or(&[][..], |gang| &self.refusals[&gang].excluded);
                 let subject =
                     Subject { spec: &spec, demand, picks: &picks, placement: PlacementId(0), excluded };
-                let mut search = Search::new(&mut record.board, &mut self.shapes, &mut self.plugins, subject);
-                let outcome = if search.run() {
-                    Outcome::Fits(search.tasks().to_vec())
-                } else {
-                    Outcome::Waits(search.reason())
+                let mut planner = Planner {
+                    board: &mut record.board,
+                    shapes: &mut self.shapes,
+                    plugins: &mut self.plugins,
+                    accounts: &record.accounts,
+                    subject,
+                    payer: key.2.as_ref(),
+                    step: u32::MAX,
+                    keeps: false,
                 };
+                let outcome = match planner.plan() {
+                    Ok(tasks) => Outcome::Fits(tasks),
+                    Err(failure) => Outcome::Waits(planner.reason(&failure)),
+                };
+                let mut search = Search::new(&mut record.board, &mut self.shapes, &mut self.plugins, subject);
                 let (level, domains) = if inquiry.wants_table { search.table() } else { Default::default() };
                 let broken = search.broken_plugin();
                 drop(search);

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use posse_model::cluster::ResourceId;
-use posse_model::{NodeId, Time};
+use posse_model::{Name, NodeId, Time};
 
 use super::line::Trigger;
 use super::{Allocator, Timer};
@@ -11,8 +11,25 @@ use crate::record::Record;
 use crate::shapes::ShapeId;
 
 impl Allocator {
-    pub(super) fn wake(&mut self, record: &mut Record, wakes: Vec<(PluginId, Time)>) {
-        wakes.into_iter().for_each(|(plugin, time)| self.plugins.wake_at(plugin, time));
+    pub(super) fn wake(&mut self, record: &mut Record, wakes: Vec<(Name, Time)>) {
+        for (plugin, time) in wakes {
+            self.plugins.find(&plugin).into_iter().for_each(|plugin| self.plugins.wake_at(plugin, time));
+        }
+        while let Some(gang) = record.lapse() {
+            self.refile(record, gang);
+            self.admission.newcomers.push(gang);
+        }
+        // An order with state may rank a running gang by its part of the cluster.
+        if std::mem::replace(&mut self.totals_version, record.accounts.totals_version())
+            != record.accounts.totals_version()
+            && record.has_followed_queues()
+        {
+            for gang in self.line.growing() {
+                if record.is_followed(gang) {
+                    record.tell_queue(gang);
+                }
+            }
+        }
         let invalidated = std::mem::take(&mut record.invalidated);
         for plugin in self.plugins.ids() {
             if self.plugins.take_wake(plugin) || invalidated.contains(&self.plugins.setup(plugin).name) {
@@ -23,9 +40,9 @@ impl Allocator {
         while let Some((_, timer)) = self.timers.first().copied().filter(|(time, _)| *time <= record.now) {
             self.timers.pop_first();
             match timer {
-                Timer::Wake(class) => {
-                    self.line.classes.get_mut(class).into_iter().for_each(|class| class.has_alarm = false);
-                    self.line.wake(class, self.tick);
+                Timer::Wake(sleeper) => {
+                    self.line.sleep_of(sleeper).into_iter().for_each(|sleep| sleep.has_alarm = false);
+                    self.line.wake(sleeper, self.tick);
                 }
                 Timer::Refile(gang) => self.retry_refused(record, gang),
                 Timer::News(plugin) => self.line.fire(Trigger::News(plugin), self.tick),
@@ -45,7 +62,7 @@ impl Allocator {
 
     fn invalidate(&mut self, plugin: PluginId) {
         self.shapes.entries.invalidate(plugin);
-        self.plugins.score_epoch += u64::from(self.plugins.kinds.node_scores.contains(plugin));
+        self.plugins.drop_answers(plugin);
         self.line.fire(Trigger::Invalidation(plugin), self.tick);
         self.line.fire(Trigger::News(plugin), self.tick);
     }

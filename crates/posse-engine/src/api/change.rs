@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use posse_model::cluster::{Devices, PlacedTask, PlacementId};
+use posse_model::config::Queue;
 use posse_model::spec::{Edit, GangSpec, TaskKey};
 use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
 
@@ -24,6 +25,8 @@ pub(crate) enum Kind {
     Gang(Name, GangChange),
     PutForeign(Box<(GangSpec, Running)>),
     RemoveForeign(Name),
+    /// `None` removes it.
+    Queue(Name, Option<Box<Queue>>),
     Invalidate(Name),
     Pause(bool),
     Clock(Time),
@@ -132,6 +135,18 @@ impl Change {
     /// Removes a foreign task.
     pub fn remove_foreign(task: impl Into<Name>) -> Self {
         Self(Kind::RemoveForeign(task.into()))
+    }
+
+    /// Adds a queue, or replaces the one of its name; another parent moves it. What runs is left running.
+    ///
+    /// The tree is checked as the whole batch leaves it, so changes to queues may come in any order.
+    pub fn upsert_queue(name: impl Into<Name>, queue: Queue) -> Self {
+        Self(Kind::Queue(name.into(), Some(Box::new(queue))))
+    }
+
+    /// Removes a queue that has no children, and no gang that has not ended. `default` goes back to its defaults.
+    pub fn remove_queue(name: impl Into<Name>) -> Self {
+        Self(Kind::Queue(name.into(), None))
     }
 
     /// Drops a plugin's cached verdicts and scores, and wakes the gangs that wait on them.

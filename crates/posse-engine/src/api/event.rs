@@ -38,12 +38,21 @@ pub enum EventKind {
         /// The gang.
         gang: Name,
     },
-    /// The cluster has room for a gang's stated resources, so the host can create its tasks.
+    /// The stated resources of a gang that waits for its tasks fit its queue's limits, so the host can create them.
     #[non_exhaustive]
     Admitted {
         /// The gang.
         gang: Name,
     },
+    /// An admitted gang's tasks did not come within `admission_hold`, so its quota is no longer held for it.
+    #[non_exhaustive]
+    HoldLapsed {
+        /// The gang.
+        gang: Name,
+    },
+    /// Queues changed, or the configuration was reloaded.
+    #[non_exhaustive]
+    Reconfigured {},
     /// Tasks were given nodes.
     #[non_exhaustive]
     Placed {

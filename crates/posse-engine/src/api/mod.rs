@@ -2,12 +2,16 @@
 
 pub(crate) mod change;
 mod event;
+mod excess;
 mod explanation;
+mod queue_status;
 mod reason;
 mod status;
 
 pub use change::{Change, Running};
 pub use event::{Event, EventKind, Origin, ReleaseCause};
+pub use excess::{Excess, LimitKind};
 pub use explanation::{DomainRoom, Explanation, Outcome, RoleRoom};
+pub use queue_status::{QueueResource, QueueStatus};
 pub use reason::{Obstacle, Reason, Shortfall};
 pub use status::{GangState, GangStatus, Snapshot};

@@ -4,6 +4,8 @@ use posse_input::printable;
 use posse_model::{Cause, Name};
 use serde::Serialize;
 
+use super::Excess;
+
 const MAX_REASON_BYTES: usize = 512;
 const MAX_NAME_BYTES: usize = 48;
 
@@ -40,11 +42,15 @@ pub enum Reason {
         /// How many a gang may have.
         limit: u32,
     },
-    /// The cluster has too little free for the resources that it stated.
+    /// A limit of its queue, or of one above it, does not allow it.
+    QueueLimit(Box<Excess>),
+    /// An ordering plugin holds it back.
     #[non_exhaustive]
-    NotAdmitted {
-        /// The resource that is short.
-        resource: Name,
+    Held {
+        /// The plugin.
+        plugin: Name,
+        /// Why.
+        cause: Cause,
     },
     /// It needs a plugin that panicked, returned an error or missed its deadline.
     #[non_exhaustive]
@@ -112,7 +118,7 @@ impl fmt::Display for Obstacle {
     }
 }
 
-fn short(name: &str) -> String {
+pub(super) fn short(name: &str) -> String {
     printable(name, MAX_NAME_BYTES)
 }
 
@@ -135,9 +141,8 @@ impl fmt::Display for Reason {
             Self::TooVaried { limit } => {
                 write!(f, "the search gave up: its tasks are of more than {limit} kinds")
             }
-            Self::NotAdmitted { resource } => {
-                write!(f, "not admitted: insufficient {} in the cluster", short(resource))
-            }
+            Self::QueueLimit(excess) => excess.fmt(f),
+            Self::Held { plugin, cause } => write!(f, "held by {}: {cause}", short(plugin)),
             Self::PluginFailed { plugin, failure } => write!(f, "plugin {} {failure}", short(plugin)),
             Self::AwaitingPlugin { plugin } => write!(f, "waiting for plugin {} to answer", short(plugin)),
             Self::Paused => f.write_str("it fits, but scheduling is paused or the allocate action is off"),

@@ -10,9 +10,9 @@ use serde::Serialize;
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GangState {
-    /// It has no running task.
+    /// It has no running task, and its minimum does not fit its queue's limits, or `actions` lacks `enqueue`.
     Pending,
-    /// It has no running task, and was admitted on its stated resources.
+    /// It has no running task, and its minimum fits its queue's limits.
     Admitted,
     /// It has running tasks.
     Running,

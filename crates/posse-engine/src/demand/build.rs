@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use posse_model::cluster::{DomainId, Seat, Topology};
+use posse_model::config::PoolId;
 use posse_model::spec::{NamedTasks, RoleSpec, TaskKey};
 use posse_model::{Name, Subgroup, TaskInfo};
 use smallvec::SmallVec;
 
 use super::{Anchor, Demand, Indices, Kind, Part, Picks};
 use crate::api::Reason;
+use crate::queue::TaskRanks;
+use crate::record::board::Board;
 use crate::record::entry::{Entry, Slot};
 use crate::shapes::ShapeId;
 
@@ -21,14 +24,12 @@ const MAX_PARTS: usize = 8192;
 /// Works out a gang's demand, or why it has none that could be met.
 pub(crate) fn demand_of(
     entry: &Entry,
-    topology: &Topology,
+    board: &Board,
+    ranks: Option<&TaskRanks>,
     intern: impl FnMut(&TaskInfo) -> Result<ShapeId, Reason>,
 ) -> Result<(Demand, Picks), Reason> {
     let spec = &entry.spec;
-    let present = entry.roles.iter().map(|role| role.running + role.finished);
-    let role_short: SmallVec<[u32; 4]> =
-        spec.roles.iter().zip(present).map(|(role, present)| role.min().saturating_sub(present)).collect();
-    let total_short = spec.least_tasks().saturating_sub(entry.present()).max(role_short.iter().sum());
+    let (topology, (role_short, total_short)) = (board.store.topology(), entry.shortfall());
     let bound = || entry.running().filter(|task| !spec.roles[usize::from(Seat::of(task).key.role)].anywhere);
     let (required, preferred) =
         (topology.depth_of(spec.info.required_level()), topology.depth_of(spec.info.preferred_level()));
@@ -50,9 +51,19 @@ pub(crate) fn demand_of(
         preferred,
         used,
         owner: None,
+        pools: pools_of(entry, board),
+        stated: None,
     };
-    let mut builder =
-        Builder { entry, topology, intern, demand, picks: Picks::new(), subgroups: BTreeMap::new() };
+    let mut builder = Builder {
+        entry,
+        topology,
+        intern,
+        ranks,
+        demand,
+        picks: Picks::default(),
+        ranked: Vec::new(),
+        subgroups: BTreeMap::new(),
+    };
     for (spec, role) in spec.roles.iter().zip(0..) {
         match &spec.named {
             Some(named) => builder.add_named(role, named)?,
@@ -62,10 +73,22 @@ pub(crate) fn demand_of(
     builder.finish()
 }
 
+/// A role whose tasks were relabelled into several pools stays with that of its first.
+fn pools_of(entry: &Entry, board: &Board) -> Vec<Option<PoolId>> {
+    let pool = |slot: &Slot| {
+        if let Slot::Running(task, _) = slot { Some(board.pools.of(Seat::of(task).node)) } else { None }
+    };
+    let roles = entry.roles.iter().take_while(|_| !board.pools.config.is_empty() && entry.is_running());
+    roles.map(|role| role.slots.iter().find_map(pool)).collect()
+}
+
 struct Builder<'a, F> {
     entry: &'a Entry,
     topology: &'a Topology,
     intern: F,
+    ranks: Option<&'a TaskRanks>,
+    /// If there are ranks: each run of units with its rank and kind.
+    ranked: Vec<(u32, usize, u32)>,
     demand: Demand,
     picks: Picks,
     subgroups: BTreeMap<&'a Name, (&'a Subgroup, Vec<TaskKey>)>,
@@ -80,20 +103,32 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         let shape = (self.intern)(&self.entry.spec.task(TaskKey { role, index: 0 }))?;
         let size = spec.subgroup.as_ref().map_or(1, |subgroup| subgroup.size());
         let depth = self.topology.depth_of(spec.subgroup.as_ref().and_then(|subgroup| subgroup.level()));
-        let untouched_from = (state.slots.len() as u32).next_multiple_of(size).min(replicas);
-        for first in (0..untouched_from).step_by(size as usize) {
-            self.add_unit((first..first + size).map(|index| TaskKey { role, index }), depth, Some(shape))?;
+        let (rank, touched) =
+            (self.ranks.map_or(Some(0), |ranks| ranks.of_role(role)), state.slots.len() as u32);
+        let untouched_from =
+            if rank.is_some() { touched.next_multiple_of(size).min(replicas) } else { replicas };
+        // A large gang that grows a replica at a time is not walked again for each.
+        let first_gap = if state.running + state.finished == touched { touched - touched % size } else { 0 };
+        let unit = |first: u32| (first..first + size).map(move |index| TaskKey { role, index });
+        let mut firsts: SmallVec<[u32; 8]> = (first_gap..untouched_from).step_by(size as usize).collect();
+        self.sort_by_rank(&mut firsts, |first| unit(*first));
+        for first in firsts {
+            self.add_unit(unit(first), depth, Some(shape))?;
         }
         if untouched_from < replicas {
             let at = self.kind_of(&[Part { shape, role, count: size }], depth, Anchor::Free)?;
             self.demand.kinds[at].units += (replicas - untouched_from) / size;
-            self.picks[self.demand.kinds[at].parts.start].extend(untouched_from..replicas);
+            self.picks.indices[self.demand.kinds[at].parts.start].extend(untouched_from..replicas);
+            self.ranked
+                .extend(self.ranks.and(rank).map(|rank| (rank, at, (replicas - untouched_from) / size)));
         }
         Ok(())
     }
 
     fn add_named(&mut self, role: u16, named: &'a NamedTasks) -> Result<(), Reason> {
-        for (index, task) in named.iter() {
+        let mut tasks: Vec<_> = named.iter().collect();
+        self.sort_by_rank(&mut tasks, |(index, _)| [TaskKey { role, index: *index }]);
+        for (index, task) in tasks {
             let key = TaskKey { role, index };
             match task.subgroup.as_deref() {
                 Some((name, rule)) => self.subgroups.entry(name).or_insert((rule, Vec::new())).1.push(key),
@@ -101,6 +136,22 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
             }
         }
         Ok(())
+    }
+
+    /// A unit ranks as the first of its waiting tasks.
+    fn rank_of(&self, members: impl IntoIterator<Item = TaskKey>) -> Option<u32> {
+        let ranks = self.ranks?;
+        members
+            .into_iter()
+            .filter(|key| matches!(self.entry.slot(*key), Slot::Pending))
+            .map(|key| ranks.of(key))
+            .min()
+    }
+
+    fn sort_by_rank<T, M: IntoIterator<Item = TaskKey>>(&self, units: &mut [T], members: impl Fn(&T) -> M) {
+        if self.ranks.is_some() {
+            units.sort_by_cached_key(|unit| self.rank_of(members(unit)));
+        }
     }
 
     /// Adds the members that are still pending as one unit.
@@ -123,6 +174,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
             return Ok(());
         }
         pending.sort_unstable();
+        let rank = self.rank_of(members.clone());
         let groups = || pending.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1));
         let parts: SmallVec<[Part; 2]> = groups()
             .map(|group| Part { role: group[0].0, shape: group[0].1, count: group.len() as u32 })
@@ -133,8 +185,9 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
             Anchor::of(members.filter_map(|key| entry.running_at(key)), depth, self.topology),
         )?;
         self.demand.kinds[at].units += 1;
+        self.ranked.extend(rank.map(|rank| (rank, at, 1)));
         for (group, part) in groups().zip(self.demand.kinds[at].parts.clone()) {
-            group.iter().for_each(|(.., index)| self.picks[part].extend(*index..index + 1));
+            group.iter().for_each(|(.., index)| self.picks.indices[part].extend(*index..index + 1));
         }
         Ok(())
     }
@@ -152,7 +205,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         }
         let is_anywhere = parts.iter().all(|part| self.entry.spec.roles[usize::from(part.role)].anywhere);
         demand.parts.extend_from_slice(parts);
-        self.picks.resize(range.end, Indices::default());
+        self.picks.indices.resize(range.end, Indices::default());
         demand.kinds.push(Kind {
             parts: range,
             size: parts.iter().map(|part| part.count).sum(),
@@ -166,19 +219,24 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
 
     fn finish(mut self) -> Result<(Demand, Picks), Reason> {
         let mut absent = 0;
-        for (rule, members) in std::mem::take(&mut self.subgroups).into_values() {
+        let mut subgroups: Vec<_> = std::mem::take(&mut self.subgroups).into_values().collect();
+        self.sort_by_rank(&mut subgroups, |(_, members)| members.clone());
+        for (rule, members) in subgroups {
             match rule.size() - members.len() as u32 {
                 0 => self.add_unit(members.iter().copied(), self.topology.depth_of(rule.level()), None)?,
                 missing => absent += missing,
             }
         }
+        self.ranked.sort_by_key(|(rank, ..)| *rank);
+        let runs = self.ranked.chunk_by(|a, b| a.1 == b.1).filter(|_| self.demand.kinds.len() > 1);
+        self.picks.runs = runs.map(|run| (run[0].1, run.iter().map(|(.., units)| units).sum())).collect();
         let demand = &self.demand;
         if demand.parts.len() > MAX_SHAPES
             && demand.parts.iter().map(|part| part.shape).collect::<HashSet<_>>().len() > MAX_SHAPES
         {
             return Err(Reason::TooVaried { limit: MAX_SHAPES as u32 });
         }
-        let all: SmallVec<[u32; 4]> = demand.kinds.iter().map(|kind| kind.units).collect();
+        let all = demand.all_units();
         if demand.is_met_by(&all) {
             return Ok((self.demand, self.picks));
         }

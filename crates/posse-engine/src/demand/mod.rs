@@ -5,16 +5,19 @@ mod build;
 use std::ops::Range;
 
 use posse_model::cluster::{DomainId, PlacedTask, Seat, Topology};
+use posse_model::config::PoolId;
 use smallvec::SmallVec;
 
 pub(crate) use build::demand_of;
 
+use crate::accounts::Amounts;
 use crate::record::GangId;
 use crate::shapes::ShapeId;
 
 /// What running tasks leave of the choice of a domain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Anchor {
+    #[default]
     Free,
     At(DomainId),
     /// Labels changed under them, and they are no longer in one domain.
@@ -54,7 +57,7 @@ pub(crate) struct Kind {
 }
 
 /// Gangs with equal demands meet the same fate, so one failure speaks for all of them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
     pub(crate) kinds: SmallVec<[Kind; 1]>,
     pub(crate) parts: SmallVec<[Part; 1]>,
@@ -69,8 +72,12 @@ pub(crate) struct Demand {
     pub(crate) preferred: u8,
     /// The preferred domains that the gang is in already.
     pub(crate) used: Vec<DomainId>,
-    /// Set when confirms have refused nodes to this gang, so that no other is like it.
+    /// Set when confirms have refused nodes to this gang, or quota is held for it, so that no other is like it.
     pub(crate) owner: Option<GangId>,
+    /// By role, the pool that its running tasks are in. Empty if none is tied to one.
+    pub(crate) pools: Vec<Option<PoolId>>,
+    /// For a gang that asks only to be admitted, what it stated. It has no kinds.
+    pub(crate) stated: Option<Box<Amounts>>,
 }
 
 impl Demand {
@@ -88,6 +95,19 @@ impl Demand {
     /// The depth down to which a node must be in a domain to take a task of this kind.
     pub(crate) fn least_depth(&self, kind: &Kind) -> u8 {
         kind.depth.max(if kind.is_anywhere { 0 } else { self.required })
+    }
+
+    /// How many units of each kind there are.
+    #[inline]
+    pub(crate) fn all_units(&self) -> SmallVec<[u32; 4]> {
+        self.kinds.iter().map(|kind| kind.units).collect()
+    }
+
+    /// The most of these units of each kind that could be part of a minimum.
+    pub(crate) fn useful(&self, units: &[u32]) -> SmallVec<[u32; 4]> {
+        let any_role = self.total_short - self.role_short.iter().sum::<u32>();
+        let useful = |kind| self.units_for_roles(kind, &self.role_short) + any_role.div_ceil(kind.size);
+        self.kinds.iter().zip(units).map(|(kind, units)| useful(kind).min(*units)).collect()
     }
 
     /// Whether so many units of each kind make up the minimum.
@@ -157,5 +177,11 @@ impl Indices {
     }
 }
 
-/// For each part of a demand, which of one gang's tasks it stands for.
-pub(crate) type Picks = SmallVec<[Indices; 1]>;
+/// Which of one gang's tasks a demand stands for.
+#[derive(Default)]
+pub(crate) struct Picks {
+    /// By part.
+    pub(crate) indices: SmallVec<[Indices; 1]>,
+    /// The units in their task order, as runs of one kind with their lengths. Empty if there is no such order.
+    pub(crate) runs: Vec<(usize, u32)>,
+}

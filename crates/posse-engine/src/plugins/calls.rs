@@ -49,6 +49,8 @@ pub(crate) enum Subject {
     Entry(EntryId),
     Proposal(GangId, PlacementId),
     Creation,
+    /// It was made before a reload, and only a failure still matters.
+    Outdated,
 }
 
 impl Slot {
@@ -95,16 +97,17 @@ impl Plugins {
         slots.map(take).collect()
     }
 
-    /// Keeps a reply for the next round. One that comes after its deadline is dropped.
-    pub(crate) fn receive(&mut self, plugin: PluginId, serial: u64, reply: Reply, now: Time) {
+    /// Keeps a reply for the next round, and says whose it is. One that comes after its deadline is dropped.
+    pub(crate) fn receive(&mut self, serial: u64, reply: Reply, now: Time) -> Option<PluginId> {
+        let plugin = self.ids().find(|plugin| self.slots[plugin.0].outstanding.contains_key(&serial))?;
         let slot = &mut self.slots[plugin.0];
         if slot.outstanding.first_key_value().is_some_and(|(oldest, _)| *oldest == serial) {
             slot.oldest_since = now;
         }
-        if let Some((asked, subject)) = slot.outstanding.remove(&serial) {
-            self.has_late_reply |= slot.setup.deadline.is_some() && asked + self.patience <= now;
-            self.inbox.push((plugin, serial, subject, reply));
-        }
+        let (asked, subject) = slot.outstanding.remove(&serial)?;
+        self.has_late_reply |= slot.setup.deadline.is_some() && asked + self.patience <= now;
+        self.inbox.push((plugin, serial, subject, reply));
+        Some(plugin)
     }
 
     /// The oldest call under way, if the plugin has a deadline.

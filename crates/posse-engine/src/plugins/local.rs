@@ -3,7 +3,7 @@
 use posse_model::cluster::{Cluster, PlacedTask, Store};
 use posse_model::{Cause, Node, NodeId, TaskInfo, limits};
 use posse_plugin::host::{self, Local};
-use posse_plugin::{Context, Group, PluginResult};
+use posse_plugin::{Contender, Context, Group, PluginResult, QueueOrder};
 use smallvec::{SmallVec, smallvec};
 
 use super::{PluginId, PluginSet, Plugins};
@@ -130,6 +130,34 @@ impl Plugins {
             });
             Some((plugin, verdict?.cause()?.clone()))
         })
+    }
+
+    /// Calls a queue order, unless it is out of service.
+    #[inline]
+    pub(crate) fn with_queue_order<T>(
+        &mut self,
+        plugin: PluginId,
+        cluster: &Cluster,
+        call: impl FnOnce(&mut dyn QueueOrder, &Context<'_>) -> PluginResult<T>,
+    ) -> Option<T> {
+        self.call(plugin, cluster, |local, cx| {
+            local.queue_order.as_deref_mut().map(|order| call(order, cx)).transpose()
+        })
+    }
+
+    /// Each queue order's key, as a whole number that sorts as the key does. One that is out of service ties.
+    pub(crate) fn queue_keys(&mut self, cluster: &Cluster, contender: &Contender<'_>) -> SmallVec<[i64; 2]> {
+        let count = self.kinds.queue_orders.len();
+        let key = |at: usize| {
+            let plugin = self.kinds.queue_orders[at];
+            let is_asked = contender.user().is_none()
+                || self.setup(plugin).jobs.queue_order.is_some_and(|turns| turns.orders_users);
+            let key = is_asked
+                .then(|| self.with_queue_order(plugin, cluster, |order, cx| order.key(cx, contender)));
+            let key = key.flatten().map_or(0.0, |key| if key.is_nan() { f64::INFINITY } else { key });
+            if key < 0.0 { -((-key).to_bits() as i64) } else { key.abs().to_bits() as i64 }
+        };
+        (0..count).map(key).collect()
     }
 
     /// Tells ledgers that a task came or went.

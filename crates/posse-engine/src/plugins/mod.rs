@@ -2,6 +2,7 @@
 
 mod calls;
 mod local;
+mod reload;
 mod set;
 
 use std::collections::BTreeMap;
@@ -30,6 +31,8 @@ pub struct PluginSetup {
     pub name: Name,
     /// Its tier's place among the tiers that hold a score plugin.
     pub score_tier: usize,
+    /// Its tier, and its place in that tier.
+    pub place: (usize, usize),
     /// What its scores are multiplied by.
     pub weight: u16,
     /// Whether gangs go on without it when it fails.
@@ -40,7 +43,7 @@ pub struct PluginSetup {
     pub jobs: Jobs,
     /// Which tasks it is asked about.
     pub scope: Shielded<Scope>,
-    /// Its local objects. They are dropped when it fails.
+    /// Its local objects. They are dropped when it fails. In a reload, `None` keeps the running instance.
     pub local: Option<Shielded<Local>>,
     /// Its way to ask for a wake-up.
     pub waker: Waker,
@@ -92,6 +95,10 @@ pub(crate) struct Kinds {
     /// Those whose answers depend on more than one node.
     pub(crate) watch_domains: PluginSet,
     pub(crate) outside: PluginSet,
+    /// In the order in which the tiers list them.
+    pub(crate) queue_orders: Vec<PluginId>,
+    /// The queue orders that hear of every change.
+    pub(crate) follow_queues: PluginSet,
 }
 
 pub(crate) struct Plugins {
@@ -103,6 +110,8 @@ pub(crate) struct Plugins {
     next_serial: u64,
     /// Goes up when cached scores no longer hold.
     pub(crate) score_epoch: u64,
+    /// Goes up when the keys of queues no longer hold.
+    pub(crate) turn_epoch: u64,
     inbox: Vec<(PluginId, u64, Subject, Reply)>,
     has_late_reply: bool,
 }
@@ -119,12 +128,15 @@ impl Plugins {
             kinds.group_filters.set(id, jobs.group_filter);
             kinds.node_scores.set(id, jobs.node_score);
             kinds.group_scores.set(id, jobs.group_score);
-            kinds.placing.set(id, jobs != Jobs::default());
+            kinds.placing.set(id, Jobs { queue_order: None, ..jobs } != Jobs::default());
+            kinds.queue_orders.extend(jobs.queue_order.map(|_| id));
+            kinds.follow_queues.set(id, jobs.queue_order.is_some_and(|turns| turns.has_state));
             kinds.ignorable.set(id, setup.is_ignorable);
             kinds.watch_tasks.set(id, matches!(depends, Depends::NodeTasks | Depends::DomainTasks(_)));
             kinds.watch_domains.set(id, matches!(depends, Depends::DomainTasks(_)));
             kinds.outside.set(id, *depends == Depends::Outside);
         }
+        kinds.queue_orders.sort_by_key(|id| setups[id.0].place);
         kinds.local = kinds.ledgers | kinds.group_filters | kinds.node_scores | kinds.group_scores;
         kinds.called_on_placing = kinds.local | kinds.confirms;
         let slot = |setup| Slot {
@@ -149,6 +161,7 @@ impl Plugins {
             patience,
             next_serial: 1,
             score_epoch: 0,
+            turn_epoch: 0,
             inbox: Vec::new(),
             has_late_reply: false,
         }
@@ -161,6 +174,10 @@ impl Plugins {
     #[inline]
     pub(crate) fn setup(&self, plugin: PluginId) -> &PluginSetup {
         &self.slots[plugin.0].setup
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<PluginId> {
+        self.ids().find(|plugin| self.setup(*plugin).name == name)
     }
 
     pub(crate) fn name(&self, plugin: PluginId) -> Name {
@@ -195,7 +212,13 @@ impl Plugins {
         slot.failure = failure.to_owned();
         slot.setup.local = None;
         self.not_up.set(plugin, true);
+        self.drop_answers(plugin);
+    }
+
+    /// Forgets the scores and keys that a plugin's local objects gave.
+    pub(crate) fn drop_answers(&mut self, plugin: PluginId) {
         self.score_epoch += u64::from(self.kinds.node_scores.contains(plugin));
+        self.turn_epoch += u64::from(self.kinds.queue_orders.contains(&plugin));
     }
 
     /// Notes that these plugins did useful work, so that their next failure counts as a first.
@@ -208,7 +231,7 @@ impl Plugins {
         let slot = &mut self.slots[plugin.0];
         (slot.health, slot.setup.local) = (Health::Up, Some(local));
         self.not_up.set(plugin, false);
-        self.score_epoch += u64::from(self.kinds.node_scores.contains(plugin));
+        self.drop_answers(plugin);
     }
 
     pub(crate) fn wake_at(&mut self, plugin: PluginId, time: Time) {

@@ -3,6 +3,8 @@ use std::sync::Arc;
 use posse_model::cluster::{PlacedTask, Seat, Store};
 use posse_model::{Name, Node, NodeId, NodeSet};
 
+use super::pools::PoolMap;
+use crate::accounts::{Amounts, Dimensions};
 use crate::journal::Journal;
 
 /// A task that came or went outside a search. Ledgers hear of it at the next round.
@@ -15,6 +17,9 @@ pub(crate) struct Move {
 /// The cluster, with the journals that tell the allocator's caches what changed.
 pub(crate) struct Board {
     pub(crate) store: Store,
+    pub(crate) pools: PoolMap,
+    /// Nodes that may add something else to the queues' totals than they did.
+    pub(super) to_count: Vec<NodeId>,
     /// Nodes that the host changed.
     pub(crate) specs: Journal,
     /// Those, and nodes whose tasks changed for good.
@@ -33,8 +38,19 @@ pub(crate) struct Board {
 
 impl Board {
     pub(crate) fn new(levels: &[Name]) -> Self {
-        let (specs, tasks, last_departure, room, gains, hidden, moves) = Default::default();
-        Self { store: Store::new(levels), specs, tasks, last_departure, room, gains, hidden, moves }
+        let (pools, to_count, specs, tasks, last_departure, room, gains, hidden, moves) = Default::default();
+        Self {
+            store: Store::new(levels),
+            pools,
+            to_count,
+            specs,
+            tasks,
+            last_departure,
+            room,
+            gains,
+            hidden,
+            moves,
+        }
     }
 
     pub(crate) fn put_node(&mut self, node: Arc<Node>) -> NodeId {
@@ -61,9 +77,11 @@ impl Board {
         let footprint = self.store.footprint(task.needs().requests());
         self.store.add_task(task.clone(), &footprint);
         self.note_task(task, true);
+        self.note_totals(task);
     }
 
     pub(crate) fn remove_task(&mut self, task: &PlacedTask) {
+        self.note_totals(task);
         self.store.remove_task(task);
         self.gains.note(Seat::of(task).node);
         self.note_task(task, false);
@@ -74,7 +92,26 @@ impl Board {
         self.room.note(node);
     }
 
+    /// What tasks use, in the whole cluster and in the pools of their nodes.
+    pub(crate) fn cost(&self, tasks: &[PlacedTask], dimensions: &Dimensions) -> Amounts {
+        let (pool, mut cost) = (|task: &PlacedTask| self.pools.of(Seat::of(task).node), Amounts::default());
+        for alike in tasks.chunk_by(|a, b| std::ptr::eq(a.needs(), b.needs()) && pool(a) == pool(b)) {
+            dimensions.charge(&mut cost, alike[0].needs().requests(), alike.len() as u32, &[pool(&alike[0])]);
+        }
+        cost
+    }
+
+    /// On a node in good order, what a gang's task takes of the free room stays in the total as usage.
+    fn note_totals(&mut self, task: &PlacedTask) {
+        let node = Seat::of(task).node;
+        if task.is_foreign() || self.store.is_overfull(node) || !self.store.uncordoned().contains(node) {
+            self.to_count.push(node);
+        }
+    }
+
     fn note_spec(&mut self, id: NodeId) {
+        self.pools.sort(id, &self.store);
+        self.to_count.push(id);
         for journal in [&mut self.specs, &mut self.tasks, &mut self.room, &mut self.gains] {
             journal.note(id);
         }

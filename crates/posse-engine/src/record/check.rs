@@ -5,11 +5,12 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use posse_input::printable;
 use posse_model::cluster::DeviceAsk;
-use posse_model::config::Config;
+use posse_model::config::{Config, Settings};
 use posse_model::spec::{Edit, GangSpec};
 use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
 
 use super::Record;
+use super::configure::{Leaves, check_home, check_names, leaves};
 use crate::api::change::{FOREIGN_TASK, GangChange, Kind};
 use crate::api::{Change, Running};
 
@@ -19,7 +20,7 @@ const MAX_PLACEMENT_ID: u64 = 1 << 53;
 /// Why a batch was refused.
 #[derive(Debug)]
 pub enum Refusal {
-    /// The change at this position is bad. The name is that of its node, gang or task.
+    /// The change at this position is bad. The name is that of its node, gang, task or queue.
     Invalid(usize, Name, Invalid),
     /// A gang of this name exists and is not equal.
     Conflict(Name),
@@ -30,7 +31,6 @@ pub enum Refusal {
 /// Makes the checks that need no record, and offers each task's needs to `share`.
 pub fn prepare_changes(
     changes: &mut [Change],
-    config: &Config,
     mut share: impl FnMut(&mut Arc<Needs>),
 ) -> Result<(), Refusal> {
     changes.iter_mut().enumerate().try_for_each(|(at, Change(change))| {
@@ -38,12 +38,12 @@ pub fn prepare_changes(
             Kind::PutNode(node) => (node.name(), node.check()),
             Kind::Submit(spec) => {
                 Arc::make_mut(spec).each_needs(&mut share);
-                (spec.info.name(), spec.check(config))
+                (spec.info.name(), spec.check())
             }
             Kind::PutForeign(foreign) => {
                 foreign.0.each_needs(&mut share);
                 let needs = foreign.0.task(FOREIGN_TASK).needs().check();
-                (foreign.0.info.name(), needs.and_then(|()| foreign.0.check(config)))
+                (foreign.0.info.name(), needs.and_then(|()| foreign.0.check()))
             }
             Kind::Gang(name, GangChange::Edit(edit)) => {
                 edit.each_needs(&mut share);
@@ -63,25 +63,70 @@ struct Draft {
     unchecked_edit: Option<usize>,
 }
 
+/// The queues as a batch leaves them.
+pub(super) struct Tree {
+    pub(super) config: Config,
+    pub(super) leaves: Leaves,
+}
+
 /// The record as the earlier changes of the batch would leave it.
 struct Overlay<'a> {
     record: &'a Record,
+    config: &'a Config,
+    leaves: &'a Leaves,
+    /// Gangs that the batch is sure to end.
+    ending: HashSet<&'a str>,
     nodes: HashMap<&'a str, bool>,
     gangs: HashMap<&'a str, Option<Draft>>,
     new_resources: HashSet<&'a str>,
 }
 
 impl Record {
-    pub(super) fn check(&self, changes: &[Change]) -> Result<(), Refusal> {
-        let (nodes, gangs, new_resources) = Default::default();
-        let mut overlay = Overlay { record: self, nodes, gangs, new_resources };
+    /// `None` if the batch leaves the queues as they are.
+    pub(super) fn tree_after(&mut self, changes: &[Change]) -> Result<Option<Tree>, Refusal> {
+        let mut config = None;
+        for Change(change) in changes {
+            let Kind::Queue(name, queue) = change else { continue };
+            let queues = &mut Settings::of_mut(config.get_or_insert_with(|| self.config.clone())).queues;
+            match queue {
+                Some(queue) => queues.put(name.clone(), (**queue).clone()),
+                None => queues.remove(name),
+            }
+        }
+        let Some(config) = config.filter(|config| *config != self.config) else { return Ok(None) };
+        let queues = &Settings::of(&config).queues;
+        let leaves = queues.check().and_then(|()| leaves(queues, &mut self.policies.catalog));
+        Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
+    }
+
+    pub(super) fn check(&self, changes: &[Change], tree: Option<&Tree>) -> Result<(), Refusal> {
+        let (config, leaves) = tree.map_or((&self.config, &self.leaves), |tree| (&tree.config, &tree.leaves));
+        let (ending, nodes, gangs, new_resources) = Default::default();
+        let mut overlay = Overlay { record: self, config, leaves, ending, nodes, gangs, new_resources };
         changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
+        let live = self.gangs.values().take_while(|_| tree.is_some()).filter(|entry| entry.ended.is_none());
+        for entry in live.filter(|entry| !overlay.ending.contains(entry.spec.info.name().as_str())) {
+            check_home(&entry.spec, &Settings::of(config).queues, leaves)
+                .map_err(|invalid| blame_queue(changes, invalid))?;
+        }
         // Checking a spec takes time in its size, so a run of edits is checked once.
         let drafts = overlay.gangs.values_mut().flatten();
         let refusals =
             drafts.filter_map(|draft| Some((draft.unchecked_edit?, draft.check(&self.config).err()?)));
         refusals.min_by_key(|(at, _)| *at).map_or(Ok(()), |(_, refusal)| Err(refusal))
     }
+}
+
+/// Lays a fault of the tree on the last change to the queue that it names, or else to any queue.
+fn blame_queue(changes: &[Change], invalid: Invalid) -> Refusal {
+    let queues = changes.iter().enumerate().filter_map(|(at, change)| match &change.0 {
+        Kind::Queue(name, _) => Some((at, name.clone())),
+        _ => None,
+    });
+    let field = invalid.field() + ".";
+    let is_named = |name: &str| field.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+    let (at, name) = queues.max_by_key(|(at, name)| (is_named(name), *at)).unwrap_or_default();
+    Refusal::Invalid(at, name, invalid.under("queues"))
 }
 
 impl Draft {
@@ -94,7 +139,8 @@ impl Draft {
     fn check(&mut self, config: &Config) -> Result<(), Refusal> {
         let Some(at) = self.unchecked_edit.take() else { return Ok(()) };
         self.spec
-            .check(config)
+            .check()
+            .and_then(|()| self.spec.check_levels(config))
             .map_err(|invalid| Refusal::Invalid(at, self.spec.info.name().clone(), invalid))
     }
 }
@@ -105,33 +151,43 @@ impl<'a> Overlay<'a> {
         match change {
             Kind::PutNode(node) => self.put_node(node).map_err(|invalid| refuse(node.name(), invalid))?,
             Kind::RemoveNode(name) => drop(self.nodes.insert(name, false)),
-            Kind::Submit(spec) => match self.gang(spec.info.name()) {
-                Some(draft) if draft.submitted != *spec => {
-                    return Err(Refusal::Conflict(spec.info.name().clone()));
+            Kind::Submit(spec) => {
+                match (check_names(spec, self.config, self.leaves), self.gang(spec.info.name())) {
+                    (_, Some(draft)) if draft.submitted != *spec => {
+                        return Err(Refusal::Conflict(spec.info.name().clone()));
+                    }
+                    (_, Some(_)) => {}
+                    (Err(invalid), _) => return Err(refuse(spec.info.name(), invalid)),
+                    (Ok(()), vacant) => {
+                        *vacant = Some(Draft {
+                            submitted: spec.clone(),
+                            spec: spec.clone(),
+                            has_ended: false,
+                            unchecked_edit: None,
+                        });
+                    }
                 }
-                Some(_) => {}
-                vacant => {
-                    *vacant = Some(Draft {
-                        submitted: spec.clone(),
-                        spec: spec.clone(),
-                        has_ended: false,
-                        unchecked_edit: None,
-                    });
-                }
-            },
+            }
             Kind::Gang(name, change) => self.change_gang(at, name, change)?,
             Kind::PutForeign(foreign) => {
                 let (spec, running) = &**foreign;
                 let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
                 self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
-            Kind::Invalidate(plugin) if !self.record.plugin_names.contains(plugin) => {
-                return Err(refuse(plugin, Invalid::unknown("plugin", plugin, &self.record.plugin_names)));
+            Kind::Invalidate(plugin) if !self.record.policies.plugin_names.contains(plugin) => {
+                return Err(refuse(
+                    plugin,
+                    Invalid::unknown("plugin", plugin, &self.record.policies.plugin_names),
+                ));
             }
             Kind::Clock(_) if !self.record.has_manual_clock => {
                 return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
             }
-            Kind::RemoveForeign(_) | Kind::Invalidate(_) | Kind::Pause(_) | Kind::Clock(_) => {}
+            Kind::RemoveForeign(_)
+            | Kind::Queue(..)
+            | Kind::Invalidate(_)
+            | Kind::Pause(_)
+            | Kind::Clock(_) => {}
         }
         Ok(())
     }
@@ -140,7 +196,10 @@ impl<'a> Overlay<'a> {
         let store = &self.record.board.store;
         self.nodes.insert(node.name(), true);
         self.new_resources.extend(
-            node.resources().iter().map(|(name, _)| name.as_str()).filter(|name| !store.knows_resource(name)),
+            node.resources()
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .filter(|name| store.resource(name).is_none()),
         );
         if store.resource_count() + self.new_resources.len() > limits::RESOURCE_NAMES {
             return Err(Invalid::new(format!(
@@ -153,10 +212,15 @@ impl<'a> Overlay<'a> {
     }
 
     fn change_gang(&mut self, at: usize, name: &'a Name, change: &GangChange) -> Result<(), Refusal> {
+        if matches!(change, GangChange::Cancel | GangChange::Forget)
+            && !std::ptr::eq(self.leaves, &self.record.leaves)
+        {
+            self.ending.insert(name);
+        }
         if matches!(change, GangChange::Cancel | GangChange::Finish(_) | GangChange::Release(..)) {
             return Ok(());
         }
-        let config = &self.record.config;
+        let config = self.config;
         let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
         let slot = self.gang(name);
         match (change, slot.as_mut()) {

@@ -1,8 +1,9 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::spec::{GangSpec, TaskKey};
-use posse_model::{Name, Time};
+use posse_model::{Name, Needs, Time};
 use smallvec::SmallVec;
 
 use crate::api::{GangState, GangStatus};
@@ -13,6 +14,23 @@ pub(crate) enum Slot {
     Pending,
     Running(PlacedTask, Time),
     Finished(PlacementId),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Pending,
+    Running,
+    Finished,
+}
+
+impl Slot {
+    fn phase(&self) -> Phase {
+        match self {
+            Self::Pending => Phase::Pending,
+            Self::Running(..) => Phase::Running,
+            Self::Finished(_) => Phase::Finished,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -46,8 +64,17 @@ pub(crate) struct Entry {
     /// Tasks that hold room while confirms are asked.
     pub(crate) promise: Option<Box<[PlacedTask]>>,
     pub(crate) ended: Option<GangState>,
-    pub(crate) is_admitted: bool,
-    /// Whether its queue was told that it waits.
+    /// How many times tasks were seated since it last had none.
+    pub(crate) allocations: u32,
+    /// Whether its minimum fits its queue's limits. Gangs that ask for the same share it, so that it flips for all at once.
+    pub(crate) fits_limits: Option<Arc<AtomicBool>>,
+    /// Whether it has been admitted on what it stated, or has started. It holds quota only once.
+    pub(crate) was_admitted: bool,
+    /// Whether what it stated is held for it.
+    pub(crate) is_booked: bool,
+    pub(crate) counts_as_running: bool,
+    pub(crate) are_wants_counted: bool,
+    /// Whether its queue knows of it.
     pub(crate) is_queued: bool,
     pub(crate) is_touched: bool,
     pub(crate) is_dirty: bool,
@@ -64,7 +91,12 @@ impl Entry {
             last_placed: u64::MAX,
             promise: None,
             ended: None,
-            is_admitted: false,
+            allocations: 0,
+            fits_limits: None,
+            was_admitted: false,
+            is_booked: false,
+            counts_as_running: false,
+            are_wants_counted: false,
             is_queued: false,
             is_touched: false,
             is_dirty: false,
@@ -128,19 +160,63 @@ impl Entry {
     }
 
     pub(crate) fn awaits_admission(&self) -> bool {
-        self.state() == GangState::Pending && self.spec.info.stated_resources().is_some()
+        !self.was_admitted && self.spec.info.stated_resources().is_some()
+    }
+
+    /// What each role lacks of its minimum, and the least number of tasks that the gang lacks in all.
+    #[inline]
+    pub(crate) fn shortfall(&self) -> (SmallVec<[u32; 4]>, u32) {
+        let roles = self.spec.roles.iter().zip(&self.roles);
+        let by_role: SmallVec<[u32; 4]> =
+            roles.map(|(spec, role)| spec.min().saturating_sub(role.running + role.finished)).collect();
+        let in_all = self.spec.least_tasks().saturating_sub(self.present()).max(by_role.iter().sum());
+        (by_role, in_all)
+    }
+
+    /// The tasks that are in some kind of slot, as their role, their needs and how many they are.
+    pub(crate) fn lots(&self, counts: fn(Phase) -> bool) -> SmallVec<[(u16, &Needs, u32); 4]> {
+        let mut lots: SmallVec<[(u16, &Needs, u32); 4]> = SmallVec::new();
+        for ((spec, state), role) in self.spec.roles.iter().zip(&self.roles).zip(0..) {
+            let Some(named) = &spec.named else {
+                let pending = spec.tasks().saturating_sub(state.running + state.finished);
+                let tasks = [
+                    (Phase::Pending, pending),
+                    (Phase::Running, state.running),
+                    (Phase::Finished, state.finished),
+                ];
+                let tasks =
+                    tasks.into_iter().filter(|(phase, _)| counts(*phase)).map(|(_, tasks)| tasks).sum();
+                lots.extend((tasks > 0).then(|| (role, &**spec.needs_of(None), tasks)));
+                continue;
+            };
+            for (_, task) in
+                named.iter().filter(|(index, _)| counts(self.slot(TaskKey { role, index: *index }).phase()))
+            {
+                let needs = &**spec.needs_of(Some(task));
+                match lots.last_mut() {
+                    Some(last) if last.0 == role && std::ptr::eq(last.1, needs) => last.2 += 1,
+                    _ => lots.push((role, needs, 1)),
+                }
+            }
+        }
+        lots
     }
 
     /// Whether the allocator has anything to do for it.
     pub(crate) fn is_waiting(&self) -> bool {
-        self.ended.is_none() && (self.present() < self.spec.tasks() || self.awaits_admission())
+        let awaits_tasks = || self.present() == 0 && self.spec.info.stated_resources().is_some();
+        self.ended.is_none() && (self.present() < self.spec.tasks() || awaits_tasks())
     }
 
     pub(crate) fn state(&self) -> GangState {
+        state_now(self.own_state(), self.fits_limits.as_deref())
+    }
+
+    fn own_state(&self) -> GangState {
         match self.ended {
             Some(state) => state,
             None if self.is_running() => GangState::Running,
-            None if self.is_admitted => GangState::Admitted,
+            None if self.is_booked => GangState::Admitted,
             None => GangState::Pending,
         }
     }
@@ -148,8 +224,12 @@ impl Entry {
     pub(crate) fn published(&self) -> Published {
         let mut tasks = SmallVec::with_capacity(self.roles.iter().map(|role| role.running as usize).sum());
         tasks.extend(self.running().cloned());
-        let started = self.running_since().map(|(_, since)| since).min().unwrap_or_default();
-        Published { state: self.state(), arrived: self.arrived, started, tasks }
+        let (started, fits_limits) = (self.started().unwrap_or_default(), self.fits_limits.clone());
+        Published { state: self.own_state(), fits_limits, arrived: self.arrived, started, tasks }
+    }
+
+    pub(crate) fn started(&self) -> Option<Time> {
+        self.running_since().map(|(_, since)| since).min()
     }
 
     pub(crate) fn status(&self) -> GangStatus {
@@ -164,9 +244,16 @@ impl Entry {
     }
 }
 
+fn state_now(state: GangState, fits_limits: Option<&AtomicBool>) -> GangState {
+    let is_admitted =
+        state == GangState::Pending && fits_limits.is_some_and(|fits| fits.load(Ordering::Relaxed));
+    if is_admitted { GangState::Admitted } else { state }
+}
+
 /// A gang's status in the small form in which one is kept for every gang.
 pub struct Published {
     state: GangState,
+    fits_limits: Option<Arc<AtomicBool>>,
     arrived: Time,
     started: Time,
     tasks: SmallVec<[PlacedTask; 2]>,
@@ -178,7 +265,7 @@ impl Published {
         let started = self.tasks.first().map(|_| self.started);
         GangStatus {
             name: name.clone(),
-            state: self.state,
+            state: state_now(self.state, self.fits_limits.as_deref()),
             arrived: self.arrived,
             started,
             tasks: self.tasks.to_vec(),

@@ -18,15 +18,10 @@ impl Record {
         };
         let id = *vacant.insert(self.gangs.insert(Entry::new(spec, self.next_sequence, self.now)));
         self.next_sequence += 1;
+        self.uncounted.push(id);
         self.touch(id);
         self.mark_dirty(id);
         self.announce(EventKind::Submitted { gang });
-    }
-
-    pub(crate) fn admit(&mut self, id: GangId) {
-        self.gangs[id].is_admitted = true;
-        self.mark_dirty(id);
-        self.announce(EventKind::Admitted { gang: self.gangs[id].spec.info.name().clone() });
     }
 
     pub(super) fn finish(&mut self, id: GangId, placement: PlacementId) {
@@ -36,10 +31,12 @@ impl Record {
     }
 
     pub(super) fn end(&mut self, id: GangId, state: GangState) {
+        self.uncount_wants(id);
         if self.gangs[id].ended.replace(state).is_some() {
             return;
         }
         self.break_promise(id);
+        self.unbook(id);
         let cause =
             if state == GangState::Finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
         self.take_off(id, self.gangs[id].running().cloned().collect(), cause);
@@ -47,8 +44,9 @@ impl Record {
         let entry = &mut self.gangs[id];
         entry.roles.iter_mut().for_each(|role| *role = Default::default());
         if std::mem::take(&mut entry.is_queued) {
-            self.settled.push(QueueEntry::Settled(id));
+            self.gone.push((entry.spec.info.queue().clone(), QueueEntry::Gone(id, entry.sequence)));
         }
+        entry.fits_limits = None;
         let gang = entry.spec.info.name().clone();
         self.ended.push_back(id);
         self.announce_in_order(EventKind::Ended { gang, state });

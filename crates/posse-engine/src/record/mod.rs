@@ -1,28 +1,34 @@
 //! The one record of nodes, gangs and placements, and its numbered log.
 
 pub(crate) mod board;
+mod charges;
 mod check;
+mod configure;
 pub(crate) mod entry;
 mod gangs;
 mod nodes;
+mod pools;
+mod queue_log;
 mod tasks;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 use posse_model::cluster::{Cluster, PlacedTask};
 use posse_model::config::{Config, Settings};
-use posse_model::{Name, Time};
+use posse_model::{Invalid, Name, Time};
 use slotmap::SlotMap;
 
 pub use check::{Refusal, prepare_changes};
+pub use configure::Policies;
 pub use entry::Published;
 
+use crate::accounts::Accounts;
 use crate::api::change::{GangChange, Kind};
 use crate::api::{Change, Event, EventKind, GangState, GangStatus, Snapshot};
-use crate::queue::{Arrival, QueueEntry};
+use crate::queue::{Catalog, QueueEntry};
 use board::Board;
+use configure::Leaves;
 use entry::Entry;
 
 slotmap::new_key_type! {
@@ -32,8 +38,20 @@ slotmap::new_key_type! {
 
 /// Everything that is true of the cluster. One actor at a time holds it.
 pub struct Record {
-    config: Arc<Config>,
-    plugin_names: Vec<Name>,
+    config: Config,
+    policies: Policies,
+    leaves: Leaves,
+    pub(crate) accounts: Accounts,
+    /// Goes up whenever the accounts start over, so that no queue id or dimension keeps its meaning.
+    pub(crate) epoch: u64,
+    needs_recount: bool,
+    /// Gangs whose wants are off the accounts until the batch ends.
+    uncounted: Vec<GangId>,
+    /// Until when quota is held for each gang that was admitted before it had tasks.
+    bookings: HashMap<GangId, Time>,
+    lapses: BTreeMap<(Time, u64), GangId>,
+    /// Those that have been logged, with their queues.
+    warnings: Vec<(Name, String)>,
     has_manual_clock: bool,
     pub(crate) now: Time,
     pub(crate) is_paused: bool,
@@ -50,7 +68,9 @@ pub struct Record {
     open_from: u64,
     /// Gangs that their queue must hear about.
     touched: Vec<GangId>,
-    settled: Vec<QueueEntry>,
+    gone: Vec<(Name, QueueEntry)>,
+    /// Queues that have other orders than before, or are no longer leaves.
+    reordered: Vec<Name>,
     /// Gangs whose published status is out of date.
     dirty: Vec<GangId>,
     forgotten: Vec<Name>,
@@ -67,13 +87,27 @@ pub enum ClockStart {
 }
 
 impl Record {
-    /// An empty record.
-    pub fn new(config: Arc<Config>, plugin_names: Vec<Name>, clock: ClockStart, is_paused: bool) -> Self {
+    /// An empty record. It refuses a queue that lists an order which the catalog does not have.
+    pub fn new(
+        config: Config,
+        policies: Policies,
+        clock: ClockStart,
+        is_paused: bool,
+    ) -> Result<Self, Invalid> {
         let now = if let ClockStart::Real(now) = clock { now } else { Time::ZERO };
-        Self {
-            board: Board::new(config.levels()),
-            config,
-            plugin_names,
+        let catalog = Catalog::new(Vec::new(), |_| Ok(Default::default()));
+        let mut record = Self {
+            board: Board::new(&[]),
+            config: Config::default(),
+            policies: Policies { plugin_names: Vec::new(), catalog, orders_users: false },
+            leaves: Leaves::default(),
+            accounts: Accounts::new(&Settings::default(), Vec::new(), false),
+            epoch: 0,
+            needs_recount: false,
+            uncounted: Vec::new(),
+            bookings: HashMap::default(),
+            lapses: BTreeMap::new(),
+            warnings: Vec::new(),
             has_manual_clock: matches!(clock, ClockStart::Manual),
             now,
             is_paused,
@@ -88,11 +122,13 @@ impl Record {
             next_event: 0,
             open_from: 0,
             touched: Vec::new(),
-            settled: Vec::new(),
+            gone: Vec::new(),
+            reordered: Vec::new(),
             dirty: Vec::new(),
             forgotten: Vec::new(),
             invalidated: Vec::new(),
-        }
+        };
+        record.reconfigure(config, policies).map(|()| record)
     }
 
     /// The time of the latest change.
@@ -112,7 +148,9 @@ impl Record {
 
     /// Applies all the changes or none. They must have passed [`prepare_changes`].
     pub fn apply(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
-        self.check(&changes)?;
+        let tree = self.tree_after(&changes)?;
+        self.check(&changes, tree.as_ref())?;
+        tree.into_iter().for_each(|tree| self.set_config(tree.config, tree.leaves));
         for Change(change) in changes {
             match change {
                 Kind::PutNode(node) => self.put_node(node),
@@ -121,6 +159,7 @@ impl Record {
                 Kind::Gang(name, change) => self.change_gang(&name, change),
                 Kind::PutForeign(foreign) => self.put_foreign(&foreign.0, &foreign.1),
                 Kind::RemoveForeign(name) => self.remove_foreign(&name),
+                Kind::Queue(..) => {}
                 Kind::Invalidate(plugin) => self.invalidated.push(plugin),
                 Kind::Pause(is_paused) => self.is_paused = is_paused,
                 Kind::Clock(time) => self.advance(time),
@@ -131,11 +170,13 @@ impl Record {
         {
             self.forget(oldest);
         }
+        self.close_accounts();
         Ok(())
     }
 
     fn change_gang(&mut self, name: &str, change: GangChange) {
         let Some(id) = self.find(name) else { return };
+        self.uncount_wants(id);
         match change {
             GangChange::Forget => self.forget(id),
             _ if self.gangs[id].ended.is_some() => {}
@@ -194,32 +235,6 @@ impl Record {
         }
     }
 
-    /// Whether a queue has news waiting.
-    pub fn has_queue_log(&self) -> bool {
-        !self.touched.is_empty() || !self.settled.is_empty()
-    }
-
-    /// The gangs that began or ceased to wait, or whose tasks changed, since the last call.
-    pub fn take_queue_log(&mut self) -> Vec<QueueEntry> {
-        let mut log = std::mem::take(&mut self.settled);
-        log.reserve(self.touched.len());
-        for id in self.touched.drain(..) {
-            let Some(entry) = self.gangs.get_mut(id) else { continue };
-            let is_waiting = entry.is_waiting();
-            if is_waiting {
-                let info = entry.spec.info.clone();
-                log.push(QueueEntry::Waiting(
-                    id,
-                    Arrival { info, time: entry.arrived, sequence: entry.sequence },
-                ));
-            } else if entry.is_queued {
-                log.push(QueueEntry::Settled(id));
-            }
-            (entry.is_touched, entry.is_queued) = (false, is_waiting);
-        }
-        log
-    }
-
     fn announce(&mut self, kind: EventKind) {
         self.log.push(Event { number: self.next_event, time: self.now, kind });
         self.next_event += 1;
@@ -234,12 +249,10 @@ impl Record {
     /// Notes that the host changed what a gang has or needs. A placement in the making no longer holds.
     fn touch(&mut self, id: GangId) {
         self.break_promise(id);
-        if !std::mem::replace(&mut self.gangs[id].is_touched, true) {
-            self.touched.push(id);
-        }
+        self.tell_queue(id);
     }
 
-    fn mark_dirty(&mut self, id: GangId) {
+    pub(crate) fn mark_dirty(&mut self, id: GangId) {
         if !std::mem::replace(&mut self.gangs[id].is_dirty, true) {
             self.dirty.push(id);
         }

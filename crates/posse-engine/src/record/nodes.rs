@@ -21,8 +21,17 @@ impl Record {
             }
             self.break_promises_on(id);
         }
+        let pool = self.board.pools.config.of_node(&node);
+        // What runs there is charged to the node's new pool.
+        let moving = before.filter(|(id, _)| self.board.pools.of(*id) != pool);
+        let moving: Vec<_> = moving.into_iter().flat_map(|(id, _)| self.tasks_by_gang(id)).collect();
+        moving.iter().for_each(|(gang, tasks)| self.charge(*gang, tasks, -1));
+        let resources = self.board.store.resource_count();
         let id = self.board.put_node(node);
-        if before.is_some_and(|(_, home)| home != self.board.store.topology().home(id)) {
+        self.needs_recount |= self.board.store.resource_count() != resources;
+        moving.iter().for_each(|(gang, tasks)| self.charge(*gang, tasks, 1));
+        if !moving.is_empty() || before.is_some_and(|(_, home)| home != self.board.store.topology().home(id))
+        {
             self.tasks_by_gang(id).for_each(|(gang, _)| self.touch(gang));
         }
         self.announce_in_order(EventKind::NodeUpdated { node: name });

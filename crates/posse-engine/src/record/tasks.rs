@@ -23,8 +23,11 @@ impl Record {
     pub(crate) fn commit(&mut self, id: GangId, tasks: Vec<PlacedTask>) {
         tasks.iter().for_each(|task| self.board.tasks.note(Seat::of(task).node));
         self.start(id, tasks, Origin::Scheduled, self.now);
-        let entry = &mut self.gangs[id];
-        entry.is_queued = entry.is_waiting();
+        if self.is_followed(id) {
+            self.tell_queue(id);
+        } else {
+            self.gangs[id].is_queued = self.gangs[id].is_waiting();
+        }
     }
 
     /// Keeps the room of tasks that a search left on the board, without announcing them.
@@ -32,10 +35,20 @@ impl Record {
         tasks.iter().for_each(|task| self.board.tasks.note(Seat::of(task).node));
         self.next_placement += 1;
         self.gangs[id].promise = Some(tasks.into());
+        self.charge(id, tasks, 1);
+        self.count_running(id);
+    }
+
+    /// The promised tasks, which stay on the board for [`Record::commit`].
+    pub(crate) fn take_promise(&mut self, id: GangId) -> Option<Box<[PlacedTask]>> {
+        let tasks = self.gangs.get_mut(id)?.promise.take()?;
+        self.charge(id, &tasks, -1);
+        self.count_running(id);
+        Some(tasks)
     }
 
     pub(crate) fn break_promise(&mut self, id: GangId) {
-        let promise = self.gangs.get_mut(id).and_then(|entry| entry.promise.take());
+        let promise = self.take_promise(id);
         promise.iter().flatten().rev().for_each(|task| self.board.remove_task(task));
     }
 
@@ -108,6 +121,7 @@ impl Record {
             return;
         }
         tasks.sort_unstable_by_key(|task| Seat::of(task).key);
+        self.charge(id, &tasks, -1);
         let entry = &mut self.gangs[id];
         // Last first, because a node finds its newest task soonest.
         for task in tasks.iter().rev() {
@@ -122,7 +136,11 @@ impl Record {
             );
         }
 
+        if !entry.is_running() {
+            entry.allocations = 0;
+        }
         let gang = entry.spec.info.name().clone();
+        self.count_running(id);
         self.mark_dirty(id);
         self.announce_in_order(EventKind::Released { gang, cause, tasks });
     }
@@ -133,6 +151,12 @@ impl Record {
         tasks
             .iter()
             .for_each(|task| self.gangs[id].set_slot(Seat::of(task).key, Slot::Running(task.clone(), since)));
+        let entry = &mut self.gangs[id];
+        (entry.allocations, entry.was_admitted, entry.fits_limits) =
+            (entry.allocations.saturating_add(1), true, None);
+        self.charge(id, &tasks, 1);
+        self.unbook(id);
+        self.count_running(id);
         self.next_placement = self.next_placement.max(placement.0 + 1);
         self.mark_dirty(id);
         match self.open_event(id, origin) {

@@ -72,6 +72,7 @@ impl Search<'_> {
                 continue;
             }
             if self.is_uniform() && (demand.kinds[0].size == 1 || demand.kinds[0].depth >= demand.preferred) {
+                self.worth = (hope.holds, hope.spread);
                 return self.fill(
                     hope.scope(),
                     &[0],
@@ -89,11 +90,20 @@ impl Search<'_> {
             }
             if let Some(Trial { holds, spread, layout }) = self.trial(hope.scope()) {
                 let merit = Merit { holds, spread: Reverse(spread), ..hope };
+                if best.as_ref().is_none_or(|(best, _)| merit >= *best) {
+                    self.worth = (if self.goal() == Goal::Most { holds } else { hope.holds }, merit.spread);
+                }
                 best = best.filter(|(best, _)| *best > merit).or(Some((merit, layout)));
             }
         }
         let Some((_, layout)) = best else { return false };
         self.apply(&if demand.is_growth { layout } else { self.trim(&layout) })
+    }
+
+    /// Whether the room counts leave any scope a chance. It tries no task.
+    pub(crate) fn has_hope(&self) -> bool {
+        let is_enough = |scope| self.demand.is_met_by(&self.capacity(scope));
+        is_enough(Some(DomainId::ROOT)) && self.scopes().into_iter().any(is_enough)
     }
 
     /// The scopes that the gang may be given.
@@ -119,7 +129,11 @@ impl Search<'_> {
             let units = self.capacity(*scope);
             self.demand.is_met_by(&units).then(|| Merit {
                 holds: self.demand.tasks_in(&units),
-                spread: Reverse(if scopes.len() > 1 { self.least_spread(*scope, &units) } else { 0 }),
+                spread: Reverse(if scopes.len() > 1 || !self.board.pools.config.is_empty() {
+                    self.least_spread(*scope, &units)
+                } else {
+                    0
+                }),
                 scores: [i64::MIN; _],
                 domain: scope.map(Reverse),
             })
@@ -146,15 +160,20 @@ impl Search<'_> {
         })
     }
 
+    fn goal(&self) -> Goal {
+        let demand = self.demand;
+        if demand.is_growth || demand.required > 0 || demand.preferred > 0 {
+            Goal::Most
+        } else {
+            Goal::Minimum
+        }
+    }
+
     /// The best layout in a scope: greedy first, and exact where that falls short of the room counts.
     fn trial(&mut self, scope: Scope) -> Option<Trial> {
         let demand = self.demand;
         let capacity = self.capacity(scope);
-        let goal = if demand.is_growth || demand.required > 0 || demand.preferred > 0 {
-            Goal::Most
-        } else {
-            Goal::Minimum
-        };
+        let goal = self.goal();
         let enough = if goal == Goal::Most { demand.tasks_in(&capacity) } else { demand.total_short };
         let mut best: Option<Trial> = None;
         let is_enough = |best: &Option<Trial>| best.as_ref().is_some_and(|best| best.holds >= enough);
@@ -173,7 +192,7 @@ impl Search<'_> {
             return best;
         }
         if best.is_none() && self.may_hold_bound_tasks(scope, &capacity) {
-            self.try_exact(scope, &self.useful(&capacity), None, &mut best);
+            self.try_exact(scope, &self.demand.useful(&capacity), None, &mut best);
         }
         if goal == Goal::Most && best.is_some() && !is_enough(&best) {
             self.try_exact(scope, &capacity, None, &mut best);
@@ -203,7 +222,7 @@ impl Search<'_> {
 
     /// Tasks that may run anywhere make a search walk the whole cluster, so the others are tried alone first.
     fn may_hold_bound_tasks(&mut self, scope: Scope, capacity: &[u32]) -> bool {
-        let kinds = || self.demand.kinds.iter().zip(self.useful(capacity));
+        let kinds = || self.demand.kinds.iter().zip(self.demand.useful(capacity));
         let only = |is_anywhere| {
             kinds().map(|(kind, units)| if kind.is_anywhere == is_anywhere { units } else { 0 }).collect()
         };
@@ -230,17 +249,6 @@ impl Search<'_> {
             *best = Some(Trial { holds, spread, layout: self.layout() });
         }
         is_better
-    }
-
-    /// The most units of each kind that could be part of a minimum.
-    pub(super) fn useful(&self, capacity: &[u32]) -> Units {
-        let demand = self.demand;
-        let any_role = demand.total_short - demand.role_short.iter().sum::<u32>();
-        let useful = demand
-            .kinds
-            .iter()
-            .map(|kind| demand.units_for_roles(kind, &demand.role_short) + any_role.div_ceil(kind.size));
-        useful.zip(capacity).map(|(useful, capacity)| useful.min(*capacity)).collect()
     }
 
     /// Drops units, last first, for as long as the rest make up the minimum. The others' turn comes before extras.

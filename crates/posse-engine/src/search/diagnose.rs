@@ -143,7 +143,7 @@ impl Search<'_> {
     fn row(&mut self, scope: Scope, nodes: &[NodeId]) -> DomainRoom {
         let demand = self.demand;
         let refusal = self.group_refusal(scope);
-        let needed = self.useful(&demand.kinds.iter().map(|kind| kind.units).collect::<Vec<_>>());
+        let needed = demand.useful(&demand.all_units());
         let mut roles = Vec::new();
         for (kind, needed) in demand.kinds.iter().zip(needed) {
             let (units, flat) =

@@ -12,6 +12,8 @@ mod pack;
 mod room;
 mod tally;
 
+use std::cmp::Reverse;
+
 use posse_model::cluster::{Devices, DomainId, PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{NodeId, TaskInfo};
@@ -25,7 +27,10 @@ use crate::shapes::{Shape, Shapes};
 use budget::Budget;
 
 /// Units by kind.
-type Units = SmallVec<[u32; 4]>;
+pub(crate) type Units = SmallVec<[u32; 4]>;
+
+/// How many replicas a group holds, and in how few preferred domains. Greater is better.
+pub(crate) type Worth = (u32, Reverse<u32>);
 
 /// Where the tasks that topology binds may go. With `None`, only those that may run anywhere are placed.
 type Scope = Option<DomainId>;
@@ -39,6 +44,7 @@ struct Spot {
 }
 
 /// The gang that a search is for.
+#[derive(Clone, Copy)]
 pub(crate) struct Subject<'a> {
     pub(crate) spec: &'a GangSpec,
     pub(crate) demand: &'a Demand,
@@ -68,7 +74,9 @@ pub(crate) struct Search<'a> {
     involved: PluginSet,
     has_ledger: bool,
     budget: Budget,
-    gave_up: bool,
+    pub(crate) gave_up: bool,
+    /// That of the group which was found.
+    pub(crate) worth: Worth,
 }
 
 impl<'a> Search<'a> {
@@ -98,6 +106,7 @@ impl<'a> Search<'a> {
             main: 0,
             involved,
             gave_up: false,
+            worth: Worth::default(),
         };
         if demand.kinds.len() > 1 {
             search.order_kinds();
@@ -112,6 +121,10 @@ impl<'a> Search<'a> {
             & !self.plugins.kinds.ignorable
             & self.plugins.kinds.called_on_placing)
             .next()
+    }
+
+    pub(crate) fn board(&self) -> &Board {
+        self.board
     }
 
     pub(crate) fn tasks(&self) -> &[PlacedTask] {
@@ -133,14 +146,14 @@ impl<'a> Search<'a> {
     fn next_task(&self, part: usize) -> (TaskKey, TaskInfo) {
         let key = TaskKey {
             role: self.demand.parts[part].role,
-            index: self.subject.picks[part].nth(self.taken[part]),
+            index: self.subject.picks.indices[part].nth(self.taken[part]),
         };
         (key, self.subject.spec.task(key))
     }
 
     /// How many whole units of each kind are on trial.
     #[inline]
-    fn units(&self) -> Units {
+    pub(crate) fn units(&self) -> Units {
         self.demand
             .kinds
             .iter()

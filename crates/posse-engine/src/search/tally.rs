@@ -75,6 +75,14 @@ impl Search<'_> {
                     .any(|entry| entry.verdicts.refused().contains(*node) && entry.judged.contains(*node))
             });
         }
+        if let Some(pool) = shape.pool {
+            let pools = &self.board.pools;
+            let cause = match pools.config.name(pool) {
+                Some(name) => Cause::new("outside the role's pool").detail(name),
+                None => Cause::new("in a pool that the role is not in"),
+            };
+            tally.add(None, cause, nodes.extract_if(.., |node| pools.of(*node) != pool).count());
+        }
         tally.add(
             None,
             Cause::new("not judged yet"),

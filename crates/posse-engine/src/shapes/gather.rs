@@ -140,11 +140,7 @@ impl Shape {
                 *gap |= !candidates.without(&entries[*id].judged).is_empty();
             }
         }
-        if let Some(view) = &mut self.view {
-            view.recheck(&eligible.without(&self.eligible));
-            view.recheck(&self.eligible.without(&eligible));
-        }
-        self.eligible = eligible;
+        self.set_eligible(eligible);
     }
 }
 

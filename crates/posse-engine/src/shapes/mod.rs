@@ -7,6 +7,7 @@ mod view;
 
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{Footprint, Store};
+use posse_model::config::PoolId;
 use posse_model::{NodeSet, TaskInfo};
 use posse_plugin::Key;
 use posse_plugin::host::{self, shield};
@@ -44,6 +45,8 @@ pub(crate) struct Shape {
     pub(crate) eligible: NodeSet,
     fold: gather::Fold,
     view: Option<Box<View>>,
+    /// Set if it is another shape kept to one pool. It then has no verdicts of its own.
+    pub(crate) pool: Option<PoolId>,
     last_used: u64,
 }
 
@@ -60,6 +63,14 @@ impl Shape {
     #[inline]
     pub(crate) fn view(&self) -> &View {
         self.view.as_deref().expect("the search opened the view")
+    }
+
+    fn set_eligible(&mut self, eligible: NodeSet) {
+        if let Some(view) = &mut self.view {
+            view.recheck(&eligible.without(&self.eligible));
+            view.recheck(&self.eligible.without(&eligible));
+        }
+        self.eligible = eligible;
     }
 
     /// Brings the room up to date with the board.
@@ -84,6 +95,7 @@ impl Shape {
 pub(crate) struct Shapes {
     shapes: SlotMap<ShapeId, Shape>,
     by_key: HashMap<Box<[u8]>, ShapeId>,
+    in_pools: HashMap<(ShapeId, PoolId), ShapeId>,
     pub(crate) entries: Entries,
     scratch: Key,
     with_view: Vec<ShapeId>,
@@ -146,6 +158,7 @@ impl Shapes {
             eligible: NodeSet::new(),
             fold: gather::Fold::default(),
             view: None,
+            pool: None,
             last_used: 0,
         };
         for (plugin, span) in spans {
@@ -160,6 +173,31 @@ impl Shapes {
         let id = self.shapes.insert(shape);
         self.by_key.insert(bytes.into(), id);
         Ok(id)
+    }
+
+    /// The shape as its verdicts are now, kept to the nodes of one pool.
+    pub(crate) fn in_pool(&mut self, id: ShapeId, pool: PoolId, board: &Board) -> ShapeId {
+        let narrowed = *self.in_pools.entry((id, pool)).or_insert_with(|| {
+            let Shape { task, plugins, pre_filters, filters, footprint, resource_count, .. } =
+                &self.shapes[id];
+            self.shapes.insert(Shape {
+                task: task.clone(),
+                plugins: *plugins,
+                pre_filters: pre_filters.clone(),
+                filters: filters.clone(),
+                footprint: footprint.clone(),
+                resource_count: *resource_count,
+                eligible: NodeSet::new(),
+                fold: gather::Fold::default(),
+                view: None,
+                pool: Some(pool),
+                last_used: 0,
+            })
+        });
+        let mut eligible = self[id].eligible.clone();
+        eligible.intersect_with(board.pools.nodes(pool));
+        self[narrowed].set_eligible(eligible);
+        narrowed
     }
 
     /// The plugins that have a say on any part of a demand.
@@ -211,6 +249,7 @@ impl Shapes {
         self.shapes.retain(|id, _| in_use.contains(&id));
         self.by_key.retain(|_, id| in_use.contains(id));
         self.with_view.retain(|id| in_use.contains(id));
+        self.in_pools.clear();
         self.in_use_at_last_sweep = self.shapes.len();
         self.entries.sweep(
             &self

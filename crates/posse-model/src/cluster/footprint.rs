@@ -11,6 +11,12 @@ pub struct ResourceId(pub(super) u32);
 impl ResourceId {
     /// Stands for a resource that no node has had.
     const UNKNOWN: Self = Self(u32::MAX);
+
+    /// A small number, for indexing tables.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 /// What a task takes of a node's devices.

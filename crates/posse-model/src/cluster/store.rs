@@ -55,9 +55,24 @@ impl Store {
         self.cluster.resources.len()
     }
 
-    /// Whether a node has brought this resource name.
-    pub fn knows_resource(&self, name: &str) -> bool {
-        self.cluster.resources.contains_key(name)
+    /// The column of a resource, if a node has brought its name.
+    #[inline]
+    pub fn resource(&self, name: &str) -> Option<ResourceId> {
+        self.cluster.resources.get(name).copied()
+    }
+
+    /// The resource names that nodes have brought, by column.
+    pub fn resource_names(&self) -> Vec<Name> {
+        let mut names = vec![Name::default(); self.resource_count()];
+        self.cluster.resources.iter().for_each(|(name, resource)| names[resource.index()] = name.clone());
+        names
+    }
+
+    /// Sorts the nodes into the domains of other levels. No domain id keeps its meaning.
+    pub fn set_levels(&mut self, levels: &[Name]) {
+        let mut topology = Topology::new(levels.to_vec());
+        self.nodes().iter().for_each(|id| topology.join(id, self.node(id)));
+        self.cluster.topology = Arc::new(topology);
     }
 
     /// The node with this id, if it is there.

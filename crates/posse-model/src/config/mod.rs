@@ -1,6 +1,9 @@
 //! The settings of a runtime.
 
 mod plugin_entry;
+mod pools;
+mod queue;
+mod queues;
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,13 +12,16 @@ use posse_input::{Document, FileError, Source};
 use serde::Deserialize;
 
 pub use plugin_entry::PluginEntry;
+pub use pools::{AnyOf, PoolId, Pools};
+pub use queue::{Limit, LimitSettings, Queue, QueueSettings, QueueState, Quota};
+pub use queues::Queues;
 
 use crate::{Invalid, Name, Seconds, limits};
 
 /// The queue that always exists.
 pub const DEFAULT_QUEUE: &str = "default";
 
-/// How a runtime schedules: actions, plugin tiers and topology levels.
+/// How a runtime schedules: actions, plugin tiers, topology levels, queues and pools.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
@@ -54,6 +60,23 @@ impl Config {
         self
     }
 
+    /// Adds a queue, or replaces the one of its name.
+    pub fn queue(mut self, name: impl Into<Name>, queue: Queue) -> Self {
+        self.0.queues.put(name.into(), queue);
+        self
+    }
+
+    /// Adds a pool of the nodes whose label `key` has one of `values`. Naming a pool again adds a condition.
+    pub fn pool<V: Into<Name>>(
+        mut self,
+        name: impl Into<Name>,
+        key: impl Into<Name>,
+        values: impl IntoIterator<Item = V>,
+    ) -> Self {
+        self.0.pools.select(name.into(), key.into(), values.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The topology levels, widest first.
     pub fn levels(&self) -> &[Name] {
         &self.0.topology.levels
@@ -86,12 +109,18 @@ impl Config {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// What the allocator does. Default: `["allocate"]`.
+    /// What the allocator does. Default: `["enqueue", "allocate"]`.
     pub actions: Vec<Action>,
     /// The plugins. The first tier that tells two candidates apart decides.
     pub tiers: Vec<Tier>,
     /// How nodes form groups.
     pub topology: Topology,
+    /// The queues by name. `default` always exists.
+    pub queues: Queues,
+    /// Sets of nodes whose resources have quotas of their own, as `"pool/resource"`.
+    pub pools: Pools,
+    /// How long a gang that was admitted before it had tasks holds its quota.
+    pub admission_hold: Seconds,
     /// Threads for the built-in plugins. Default: one per core. With 1 they run beside the core actors.
     pub threads: Option<usize>,
     /// How long a gang keeps its turn while it waits for a plugin's answer.
@@ -106,9 +135,12 @@ impl Default for Settings {
             plugins: names.iter().map(|name| PluginEntry::named((*name).into())).collect(),
         };
         Self {
-            actions: vec![Action::Allocate],
-            tiers: vec![tier(&["priority"]), tier(&["predicates", "binpack"])],
+            actions: vec![Action::Enqueue, Action::Allocate],
+            tiers: vec![tier(&["priority"]), tier(&["predicates", "proportion", "binpack"])],
             topology: Topology::default(),
+            queues: Queues::default(),
+            pools: Pools::default(),
+            admission_hold: Seconds(Duration::from_secs(300)),
             threads: None,
             patience: Seconds(Duration::from_millis(100)),
             remember_ended: 10_000,
@@ -122,6 +154,11 @@ impl Settings {
         &config.0
     }
 
+    /// The inside of a configuration, to be changed.
+    pub fn of_mut(config: &mut Config) -> &mut Self {
+        &mut config.0
+    }
+
     /// Refuses what is wrong whatever plugins are registered.
     pub fn check(&self) -> Result<(), Invalid> {
         let levels = &self.topology.levels;
@@ -133,6 +170,8 @@ impl Settings {
             checked.map_err(|invalid| invalid.under_item("levels", at).under("topology"))?;
         }
         limits::at_most(limits::PLUGINS, self.tiers.iter().map(|tier| tier.plugins.len()).sum(), "tiers")?;
+        self.queues.check().map_err(|invalid| invalid.under("queues"))?;
+        self.pools.check().map_err(|invalid| invalid.under("pools"))?;
         self.threads.map_or(Ok(()), check_threads)
     }
 }
@@ -150,6 +189,8 @@ pub fn check_threads(threads: usize) -> Result<(), Invalid> {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
+    /// Admit the waiting gangs whose minimum fits their queue's limits.
+    Enqueue,
     /// Place waiting gangs in idle room.
     Allocate,
 }

@@ -27,6 +27,11 @@ impl PluginEntry {
     pub const COMMON_KEYS: [&str; 4] = ["name", "weight", "ignorable", "deadline"];
     const MAX_WEIGHT: u32 = 1000;
 
+    /// Whether a queue that lists this means the plugin that a tier lists as `listed`. A bare name does.
+    pub fn stands_for(&self, listed: &Self) -> bool {
+        self == listed || *self == Self::named(listed.name.clone())
+    }
+
     /// The plugin with its defaults.
     pub fn named(name: Name) -> Self {
         Self {
@@ -87,7 +92,7 @@ impl<'de> de::Visitor<'de> for EntryVisitor {
 scalar_schema!(PluginEntry, {
     "description": "A plugin's name, or a table with its name and arguments.",
     "type": ["string", "object"],
-    "examples": ["priority", "fifo", "predicates", "binpack", "spread"],
+    "examples": ["priority", "fifo", "predicates", "proportion", "fairshare", "binpack", "spread"],
     "required": ["name"],
     "properties": {
         "name": { "type": "string" },

@@ -5,9 +5,30 @@ use crate::config::Config;
 use crate::{Invalid, Name, Subgroup, limits};
 
 impl GangSpec {
-    /// Refuses a gang that is malformed, or that names a queue or level which `config` lacks.
-    pub fn check(&self, config: &Config) -> Result<(), Invalid> {
-        self.info.check(config)?;
+    /// Refuses a gang that names a topology level which `config` lacks.
+    pub fn check_levels(&self, config: &Config) -> Result<(), Invalid> {
+        for (key, level) in
+            [("required", self.info.required_level()), ("preferred", self.info.preferred_level())]
+        {
+            config.check_level(level).map_err(|invalid| invalid.under(key).under("topology"))?;
+        }
+        let check = |subgroup: &Subgroup| {
+            config
+                .check_level(subgroup.level())
+                .map_err(|invalid| invalid.under("required").under("subgroup"))
+        };
+        self.roles.iter().enumerate().try_for_each(|(at, role)| {
+            let named = role.named.iter().flat_map(|named| named.iter()).try_for_each(|(index, task)| {
+                let checked = task.subgroup.iter().try_for_each(|subgroup| check(&subgroup.1));
+                checked.map_err(|invalid| invalid.under_item("tasks", index as usize))
+            });
+            role.subgroup.as_deref().map_or(named, check).map_err(|invalid| invalid.under_item("roles", at))
+        })
+    }
+
+    /// Refuses a gang that is malformed under any configuration.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.info.check()?;
         limits::at_most(limits::ROLES_PER_GANG, self.roles.len(), "roles")?;
         let mut tasks = 0_u64;
         for (at, role) in self.roles.iter().enumerate() {
@@ -15,25 +36,25 @@ impl GangSpec {
             let checked = if self.find_role(&role.name) != Some(at) {
                 Err(Invalid::new(format!("the role name `{}` is repeated", role.name)).under("name"))
             } else {
-                role.check(config).and_then(|()| check_count(tasks, "replicas"))
+                role.check().and_then(|()| check_count(tasks, "replicas"))
             };
             checked.map_err(|invalid| invalid.under_item("roles", at))?;
         }
         if self.is_open() {
             check_count(self.min_tasks.into(), "min_tasks")?;
-            self.check_named_tasks(config)?;
+            self.check_named_tasks()?;
         }
         Ok(())
     }
 
-    fn check_named_tasks(&self, config: &Config) -> Result<(), Invalid> {
+    fn check_named_tasks(&self) -> Result<(), Invalid> {
         let mut subgroups: HashMap<&Name, (&Subgroup, u32)> = HashMap::default();
         for (spec, role) in self.roles.iter().zip(0..) {
             for (index, task) in spec.named.iter().flat_map(|named| named.iter()) {
                 let locate = |invalid: Invalid| {
                     invalid.under_item("tasks", index as usize).under_item("roles", role.into())
                 };
-                task.check(config).map_err(locate)?;
+                task.check().map_err(locate)?;
                 let is_replica_name =
                     |role: &RoleSpec| role.named.is_none() && replica_index(&role.name, &task.name).is_some();
                 if self.find_task(&task.name) != Some(TaskKey { role, index })
@@ -60,7 +81,7 @@ impl GangSpec {
 }
 
 impl RoleSpec {
-    fn check(&self, config: &Config) -> Result<(), Invalid> {
+    fn check(&self) -> Result<(), Invalid> {
         self.name.check().map_err(|invalid| invalid.under("name"))?;
         self.needs.check()?;
         if self.named.is_some() {
@@ -76,7 +97,7 @@ impl RoleSpec {
             return Err(Invalid::new(format!("`min` {min} is above `replicas` {replicas}")).under("min"));
         }
         let Some(subgroup) = &self.subgroup else { return Ok(()) };
-        check_subgroup(subgroup, config)?;
+        check_subgroup(subgroup)?;
         match [("replicas", replicas), ("min", min)]
             .into_iter()
             .find(|(_, count)| count % subgroup.size() != 0)
@@ -92,20 +113,19 @@ impl RoleSpec {
 }
 
 impl TaskSpec {
-    fn check(&self, config: &Config) -> Result<(), Invalid> {
+    fn check(&self) -> Result<(), Invalid> {
         self.name.check().map_err(|invalid| invalid.under("name"))?;
         self.needs.iter().try_for_each(|needs| needs.check())?;
-        self.subgroup.iter().try_for_each(|subgroup| check_subgroup(&subgroup.1, config))
+        self.subgroup.iter().try_for_each(|subgroup| check_subgroup(&subgroup.1))
     }
 }
 
-fn check_subgroup(subgroup: &Subgroup, config: &Config) -> Result<(), Invalid> {
+fn check_subgroup(subgroup: &Subgroup) -> Result<(), Invalid> {
     let checked = match subgroup.size() {
         0 => Err(Invalid::new("a subgroup has at least 1 task").under("size")),
         size => check_count(size.into(), "size"),
     };
-    let checked = checked
-        .and_then(|()| config.check_level(subgroup.level()).map_err(|invalid| invalid.under("required")));
+
     checked.map_err(|invalid| invalid.under("subgroup"))
 }
 

@@ -46,6 +46,7 @@ pub struct RoleSpec {
     pub named: Option<Box<NamedTasks>>,
     /// Whether the role is free of the gang's topology.
     pub anywhere: bool,
+    pub(crate) priority: i32,
     pub(crate) protected: bool,
 }
 
@@ -57,6 +58,7 @@ pub struct TaskSpec {
     pub(crate) needs: Option<Arc<Needs>>,
     /// The name and rule of its subgroup.
     pub subgroup: Option<Arc<(Name, Subgroup)>>,
+    pub(crate) priority: Option<i32>,
     pub(crate) protected: bool,
 }
 
@@ -77,6 +79,12 @@ impl RoleSpec {
     #[inline]
     pub fn tasks(&self) -> u32 {
         self.named.as_ref().map_or(self.replicas, |named| named.count())
+    }
+
+    /// What one of its named tasks asks for, or else each replica.
+    #[inline]
+    pub fn needs_of<'a>(&'a self, task: Option<&'a TaskSpec>) -> &'a Arc<Needs> {
+        task.and_then(|task| task.needs.as_ref()).unwrap_or(&self.needs)
     }
 
     /// How many tasks the gang needs of it.
@@ -112,7 +120,8 @@ impl GangSpec {
         let named = self.named_task(key);
         TaskInfo {
             gang: self.info.clone(),
-            needs: named.and_then(|task| task.needs.as_ref()).unwrap_or(&role.needs).clone(),
+            needs: role.needs_of(named).clone(),
+            priority: named.and_then(|task| task.priority).unwrap_or(role.priority),
             role: role.name.clone(),
             own_name: named.map(|task| task.name.clone()),
             index: key.index,

@@ -1,40 +1,57 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler, SpawnHandle};
-use posse_engine::{Allocator, PluginId, Record, Reply, Report, RoundInput};
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
+use posse_engine::{Allocator, PluginId, Record, Reply, Report, RoundInput, RoundOutput};
 use posse_model::Time;
+use posse_model::config::Config;
+use tokio::sync::oneshot;
 
+use super::fleet::{Fleet, Recruit};
 use super::node_cache::{NodeCache, Returned, WantRound};
-use super::plugin_host::PluginHost;
+use super::queue::Queues;
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
-use crate::worker::Worker;
 
-/// The record, for one round. The round starts once so many queues have reported.
+use crate::{Error, Result};
+
+/// The record, for one round.
 pub(crate) struct Lend {
     pub(crate) record: Box<Record>,
     pub(crate) input: RoundInput,
-    pub(crate) queues: usize,
 }
 
-pub(crate) struct Reported(pub(crate) Report);
+pub(crate) struct Reported {
+    pub(crate) place: usize,
+    pub(crate) report: Report,
+}
 
 pub(crate) struct Replied {
-    pub(crate) plugin: PluginId,
     pub(crate) serial: u64,
     pub(crate) reply: Reply,
 }
-one_way!(Lend, Reported, Replied);
+
+/// A new configuration. Its plugins are made while scheduling goes on, and it applies at the start of a round.
+pub(crate) struct Reload {
+    pub(crate) config: Config,
+
+    pub(crate) reply: oneshot::Sender<Result<()>>,
+}
+one_way!(Lend, Reported, Replied, Reload);
 
 pub(crate) struct AllocatorActor {
     allocator: Allocator,
     cache: Addr<NodeCache>,
-    hosts: Vec<PluginHost>,
-    _shared_workers: Vec<Worker>,
+    fleet: Fleet,
+    queues: Queues,
     clock: Option<WallClock>,
     last_round: Time,
-    lent: Option<Lend>,
-    reports: Vec<Report>,
+    /// While a round waits for queues.
+    record: Option<Box<Record>>,
+    /// The first is under way.
+    reloads: VecDeque<Reload>,
+    /// Its plugins, once they are made.
+    recruits: Option<Vec<Recruit>>,
     /// For each plugin, the call that is being timed in real time.
     watchdogs: Vec<Option<(u64, SpawnHandle)>>,
     _stops_all: StopsAll,
@@ -44,42 +61,77 @@ impl AllocatorActor {
     pub(crate) fn new(
         allocator: Allocator,
         cache: Addr<NodeCache>,
-        hosts: Vec<PluginHost>,
-        shared_workers: Vec<Worker>,
+        fleet: Fleet,
         clock: Option<WallClock>,
     ) -> Self {
         Self {
-            watchdogs: vec![None; hosts.len()],
+            watchdogs: vec![None; fleet.hosts.len()],
             allocator,
             cache,
-            hosts,
-            _shared_workers: shared_workers,
+            fleet,
+            queues: Queues::default(),
             clock,
             last_round: Time::ZERO,
-            lent: None,
-            reports: Vec::new(),
+            record: None,
+            reloads: VecDeque::new(),
+            recruits: None,
             _stops_all: StopsAll::new(),
         }
     }
 
-    fn run_round_if_ready(&mut self, ctx: &mut Context<Self>) {
-        let Some(Lend { mut record, input, .. }) =
-            self.lent.take_if(|lent| self.reports.len() >= lent.queues)
-        else {
-            return;
-        };
-        let mut output = self
-            .allocator
-            .round(&mut record, RoundInput { reports: std::mem::take(&mut self.reports), ..input });
+    /// Runs the round until it ends, or has to wait for queues.
+    fn go_on(&mut self, mut record: Box<Record>, ctx: &mut Context<Self>) {
+        while let Some(reports) = self.queues.take_reports() {
+            match self.allocator.go_on(&mut record, reports) {
+                Some(output) => return self.end_round(record, output, ctx),
+                None => self.queues.ask(record.take_queue_logs(), record.now(), &ctx.address()),
+            }
+        }
+        self.record = Some(record);
+    }
+
+    fn end_round(&mut self, record: Box<Record>, mut output: RoundOutput, ctx: &mut Context<Self>) {
         self.last_round = record.now();
         if !output.calls.is_empty() {
             let (cluster, address) = (Arc::new(record.cluster().clone()), ctx.address());
             for calls in output.calls.drain(..) {
-                self.hosts[calls.plugin.0].send(calls, &cluster, self.last_round, &address);
+                self.fleet.hosts[calls.plugin.0].send(calls, &cluster, self.last_round, &address);
             }
         }
-        (0..self.hosts.len()).for_each(|plugin| self.watch(PluginId(plugin), ctx));
+        (0..self.watchdogs.len()).for_each(|plugin| self.watch(PluginId(plugin), ctx));
+        output.next_due = output.next_due.into_iter().chain(self.queues.next_due()).min();
         self.cache.do_send(Returned { record, output });
+    }
+
+    fn start_reload(&mut self, ctx: &mut Context<Self>) {
+        let Some(reload) = self.reloads.front() else { return };
+        let recruited =
+            self.fleet.cookbook.recipes(&reload.config).map(|recipes| self.fleet.recruit(recipes));
+        let recruited = async { recruited.map_err(Error::Config)?.await };
+        ctx.spawn(recruited.into_actor(self).map(|recruits, actor, ctx| match recruits {
+            Ok(recruits) => {
+                actor.recruits = Some(recruits);
+                actor.cache.do_send(WantRound);
+            }
+            Err(error) => actor.end_reload(Err(error), ctx),
+        }));
+    }
+
+    fn commit_reload(&mut self, record: &mut Record, ctx: &mut Context<Self>) {
+        let (Some(recruits), Some(reload)) = (self.recruits.take(), self.reloads.front_mut()) else { return };
+        let result = record.reconfigure(std::mem::take(&mut reload.config), self.fleet.policies(&recruits));
+        if result.is_ok() {
+            let setups = self.fleet.enlist(recruits, |plugin| self.allocator.may_be_stuck(PluginId(plugin)));
+            self.watchdogs.drain(..).flatten().for_each(|(_, timer)| _ = ctx.cancel_future(timer));
+            self.watchdogs.resize(setups.len(), None);
+            self.allocator.reload(record, setups);
+        }
+        self.end_reload(result.map_err(Error::Config), ctx);
+    }
+
+    fn end_reload(&mut self, result: Result<()>, ctx: &mut Context<Self>) {
+        drop(self.reloads.pop_front().map(|reload| reload.reply.send(result)));
+        self.start_reload(ctx);
     }
 
     /// A manual clock may never reach a deadline, so that a hung plugin would hang a simulation. Real time does.
@@ -115,12 +167,10 @@ impl AllocatorActor {
 impl Drop for AllocatorActor {
     fn drop(&mut self) {
         // A plugin that owes an answer may be stuck, and must not delay the shutdown.
-        let busy = self
-            .hosts
-            .iter_mut()
-            .enumerate()
-            .filter(|(plugin, _)| self.allocator.may_be_stuck(PluginId(*plugin)));
-        busy.for_each(|(_, host)| host.abandon());
+        let hosts = self.fleet.hosts.iter_mut().enumerate();
+        hosts
+            .filter(|(plugin, _)| self.allocator.may_be_stuck(PluginId(*plugin)))
+            .for_each(|(_, host)| host.abandon());
     }
 }
 
@@ -131,27 +181,42 @@ impl Actor for AllocatorActor {
 impl Handler<Lend> for AllocatorActor {
     type Result = ();
 
-    fn handle(&mut self, lent: Lend, ctx: &mut Context<Self>) {
-        self.lent = Some(lent);
-        self.run_round_if_ready(ctx);
+    fn handle(&mut self, Lend { mut record, input }: Lend, ctx: &mut Context<Self>) {
+        self.commit_reload(&mut record, ctx);
+        self.allocator.begin_round(input);
+        self.queues.ask(record.take_queue_logs(), record.now(), &ctx.address());
+        self.go_on(record, ctx);
     }
 }
 
 impl Handler<Reported> for AllocatorActor {
     type Result = ();
 
-    fn handle(&mut self, Reported(report): Reported, ctx: &mut Context<Self>) {
-        self.reports.push(report);
-        self.run_round_if_ready(ctx);
+    fn handle(&mut self, Reported { place, report }: Reported, ctx: &mut Context<Self>) {
+        self.queues.receive(place, report);
+        self.record.take().into_iter().for_each(|record| self.go_on(record, ctx));
     }
 }
 
 impl Handler<Replied> for AllocatorActor {
     type Result = ();
 
-    fn handle(&mut self, Replied { plugin, serial, reply }: Replied, ctx: &mut Context<Self>) {
-        self.allocator.receive(plugin, serial, reply, self.now());
-        self.watch(plugin, ctx);
+    fn handle(&mut self, Replied { serial, reply }: Replied, ctx: &mut Context<Self>) {
+        self.allocator
+            .receive(serial, reply, self.now())
+            .into_iter()
+            .for_each(|plugin| self.watch(plugin, ctx));
         self.ask_for_round_if_gathered();
+    }
+}
+
+impl Handler<Reload> for AllocatorActor {
+    type Result = ();
+
+    fn handle(&mut self, reload: Reload, ctx: &mut Context<Self>) {
+        self.reloads.push_back(reload);
+        if self.reloads.len() == 1 {
+            self.start_reload(ctx);
+        }
     }
 }

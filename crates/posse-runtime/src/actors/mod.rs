@@ -1,26 +1,32 @@
 //! Thin shells around the engine's structs. The core actors share one thread, so their messages keep their order.
 
 pub(crate) mod allocator;
+pub(crate) mod fleet;
 pub(crate) mod node_cache;
 mod plugin;
-pub(crate) mod plugin_host;
+mod plugin_host;
 pub(crate) mod publisher;
-pub(crate) mod queue;
+mod queue;
 
 use actix_rt::System;
 
 /// Held by each core actor. If one dies, the others cannot go on, so everything stops and hosts get errors.
-struct StopsAll(System);
+struct StopsAll(Option<System>);
 
 impl StopsAll {
     fn new() -> Self {
-        Self(System::current())
+        Self(Some(System::current()))
+    }
+
+    /// For an actor whose work is done.
+    fn disarm(&mut self) {
+        self.0 = None;
     }
 }
 
 impl Drop for StopsAll {
     fn drop(&mut self) {
-        self.0.stop();
+        self.0.iter().for_each(System::stop);
     }
 }
 

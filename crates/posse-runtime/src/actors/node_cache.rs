@@ -5,13 +5,14 @@ use std::time::Duration;
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
 use foldhash::HashMap;
 use posse_engine::api::{Change, Snapshot};
-use posse_engine::{Answer, PluginId, Query, Record, RoundInput, RoundOutput};
+use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
+use posse_model::config::Config;
 use posse_model::{Name, Time};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::allocator::{AllocatorActor, Lend};
+use super::allocator::{AllocatorActor, Lend, Reload};
 use super::publisher::Publisher;
-use super::queue::{Follow, QueueActor};
+
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
 use crate::error::refused;
@@ -25,7 +26,9 @@ pub(crate) enum Request {
     Apply(Vec<Change>, oneshot::Sender<Result<()>>),
     /// Submits the gang first if a change is given.
     Ticket(Name, Option<Change>, oneshot::Sender<Result<mpsc::UnboundedReceiver<Notice>>>),
-    Query(Query, oneshot::Sender<Answer>),
+    Query(Query, oneshot::Sender<Result<Answer>>),
+    Reload(Box<Reload>),
+    Config(oneshot::Sender<Config>),
     Snapshot(oneshot::Sender<Snapshot>),
     Subscribe(oneshot::Sender<(Snapshot, Events)>),
     Idle(oneshot::Sender<Option<Time>>),
@@ -43,14 +46,14 @@ pub(crate) struct Returned {
 }
 
 pub(crate) struct Wake {
-    pub(crate) plugin: PluginId,
+    pub(crate) plugin: Name,
     pub(crate) time: Time,
 }
 
 pub(crate) struct WantRound;
-pub(crate) struct QueueDue(pub(crate) Option<Time>);
+
 struct StartRound;
-one_way!(FromHost, Returned, Wake, WantRound, QueueDue, StartRound);
+one_way!(FromHost, Returned, Wake, WantRound, StartRound);
 
 #[derive(PartialEq)]
 enum Life {
@@ -65,20 +68,19 @@ pub(crate) struct NodeCache {
     record: Option<Box<Record>>,
     clock: Option<WallClock>,
     publisher: Publisher,
-    queue: Addr<QueueActor>,
+
     allocator: Addr<AllocatorActor>,
     /// Requests that came while the record was lent.
     held: Vec<FromHost>,
     permits: Vec<OwnedSemaphorePermit>,
     input: RoundInput,
-    askers: HashMap<u64, oneshot::Sender<Answer>>,
+    askers: HashMap<u64, oneshot::Sender<Result<Answer>>>,
     next_query: u64,
     idlers: Vec<oneshot::Sender<Option<Time>>>,
     needs_round: bool,
     is_round_posted: bool,
     awaits_plugins: bool,
-    queue_due: Option<Time>,
-    allocator_due: Option<Time>,
+    next_due: Option<Time>,
     alarm: Option<(Time, SpawnHandle)>,
     life: Life,
     _stops_all: StopsAll,
@@ -89,14 +91,13 @@ impl NodeCache {
         record: Box<Record>,
         clock: Option<WallClock>,
         publisher: Publisher,
-        queue: Addr<QueueActor>,
+
         allocator: Addr<AllocatorActor>,
     ) -> Self {
         Self {
             record: Some(record),
             clock,
             publisher,
-            queue,
             allocator,
             held: Vec::new(),
             permits: Vec::new(),
@@ -107,8 +108,7 @@ impl NodeCache {
             needs_round: false,
             is_round_posted: false,
             awaits_plugins: false,
-            queue_due: None,
-            allocator_due: None,
+            next_due: None,
             alarm: None,
             life: Life::Open,
             _stops_all: StopsAll::new(),
@@ -134,6 +134,15 @@ impl NodeCache {
                 };
                 drop(reply.send(known.map(|status| self.publisher.watch(gang, status))));
             }
+            Request::Query(Query::DryRun(spec), reply) if let Err(invalid) = record.check_gang(&spec) => {
+                drop(reply.send(Err(Error::Invalid {
+                    position: 0,
+                    name: spec.info.name().clone(),
+                    invalid,
+                })));
+            }
+            Request::Reload(reload) => self.allocator.do_send(*reload),
+            Request::Config(reply) => drop(reply.send(record.config().clone())),
             Request::Query(query, reply) => {
                 self.next_query += 1;
                 self.askers.insert(self.next_query, reply);
@@ -164,7 +173,7 @@ impl NodeCache {
     fn go_on(&mut self, ctx: &mut Context<Self>) {
         let Some(record) = &self.record else { return };
         let now = self.clock.map_or(record.now(), WallClock::now);
-        let next_due = self.queue_due.into_iter().chain(self.allocator_due).min();
+        let next_due = self.next_due;
         self.needs_round |= self.life == Life::Open && next_due.is_some_and(|due| due <= now);
         if self.needs_round {
             // It goes to the back of the mailbox, so that the changes which are already there share the round.
@@ -212,16 +221,7 @@ impl Handler<StartRound> for NodeCache {
         let Some(mut record) = self.record.take() else { return };
         (self.needs_round, self.is_round_posted) = (false, false);
         self.clock.inspect(|clock| record.advance(clock.now()));
-        let is_queue_touched =
-            record.has_queue_log() || self.queue_due.is_some_and(|due| due <= record.now());
-        if is_queue_touched {
-            self.queue.do_send(Follow { log: record.take_queue_log(), now: record.now() });
-        }
-        self.allocator.do_send(Lend {
-            record,
-            input: std::mem::take(&mut self.input),
-            queues: is_queue_touched.into(),
-        });
+        self.allocator.do_send(Lend { record, input: std::mem::take(&mut self.input) });
     }
 }
 
@@ -232,9 +232,9 @@ impl Handler<Returned> for NodeCache {
         self.publisher.publish(&mut record);
         self.record = Some(record);
         for (number, answer) in output.answers {
-            drop(self.askers.remove(&number).map(|asker| asker.send(answer)));
+            drop(self.askers.remove(&number).map(|asker| asker.send(Ok(answer))));
         }
-        (self.allocator_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);
+        (self.next_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);
         self.needs_round |= output.wants_another;
         if !output.is_behind {
             self.permits.clear();
@@ -260,13 +260,5 @@ impl Handler<Wake> for NodeCache {
         self.input.wakes.push((plugin, time));
         self.needs_round |= self.life == Life::Open;
         self.go_on(ctx);
-    }
-}
-
-impl Handler<QueueDue> for NodeCache {
-    type Result = ();
-
-    fn handle(&mut self, QueueDue(due): QueueDue, _: &mut Context<Self>) {
-        self.queue_due = due;
     }
 }

@@ -3,7 +3,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message};
-use posse_engine::{Call, PluginId, Reply};
+use posse_engine::{Call, Reply};
 use posse_model::Time;
 use posse_model::cluster::Cluster;
 use posse_plugin::Waker;
@@ -47,15 +47,14 @@ impl Instance {
 }
 
 pub(super) struct PluginActor {
-    plugin: PluginId,
     recipe: Recipe,
     waker: Waker,
     instance: Option<Rc<Instance>>,
 }
 
 impl PluginActor {
-    pub(super) fn new(plugin: PluginId, recipe: Recipe, waker: Waker) -> Self {
-        Self { plugin, recipe, waker, instance: None }
+    pub(super) fn new(recipe: Recipe, waker: Waker) -> Self {
+        Self { recipe, waker, instance: None }
     }
 
     fn create(&mut self) -> Result<Handover, String> {
@@ -84,8 +83,8 @@ impl Handler<Work> for PluginActor {
 
     fn handle(&mut self, Work { calls, cluster, now, allocator }: Work, _: &mut Context<Self>) {
         for (serial, call) in calls {
-            let (plugin, allocator) = (self.plugin, allocator.clone());
-            let send = move |reply| allocator.do_send(Replied { plugin, serial, reply });
+            let allocator = allocator.clone();
+            let send = move |reply| allocator.do_send(Replied { serial, reply });
             match (call, self.instance.clone()) {
                 (Call::Create, _) => {
                     send(self.create().map_or_else(Reply::Failed, |handover| Reply::Created(handover.local)))

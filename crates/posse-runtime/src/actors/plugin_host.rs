@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr};
 use actix_rt::ArbiterHandle;
-use posse_engine::{Calls, PluginId, Reply};
+use posse_engine::{Calls, Reply};
 use posse_model::cluster::Cluster;
 use posse_model::{Seconds, Time};
 use posse_plugin::Waker;
-use posse_plugin::host::Handover;
+use posse_plugin::host::{Handover, Jobs, Makers};
 
 use super::allocator::{AllocatorActor, Replied};
 use super::plugin::{PluginActor, Start, Work};
@@ -20,8 +20,10 @@ use crate::{Error, Result};
 const MAX_STUCK_THREADS: usize = 8;
 
 pub(crate) struct PluginHost {
-    plugin: PluginId,
     pub(crate) recipe: Recipe,
+    /// What its first instance turned out to do.
+    pub(crate) jobs: Jobs,
+    pub(crate) orders: Makers,
     pub(crate) waker: Waker,
     /// Built-in plugins share threads. Any other gets its own.
     shared_arbiter: Option<ArbiterHandle>,
@@ -31,13 +33,17 @@ pub(crate) struct PluginHost {
 }
 
 impl PluginHost {
-    pub(crate) fn new(
-        plugin: PluginId,
-        recipe: Recipe,
-        waker: Waker,
-        shared_arbiter: Option<ArbiterHandle>,
-    ) -> Self {
-        Self { plugin, recipe, waker, shared_arbiter, own: None, stuck: Vec::new(), actor: None }
+    pub(crate) fn new(recipe: Recipe, waker: Waker, shared_arbiter: Option<ArbiterHandle>) -> Self {
+        Self {
+            recipe,
+            jobs: Jobs::default(),
+            orders: Makers::default(),
+            waker,
+            shared_arbiter,
+            own: None,
+            stuck: Vec::new(),
+            actor: None,
+        }
     }
 
     pub(crate) async fn start(&mut self) -> Result<Handover> {
@@ -75,11 +81,7 @@ impl PluginHost {
             }),
             Err(failure) => {
                 for (serial, _) in calls.calls {
-                    allocator.do_send(Replied {
-                        plugin: self.plugin,
-                        serial,
-                        reply: Reply::Failed(failure.clone()),
-                    });
+                    allocator.do_send(Replied { serial, reply: Reply::Failed(failure.clone()) });
                 }
             }
         }
@@ -104,14 +106,14 @@ impl PluginHost {
                 return Err(format!("has {MAX_STUCK_THREADS} threads stuck"));
             }
             None => {
-                let worker = Worker::start(format!("posse-plugin-{}", self.plugin.0));
+                let worker = Worker::start(format!("posse-plugin-{}", self.recipe.entry.name));
                 self.own.insert(worker.map_err(|error| format!("got no thread: {error}"))?).handle()
             }
         };
-        let (plugin, recipe, waker) = (self.plugin, self.recipe.clone(), self.waker.clone());
+        let (recipe, waker) = (self.recipe.clone(), self.waker.clone());
         Ok(self
             .actor
-            .insert(PluginActor::start_in_arbiter(arbiter, move |_| PluginActor::new(plugin, recipe, waker)))
+            .insert(PluginActor::start_in_arbiter(arbiter, move |_| PluginActor::new(recipe, waker)))
             .clone())
     }
 }

@@ -40,6 +40,7 @@ impl Watchers {
     /// False once nobody is listening.
     fn follow(&mut self, event: &EventKind) -> bool {
         match event {
+            EventKind::Admitted { .. } => self.tickets.retain(|ticket| ticket.send(Notice::Admitted).is_ok()),
             EventKind::Placed { placement, tasks, .. } => {
                 let notice = self.notice(*placement, tasks.as_slice().into());
                 self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
@@ -86,7 +87,8 @@ impl Publisher {
         let events = record.take_events();
         for Event { kind, .. } in &events {
             tracing::trace!(event = ?kind);
-            if let EventKind::Placed { gang, .. }
+            if let EventKind::Admitted { gang, .. }
+            | EventKind::Placed { gang, .. }
             | EventKind::Released { gang, .. }
             | EventKind::Ended { gang, .. } = kind
                 && self.watchers.get_mut(gang).is_some_and(|watchers| !watchers.follow(kind))
@@ -118,6 +120,9 @@ impl Publisher {
             let _ = ticket.send(Notice::Ended);
             return notices;
         };
+        if status.state == GangState::Admitted {
+            let _ = ticket.send(Notice::Admitted);
+        }
         let mut placements: BTreeMap<PlacementId, Vec<PlacedTask>> = BTreeMap::new();
         status.tasks.into_iter().for_each(|task| placements.entry(task.placement()).or_default().push(task));
         let watchers = self.watchers.entry(gang).or_default();

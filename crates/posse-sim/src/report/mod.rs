@@ -3,6 +3,7 @@
 mod explained;
 mod json;
 mod meter;
+mod queue_tree;
 mod recorder;
 mod text;
 
@@ -10,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use posse::{Event, GangState, Name, Node, PlacedTask, Reason, Seconds, Time, Total};
+use posse::{Event, GangState, Name, Node, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
 use serde::Serialize;
 
 pub use explained::Explained;
@@ -28,6 +29,8 @@ pub struct Report {
     pub events: Vec<Event>,
     /// The gangs, in the order of arrival.
     pub gangs: Vec<GangReport>,
+    /// The queues at the end, each followed by those below it.
+    pub queues: Vec<QueueStatus>,
     /// The use of each resource.
     pub usage: Vec<Usage>,
     /// The real time that was spent waiting for the runtime.
@@ -94,6 +97,11 @@ impl Report {
     /// One gang, if it arrived.
     pub fn gang(&self, name: &str) -> Option<&GangReport> {
         self.positions.get(name).map(|at| &self.gangs[*at])
+    }
+
+    /// One queue, if it is there at the end.
+    pub fn queue(&self, name: &str) -> Option<&QueueStatus> {
+        self.queues.iter().find(|queue| queue.name == name)
     }
 
     /// The waits, if any gang started.

@@ -1,11 +1,11 @@
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
-use posse::{Event, EventKind, GangState, Name, Node, Reason, ReleaseCause, Time};
+use posse::{Event, EventKind, GangState, Name, Posse, ReleaseCause, Time};
 
 use super::{GangReport, Report, Usage};
-use crate::Scenario;
+use crate::{Error, Scenario};
 
 /// Builds a report from the event stream.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Recorder {
         match &event.kind {
             EventKind::Placed { gang, tasks, .. } => {
                 let gang = &mut self.gangs[self.positions[gang]];
-                gang.state = GangState::Running;
+
                 gang.started.get_or_insert(event.time);
                 gang.tasks.extend_from_slice(tasks);
             }
@@ -48,7 +48,6 @@ impl Recorder {
                 let released: HashSet<_> =
                     tasks.iter().map(|task| (task.role().clone(), task.index())).collect();
                 gang.tasks.retain(|task| !released.contains(&(task.role().clone(), task.index())));
-                gang.state = if gang.tasks.is_empty() { GangState::Pending } else { GangState::Running };
             }
             EventKind::Ended { gang, state, .. } => {
                 let gang = &mut self.gangs[self.positions[gang]];
@@ -60,28 +59,38 @@ impl Recorder {
         self.events.push(event);
     }
 
+    /// Asks the runtime for what no event tells.
     pub(crate) fn into_report(
         self,
         scenario: &Scenario,
+        posse: &Posse,
         end: Time,
-        reasons: Vec<(Name, Reason)>,
-        nodes: Vec<Arc<Node>>,
         usage: Vec<Usage>,
         scheduling: Duration,
-    ) -> Report {
+    ) -> Result<Report, Error> {
         let Self { events, mut gangs, positions } = self;
-        reasons.into_iter().for_each(|(gang, reason)| gangs[positions[&gang]].reason = Some(reason));
-        let nodes = nodes.into_iter().map(|node| (node.name().clone(), node)).collect();
-        Report {
+        posse
+            .reasons()
+            .wait()?
+            .into_iter()
+            .for_each(|(gang, reason)| gangs[positions[&gang]].reason = Some(reason));
+        let snapshot = posse.snapshot().wait()?;
+        snapshot.gangs.iter().for_each(|gang| gangs[positions[&gang.name]].state = gang.state);
+        let queues = posse.queues().wait()?;
+        let warnings = queues.iter().flat_map(|queue| {
+            queue.warnings.iter().map(|warning| format!("Warning: queue {}: {warning}", queue.name))
+        });
+        Ok(Report {
             end,
             events,
             gangs,
             usage,
             scheduling,
-            notes: scenario.notes.clone(),
+            notes: scenario.notes.iter().cloned().chain(warnings).collect(),
+            queues,
             positions,
             levels: scenario.config.levels().to_vec(),
-            nodes,
-        }
+            nodes: snapshot.nodes.into_iter().map(|node| (node.name().clone(), node)).collect(),
+        })
     }
 }

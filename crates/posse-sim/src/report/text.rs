@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
-use posse::{GangState, Name, PlacedTask, Seconds, Total};
+use posse::{GangState, Name, PlacedTask, Seconds};
 use posse_input::printable;
 
 use super::{GangReport, Report, seconds};
@@ -37,14 +37,6 @@ pub(super) fn rest(f: &mut fmt::Formatter<'_>, rows: usize, what: &str) -> fmt::
 /// To the second from a minute up, where milliseconds are noise.
 fn rounded(time: Duration) -> Seconds {
     Seconds(if time.as_secs() >= 60 { Duration::from_secs(time.as_secs_f64().round() as u64) } else { time })
-}
-
-/// For reading, not for parsing: 44.3 for `44300m`, and 1.3Gi for its bytes.
-fn amount(total: Total) -> String {
-    let whole = total.thousandths() as f64 / 1000.0;
-    let units = (2..).map(|power| 1024_f64.powi(power)).zip(["Mi", "Gi", "Ti", "Pi", "Ei"]);
-    let (size, unit) = units.take_while(|(size, _)| whole >= *size).last().unwrap_or((1.0, ""));
-    format!("{}{unit}", format!("{:.3}", whole / size).trim_end_matches('0').trim_end_matches('.'))
 }
 
 impl Report {
@@ -141,9 +133,10 @@ impl fmt::Display for Report {
         self.write_headline(f)?;
         self.write_started(f)?;
         self.write_waiting(f)?;
+        self.write_queues(f)?;
         if !self.usage.is_empty() {
             let rows = self.usage.iter().map(|usage| {
-                let in_use = format!("{} of {}", amount(usage.allocated), amount(usage.capacity));
+                let in_use = format!("{:#} of {:#}", usage.allocated, usage.capacity);
                 [usage.resource.to_string(), format!("{:.1}%", usage.utilisation * 100.0), in_use]
             });
             table(f, ["RESOURCE", "UTILISATION", "IN USE AT THE END"], rows)?;

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use posse::{Config, Gang, Invalid, Name, Needs, Node, Quantity, Requirement, Role, Seconds, Subgroup};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::{self, Deserializer};
+
+use super::event_entry::EventEntry;
+use posse_model::config::AnyOf;
 
 /// A cluster, the gangs that come to it, and what happens on the way.
 #[derive(Deserialize, JsonSchema)]
@@ -65,6 +67,10 @@ pub(super) struct GangEntry {
     pub(super) count: Option<u32>,
     /// Default: `default`.
     queue: Option<Name>,
+    /// For a queue's limits, and for `fairshare`.
+    user: Option<Name>,
+    /// The user's group, for a queue's limits.
+    group: Option<Name>,
     /// Higher goes first.
     #[serde(default)]
     priority: i32,
@@ -98,6 +104,8 @@ impl GangEntry {
         }
         let mut gang = Gang::new(&self.name).priority(self.priority).min_tasks(self.min_tasks);
         gang = self.queue.iter().fold(gang, Gang::queue);
+        gang = self.user.iter().fold(gang, Gang::user);
+        gang = self.group.iter().fold(gang, Gang::group);
         gang = self.preemptible.into_iter().fold(gang, Gang::preemptible);
         gang = self.estimate.into_iter().fold(gang, |gang, estimate| gang.estimate(estimate.0));
         gang = self.topology.required.iter().fold(gang, Gang::within);
@@ -143,6 +151,9 @@ pub(super) struct RoleEntry {
     /// Frees the role from the gang's topology, as for a launcher.
     #[serde(default)]
     anywhere: bool,
+    /// Where only some tasks of the gang fit, those of higher priority are placed first.
+    #[serde(default)]
+    priority: i32,
     /// Data for plugins.
     #[serde(default)]
     annotations: BTreeMap<Name, Name>,
@@ -162,8 +173,11 @@ impl RoleEntry {
             let term = term.iter().map(Expression::build).collect::<Result<Vec<_>, _>>();
             needs = needs.affinity(term.map_err(|invalid| invalid.under_item("affinity", at))?);
         }
-        let role =
-            Role::new(&self.name).replicas(self.replicas.unwrap_or(1)).needs(needs).anywhere(self.anywhere);
+        let role = Role::new(&self.name)
+            .replicas(self.replicas.unwrap_or(1))
+            .needs(needs)
+            .anywhere(self.anywhere)
+            .priority(self.priority);
         let subgroup = self
             .subgroup
             .iter()
@@ -180,23 +194,6 @@ struct SubgroupEntry {
     size: u32,
     /// Each subgroup stays in one domain of this level.
     required: Option<Name>,
-}
-
-/// A value, or a list of values.
-#[derive(Clone, JsonSchema)]
-#[schemars(with = "serde_json::Value")]
-struct AnyOf(Vec<Name>);
-
-impl<'de> Deserialize<'de> for AnyOf {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = serde_json::Value::deserialize(deserializer)?;
-        let values = if value.is_array() {
-            posse_input::decode(&value)
-        } else {
-            posse_input::decode(&value).map(|one| vec![one])
-        };
-        values.map(Self).map_err(|invalid| de::Error::custom(invalid.cause()))
-    }
 }
 
 /// A condition on a node's label, as in Kubernetes.
@@ -236,37 +233,4 @@ impl Expression {
         };
         Err(Invalid::new(format!("the operator {operator:?} on `{key}` takes {wanted}")))
     }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct EventEntry {
-    pub(super) at: Seconds,
-    pub(super) action: Action,
-    /// For `remove-node`, `cordon`, `uncordon`, `label` and `taint`.
-    pub(super) node: Option<Name>,
-    /// For `label`: merged into the node's.
-    pub(super) labels: Option<BTreeMap<Name, Name>>,
-    /// For `taint`: they replace the node's.
-    pub(super) taints: Option<Vec<String>>,
-    /// For `cancel` and `resize`.
-    pub(super) gang: Option<Name>,
-    /// For `resize`.
-    pub(super) role: Option<Name>,
-    /// For `resize`.
-    pub(super) replicas: Option<u32>,
-    /// For `resize`. Default: `replicas`.
-    pub(super) min: Option<u32>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Action {
-    RemoveNode,
-    Cordon,
-    Uncordon,
-    Label,
-    Taint,
-    Cancel,
-    Resize,
 }

@@ -4,8 +4,10 @@ use posse::plugin::Registry;
 use posse::{Config, Invalid, Name, Node, Posse, Taint, Time};
 use posse_input::Document;
 
-use super::file::{Action, EventEntry, GangEntry, ScenarioFile};
+use super::event_entry::{Action, EventEntry};
+use super::file::{GangEntry, ScenarioFile};
 use super::names::Names;
+use super::queue_events::queue_events;
 use super::{Batch, Happening, Job, NodeChange, Scenario};
 use crate::Error;
 
@@ -20,10 +22,10 @@ pub(crate) fn load(
         Err(posse::Error::Config(invalid)) => return Err(document.locate(&invalid.under("config")).into()),
         other => other?,
     }
-    build(&file, config).map_err(|invalid| document.locate(&invalid).into())
+    build(&file, config, registry).map_err(|invalid| document.locate(&invalid).into())
 }
 
-fn build(file: &ScenarioFile, config: Config) -> Result<Scenario, Invalid> {
+fn build(file: &ScenarioFile, config: Config, registry: &Registry) -> Result<Scenario, Invalid> {
     let node_names = Names::new("node", file.nodes.iter().map(|node| (&node.name, node.count)))?;
     let gang_names = Names::new("gang", file.gangs.iter().map(|gang| (&gang.name, gang.count)))?;
     let nodes = each("nodes", &file.nodes, |entry| {
@@ -40,7 +42,16 @@ fn build(file: &ScenarioFile, config: Config) -> Result<Scenario, Invalid> {
         Ok(Batch { template: job, count: entry.count, at: Time::ZERO + entry.at.0 })
     })?;
     let reader = EventReader { node_names, gang_names, gangs: &file.gangs, config: &config };
-    let events = each("events", &file.events, |entry| Ok((Time::ZERO + entry.at.0, reader.read(entry)?)))?;
+    let mut events = each("events", &file.events, |entry| reader.read(entry))?;
+    queue_events(&file.events, &config, &jobs, registry)?
+        .into_iter()
+        .for_each(|(at, event)| events[at] = Some(event));
+    let events = file
+        .events
+        .iter()
+        .zip(events)
+        .filter_map(|(entry, event)| Some((Time::ZERO + entry.at.0, event?)))
+        .collect();
     Ok(Scenario {
         until: file.until.map(|until| Time::ZERO + until.0),
         config,
@@ -71,28 +82,12 @@ struct EventReader<'a> {
 }
 
 impl EventReader<'_> {
-    fn read(&self, entry: &EventEntry) -> Result<Happening, Invalid> {
-        let keys: &[&str] = match entry.action {
-            Action::RemoveNode | Action::Cordon | Action::Uncordon => &["node"],
-            Action::Label => &["node", "labels"],
-            Action::Taint => &["node", "taints"],
-            Action::Cancel => &["gang"],
-            Action::Resize => &["gang", "role", "replicas", "min"],
-        };
-        let given = [
-            ("node", entry.node.is_some()),
-            ("labels", entry.labels.is_some()),
-            ("taints", entry.taints.is_some()),
-            ("gang", entry.gang.is_some()),
-            ("role", entry.role.is_some()),
-            ("replicas", entry.replicas.is_some()),
-            ("min", entry.min.is_some()),
-        ];
-        if let Some((key, _)) = given.iter().find(|(key, is_given)| *is_given && !keys.contains(key)) {
-            return Err(Invalid::new(format!("this action takes only `{}`", keys.join("`, `"))).under(key));
-        }
+    /// `None` for a change to a queue, which depends on those before it.
+    fn read(&self, entry: &EventEntry) -> Result<Option<Happening>, Invalid> {
+        entry.check_keys()?;
         let change = match entry.action {
-            Action::Cancel | Action::Resize => return self.read_gang_event(entry),
+            Action::Cancel | Action::Resize => return self.read_gang_event(entry).map(Some),
+            Action::SetQueue => return required(&entry.queue, "queue").map(|_| None),
             Action::RemoveNode => NodeChange::Remove,
             Action::Cordon => NodeChange::Cordon(true),
             Action::Uncordon => NodeChange::Cordon(false),
@@ -108,7 +103,7 @@ impl EventReader<'_> {
             }
         };
         let node = required(&entry.node, "node")?;
-        Ok(Happening::Node(node.clone(), self.node_names.find(node)?, change))
+        Ok(Some(Happening::Node(node.clone(), self.node_names.find(node)?, change)))
     }
 
     fn read_gang_event(&self, entry: &EventEntry) -> Result<Happening, Invalid> {

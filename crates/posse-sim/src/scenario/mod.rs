@@ -1,12 +1,14 @@
 //! A cluster, the gangs that come to it, and what happens on the way.
 
+mod event_entry;
 mod file;
 mod load;
 mod names;
+mod queue_events;
 
 use std::time::Duration;
 
-use posse::{Config, Gang, Name, Node, Taint, Time};
+use posse::{Config, Gang, Name, Node, Queue, Taint, Time};
 
 pub(crate) use load::load;
 
@@ -54,6 +56,7 @@ pub(crate) enum Happening {
     /// With the place of the node's batch.
     Node(Name, usize, NodeChange),
     Cancel(Name),
+    SetQueue(Name, Box<Queue>),
     Resize {
         gang: Name,
         role: Name,

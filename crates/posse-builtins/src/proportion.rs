@@ -1,0 +1,7 @@
+//! The queue that uses the least of what it deserves goes first, taking each queue's highest resource.
+
+use posse_plugin::{NoArguments, Plugin, PluginResult, Share};
+
+pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
+    Ok(Plugin::new().queue_key(|queue| queue.shares().iter().map(Share::ratio).fold(0.0, f64::max)))
+}

@@ -1,0 +1,121 @@
+//! Changes to the configuration: of single queues in a batch, or of all of it in a reload.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use posse_model::config::{Config, Queues, Settings};
+use posse_model::spec::GangSpec;
+use posse_model::{Invalid, Name};
+
+use super::pools::PoolMap;
+use super::{GangId, Record};
+use crate::api::EventKind;
+use crate::queue::{Catalog, Orders};
+
+/// What the record has to know of the plugins.
+pub struct Policies {
+    /// Those that the tiers run.
+    pub plugin_names: Vec<Name>,
+    /// The gang and task orders.
+    pub catalog: Catalog,
+    /// Whether a queue order has the users of each queue take turns.
+    pub orders_users: bool,
+}
+
+/// The orders of each queue that can hold gangs.
+pub(super) type Leaves = HashMap<Name, Arc<Orders>>;
+
+/// The field of a refusal starts with the queue.
+pub(super) fn leaves(queues: &Queues, catalog: &mut Catalog) -> Result<Leaves, Invalid> {
+    let mut leaves = catalog.resolve(queues)?;
+    queues
+        .iter()
+        .filter_map(|(_, queue)| queue.parent.as_ref())
+        .for_each(|parent| drop(leaves.remove(parent)));
+    Ok(leaves)
+}
+
+/// Refuses a tree that has no place for a gang which has not ended.
+pub(super) fn check_home(spec: &GangSpec, queues: &Queues, leaves: &Leaves) -> Result<(), Invalid> {
+    let (gang, queue) = (spec.info.name(), spec.info.queue());
+    let change = match queues.get(queue) {
+        _ if leaves.contains_key(queue) => return Ok(()),
+        Some(_) => "become a parent",
+        None => "be removed",
+    };
+    let cause =
+        format!("it cannot {change} while it has gangs, such as `{gang}`; close it and let it drain first");
+    Err(Invalid::new(cause).under(queue))
+}
+
+impl Record {
+    /// The configuration as it is now, with the queues that changes have added.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Refuses a gang that names a queue or a topology level which is not there.
+    pub fn check_gang(&self, spec: &GangSpec) -> Result<(), Invalid> {
+        check_names(spec, &self.config, &self.leaves)
+    }
+
+    /// Takes on a whole checked configuration, unless a gang that has not ended would lose its queue or level.
+    pub fn reconfigure(&mut self, config: Config, mut policies: Policies) -> Result<(), Invalid> {
+        let queues = &Settings::of(&config).queues;
+        if self.epoch > 0 && Settings::of(&config).threads != Settings::of(&self.config).threads {
+            return Err(Invalid::new("a reload cannot change this; it takes a restart").under("threads"));
+        }
+        policies.catalog.inherit(&self.policies.catalog);
+        let leaves = leaves(queues, &mut policies.catalog).map_err(|invalid| invalid.under("queues"))?;
+        for spec in self.gangs.values().filter(|entry| entry.ended.is_none()).map(|entry| &entry.spec) {
+            check_home(spec, queues, &leaves).map_err(|invalid| invalid.under("queues"))?;
+            spec.check_levels(&config).map_err(|invalid| {
+                Invalid::new(format!("the gang `{}` has not ended, and has {invalid}", spec.info.name()))
+                    .under("topology")
+            })?;
+        }
+        let promised = self.gangs.iter().filter(|(_, entry)| entry.promise.is_some());
+        promised.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
+        if config.levels() != self.config.levels() {
+            self.board.store.set_levels(config.levels());
+        }
+        self.board.pools = PoolMap::new(Settings::of(&config).pools.clone(), &self.board.store);
+        self.policies = policies;
+        self.set_config(config, leaves);
+        self.close_accounts();
+        Ok(())
+    }
+
+    pub(super) fn set_config(&mut self, config: Config, leaves: Leaves) {
+        let before = std::mem::replace(&mut self.leaves, leaves);
+        let mut reordered: Vec<Name> = before
+            .into_iter()
+            .filter(|(queue, orders)| self.leaves.get(queue) != Some(orders))
+            .map(|(queue, _)| queue)
+            .collect();
+        reordered.sort_unstable();
+        let is_affected = |queue: &Name| reordered.binary_search(queue).is_ok();
+        let gangs = self
+            .gangs
+            .iter()
+            .filter(|(_, entry)| entry.ended.is_none() && is_affected(entry.spec.info.queue()));
+        let mut gangs: Vec<(u64, GangId)> = gangs.map(|(id, entry)| (entry.sequence, id)).collect();
+        gangs.sort_unstable();
+        gangs.into_iter().for_each(|(_, id)| self.tell_queue(id));
+        self.reordered.append(&mut reordered);
+        (self.config, self.needs_recount) = (config, true);
+        if self.epoch > 0 {
+            self.announce_in_order(EventKind::Reconfigured {});
+        }
+    }
+}
+
+pub(super) fn check_names(spec: &GangSpec, config: &Config, leaves: &Leaves) -> Result<(), Invalid> {
+    if !leaves.contains_key(spec.info.queue()) {
+        Settings::of(config)
+            .queues
+            .check_leaf(spec.info.queue())
+            .map_err(|invalid| invalid.under("queue"))?;
+    }
+    spec.check_levels(config)
+}

@@ -1,0 +1,70 @@
+//! The queue tree as text.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use posse::{Name, QueueResource, QueueState, QueueStatus, Total};
+
+use super::Report;
+use super::text::{MAX_ROWS, rest, table};
+
+impl Report {
+    /// A lone queue with no quota has nothing to add to the cluster's figures.
+    pub(super) fn write_queues(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if matches!(&self.queues[..], [only] if !only.resources.values().any(has_quota)) {
+            return Ok(());
+        }
+        let mut depths: HashMap<&Name, usize> = HashMap::new();
+        let mut rows = Vec::new();
+        for queue in self.queues.iter().take(MAX_ROWS) {
+            let depth = queue.parent.as_ref().map_or(0, |parent| depths[parent] + 1);
+            depths.insert(&queue.name, depth);
+            rows.extend(rows_of(queue, depth));
+        }
+        let header = [
+            "QUEUE",
+            "RUNNING",
+            "WAITING",
+            "RESOURCE",
+            "GUARANTEE",
+            "DESERVED",
+            "USAGE",
+            "REAL CAPACITY",
+            "BACKLOG",
+        ];
+        table(f, header, rows.into_iter())?;
+        rest(f, self.queues.len(), "queues")
+    }
+}
+
+fn has_quota(resource: &QueueResource) -> bool {
+    resource.capability.is_some() || resource.guarantee > Total::default()
+}
+
+/// A row for each resource that the queue has to do with. The first also names the queue.
+fn rows_of(queue: &QueueStatus, depth: usize) -> Vec<[String; 9]> {
+    let matters =
+        |(_, of): &(&Name, &QueueResource)| has_quota(of) || of.usage.max(of.backlog) > Total::default();
+    let row = |(name, of): (&Name, &QueueResource)| {
+        let [guarantee, deserved, usage, capacity, backlog] =
+            [of.guarantee, of.deserved, of.usage, of.real_capacity, of.backlog]
+                .map(|amount| format!("{amount:#}"));
+        [
+            String::new(),
+            String::new(),
+            String::new(),
+            name.to_string(),
+            guarantee,
+            deserved,
+            usage,
+            capacity,
+            backlog,
+        ]
+    };
+    let mut rows: Vec<[String; 9]> = queue.resources.iter().filter(matters).map(row).collect();
+    rows.resize(rows.len().max(1), Default::default());
+    let state = if queue.state == QueueState::Open { String::new() } else { format!(" ({})", queue.state) };
+    rows[0][0] = format!("{}{}{state}", "  ".repeat(depth), queue.name);
+    (rows[0][1], rows[0][2]) = (queue.running.to_string(), queue.waiting.to_string());
+    rows
+}
