@@ -1,6 +1,6 @@
 //! A busy cluster through the public handle: concurrent submitters, completions, node churn and a backlog.
 //!
-//! It runs twice: as fast as the runtime takes gangs, and then at half that rate.
+//! It runs as fast as the runtime takes gangs, then at half that rate, and then as fast again with many queues.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use hdrhistogram::Histogram;
-use posse::{Change, Config, EventKind, Events, Gang, Name, PlacedTask, PlacementId, Posse, Result};
+use posse::{Change, Config, EventKind, Events, Gang, Name, PlacedTask, PlacementId, Posse, Queue, Result};
 use posse_benches::{GPUS_PER_NODE, NODES_PER_IB, gang, needs, node, peak_mib, shown};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -32,6 +32,9 @@ struct Args {
     /// Gangs that are too large for any InfiniBand cluster, and so wait throughout
     #[arg(long, default_value_t = 10_000)]
     backlog: usize,
+    /// Children of each queue in a tree three deep, whose leaves all get gangs
+    #[arg(long, default_value_t = 10)]
+    fan_out: usize,
     /// Nodes that are removed, added or changed each second
     #[arg(long, default_value_t = 100)]
     churn: u32,
@@ -43,8 +46,45 @@ struct Args {
     bench: bool,
 }
 
+/// A configuration, and the queues that gangs go to.
+struct Teams {
+    config: Config,
+    leaves: Vec<Name>,
+}
+
+impl Teams {
+    fn one() -> Self {
+        Self { config: Config::default().topology(["ib", "rack"]), leaves: vec!["default".into()] }
+    }
+
+    /// With quotas, the leaves hold a twentieth of the GPUs, deserve half, and may each use four times their part.
+    fn tree(args: &Args, has_quotas: bool) -> Self {
+        let (mut config, mut parents) = (Self::one().config, vec![None]);
+        let gpus = (args.nodes * GPUS_PER_NODE) as f64 / args.fan_out.pow(3) as f64;
+        for depth in 1..=3 {
+            let children = parents.iter().flat_map(|parent| (0..args.fan_out).map(move |at| (parent, at)));
+            let mut names = Vec::new();
+            for (parent, at) in children {
+                let name = Name::from(format!("{}-{at}", parent.as_ref().map_or("team", Name::as_str)));
+                let mut queue = parent.iter().fold(Queue::new().weight(1 + at as u32 % 3), Queue::parent);
+                if has_quotas && depth == 3 {
+                    queue = queue
+                        .guarantee("gpu", gpus / 20.0)
+                        .deserved("gpu", gpus / 2.0)
+                        .capability("gpu", gpus * 4.0);
+                }
+                config = config.queue(&name, queue);
+                names.push(Some(name));
+            }
+            parents = names;
+        }
+        Self { config, leaves: parents.into_iter().flatten().collect() }
+    }
+}
+
 struct Load<'a> {
     args: &'a Args,
+    leaves: &'a [Name],
     posse: Posse,
     is_over: AtomicBool,
     submitted: Mutex<HashMap<Name, Instant>>,
@@ -60,27 +100,34 @@ struct Figures {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let peak = phase(&args, "peak load", None)?;
-    phase(&args, "half of it", Some(peak / 2.0))?;
+    let peak = phase(&args, &Teams::one(), "peak load", None)?;
+    phase(&args, &Teams::one(), "half of it", Some(peak / 2.0))?;
+    for (has_quotas, what) in [(false, "weights"), (true, "weights and quotas")] {
+        let teams = Teams::tree(&args, has_quotas);
+        let rate = phase(&args, &teams, &format!("{} queues with {what}", teams.leaves.len()), None)?;
+        println!("  a gang costs {:.2} times what it does in one queue", peak / rate);
+    }
     println!("peak memory: {}", shown(peak_mib(), "MiB"));
     Ok(())
 }
 
 /// Returns the gangs placed each second.
-fn phase(args: &Args, name: &str, gangs_per_second: Option<f64>) -> Result<f64> {
-    let posse = Posse::builder()
-        .config(Config::default().topology(["ib", "rack"]))
-        .event_buffer(1 << 20)
-        .start()
-        .wait()?;
+fn phase(args: &Args, teams: &Teams, name: &str, gangs_per_second: Option<f64>) -> Result<f64> {
+    let posse = Posse::builder().config(teams.config.clone()).event_buffer(1 << 20).start().wait()?;
     posse.upsert_nodes((0..args.nodes).map(node)).wait()?;
+    let leaves = &teams.leaves[..];
     let whole_cluster = |index: usize| {
         let needs = needs(index % args.shapes).request("gpu", GPUS_PER_NODE);
-        Change::submit(gang(format!("backlog-{index}"), NODES_PER_IB as u32 + 1, needs).within("ib"))
+        // Shapes and queues are dealt out of step, so that no two of these gangs need share both.
+        let queue = &leaves[(index + index / leaves.len()) % leaves.len()];
+        Change::submit(
+            gang(format!("backlog-{index}"), NODES_PER_IB as u32 + 1, needs).within("ib").queue(queue),
+        )
     };
     posse.apply((0..args.backlog).map(whole_cluster)).wait()?;
     let (_, events) = posse.subscribe().wait()?;
-    let load = &Load { args, posse, is_over: false.into(), submitted: Mutex::default(), waiting: 0.into() };
+    let load =
+        &Load { args, leaves, posse, is_over: false.into(), submitted: Mutex::default(), waiting: 0.into() };
     let mut waits = Histogram::<u64>::new(3).expect("3 digits are in range");
     let figures = scope(|threads| {
         for submitter in 0..args.submitters {
@@ -113,6 +160,8 @@ impl Load<'_> {
     /// Four gangs in five have one task. The rest have up to 16, in one InfiniBand cluster.
     fn random_gang(&self, name: String, rng: &mut ChaCha8Rng) -> Gang {
         let needs = needs(rng.random_range(0..self.args.shapes));
+        let queue = &self.leaves[rng.random::<u32>() as usize % self.leaves.len()];
+        let gang = |name, replicas, needs| gang(name, replicas, needs).queue(queue);
         match rng.random_range(0..20) {
             0 => gang(name, rng.random_range(2..=16), needs).within("ib").prefer("rack"),
             1..4 => gang(name, rng.random_range(2..=8), needs).within("ib"),
