@@ -61,6 +61,7 @@ fn quota_is_held_once_and_for_a_bounded_time() {
     assert!(
         matches!(events.recv().wait().unwrap().kind, EventKind::HoldLapsed { gang, .. } if gang == "idle")
     );
+    assert!(fixture.0.ticket("idle").wait().unwrap().admitted().wait().unwrap());
     fixture.apply([Change::cancel("ready"), Change::submit(gang("next", 1, 1))]);
     assert_eq!((fixture.running(), fixture.0.idle().wait().unwrap()), (vec!["next".to_owned()], None));
 }

@@ -3,7 +3,7 @@
 use posse::{Change, Gang};
 use posse_sim::Simulator;
 
-use crate::support::{Fixture, gang, gpu_node};
+use crate::support::{Fixture, gang, gpu_node, workers};
 
 const CONFIG: &str =
     "tiers = [{ plugins = [{ name = 'fairshare', half_life = '1h' }] }]\nqueues = { a = {}, b = {} }";
@@ -35,6 +35,14 @@ fn the_team_that_used_less_yesterday_gets_the_next_turn_and_the_effect_fades() {
     let splits = ["tuesday", "wednesday", "friday", "next-week"]
         .map(|day| ["vision", "speech"].map(|team| tasks(format!("{team}-{day}"))));
     assert_eq!(splits, [[8, 24], [12, 20], [15, 17], [16, 16]]);
+}
+
+#[test]
+fn it_is_asked_before_proportion_wherever_it_is_listed() {
+    let fixture =
+        busy_for_an_hour(&CONFIG.replace("[{ name", "['proportion', { name"), gang("", 1, 8).queue("a"));
+    fixture.submit(["a", "b"].map(|queue| Gang::new(queue).queue(queue).role(workers(8, 1).min(1))));
+    assert_eq!((fixture.nodes("a").len(), fixture.nodes("b").len()), (2, 6));
 }
 
 #[test]

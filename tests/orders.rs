@@ -239,3 +239,35 @@ fn a_queue_order_of_ones_own_goes_before_proportion_and_is_done_without_while_it
     fixture.apply([Change::submit(of("cursed", 0)), Change::upsert_node(gpu_node("n", 8))]);
     assert_eq!(fixture.running().len(), 5);
 }
+
+#[test]
+fn a_gang_that_cannot_use_its_turn_blocks_nobody_and_a_repair_passes_the_head() {
+    let nodes = || [gpu_node("a", 1), gpu_node("b", 1), gpu_node("c", 1)];
+    let fixture = Fixture::new("queues.default.order = ['priority', 'strict-fifo', 'state-aware']", nodes());
+    fixture.submit([
+        Gang::new("no-tasks").admit_on("gpu", 1),
+        gang("low", 1, 1),
+        gang("high", 1, 1).priority(1),
+    ]);
+    assert_eq!(fixture.running(), ["low"]);
+
+    let fixture = Fixture::new("queues.default.order = ['priority', 'strict-fifo']", nodes());
+    fixture.submit([gang("runs", 2, 1)]);
+    fixture.apply([Change::submit(gang("head", 3, 1).priority(1)), Change::remove_node("a")]);
+    assert_eq!(fixture.nodes("runs"), ["b", "c"]);
+}
+
+#[test]
+fn invalidating_an_order_that_only_a_queue_lists_has_its_gangs_ranked_again() {
+    let sign = Arc::new(Mutex::new(1));
+    let read = sign.clone();
+    let by_size = move || {
+        let sign = read.clone();
+        Plugin::new().gang_key(move |gang| *sign.lock().unwrap() * gang.requests("gpu").thousandths() as i64)
+    };
+    let fixture = Fixture::with_plugins("queues.default.order = ['size']", plugin("size", by_size), []);
+    fixture.submit([gang("small", 1, 1), gang("large", 2, 1)]);
+    *sign.lock().unwrap() = -1;
+    fixture.apply([Change::invalidate("size"), Change::upsert_node(gpu_node("n", 2))]);
+    assert_eq!(fixture.running(), ["large"]);
+}

@@ -249,8 +249,8 @@ fn a_panic_in_any_job_stops_only_the_gang_that_needs_the_answer() {
         ("gang order", |fragile| Plugin::new().gang_order(fragile)),
         ("task order", |fragile| Plugin::new().task_order(fragile)),
         ("gang key", |fragile| {
-            Plugin::new().gang_key(move |gang, _| {
-                fragile.touch(gang);
+            Plugin::new().gang_key(move |gang| {
+                fragile.touch(gang.info());
                 0
             })
         }),
@@ -347,4 +347,49 @@ fn asking_why_a_gang_waits_does_not_break_the_plugin_again() {
     (0..3).for_each(|_| assert_eq!(fixture.reason("cursed"), "plugin fragile panicked: boom"));
     fixture.submit([gang("innocent", 1, 1)]);
     assert_eq!(fixture.state("innocent"), GangState::Running);
+}
+
+/// Panics on marked gangs in one of its calls, and counts its clones.
+struct Picky(&'static str, Arc<AtomicUsize>);
+
+impl Clone for Picky {
+    fn clone(&self) -> Self {
+        self.1.fetch_add(1, SeqCst);
+        Self(self.0, self.1.clone())
+    }
+}
+
+impl Picky {
+    fn touch(&self, call: &str, gang: &QueuedGang) -> PluginResult {
+        if call == self.0 && is_marked(gang.info()) { Err("picky".into()) } else { Ok(()) }
+    }
+}
+
+impl GangOrder for Picky {
+    fn rank(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank> {
+        self.touch("rank", gang).map(|()| Rank::new(0))
+    }
+
+    fn add(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult {
+        self.touch("add", gang)
+    }
+
+    fn update(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult {
+        self.touch("update", gang)
+    }
+}
+
+#[test]
+fn an_order_that_fails_on_many_gangs_serves_the_others_and_is_replaced_with_back_off() {
+    for (call, running, clones) in [("add", 2, 1), ("rank", 2, 1), ("update", 22, 3)] {
+        let made = Arc::new(AtomicUsize::new(0));
+        let counter = made.clone();
+        let registry = plugin("picky", move || Plugin::new().gang_order(Picky(call, counter.clone())));
+        let fixture =
+            Fixture::with_plugins("tiers = [{ plugins = ['picky'] }]", registry, ib_cluster("a", 4));
+        fixture.submit((0..20).map(|at| marked(&at.to_string())).chain([gang("first", 1, 1)]));
+        (1..=3).for_each(|minutes| fixture.advance_to(minutes * 60_000));
+        fixture.submit([gang("second", 1, 1)]);
+        assert_eq!((fixture.running().len(), made.load(SeqCst)), (running, clones), "{call}");
+    }
 }

@@ -52,7 +52,11 @@ fn each_role_stays_in_one_pool_and_takes_the_one_that_holds_the_most() {
     fixture.submit([gang("too-wide", 4, 8), Gang::new("elastic").role(workers(5, 8).min(1))]);
     assert_eq!(models(&fixture, "elastic"), ["a100"; 3]);
     fixture.apply([Change::cancel("elastic")]);
-    assert!(fixture.reason("too-wide").contains("outside the role's pool"), "{}", fixture.reason("too-wide"));
+    assert!(
+        fixture.reason("too-wide").contains("pool a100 holds 3 of 4 tasks"),
+        "{}",
+        fixture.reason("too-wide")
+    );
     fixture.submit([Gang::new("two-roles")
         .role(workers(3, 8))
         .role(Role::new("rollout").replicas(2).request("gpu", 8))]);
@@ -77,8 +81,33 @@ fn a_quota_on_a_resource_that_no_node_has_draws_a_warning_until_one_does() {
         &format!("{POOLS}queues.default = {{ guarantee.'h100/gpus' = 1, capability.'a100/gpu' = 1 }}"),
         fleet(1, 0),
     );
-    let warnings = || fixture.queue("default").warnings;
-    assert_eq!(warnings().len(), 2);
+    let warnings = || fixture.queue("default").warnings.iter().map(ToString::to_string).collect::<Vec<_>>();
+    assert!(warnings()[1].ends_with("no node with that resource matches the pool's selector"));
     fixture.apply(fleet(0, 1).map(Change::upsert_node));
     assert_eq!(warnings(), ["its guarantee names `h100/gpus`, which no node has; did you mean `h100/gpu`?"]);
+}
+
+#[test]
+fn a_gang_that_is_barred_from_one_pool_wakes_for_a_node_in_another_and_is_told_how_near_that_comes() {
+    let fixture = Fixture::new(&format!("{POOLS}queues.default.capability.'h100/gpu' = 0"), fleet(2, 0));
+    fixture.submit([gang("job", 2, 8)]);
+    fixture.apply(fleet(0, 1).map(Change::upsert_node));
+    assert!(fixture.reason("job").starts_with("pool a100 holds 1 of 2 tasks"), "{}", fixture.reason("job"));
+    assert_eq!(fixture.0.explain("job").wait().unwrap().domains[0].roles[0].room, 1);
+    fixture.apply(fleet(0, 2).map(Change::upsert_node));
+    assert_eq!(models(&fixture, "job"), ["a100"; 2]);
+    assert_eq!(fixture.queue("default").resources["h100/gpu"].backlog.to_string(), "0");
+}
+
+#[test]
+fn a_role_that_grows_a_replica_at_a_time_still_takes_the_pool_that_holds_the_most() {
+    for (h100s, a100s) in [(1, 4), (4, 1)] {
+        let fixture = Fixture::new(&format!("{POOLS}queues.other = {{}}"), fleet(h100s, a100s));
+        let head = || Role::new("head").replicas(50).min(1);
+        fixture.submit([
+            Gang::new("job").role(Role::new("head")).role(workers(32, 1).min(0)),
+            Gang::new("rival").queue("other").role(head()),
+        ]);
+        assert_eq!(fixture.nodes("job").len(), 33);
+    }
 }

@@ -25,7 +25,10 @@ fn priority_goes_before_share_but_only_among_siblings() {
 fn a_stated_share_is_lent_above_the_guarantee_and_only_to_work_that_can_be_evicted() {
     let fixture = Fixture::new("queues.owner = { guarantee.gpu = 2, deserved.gpu = 6 }", [gpu_node("n", 8)]);
     fixture.submit([gang("fixed", 3, 1).preemptible(false), Gang::new("spot").role(workers(8, 1).min(1))]);
-    assert_eq!(fixture.reason("fixed"), "needs 3 gpu, and other queues' guarantees leave queue default 2");
+    assert_eq!(
+        fixture.reason("fixed"),
+        "needs 3 gpu that cannot be evicted, and other queues' guarantees, lent or not, leave queue default 2"
+    );
     assert_eq!(fixture.nodes("spot").len(), 6);
     fixture.submit(many("owner", 8));
     assert_eq!(
@@ -84,7 +87,10 @@ fn a_closed_queue_repairs_what_runs_and_starts_nothing_until_it_opens() {
         Fixture::new("queues = { org = {}, team.parent = 'org' }", [gpu_node("a", 1), gpu_node("b", 1)]);
     fixture.submit([gang("old", 2, 1).queue("team")]);
     fixture.apply([
-        Change::upsert_queue("org", Queue::new().state(QueueState::Closed)),
+        Change::upsert_queue(
+            "org",
+            fixture.0.config().wait().unwrap().find_queue("org").unwrap().state(QueueState::Closed),
+        ),
         Change::submit(gang("new", 1, 1).queue("team")),
         Change::remove_node("a"),
         Change::upsert_node(gpu_node("c", 8)),
@@ -181,6 +187,52 @@ fn nodegroup_ties_a_queue_to_labelled_nodes() {
     ]);
     assert_eq!([fixture.nodes("p"), fixture.nodes("d")], [["b"], ["c"]]);
     assert!(fixture.reason("wide").contains("1 outside the queue's node groups (nodegroup)"));
+    let child = fixture
+        .0
+        .apply([Change::upsert_queue("sub", Queue::new().parent("dev")), Change::cancel("d")])
+        .wait();
+    assert!(
+        child
+            .unwrap_err()
+            .to_string()
+            .contains("the plugin `nodegroup` needs it as a queue with no children")
+    );
     let misspelt = Config::from_toml(&config.replace("{ prod = { req", "{ prd = { req")).unwrap();
     assert!(fixture.0.reload(misspelt).wait().unwrap_err().to_string().contains("did you mean `prod`?"));
+}
+
+#[test]
+fn of_two_idle_queues_the_one_that_deserves_nothing_goes_second() {
+    let fixture = Fixture::new("queues.owner = { guarantee.gpu = 8, lend = true }", [gpu_node("n", 8)]);
+    fixture.submit([gang("borrower", 1, 8), gang("owner", 1, 8).queue("owner")]);
+    assert_eq!(fixture.running(), ["owner"]);
+}
+
+#[test]
+fn guarantees_that_cannot_be_met_draw_warnings() {
+    let config = "[queues]\norg.capability.gpu = 8\na = { parent = 'org', guarantee.gpu = 6 }\nb = { parent = 'org', guarantee.gpu = 6 }";
+    let fixture = Fixture::new(config, [gpu_node("n", 10)]);
+    let warnings = ["org", "a"].map(|queue| fixture.queue(queue).warnings[0].to_string());
+    assert_eq!(warnings[0], "the guarantees below it hold back more gpu than its capability lets them use");
+    assert_eq!(warnings[1], "its guarantee of gpu cannot be met: there is 5 for it");
+}
+
+#[test]
+fn a_scenario_moves_a_queue_to_the_root_and_refuses_a_bad_change_before_it_runs() {
+    let scenario = |event: &str| {
+        let text = "config.queues = { org.capability.gpu = 1, team.parent = 'org' }\nnodes = [{ name = 'n', resources.gpu = 8 }]\n\
+            gangs = [{ name = 'job', queue = 'team', roles = [{ name = 'main', requests.gpu = 2 }] }]\n[[events]]\nat = 5\naction = 'set-queue'\n";
+        posse_sim::Simulator::new().scenario_from_toml(&format!("{text}{event}"))
+    };
+    let report = posse_sim::Simulator::new().run(&scenario("queue = 'team'\nparent = ''").unwrap()).unwrap();
+    assert_eq!(report.gang("job").unwrap().started, Some(posse::Time::from_millis(5000)));
+    for (event, expected) in [
+        ("queue = 'tem'", "did you mean `team`?"),
+        ("queue = 'team'\nguarantee.gpu = 2", "above the capability 1 of `org`"),
+        ("queue = 'default'\nparent = 'team'", "gangs go only in queues that have no children"),
+        ("queue = 'team'\nreplicas = 2", "this action takes only `queue`"),
+    ] {
+        let error = scenario(event).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
 }

@@ -120,7 +120,7 @@ impl Books {
         (if team.lend { 0 } else { guarantee }, guarantee.max(quota(team.deserved, resource).unwrap_or(0)))
     }
 
-    fn bounds(&self, queue: usize, resource: usize) -> (i128, i128) {
+    pub fn bounds(&self, queue: usize, resource: usize) -> (i128, i128) {
         let below: Vec<_> =
             self.children(Some(queue)).into_iter().map(|child| self.bounds(child, resource)).collect();
         let pinned = self.usage(resource, |job| job.queue == queue && !job.is_preemptible)

@@ -51,7 +51,10 @@ fn turns(mut books: Books) -> Vec<usize> {
         own.min_by_key(|job| (Reverse(books.job(*job).priority), *job)).or_else(|| {
             let ratio =
                 |queue: usize, resource| match books.usage(resource, |job| books.is_in(job, Some(queue))) {
-                    0 => 0,
+                    0 => u64::from(
+                        books.deserved(Some(queue), resource) == 0
+                            && books.bounds(queue, resource).1.min(books.total(resource)) > 0,
+                    ),
                     usage => (usage as f64 / books.deserved(Some(queue), resource) as f64).to_bits(),
                 };
             let bids = books.children(queue).into_iter().filter_map(|child| {
@@ -278,9 +281,10 @@ impl Model {
                     "share of {queue} in {resource}"
                 );
                 if books.children(Some(queue)).is_empty() {
+                    let unmet = |of| books.want(queue, of) - books.usage(of, |job| job.queue == queue);
                     assert_eq!(
                         figure(queue, resource, |of| of.backlog),
-                        (books.want(queue, resource) - usage).max(0)
+                        unmet(resource).min(unmet(resource % 2)).max(0)
                     );
                     let plain = Job {
                         queue,

@@ -5,7 +5,7 @@ use posse_plugin::{GangOrder, NoArguments, OrderContext, Plugin, PluginResult, Q
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     // Tasks that tie are placed in the order in which they were given.
-    Ok(Plugin::new().gang_key(|_, arrived| key_of(arrived)).task_key(|_| 0))
+    Ok(Plugin::new().gang_key(|gang| key_of(gang.arrived())).task_key(|_| 0))
 }
 
 pub(crate) fn strict_plugin(_: NoArguments) -> PluginResult<Plugin> {

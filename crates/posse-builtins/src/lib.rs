@@ -30,6 +30,9 @@ pub const PREDICATES: [&str; 2] = ["selector", "taints"];
 /// The plugins that run whether or not the tiers list them.
 pub const ALWAYS_ON: [&str; 3] = [PREDICATES[0], PREDICATES[1], "proportion"];
 
+/// The first refines the second, which would leave it only the ties, so it is asked first wherever it is listed.
+pub const REFINEMENT: [&str; 2] = ["fairshare", "proportion"];
+
 /// Every built-in plugin.
 pub fn registry() -> Registry {
     Registry::new()

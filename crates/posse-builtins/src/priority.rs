@@ -4,6 +4,6 @@ use posse_plugin::{NoArguments, Plugin, PluginResult};
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     Ok(Plugin::new()
-        .gang_key(|gang, _| -i64::from(gang.priority()))
+        .gang_key(|gang| -i64::from(gang.info().priority()))
         .task_key(|task| -i64::from(task.priority())))
 }

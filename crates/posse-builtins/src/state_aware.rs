@@ -34,20 +34,25 @@ struct StateAware {
     /// The waiting gangs that have no task yet, earliest first.
     accepted: BTreeSet<(Time, u64)>,
     /// When each gang that is starting runs out of time.
-    starting: BTreeMap<u64, Time>,
+    starting: BTreeSet<(Time, u64)>,
+    /// The same by gang.
+    deadlines: BTreeMap<u64, Time>,
 }
 
 impl StateAware {
     fn file(&mut self, cx: &mut OrderContext<'_>, gang: &QueuedGang, is_live: bool) -> PluginResult {
         let (place, first) = ((gang.arrived(), gang.number()), self.accepted.first().copied());
         self.accepted.remove(&place);
-        self.starting.retain(|number, deadline| *number != gang.number() && cx.now() < *deadline);
+        self.deadlines
+            .remove(&gang.number())
+            .map(|deadline| self.starting.remove(&(deadline, gang.number())));
         let is_exempt = gang.info().annotations().get(DISABLE).is_some_and(|value| !value.is_empty());
         match gang.started() {
             _ if !is_live => {}
-            None if gang.is_waiting() => drop(self.accepted.insert(place)),
+            None if gang.is_waiting() && !gang.awaits_tasks() => drop(self.accepted.insert(place)),
             Some(started) if gang.allocations() == 1 && !is_exempt => {
-                self.starting.insert(gang.number(), started + self.timeout);
+                self.deadlines.insert(gang.number(), started + self.timeout);
+                self.starting.insert((started + self.timeout, gang.number()));
             }
             _ => {}
         }
@@ -59,12 +64,12 @@ impl StateAware {
 impl GangOrder for StateAware {
     fn rank(&mut self, cx: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank> {
         let rank = Rank::new(key_of(gang.arrived()));
-        Ok(match self.starting.values().max() {
-            _ if gang.started().is_some() => rank,
+        Ok(match self.starting.last() {
+            _ if gang.started().is_some() || gang.awaits_tasks() => rank,
             _ if self.accepted.first() != Some(&(gang.arrived(), gang.number())) => {
                 rank.held(Cause::new("an earlier gang has not started"))
             }
-            Some(deadline) if cx.now() < *deadline => {
+            Some((deadline, _)) if cx.now() < *deadline => {
                 rank.held(Cause::new("another gang is starting")).until(*deadline)
             }
             _ => rank,

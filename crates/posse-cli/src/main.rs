@@ -26,8 +26,11 @@ const QUIET_START: Duration = Duration::from_millis(300);
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
-    let logger =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .with_target(false);
     logger.with_ansi(io::stderr().is_terminal()).init();
 
     let (message, code) = match run(command) {

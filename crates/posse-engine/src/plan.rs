@@ -12,7 +12,7 @@ use posse_model::config::PoolId;
 use smallvec::{SmallVec, smallvec};
 
 use crate::accounts::{Accounts, Amounts, Breach, Lot, Payer, QueueId, Room, least};
-use crate::api::Reason;
+use crate::api::{self, Explanation};
 use crate::demand::Demand;
 use crate::plugins::{PluginId, Plugins};
 use crate::record::board::Board;
@@ -49,8 +49,10 @@ pub(crate) struct Failure {
     breach: Option<Breach>,
     /// The queues of all limits that ruled one out or narrowed it.
     pub(crate) limiting: SmallVec<[QueueId; 2]>,
-    /// The last choice that lacked room.
-    crowded: Option<Choice>,
+    /// Of the choices that lacked room, the one whose room counts came nearest, with how many tasks that is.
+    crowded: Option<(u32, Choice)>,
+    /// Whether it was tried pool by pool, so that a node in another pool could help.
+    is_pooled: bool,
     gave_up: bool,
     /// A plugin that failed and cannot be done without.
     pub(crate) broken: Option<PluginId>,
@@ -59,7 +61,7 @@ pub(crate) struct Failure {
 impl Failure {
     /// Whether more room could help.
     pub(crate) fn concerns_room(&self) -> bool {
-        self.crowded.is_some() || self.gave_up || self.limiting.is_empty()
+        self.crowded.is_some() || self.is_pooled || self.gave_up || self.limiting.is_empty()
     }
 
     fn note(&mut self, breach: &Breach) {
@@ -95,9 +97,10 @@ impl<'a> Planner<'a> {
     pub(crate) fn plan(&mut self) -> Result<Vec<PlacedTask>, Box<Failure>> {
         let (demand, mut failure) = (self.subject.demand, Failure::default());
         let step = if demand.is_growth { self.step } else { u32::MAX };
+        let pools = if step < u32::MAX { self.pools_for_steps() } else { demand.pools.clone() };
         for caps in self.first_in_order().into_iter().chain([demand.all_units()]) {
             let choice =
-                Choice { caps: caps.iter().map(|cap| step.min(*cap)).collect(), pools: demand.pools.clone() };
+                Choice { caps: caps.iter().map(|cap| step.min(*cap)).collect(), pools: pools.clone() };
             if let Some(tasks) = self.explore(choice, &mut failure) {
                 return Ok(tasks);
             }
@@ -105,19 +108,49 @@ impl<'a> Planner<'a> {
         Err(Box::new(failure))
     }
 
-    /// Why a plan failed.
-    pub(crate) fn reason(&mut self, failure: &Failure) -> Reason {
-        if let Some((breach, payer)) = failure.breach.as_ref().zip(self.payer).filter(|_| !failure.is_for_all)
-        {
-            return self.accounts.reason(breach, payer, None);
-        }
-        let whole =
-            Choice { caps: self.subject.demand.all_units(), pools: self.subject.demand.pools.clone() };
-        let demand = self.narrow(failure.crowded.as_ref().unwrap_or(&whole));
+    /// Plans without keeping anything, and says what came of it. With a broken plugin that is void.
+    pub(crate) fn explain(&mut self, wants_table: bool) -> (Explanation, Option<PluginId>) {
+        let planned = self.plan();
+        let failure = planned.as_ref().err();
+        let crowded = failure.and_then(|failure| failure.crowded.as_ref());
+        // A pool that the gang may not use at all says less than how near another comes.
+        let is_telling = |breach: &&Breach| breach.left > 0 || crowded.is_none_or(|(holds, _)| *holds == 0);
+        let breach =
+            failure.filter(|failure| !failure.is_for_all).and_then(|failure| failure.breach.as_ref());
+        let limit = breach
+            .filter(is_telling)
+            .zip(self.payer)
+            .map(|(breach, payer)| self.accounts.reason(breach, payer, None));
+        let pools = crowded.map_or(&self.subject.demand.pools, |(_, choice)| &choice.pools).clone();
+        let demand = self.narrow(&Choice { caps: self.subject.demand.all_units(), pools });
         let mut search =
             Search::new(self.board, self.shapes, self.plugins, Subject { demand: &demand, ..self.subject });
-        search.gave_up = failure.gave_up;
-        search.reason()
+        search.gave_up = failure.is_some_and(|failure| failure.gave_up);
+        let outcome = match planned {
+            Ok(tasks) => api::Outcome::Fits(tasks),
+            Err(_) => api::Outcome::Waits(limit.unwrap_or_else(|| search.reason())),
+        };
+        let (level, domains) = if wants_table { search.table() } else { Default::default() };
+        (Explanation { outcome, level, domains }, search.broken_plugin())
+    }
+
+    /// The pools that all of a gang's extra replicas would go to. One step alone could not tell which is best.
+    fn pools_for_steps(&mut self) -> Vec<Option<PoolId>> {
+        let demand = self.subject.demand;
+        let mut whole = Choice { caps: demand.all_units(), pools: demand.pools.clone() };
+        if self.board.pools.config.is_empty()
+            || demand.parts.iter().all(|part| whole.pool(part.role).is_some())
+        {
+            return whole.pools;
+        }
+        let keeps = std::mem::replace(&mut self.keeps, false);
+        let tasks = self.explore(whole.clone(), &mut Failure::default());
+        self.keeps = keeps;
+        for seat in tasks.iter().flatten().map(Seat::of) {
+            whole.pools.resize(demand.role_short.len(), None);
+            whole.pools[usize::from(seat.key.role)] = Some(self.board.pools.of(seat.node));
+        }
+        whole.pools
     }
 
     /// What the task order would have placed: the first units that make up the minimum, or the first of one kind.
@@ -195,7 +228,10 @@ impl<'a> Planner<'a> {
         if !is_found || failure.broken.is_some() {
             let is_whole = demand.useful(&choice.caps) == demand.useful(&demand.all_units())
                 && choice.pools == demand.pools;
-            (failure.is_for_all, failure.crowded) = (failure.is_for_all || is_whole, Some(choice));
+            let holds = if is_whole { u32::MAX } else { search.most_held() };
+            failure.is_for_all |= is_whole;
+            failure.crowded =
+                failure.crowded.take().filter(|(nearest, _)| *nearest >= holds).or(Some((holds, choice)));
             return None;
         }
         let (board, tasks, worth) = (search.board(), search.tasks(), search.worth);
@@ -213,6 +249,7 @@ impl<'a> Planner<'a> {
             });
         }
         drop(search);
+        failure.is_pooled |= loose.is_some();
         Some(Outcome::Narrowed(match (loose, breach) {
             (Some((role, favourite)), _) => {
                 self.by_pool(&choice, role, favourite).map(|choice| (choice, worth)).collect()

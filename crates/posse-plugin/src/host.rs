@@ -17,7 +17,7 @@ use crate::plugin::Judge;
 use crate::shield::describe_panic;
 use crate::{
     Ask, Context, GroupFilter, GroupScore, Key, Ledger, NodeScore, OrderContext, Plugin, Proposal,
-    QueueOrder, Registry, Share, Verdicts, Waker,
+    QueueOrder, QueueRank, Registry, Share, Verdicts, Waker,
 };
 
 /// The jobs that the allocator calls directly.
@@ -151,10 +151,16 @@ pub fn order_context<'a>(now: Time, queue: &'a Name, reranks: &'a mut Reranks) -
     OrderContext { now, queue, reranks }
 }
 
-/// A share with this usage, deserved amount and total.
+/// A share with this usage, deserved amount, ceiling and total.
 #[inline]
-pub fn share(resource: &Name, amounts: [Total; 3]) -> Share<'_> {
+pub fn share(resource: &Name, amounts: [Total; 4]) -> Share<'_> {
     Share::new(resource, amounts)
+}
+
+/// A rank's key, and when it expires.
+#[inline]
+pub fn queue_rank(rank: QueueRank) -> (f64, Option<Time>) {
+    (rank.key, rank.until)
 }
 
 /// The bytes of a key.

@@ -20,7 +20,7 @@ pub use jobs::{
     Proposal,
 };
 pub use order::{
-    Contender, GangOrder, OrderContext, QueueOrder, QueuedGang, QueuedTask, Rank, Share, TaskOrder,
+    Contender, GangOrder, OrderContext, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, Share, TaskOrder,
 };
 pub use plugin::Plugin;
 pub use registry::{NoArguments, Registry};

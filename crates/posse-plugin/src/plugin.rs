@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 
 use futures_util::future::LocalBoxFuture;
-use posse_model::{Cause, GangInfo, TaskInfo, Time};
+use posse_model::{Cause, TaskInfo};
 
 use crate::host::{Local, Remote, Turns};
 use crate::order::{Keyed, Maker, Makers};
@@ -9,8 +9,8 @@ use crate::scope::Scope;
 use crate::shield::Shielded;
 use crate::{
     Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, GroupFilter,
-    GroupScore, Key, Ledger, NodeScore, PluginResult, PreFilter, Proposal, QueueOrder, TaskOrder, Verdict,
-    Verdicts,
+    GroupScore, Key, Ledger, NodeScore, PluginResult, PreFilter, Proposal, QueueOrder, QueuedGang, TaskOrder,
+    Verdict, Verdicts,
 };
 
 /// The jobs that one plugin does. A factory in the [`Registry`](crate::Registry) returns it.
@@ -83,8 +83,8 @@ impl Plugin {
         self
     }
 
-    /// Lets it order gangs by a function of the gang and its arrival. The lower key goes first.
-    pub fn gang_key(mut self, key: impl Fn(&GangInfo, Time) -> i64 + Clone + Send + 'static) -> Self {
+    /// Lets it order gangs by a function. The lower key goes first. It is not asked again after a placement.
+    pub fn gang_key(mut self, key: impl Fn(&QueuedGang) -> i64 + Clone + Send + 'static) -> Self {
         self.orders.gangs = Some(Maker::of_gangs(Keyed(key), false));
         self
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS};
+use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, REFINEMENT};
 use posse_engine::Catalog;
 use posse_input::also_allowing;
 use posse_model::config::{Config, PluginEntry, Settings};
@@ -74,6 +74,12 @@ impl Cookbook {
             if recipes.iter().all(|recipe| recipe.entry.name != name) {
                 recipes.push(self.recipe(PluginEntry::named(name.into()), (settings.tiers.len(), 0))?);
             }
+        }
+        if let [Some(first), Some(second)] =
+            REFINEMENT.map(|name| recipes.iter().position(|recipe| recipe.entry.name == name))
+            && recipes[second].place < recipes[first].place
+        {
+            (recipes[first].place, recipes[second].place) = (recipes[second].place, recipes[first].place);
         }
         recipes.sort_by(|a, b| a.entry.name.cmp(&b.entry.name));
         Ok(recipes)

@@ -159,7 +159,7 @@ impl<'a> Run<'a> {
         // One that is recorded already was cancelled before it came.
         for name in batch
             .names(job.gang.info().name())
-            .filter(|name| self.recorder.add(name, self.now, GangState::Pending))
+            .filter(|name| self.recorder.add(name, job.gang.info().queue(), self.now, GangState::Pending))
         {
             changes.push(Change::submit(job.gang.clone().renamed(&name)));
             changes.extend(self.early_changes.remove(&name).into_iter().flatten());
@@ -173,8 +173,13 @@ impl<'a> Run<'a> {
                 self.change_node(name, &self.scenario.nodes[*batch], change)
             }
             Happening::SetQueue(name, queue) => Some(Change::upsert_queue(name, (**queue).clone())),
-            Happening::Cancel(gang) => {
-                self.recorder.add(gang, self.now, GangState::Cancelled);
+            Happening::Cancel(gang, batch) => {
+                self.recorder.add(
+                    gang,
+                    self.scenario.jobs[*batch].template.gang.info().queue(),
+                    self.now,
+                    GangState::Cancelled,
+                );
                 self.live.remove(gang).map(|_| Change::cancel(gang))
             }
             Happening::Resize { gang, role, replicas, min } => {

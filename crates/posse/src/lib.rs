@@ -28,7 +28,7 @@
 pub use posse_engine::api::{
     Change, DomainRoom, Event, EventKind, Excess, Explanation, GangState, GangStatus, LimitKind, Obstacle,
     Origin, Outcome, QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, Shortfall,
-    Snapshot,
+    Snapshot, Warning,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
@@ -72,7 +72,7 @@ pub mod plugin {
     pub use posse_plugin::{
         Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, Group,
         GroupFilter, GroupScore, Key, Ledger, NoArguments, NodeScore, OrderContext, Plugin, PluginResult,
-        PreFilter, Proposal, QueueOrder, QueuedGang, QueuedTask, Rank, Registry, Share, TaskOrder, Verdict,
-        Verdicts, Waker,
+        PreFilter, Proposal, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, Registry, Share, TaskOrder,
+        Verdict, Verdicts, Waker,
     };
 }

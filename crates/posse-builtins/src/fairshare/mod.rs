@@ -4,11 +4,14 @@ mod history;
 
 use std::time::Duration;
 
-use posse_model::Seconds;
-use posse_plugin::{Contender, Context, Depends, Plugin, PluginResult, QueueOrder, Share};
+use posse_model::{Seconds, Time};
+use posse_plugin::{Contender, Context, Plugin, PluginResult, QueueOrder, QueueRank, Share};
 use serde::{Deserialize, Deserializer, de};
 
 use history::History;
+
+/// The past is read in steps, so that time passing does not have every contender ranked for every turn.
+const STEPS_PER_HALF_LIFE: u64 = 1000;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,19 +35,20 @@ fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D:
 }
 
 pub(crate) fn plugin(Arguments { half_life, users }: Arguments) -> PluginResult<Plugin> {
-    Ok(Plugin::new()
-        .queue_order(FairShare { history: History::new(half_life), users })
-        .depends_on(Depends::Outside))
+    let step_millis = (half_life.as_millis() as u64).div_ceil(STEPS_PER_HALF_LIFE);
+    Ok(Plugin::new().queue_order(FairShare { history: History::new(half_life), step_millis, users }))
 }
 
 struct FairShare {
     history: History,
+    step_millis: u64,
     users: bool,
 }
 
 impl QueueOrder for FairShare {
-    fn key(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<f64> {
-        let past = self.history.past(contender, cx.now());
+    fn rank(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<QueueRank> {
+        let step_start = cx.now().as_millis() - cx.now().as_millis() % self.step_millis;
+        let past = self.history.past(contender, Time::from_millis(step_start));
         // The past is held against the weights and not against deserved, which shrinks when a queue wants little.
         let of_share = |share: &Share<'_>| match past(share.resource) {
             past if past > 0.0 && share.total.thousandths() > 0 => {
@@ -52,7 +56,8 @@ impl QueueOrder for FairShare {
             }
             _ => share.ratio(),
         };
-        Ok(contender.shares().iter().map(of_share).fold(0.0, f64::max))
+        let key = contender.shares().iter().map(of_share).fold(0.0, f64::max);
+        Ok(QueueRank::new(key).until(Time::from_millis(step_start.saturating_add(self.step_millis))))
     }
 
     fn add(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult {

@@ -60,6 +60,11 @@ impl Dimensions {
         if dimension == Dimension::UNKNOWN { PoolId::NONE } else { PoolId((dimension.0 % self.stride) as u8) }
     }
 
+    /// The same resource in the whole cluster.
+    pub(super) fn whole(&self, dimension: Dimension) -> Dimension {
+        Dimension(dimension.0 - u32::from(self.pool(dimension).0))
+    }
+
     /// A resource's part in a pool. `None` unless the one is of the whole cluster and the other is a pool.
     #[inline]
     pub(crate) fn in_pool(&self, whole: Dimension, pool: PoolId) -> Option<Dimension> {

@@ -49,7 +49,7 @@ pub(super) struct Balance {
     /// Whether `deserved` has to be divided among the children again.
     pub(super) is_stale: bool,
     /// The guarantee, unless it is lent.
-    held: i128,
+    pub(super) held: i128,
     /// The larger of the guarantee and the stated share.
     pub(super) entitled: i128,
     pub(super) capability: i128,

@@ -177,6 +177,7 @@ impl Accounts {
             queue: self[if is_own { payer.queue } else { breach.queue }].name.clone(),
             user,
             group,
+            is_pinned: payer.is_pinned,
             resource: self.dimensions.name(breach.dimension).or(unknown).cloned(),
             needed: total(breach.needed),
             left: total(breach.left),

@@ -6,6 +6,7 @@ mod limits;
 mod shares;
 mod status;
 mod totals;
+mod warnings;
 mod water;
 
 use std::collections::BTreeMap;
@@ -97,8 +98,7 @@ pub(crate) struct Accounts {
     bookings: usize,
     /// Goes up with anything that could change what the limits leave.
     pub(crate) version: u64,
-    /// Goes up whenever a queue gets its first gang, or loses its last.
-    pub(crate) busy_version: u64,
+
     changed: Vec<(QueueId, Option<Name>)>,
     relieved: Vec<QueueId>,
 }
@@ -173,7 +173,7 @@ impl Accounts {
             splits_users,
             bookings: 0,
             version: 0,
-            busy_version: 0,
+
             changed: Vec::new(),
             relieved: Vec::new(),
         };
@@ -278,7 +278,6 @@ impl Accounts {
             weight =
                 (i64::from(account.gangs > 0) - i64::from(was_busy)) * i64::from(account.settings.weight);
         });
-        self.busy_version += u64::from(self[queue].gangs == u32::from(sign > 0));
     }
 
     /// Counts one running gang more, or one fewer.

@@ -61,7 +61,8 @@ impl Accounts {
                 let dimension = balance.dimension;
                 let usage = tally
                     .map_or(balance.below.usage, |tally| tally.map_or(0, |tally| tally.usage.get(dimension)));
-                let amounts = [usage, balance.deserved, self.total(dimension)].map(total);
+                let amounts =
+                    [usage, balance.deserved, balance.outward().ceiling, self.total(dimension)].map(total);
                 Some(host::share(self.dimensions.name(dimension)?, amounts))
             })
             .collect();

@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use posse_input::{advice, printable};
 use posse_model::config::Quota;
 use posse_model::{Name, Total};
 
 use super::amounts::total;
+use super::balance::Balance;
 use super::{Accounts, Dimension, Payer, QueueId};
-use crate::api::{QueueResource, QueueStatus};
-
-/// Each warning compares a name with every resource's, and a few make the point.
-const MAX_WARNINGS: usize = 100;
+use crate::api::{QueueResource, QueueStatus, Warning};
 
 impl Accounts {
     /// Every queue, each followed by those below it.
@@ -22,13 +19,18 @@ impl Accounts {
             for (queue, balance) in
                 self.path(leaf).flat_map(|queue| self[leaf].balances.iter().map(move |b| (queue, b)))
             {
-                let unmet = balance.below.ceiling - (balance.below.usage - balance.below.booked);
+                // A task that runs in one pool still wants the others, and is no backlog there.
+                let unmet =
+                    |balance: &Balance| balance.below.ceiling - (balance.below.usage - balance.below.booked);
+                let unmet = unmet(balance)
+                    .min(self[leaf].balance(self.dimensions.whole(balance.dimension)).map_or(0, unmet));
                 *wants[queue.0].entry(balance.dimension).or_default() += unmet.max(0);
             }
         }
-        let mut warnings: BTreeMap<QueueId, Vec<String>> = BTreeMap::new();
+        let mut warnings: BTreeMap<QueueId, Vec<Warning>> = BTreeMap::new();
         self.warnings()
             .into_iter()
+            .chain(self.unmet_guarantees())
             .for_each(|(queue, warning)| warnings.entry(queue).or_default().push(warning));
         let (mut statuses, mut stack) = (Vec::new(), vec![QueueId::ROOT]);
         while let Some(queue) = stack.pop() {
@@ -48,7 +50,7 @@ impl Accounts {
         &self,
         queue: QueueId,
         backlog: &BTreeMap<Dimension, i128>,
-        warnings: Vec<String>,
+        warnings: Vec<Warning>,
     ) -> QueueStatus {
         let (account, settings) = (&self[queue], &self[queue].settings);
         let quotas = [&settings.guarantee, &settings.deserved, &settings.capability];
@@ -67,6 +69,7 @@ impl Accounts {
                 self.headroom(&Payer::plain(queue), dimension) + self.reserve_below(queue, dimension);
             QueueResource {
                 guarantee: settings.guarantee.get(name).copied().map(Total::from).unwrap_or_default(),
+                stated: settings.deserved.get(name).copied().map(Total::from),
                 capability: settings.capability.get(name).copied().map(Total::from),
                 deserved: total(balance.map_or(0, |balance| balance.deserved)),
                 usage: total(usage - booked),
@@ -81,6 +84,8 @@ impl Accounts {
             state: settings.state,
             weight: settings.weight,
             priority: settings.priority,
+            lends: settings.lend,
+            max_running: settings.max_running,
             running: account.running,
             waiting: account.gangs - account.running,
             resources: names.into_iter().map(|name| (name.clone(), resource(name))).collect(),
@@ -100,31 +105,5 @@ impl Accounts {
         });
         let beyond_headroom = unused.min().unwrap_or(0) - self.headroom(&Payer::plain(queue), dimension);
         (balance.below.claim - balance.below.usage).min(beyond_headroom).max(0)
-    }
-
-    /// Whether [`Accounts::warnings`] may have changed since this was last asked.
-    pub(crate) fn has_new_warnings(&mut self) -> bool {
-        std::mem::take(&mut self.totals.have_holders_changed)
-    }
-
-    /// Quotas on resources that no node has. A cluster with no resources at all draws none.
-    pub(crate) fn warnings(&self) -> Vec<(QueueId, String)> {
-        let exists = |dimension| self.totals.is_on_some_node(dimension);
-        let choices: Vec<&Name> =
-            self.dimensions.all().filter(|(of, _)| exists(*of)).map(|(_, name)| name).collect();
-        let mut warnings = Vec::new();
-        for queue in self.ids().filter(|_| !choices.is_empty()) {
-            for (keys, quota) in self[queue].settings.quotas() {
-                let absent = quota.keys().filter(|name| !self.dimensions.find(name).is_some_and(exists));
-                for name in absent.take(MAX_WARNINGS - warnings.len()) {
-                    let (field, advice) = (printable(&keys.join("."), 80), advice(name, &choices));
-                    warnings.push((
-                        queue,
-                        format!("its {field} names `{}`, which no node has; {advice}", printable(name, 80)),
-                    ));
-                }
-            }
-        }
-        warnings
     }
 }

@@ -82,7 +82,7 @@ impl Admission {
             let flag = match record.accounts.payer(&entry.spec.info, true) {
                 _ if !enqueues => states.then(|| Arc::new(AtomicBool::new(true))),
                 // Its host waits for the event, which comes on its turn.
-                _ if entry.awaits_admission() && lacks_tasks(entry) => None,
+                _ if entry.awaits_admission() && entry.lacks_tasks() => None,
                 payer => {
                     payer.map(|payer| self.flag(record.accounts.plainest(payer), ask(entry, record), record))
                 }
@@ -154,12 +154,6 @@ impl Ask {
     }
 }
 
-/// Whether too few of its tasks have arrived to make up its minimum.
-pub(super) fn lacks_tasks(entry: &Entry) -> bool {
-    let spec = &entry.spec;
-    spec.tasks() < spec.least_tasks() || spec.roles.iter().any(|role| role.tasks() < role.min())
-}
-
 fn ask(entry: &Entry, record: &Record) -> Ask {
     let (pending, (role_short, total_short)) =
         (entry.lots(|phase| phase == Phase::Pending), entry.shortfall());
@@ -169,7 +163,7 @@ fn ask(entry: &Entry, record: &Record) -> Ask {
         .map(|(role, needs, tasks)| Lot { role: *role, tasks: *tasks, price: price(needs) })
         .collect();
     let mut whole = least(&lots, &role_short, total_short);
-    if lacks_tasks(entry) {
+    if entry.lacks_tasks() {
         whole.raise_to(&record.stated(entry));
     }
     let pools = &record.board.pools.config;

@@ -14,6 +14,8 @@ use crate::shapes::Readiness;
 
 /// Host changes wait during a round, so one stops after this many turns, or tasks placed.
 const WORK_PER_ROUND: usize = 2048;
+/// Each step of a contested growth takes time in the size of the gang, so a large one takes longer steps.
+const TASKS_PER_STEP: u32 = 512;
 /// With more parked lanes than this, a class is worth a short wait to see whether it has any hope.
 const FEW_LANES: usize = 8;
 
@@ -49,6 +51,10 @@ impl Allocator {
             let Some(lane) = self.line.head(&mut ranker) else { return Stop::Done };
             if self.round.work >= WORK_PER_ROUND {
                 return Stop::Behind;
+            }
+            let barrier = self.barrier_of(record, lane).map(|barrier| barrier.turn.clone());
+            if barrier.is_some_and(|barrier| self.line.bar(lane, &barrier)) {
+                continue;
             }
             let id = self.line.lanes[lane].class;
             let demand = self.line.classes[id].demand.clone();
@@ -201,7 +207,7 @@ impl Allocator {
             shapes: &mut self.shapes,
             plugins: &mut self.plugins,
             accounts: &record.accounts,
-            step: if takes_steps { 1 } else { u32::MAX },
+            step: if takes_steps { 1 + record.gangs[gang].present() / TASKS_PER_STEP } else { u32::MAX },
             keeps: true,
         };
         let tasks = match planner.plan() {

@@ -31,6 +31,8 @@ pub(super) enum Trigger {
     Room(ShapeId),
     /// A queue whose limits may leave more.
     Relief(QueueId),
+    /// The barrier of its queue, once that is no longer ahead of it. This is never fired for all at once.
+    Barrier,
     /// Any task or node that comes, goes or changes.
     AnyChange,
     /// News from a plugin that it is parked on. Its wait for verdicts goes on afterwards.
@@ -87,6 +89,8 @@ pub(super) struct Lane {
     sleep: Sleep,
     /// The turn at which it stands in the turns, if it does.
     listed: Option<Turn>,
+    /// The turn at which it stands behind a barrier, if it does.
+    barred: Option<Turn>,
 }
 
 impl Lane {
@@ -106,6 +110,7 @@ pub(super) struct Line {
     /// For each of the two, the awake lanes of awake classes.
     ready: [usize; 2],
     sleepers: HashMap<Trigger, BTreeSet<Sleeper>>,
+    barred: BTreeMap<(QueueId, Turn), LaneId>,
     /// Classes that woke since their verdicts were last asked for. Their parked lanes wait for [`Line::unpark`].
     pub(super) woken: Vec<ClassId>,
 }
@@ -154,6 +159,10 @@ impl Line {
         class.has_slept && class.demand.owner.is_none() && !class.demand.parts.is_empty()
     }
 
+    pub(super) fn begin_round(&mut self) {
+        self.turns.iter_mut().for_each(Turns::begin_round);
+    }
+
     pub(super) fn unpark(&mut self, id: ClassId) {
         std::mem::take(&mut self.classes[id].parked).into_iter().for_each(|lane| self.relist(lane));
     }
@@ -195,6 +204,7 @@ impl Line {
                 members: BTreeMap::new(),
                 sleep: Sleep::default(),
                 listed: None,
+                barred: None,
             })
         });
         if self.lanes[id].members.is_empty() {
@@ -205,12 +215,14 @@ impl Line {
             }
         }
         self.lanes[id].members.insert(turn, gang);
+        self.unbar_if_changed(id, tick);
         self.relist(id);
         id
     }
 
-    pub(super) fn leave(&mut self, id: LaneId, turn: &Turn) {
+    pub(super) fn leave(&mut self, id: LaneId, turn: &Turn, tick: u64) {
         self.lanes[id].members.remove(turn);
+        self.unbar_if_changed(id, tick);
         self.relist(id);
         let Some(class) = Some(self.lanes[id].class).filter(|_| self.lanes[id].members.is_empty()) else {
             return;
@@ -225,6 +237,38 @@ impl Line {
             self.unsubscribe(Sleeper::Class(class));
             self.classes.remove(class).map(|class| self.by_demand.remove(&class.demand));
         }
+    }
+
+    /// Puts a lane to sleep if its first gang is behind the barrier.
+    pub(super) fn bar(&mut self, id: LaneId, barrier: &Turn) -> bool {
+        let lane = &mut self.lanes[id];
+        let Some(turn) = lane.members.keys().next().filter(|turn| *turn > barrier) else { return false };
+        lane.barred = Some(turn.clone());
+        self.barred.insert((lane.payer.queue, turn.clone()), id);
+        self.sleep(Sleeper::Lane(id), vec![Trigger::Barrier]);
+        true
+    }
+
+    /// Wakes the lanes of a queue that are not behind its new barrier.
+    pub(super) fn move_barrier(&mut self, queue: QueueId, barrier: Option<&Turn>, tick: u64) {
+        let is_free =
+            |(of, turn): &(QueueId, Turn)| *of == queue && barrier.is_none_or(|barrier| turn <= barrier);
+        let freed = self.barred.range((queue, Turn::default())..).take_while(|(place, _)| is_free(place));
+        freed.map(|(_, id)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.unbar(id, tick));
+    }
+
+    #[inline]
+    fn unbar_if_changed(&mut self, id: LaneId, tick: u64) {
+        let lane = &self.lanes[id];
+        if lane.barred.is_some() && lane.barred.as_ref() != lane.members.keys().next() {
+            self.unbar(id, tick);
+        }
+    }
+
+    fn unbar(&mut self, id: LaneId, tick: u64) {
+        let lane = &mut self.lanes[id];
+        lane.barred.take().map(|turn| self.barred.remove(&(lane.payer.queue, turn)));
+        self.wake(Sleeper::Lane(id), tick);
     }
 
     pub(super) fn sleep_of(&mut self, sleeper: Sleeper) -> Option<&mut Sleep> {

@@ -22,10 +22,10 @@ pub use queries::{Answer, Query};
 use crate::api::Reason;
 use crate::demand::{Demand, Picks, demand_of};
 use crate::plugins::{Calls, PluginId, PluginSet, PluginSetup, Plugins, Reply, Subject};
-use crate::queue::{Report, Standing, TaskRanks, Turn};
+use crate::queue::{Barrier, Report, Standing, TaskRanks, Turn};
 use crate::record::{GangId, Record};
 use crate::shapes::Shapes;
-use admission::{Admission, lacks_tasks};
+use admission::Admission;
 use confirm::{Proposal, Refusals};
 use contenders::Contenders;
 use decide::Stop;
@@ -110,6 +110,8 @@ pub struct Allocator {
     waiters: HashMap<GangId, Waiter>,
     /// For the gangs whose tasks do not all tie.
     task_ranks: HashMap<GangId, TaskRanks>,
+    /// By queue.
+    barriers: HashMap<Name, Barrier>,
     proposals: HashMap<GangId, Proposal>,
     refusals: HashMap<GangId, Refusals>,
     admission: Admission,
@@ -139,6 +141,7 @@ impl Allocator {
             epoch: 0,
             waiters: HashMap::default(),
             task_ranks: HashMap::default(),
+            barriers: HashMap::default(),
             proposals: HashMap::default(),
             refusals: HashMap::default(),
             admission: Admission::default(),
@@ -195,8 +198,18 @@ impl Allocator {
         if self.epoch != record.epoch {
             self.refile_all(record);
         }
-        for (gang, standing) in reports.into_iter().flat_map(|report| report.gangs) {
-            self.follow_queue(record, gang, standing);
+        for Report { queue, gangs, barrier, .. } in reports {
+            gangs.into_iter().for_each(|(gang, standing)| self.follow_queue(record, gang, standing));
+            if self.barriers.get(&queue) != barrier.as_ref() {
+                let turn = barrier.as_ref().map(|barrier| &barrier.turn);
+                record
+                    .accounts
+                    .find(&queue)
+                    .into_iter()
+                    .for_each(|queue| self.line.move_barrier(queue, turn, self.tick));
+                self.barriers.remove(&queue);
+                self.barriers.extend(barrier.map(|barrier| (queue, barrier)));
+            }
         }
         input.into_iter().for_each(|input| self.take_input(record, input));
         let stop = if record.is_paused { Stop::Done } else { self.decide(record) };
@@ -208,6 +221,7 @@ impl Allocator {
 
     fn take_input(&mut self, record: &mut Record, input: RoundInput) {
         self.round.queries = input.queries;
+        self.line.begin_round();
         self.tell_ledgers(record);
         self.round.has_news = self.take_replies(record);
         self.tell_ledgers(record);
@@ -272,13 +286,21 @@ impl Allocator {
         }
     }
 
+    /// The barrier that a lane's gangs have to be ahead of. A repair passes it, since its gang holds room anyway.
+    #[inline]
+    fn barrier_of(&self, record: &Record, lane: LaneId) -> Option<&Barrier> {
+        let lane = &self.line.lanes[lane];
+        let barrier = self.barriers.get(&record.accounts[lane.payer.queue].name)?;
+        (lane.payer.starts || self.line.classes[lane.class].demand.is_growth).then_some(barrier)
+    }
+
     /// Takes a gang out of wherever it waits, and returns its turn.
     fn withdraw(&mut self, record: &mut Record, gang: GangId) -> Option<Turn> {
         let Waiter { turn, place } = self.waiters.remove(&gang)?;
         let turn = turn?;
 
         match place {
-            Place::InLine(lane, _) => self.line.leave(lane, &turn),
+            Place::InLine(lane, _) => self.line.leave(lane, &turn, self.tick),
             Place::Proposed => {
                 self.proposals.remove(&gang);
                 record.break_promise(gang);
@@ -298,7 +320,7 @@ impl Allocator {
             self.task_ranks.remove(&gang);
             return;
         };
-        let (board, asks_admission) = (&record.board, entry.awaits_admission() && lacks_tasks(entry));
+        let (board, asks_admission) = (&record.board, entry.awaits_admission() && entry.lacks_tasks());
         let demand = match asks_admission && self.settings.enqueues {
             true => Ok((
                 Demand { stated: Some(Box::new(record.stated(entry))), ..Demand::default() },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use posse_model::cluster::PlacementId;
 use posse_model::spec::GangSpec;
-use posse_model::{Invalid, Name};
+use posse_model::{Cause, Invalid, Name};
 
 use super::{Allocator, Place};
 use crate::accounts::{Payer, Room};
@@ -14,7 +14,7 @@ use crate::demand::{Demand, demand_of};
 use crate::plan::Planner;
 use crate::record::entry::Entry;
 use crate::record::{GangId, Record};
-use crate::search::{Search, Subject};
+use crate::search::Subject;
 use crate::shapes::{Readiness, ShapeId};
 
 /// A host's question.
@@ -148,6 +148,15 @@ impl Allocator {
         }
         let known = self.waiters.get(&gang).and_then(|waiter| match &waiter.place {
             Place::Held(reason) => Some((**reason).clone()),
+            Place::InLine(lane, _)
+                if let Some(barrier) = self.barrier_of(record, *lane)
+                    && waiter.turn.as_ref().is_some_and(|turn| *turn > barrier.turn) =>
+            {
+                Some(Reason::Held {
+                    plugin: barrier.plugin.clone(),
+                    cause: Cause::new("a gang ahead of it has not started"),
+                })
+            }
             Place::InLine(lane, _) => {
                 let (lane, accounts) = (&self.line.lanes[*lane], &record.accounts);
                 let class = &self.line.classes[lane.class];
@@ -225,17 +234,8 @@ impl Allocator {
                     step: u32::MAX,
                     keeps: false,
                 };
-                let outcome = match planner.plan() {
-                    Ok(tasks) => Outcome::Fits(tasks),
-                    Err(failure) => Outcome::Waits(planner.reason(&failure)),
-                };
-                let mut search = Search::new(&mut record.board, &mut self.shapes, &mut self.plugins, subject);
-                let (level, domains) = if inquiry.wants_table { search.table() } else { Default::default() };
-                let broken = search.broken_plugin();
-                drop(search);
-                broken.map_or(Explanation { outcome, level, domains }, |plugin| {
-                    bare(Outcome::Waits(self.plugins.reason(plugin, None)))
-                })
+                let (explanation, broken) = planner.explain(inquiry.wants_table);
+                broken.map_or(explanation, |plugin| bare(Outcome::Waits(self.plugins.reason(plugin, None))))
             }
         };
         inquiry.known.insert(key, explanation.outcome.clone());

@@ -20,6 +20,9 @@ slotmap::new_key_type! {
     struct PartyId;
 }
 
+/// Placing pinned work moves every sibling's share. In a round, each so many siblings put off dividing it by a turn.
+const CONTENDERS_PER_RESPITE: usize = 32;
+
 /// What it takes to read keys.
 pub(super) struct Ranker<'a> {
     pub(super) accounts: &'a mut Accounts,
@@ -28,24 +31,22 @@ pub(super) struct Ranker<'a> {
 }
 
 /// Everything but a party's own figures that its key depends on.
-type Stamp = (u64, u64, u64, Option<(Time, u64)>);
+type Stamp = (u64, u64, u64);
 
 impl Ranker<'_> {
     /// Makes the shares of a party's children current. Users are held against the share of their queue.
     fn stamp(&mut self, queue: QueueId) -> Stamp {
         let account = &self.accounts[queue];
         let divider = account.parent.filter(|_| account.children.is_empty()).unwrap_or(queue);
-        let kinds = &self.plugins.kinds;
-        let follows_time = kinds.queue_orders.iter().any(|plugin| kinds.outside.contains(*plugin));
-        let time = follows_time.then_some((self.plugins.now, self.accounts.busy_version));
-        (self.accounts.divide(divider), self.accounts.totals_version(), self.plugins.turn_epoch, time)
+        (self.accounts.divide(divider), self.accounts.totals_version(), self.plugins.turn_epoch)
     }
 
-    fn key(&mut self, party: &Party) -> Key {
-        let keys = self
+    /// With the time until which it holds.
+    fn key(&mut self, party: &Party) -> (Key, Option<Time>) {
+        let (keys, until) = self
             .accounts
             .show(party.queue, party.user.as_ref(), |who| self.plugins.queue_keys(self.cluster, who));
-        (Reverse(self.accounts[party.queue].settings.priority), keys)
+        ((Reverse(self.accounts[party.queue].settings.priority), keys), until)
     }
 }
 
@@ -71,14 +72,18 @@ struct Party {
     /// Those of them whose bids are out of date, and some that have none any more.
     outdated: Vec<PartyId>,
     stamp: Option<Stamp>,
+    /// When the first of its children's keys expires.
+    until: Option<Time>,
+    /// The round in which its children's shares were last made current, and for how many more turns they will do.
+    respite: (u64, usize),
     bid: Option<Bid>,
     is_outdated: bool,
 }
 
 impl Party {
     fn new(queue: QueueId, user: Option<Name>, parent: Option<PartyId>) -> Self {
-        let (lanes, bids, outdated, stamp, bid, is_outdated) = Default::default();
-        Self { queue, user, parent, lanes, bids, outdated, stamp, bid, is_outdated }
+        let (lanes, bids, outdated, stamp, until, respite, bid, is_outdated) = Default::default();
+        Self { queue, user, parent, lanes, bids, outdated, stamp, until, respite, bid, is_outdated }
     }
 }
 
@@ -89,6 +94,7 @@ pub(super) struct Turns {
     queues: Vec<PartyId>,
     users: HashMap<(QueueId, Name), PartyId>,
     splits_users: bool,
+    round: u64,
 }
 
 impl Turns {
@@ -99,6 +105,10 @@ impl Turns {
             turns.queues.push(turns.parties.insert(Party::new(queue, None, parent)));
         }
         turns
+    }
+
+    pub(super) fn begin_round(&mut self) {
+        self.round += 1;
     }
 
     /// Takes a lane out at one turn, and puts it in at another.
@@ -174,20 +184,29 @@ impl Turns {
     }
 
     fn renew_bids(&mut self, id: PartyId, ranker: &mut Ranker<'_>) {
-        let stamp = ranker.stamp(self.parties[id].queue);
         let party = &mut self.parties[id];
         let mut outdated = std::mem::take(&mut party.outdated);
-        if party.stamp.replace(stamp) != Some(stamp) {
-            outdated.extend(party.bids.iter().map(|bid| bid.party));
-            outdated.sort_unstable();
-            outdated.dedup();
+        match party.respite {
+            (round, turns @ 1..) if round == self.round => party.respite = (round, turns - 1),
+            _ => {
+                let stamp = ranker.stamp(party.queue);
+                let has_expired = party.until.take_if(|until| *until <= ranker.plugins.now).is_some();
+                if party.stamp.replace(stamp) != Some(stamp) || has_expired {
+                    outdated.extend(party.bids.iter().map(|bid| bid.party));
+                    outdated.sort_unstable();
+                    outdated.dedup();
+                }
+                party.respite = (self.round, party.bids.len() / CONTENDERS_PER_RESPITE);
+            }
         }
         for child in outdated.drain(..) {
             let Some(party) = self.parties.get_mut(child) else { continue };
             party.is_outdated = false;
             if party.bid.is_some() {
-                let bid = Bid { key: ranker.key(party), arrival: None, party: child };
-                self.set_bid(child, id, Some(bid));
+                let (key, until) = ranker.key(party);
+                self.set_bid(child, id, Some(Bid { key, arrival: None, party: child }));
+                let earliest = &mut self.parties[id].until;
+                *earliest = until.into_iter().chain(*earliest).min();
             }
         }
         self.parties[id].outdated = outdated;

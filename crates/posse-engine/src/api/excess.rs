@@ -17,9 +17,11 @@ pub struct Excess {
     pub user: Option<Name>,
     /// The group, if it is a group's limit.
     pub group: Option<Name>,
+    /// Whether the gang cannot be evicted, and so cannot borrow a guarantee that is lent.
+    pub is_pinned: bool,
     /// The resource, unless the limit is on gangs.
     pub resource: Option<Name>,
-    /// How much of the resource the gang needs at least.
+    /// How much of the resource the gang needs at least; 0 without a resource.
     pub needed: Total,
     /// How much of it the limit leaves.
     pub left: Total,
@@ -52,6 +54,12 @@ impl fmt::Display for Excess {
         let needs = format!("needs {needed:#} {}", short(self.resource.as_deref().unwrap_or_default()));
         match self.limit {
             LimitKind::Capability => write!(f, "{needs}, and the capability of {who} leaves {left:#}"),
+            LimitKind::Guarantees if self.is_pinned => {
+                write!(
+                    f,
+                    "{needs} that cannot be evicted, and other queues' guarantees, lent or not, leave {who} {left:#}"
+                )
+            }
             LimitKind::Guarantees => write!(f, "{needs}, and other queues' guarantees leave {who} {left:#}"),
             LimitKind::Total => {
                 write!(f, "{needs}, and running and admitted gangs leave the cluster {left:#}")

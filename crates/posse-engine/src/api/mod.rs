@@ -12,6 +12,6 @@ pub use change::{Change, Running};
 pub use event::{Event, EventKind, Origin, ReleaseCause};
 pub use excess::{Excess, LimitKind};
 pub use explanation::{DomainRoom, Explanation, Outcome, RoleRoom};
-pub use queue_status::{QueueResource, QueueStatus};
+pub use queue_status::{QueueResource, QueueStatus, Warning};
 pub use reason::{Obstacle, Reason, Shortfall};
 pub use status::{GangState, GangStatus, Snapshot};

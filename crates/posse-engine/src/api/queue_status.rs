@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fmt;
 
 use posse_model::config::QueueState;
 use posse_model::{Name, Total};
@@ -18,14 +19,33 @@ pub struct QueueStatus {
     pub weight: u32,
     /// Its priority.
     pub priority: i32,
+    /// Whether it lends its guarantee.
+    pub lends: bool,
+    /// The most gangs that it runs at once.
+    pub max_running: Option<u32>,
     /// The gangs that count against `max_running`: those that have tasks on nodes, or hold quota.
     pub running: u32,
     /// The other gangs that have not ended.
     pub waiting: u32,
     /// Each resource that the cluster has, or that the queue has a quota on.
     pub resources: BTreeMap<Name, QueueResource>,
-    /// Its quotas on resources that no node has, each with the nearest name that some node does have.
-    pub warnings: Vec<String>,
+    /// Its quotas on resources that no node has, and its guarantees that cannot be met.
+    pub warnings: Vec<Warning>,
+}
+
+/// A quota that cannot do what it seems to be meant for. It displays as the cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Warning {
+    /// The resource.
+    pub resource: Name,
+    pub(crate) text: String,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 /// A queue's figures for one resource.
@@ -34,6 +54,8 @@ pub struct QueueStatus {
 pub struct QueueResource {
     /// As configured.
     pub guarantee: Total,
+    /// The share that its `deserved` key states.
+    pub stated: Option<Total>,
     /// As configured.
     pub capability: Option<Total>,
     /// Its fair share now.

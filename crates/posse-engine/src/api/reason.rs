@@ -78,7 +78,9 @@ pub enum Reason {
 pub struct Shortfall {
     /// The level that the gang requires, and its nearest domain.
     pub nearest: Option<(Name, Name)>,
-    /// How many tasks that domain, or else the cluster, can hold.
+    /// The pool that the role is in, or that comes nearest to holding it.
+    pub pool: Option<Name>,
+    /// How many tasks that domain, or else that pool or the cluster, can hold.
     pub holds: u64,
     /// How many the gang needs.
     pub needed: u64,
@@ -166,7 +168,11 @@ impl fmt::Display for Shortfall {
                 )?;
             }
             None if *holds > 0 || *fitting_nodes > 0 => {
-                write!(text, "the cluster holds {holds} of {needed} tasks; ")?
+                let whole = self
+                    .pool
+                    .as_ref()
+                    .map_or("the cluster".to_owned(), |pool| format!("pool {}", short(pool)));
+                write!(text, "{whole} holds {holds} of {needed} tasks; ")?
             }
             None => {}
         }

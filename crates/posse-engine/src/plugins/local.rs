@@ -1,7 +1,7 @@
 //! Direct calls to plugins' local objects. A call that fails takes its plugin out of service.
 
 use posse_model::cluster::{Cluster, PlacedTask, Store};
-use posse_model::{Cause, Node, NodeId, TaskInfo, limits};
+use posse_model::{Cause, Node, NodeId, TaskInfo, Time, limits};
 use posse_plugin::host::{self, Local};
 use posse_plugin::{Contender, Context, Group, PluginResult, QueueOrder};
 use smallvec::{SmallVec, smallvec};
@@ -145,19 +145,27 @@ impl Plugins {
         })
     }
 
-    /// Each queue order's key, as a whole number that sorts as the key does. One that is out of service ties.
-    pub(crate) fn queue_keys(&mut self, cluster: &Cluster, contender: &Contender<'_>) -> SmallVec<[i64; 2]> {
+    /// Each queue order's key, as a whole number that sorts as the key does, and when the first expires.
+    /// One that is out of service ties.
+    pub(crate) fn queue_keys(
+        &mut self,
+        cluster: &Cluster,
+        contender: &Contender<'_>,
+    ) -> (SmallVec<[i64; 2]>, Option<Time>) {
+        let mut until = None;
         let count = self.kinds.queue_orders.len();
         let key = |at: usize| {
             let plugin = self.kinds.queue_orders[at];
             let is_asked = contender.user().is_none()
                 || self.setup(plugin).jobs.queue_order.is_some_and(|turns| turns.orders_users);
             let key = is_asked
-                .then(|| self.with_queue_order(plugin, cluster, |order, cx| order.key(cx, contender)));
-            let key = key.flatten().map_or(0.0, |key| if key.is_nan() { f64::INFINITY } else { key });
+                .then(|| self.with_queue_order(plugin, cluster, |order, cx| order.rank(cx, contender)));
+            let (key, expiry) = key.flatten().map_or((0.0, None), host::queue_rank);
+            until = until.into_iter().chain(expiry).min();
+            let key = if key.is_nan() { f64::INFINITY } else { key };
             if key < 0.0 { -((-key).to_bits() as i64) } else { key.abs().to_bits() as i64 }
         };
-        (0..count).map(key).collect()
+        ((0..count).map(key).collect(), until)
     }
 
     /// Tells ledgers that a task came or went.

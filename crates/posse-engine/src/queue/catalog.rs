@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_model::config::{PluginEntry, QueueSettings, Queues};
 use posse_model::{Invalid, Name};
 use posse_plugin::host::{Maker, Makers};
@@ -59,7 +59,6 @@ impl Catalog {
 
     /// The orders of every queue. The field of a refusal starts with the queue.
     pub(crate) fn resolve(&mut self, queues: &Queues) -> Result<HashMap<Name, Arc<Orders>>, Invalid> {
-        let mut used = HashMap::default();
         let mut own: HashMap<(&Name, bool), Vec<OrderSetup>> = HashMap::default();
         let list = |queue: &'_ QueueSettings, is_of_tasks| {
             if is_of_tasks { queue.task_order.clone() } else { queue.order.clone() }
@@ -68,12 +67,11 @@ impl Catalog {
             let Some(entries) = list(queue, is_of_tasks) else { continue };
             let setups = entries.iter().enumerate().map(|(at, entry)| {
                 let key = if is_of_tasks { "task_order" } else { "order" };
-                self.find(entry, is_of_tasks, &mut used)
-                    .map_err(|invalid| invalid.under_item(key, at).under(name))
+                self.find(entry, is_of_tasks).map_err(|invalid| invalid.under_item(key, at).under(name))
             });
             own.insert((name, is_of_tasks), setups.collect::<Result<_, _>>()?);
         }
-        self.made = used;
+
         let mut shared = HashMap::default();
         let of_queue = |(name, _): (&Name, _)| {
             let nearest = |is_of_tasks| {
@@ -96,25 +94,29 @@ impl Catalog {
         Ok(queues.iter().map(of_queue).collect())
     }
 
-    fn find(
-        &self,
-        entry: &PluginEntry,
-        is_of_tasks: bool,
-        used: &mut HashMap<Name, Vec<(PluginEntry, Makers)>>,
-    ) -> Result<OrderSetup, Invalid> {
+    /// Drops the instances that no queue has any more.
+    pub(crate) fn prune<'a>(&mut self, in_use: impl Iterator<Item = &'a Arc<Orders>>) {
+        let in_use: HashSet<usize> =
+            in_use.flat_map(|orders| &orders.list).map(|setup| setup.maker.id()).collect();
+        self.made.retain(|_, made| {
+            made.retain(|(_, makers)| {
+                makers.gangs.iter().chain(&makers.tasks).any(|maker| in_use.contains(&maker.id()))
+            });
+            !made.is_empty()
+        });
+    }
+
+    fn find(&mut self, entry: &PluginEntry, is_of_tasks: bool) -> Result<OrderSetup, Invalid> {
         let listed = self.tiers.iter().find(|(listed, _)| entry.stands_for(listed));
-        let used = used.entry(entry.name.clone()).or_default();
-        let made = used
-            .iter()
-            .chain(self.made.get(&entry.name).into_iter().flatten())
-            .find(|(made, _)| made == entry);
+        let made = self.made.get(&entry.name).into_iter().flatten().find(|(made, _)| made == entry);
         let found = match listed.or(made) {
             Some(found) => found.clone(),
-            None => (entry.clone(), (self.create)(entry)?),
+            None => {
+                let made = (entry.clone(), (self.create)(entry)?);
+                self.made.entry(entry.name.clone()).or_default().push(made.clone());
+                made
+            }
         };
-        if listed.is_none() && !used.iter().any(|(known, _)| known == entry) {
-            used.push(found.clone());
-        }
         setup(&found.0, &found.1, is_of_tasks).ok_or_else(|| {
             let what = if is_of_tasks { "a gang's tasks" } else { "gangs" };
             Invalid::new(format!("the plugin `{}` does not order {what}", entry.name))
@@ -128,6 +130,10 @@ fn setup(entry: &PluginEntry, makers: &Makers, is_of_tasks: bool) -> Option<Orde
 }
 
 impl Orders {
+    pub(crate) fn has(&self, plugin: &str) -> bool {
+        self.list.iter().any(|order| order.name == plugin)
+    }
+
     fn new(list: Vec<OrderSetup>) -> Self {
         let has = |test: fn(&OrderSetup) -> bool| list.iter().any(test);
         Self {

@@ -8,12 +8,10 @@ use posse_plugin::host::{self, GangFacts, Order, Ranking, Reranks, Shielded, Tas
 use posse_plugin::{OrderContext, PluginResult, QueuedGang};
 use smallvec::SmallVec;
 
+use super::catalog::OrderSetup;
 use super::{Member, Orders, TaskRanks, Turn};
 use crate::api::Reason;
 use crate::backoff::Backoff;
-
-/// A new copy is told of every gang, so after this many at once an order waits out a back-off.
-const RENEWALS_AT_ONCE: u32 = 8;
 
 /// What the orders together say of a waiting gang.
 #[derive(Clone, PartialEq)]
@@ -26,39 +24,47 @@ pub(super) struct Verdict {
     pub(super) until: Option<Time>,
 }
 
-/// The orders that failed on one gang. They hear no more of it until it is tried again.
+struct Failure {
+    order: usize,
+    text: String,
+    /// False if it was `add` that failed. The order then hears no more of the gang until it is tried again.
+    is_known: bool,
+}
+
+/// The orders that failed on one gang. They are not asked about it until it is due to be tried again.
 #[derive(Default)]
 pub(super) struct Failures {
-    by_order: Vec<(usize, String)>,
+    list: Vec<Failure>,
     backoff: Backoff,
     due: Time,
 }
 
 impl Failures {
     pub(super) fn due(&self) -> Option<Time> {
-        self.by_order.first().map(|_| self.due)
+        self.list.first().map(|_| self.due)
     }
 
-    fn of(&self, order: usize) -> Option<&String> {
-        self.by_order.iter().find(|(failed, _)| *failed == order).map(|(_, failure)| failure)
+    fn of(&self, order: usize) -> Option<&Failure> {
+        self.list.iter().find(|failure| failure.order == order)
     }
 
-    fn add(&mut self, order: usize, failure: String, now: Time) {
-        if self.by_order.is_empty() {
+    fn add(&mut self, failure: Failure, now: Time) {
+        if self.list.is_empty() {
             self.due = now + self.backoff.next();
         }
-        self.by_order.push((order, failure));
+        self.list.retain(|known| known.order != failure.order);
+        self.list.push(failure);
     }
 }
 
-#[derive(Default)]
 struct Instance {
-    /// `None` before it is first made, and after a failure that may have left its state wrong.
-    order: Option<Shielded<Box<dyn Order>>>,
-    failure: String,
-    renewals: u32,
+    /// The failure, if it could not be cloned.
+    order: Result<Shielded<Box<dyn Order>>, String>,
+    /// Whether it has missed a change, so that it has to be replaced.
+    is_wrong: bool,
+    /// A new copy is told of every gang, so one is made at once only after a first failure.
+    renews_from: Time,
     backoff: Backoff,
-    down_until: Option<Time>,
 }
 
 pub(super) struct Instances {
@@ -66,29 +72,21 @@ pub(super) struct Instances {
     pub(super) orders: Arc<Orders>,
     instances: Vec<Instance>,
     reranks: Reranks,
-    now: Time,
+    pub(super) now: Time,
 }
 
 impl Instances {
     pub(super) fn new(queue: Name, orders: Arc<Orders>) -> Self {
-        let make = |order: &super::catalog::OrderSetup| Instance {
-            order: order.maker.make().ok(),
-            ..Instance::default()
+        let make = |setup: &OrderSetup| {
+            let order = setup.maker.make();
+            Instance { is_wrong: order.is_err(), order, renews_from: Time::ZERO, backoff: Backoff::default() }
         };
         let instances = orders.list.iter().map(make).collect();
         Self { queue, orders, instances, reranks: Reranks::default(), now: Time::ZERO }
     }
 
-    pub(super) fn begin(&mut self, now: Time) {
-        self.now = now;
-        for instance in &mut self.instances {
-            instance.renewals = 0;
-            instance.down_until.take_if(|until| *until <= now);
-        }
-    }
-
     pub(super) fn next_due(&self) -> Option<Time> {
-        self.instances.iter().filter_map(|instance| instance.down_until).min()
+        self.instances.iter().filter(|instance| instance.is_wrong).map(|instance| instance.renews_from).min()
     }
 
     pub(super) fn take_reranks(&mut self) -> Reranks {
@@ -96,29 +94,28 @@ impl Instances {
     }
 
     /// Lets the orders that failed on a gang try it again, if that is due.
-    pub(super) fn retry(&mut self, failures: &mut Failures) {
-        let is_due = failures.due <= self.now;
-        for (at, _) in failures.by_order.extract_if(.., |_| is_due) {
-            self.instances[at].order.take_if(|_| self.orders.list[at].maker.has_state);
+    pub(super) fn retry(&mut self, Member { gang, failures, .. }: &mut Member) {
+        if failures.due <= self.now {
+            for failure in std::mem::take(&mut failures.list).into_iter().filter(|failure| !failure.is_known)
+            {
+                self.tell_one(failure.order, None, Some(gang), failures);
+            }
         }
     }
 
-    /// Makes the missing copies and tells them of every gang. True if any was missing.
+    /// Replaces the copies that have missed a change, and tells the new ones of every gang. True if there were any.
     pub(super) fn renew(&mut self, members: &mut BTreeMap<u64, Member>) -> bool {
         let mut is_renewed = false;
         for at in 0..self.instances.len() {
-            while self.instances[at].order.is_none() && self.instances[at].down_until.is_none() {
-                let instance = &mut self.instances[at];
-                (instance.renewals, is_renewed) = (instance.renewals + 1, true);
-                if instance.renewals > RENEWALS_AT_ONCE {
-                    instance.down_until = Some(self.now + instance.backoff.next());
-                    break;
-                }
-                instance.order =
-                    self.orders.list[at].maker.make().map_err(|failure| instance.failure = failure).ok();
-                for Member { gang, failures, .. } in members.values_mut() {
-                    self.call(at, gang, failures, |order, cx| order.tell(cx, None, Some(gang)));
-                }
+            let instance = &mut self.instances[at];
+            if instance.is_wrong && instance.renews_from <= self.now {
+                instance.order = self.orders.list[at].maker.make();
+                (instance.is_wrong, instance.renews_from) =
+                    (instance.order.is_err(), self.now + instance.backoff.next());
+                members
+                    .values_mut()
+                    .for_each(|member| self.tell_one(at, None, Some(&member.gang), &mut member.failures));
+                is_renewed = true;
             }
         }
         is_renewed
@@ -131,9 +128,25 @@ impl Instances {
         after: Option<&QueuedGang>,
         failures: &mut Failures,
     ) {
-        let Some(gang) = after.or(before).filter(|_| self.orders.has_state) else { return };
-        for at in 0..self.instances.len() {
-            self.call(at, gang, failures, |order, cx| order.tell(cx, before, after));
+        if self.orders.has_state {
+            (0..self.instances.len()).for_each(|at| self.tell_one(at, before, after, failures));
+        }
+    }
+
+    fn tell_one(
+        &mut self,
+        at: usize,
+        before: Option<&QueuedGang>,
+        after: Option<&QueuedGang>,
+        failures: &mut Failures,
+    ) {
+        let Some(gang) = after.or(before).filter(|_| failures.of(at).is_none_or(|failure| failure.is_known))
+        else {
+            return;
+        };
+        if let Err(text) = self.call(at, gang, |order, cx| order.tell(cx, before, after)) {
+            self.instances[at].is_wrong |= before.is_some();
+            failures.add(Failure { order: at, text, is_known: before.is_some() }, self.now);
         }
     }
 
@@ -145,29 +158,31 @@ impl Instances {
             if self.orders.list[at].is_of_tasks && tasks.is_empty() {
                 continue;
             }
-            let ranking = self.call(at, gang, failures, |order, cx| order.rank(cx, gang));
+            let ranking = self.ask(at, gang, failures);
             let setup = &self.orders.list[at];
             let plugin = || setup.name.clone();
             let hold = match ranking {
-                Some(Ranking::Gang { key, hold, blocks, until }) => {
+                Ok(Ranking::Gang { key, hold, blocks, until }) => {
                     verdict.turn.keys.push(key);
-                    verdict.blocks = verdict.blocks.or((blocks && gang.is_below_minimum()).then(plugin));
+                    verdict.blocks = verdict.blocks.or(blocks.then(plugin));
                     verdict.until =
                         verdict.until.into_iter().chain(until.filter(|until| *until > self.now)).min();
                     hold.map(|cause| Reason::Held { plugin: plugin(), cause })
                 }
-                Some(Ranking::Tasks(keys)) => {
+                Ok(Ranking::Tasks(keys)) => {
                     task_keys.push(keys);
                     None
                 }
-                None => {
+                Err(failure) => {
                     verdict.turn.keys.extend((!setup.is_of_tasks).then_some(i64::MAX));
-                    let failure = failures.of(at).unwrap_or(&self.instances[at].failure).clone();
+
                     (!setup.is_ignorable).then(|| Reason::PluginFailed { plugin: plugin(), failure })
                 }
             };
             verdict.hold = verdict.hold.or(hold.map(Box::new));
         }
+        // A gang that cannot use its turn must not block: it may be waiting for one of those behind it.
+        verdict.blocks.take_if(|_| verdict.hold.is_some() || !gang.is_below_minimum() || gang.awaits_tasks());
         if !task_keys.is_empty() {
             let waiting: Vec<_> =
                 tasks.iter().filter(|task| task.is_waiting()).map(|task| TaskFacts::of(task).key).collect();
@@ -176,25 +191,27 @@ impl Instances {
         verdict
     }
 
+    fn ask(&mut self, at: usize, gang: &QueuedGang, failures: &mut Failures) -> Result<Ranking, String> {
+        if let Some(failure) = failures.of(at) {
+            return Err(failure.text.clone());
+        }
+        let ranking = self.call(at, gang, |order, cx| order.rank(cx, gang));
+        ranking.inspect_err(|text| {
+            failures.add(Failure { order: at, text: text.clone(), is_known: true }, self.now)
+        })
+    }
+
     #[inline]
     fn call<T>(
         &mut self,
         at: usize,
         gang: &QueuedGang,
-        failures: &mut Failures,
         call: impl FnOnce(&mut dyn Order, &mut OrderContext<'_>) -> PluginResult<T>,
-    ) -> Option<T> {
-        let (instance, setup) = (&mut self.instances[at], &self.orders.list[at]);
-        let order = instance.order.as_mut().filter(|_| failures.of(at).is_none())?;
+    ) -> Result<T, String> {
+        let order = self.instances[at].order.as_mut().map_err(|failure| failure.clone())?;
         let mut cx = host::order_context(self.now, &self.queue, &mut self.reranks);
-        let failure = match host::shield(|| call(&mut ***order, &mut cx)) {
-            Ok(answer) => return Some(answer),
-            Err(failure) => failure,
-        };
-        tracing::warn!(plugin = %setup.name, gang = %gang.info().name(), failure, "an ordering plugin failed");
-        instance.order.take_if(|_| setup.maker.has_state);
-        instance.failure.clone_from(&failure);
-        failures.add(at, failure, self.now);
-        None
+        host::shield(|| call(&mut ***order, &mut cx)).inspect_err(|failure| {
+            tracing::warn!(plugin = %self.orders.list[at].name, gang = %gang.info().name(), failure, "an ordering plugin failed");
+        })
     }
 }

@@ -36,17 +36,18 @@ impl QueueLog {
 }
 
 /// A gang's place in its queue. Lower goes first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn {
     pub(super) keys: SmallVec<[i64; 2]>,
     /// When it arrived, and its place in the order of submission. This settles ties between queues too.
     pub(crate) arrival: (Time, u64),
 }
 
-impl Turn {
-    pub(super) fn number(&self) -> u64 {
-        self.arrival.1
-    }
+/// The turn of the first gang that keeps those behind it waiting.
+#[derive(PartialEq)]
+pub(crate) struct Barrier {
+    pub(crate) turn: Turn,
+    pub(crate) plugin: Name,
 }
 
 /// What a queue tells the allocator about one gang.
@@ -61,7 +62,9 @@ pub(crate) enum Standing {
 
 /// A queue's answer to a [`QueueLog`].
 pub struct Report {
+    pub(crate) queue: Name,
     pub(crate) gangs: Vec<(GangId, Standing)>,
+    pub(crate) barrier: Option<Barrier>,
     /// When the queue next has to hear the time, without any news.
     pub next_due: Option<Time>,
 }

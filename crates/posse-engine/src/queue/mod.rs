@@ -6,19 +6,18 @@ mod log;
 mod task_ranks;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+
 use std::sync::Arc;
 
-use posse_model::{Cause, Name, Time};
+use posse_model::{Name, Time};
 use posse_plugin::QueuedGang;
 
 pub use catalog::Catalog;
 pub(crate) use catalog::Orders;
-pub(crate) use log::{QueueEntry, Standing, Turn};
+pub(crate) use log::{Barrier, QueueEntry, Standing, Turn};
 pub use log::{QueueLog, Report};
 pub(crate) use task_ranks::TaskRanks;
 
-use crate::api::Reason;
 use crate::record::GangId;
 use instances::{Failures, Instances, Verdict};
 
@@ -37,7 +36,7 @@ pub struct Queue {
     instances: Instances,
     /// By number.
     members: BTreeMap<u64, Member>,
-    line: BTreeSet<Turn>,
+
     /// The gangs that keep those behind them waiting, with the plugin that says so.
     blockers: BTreeMap<Turn, Name>,
     timers: BTreeSet<(Time, u64)>,
@@ -53,37 +52,46 @@ struct Pass {
 impl Queue {
     /// A queue with no gangs.
     pub fn new(name: Name) -> Self {
-        let (members, line, blockers, timers) = Default::default();
-        Self { instances: Instances::new(name, Arc::default()), members, line, blockers, timers }
+        let (members, blockers, timers) = Default::default();
+        Self { instances: Instances::new(name, Arc::default()), members, blockers, timers }
     }
 
     /// Follows the record's log.
     pub fn follow(&mut self, log: QueueLog, now: Time) -> Report {
-        self.instances.begin(now);
+        self.instances.now = now;
         if let Some(orders) = log.orders.filter(|orders| *orders != self.instances.orders) {
             self.replace_orders(orders, now);
         }
         let (mut pass, mut gangs) = (Pass::default(), Vec::with_capacity(log.entries.len()));
-        let barrier = self.barrier().cloned();
+
         log.entries.into_iter().for_each(|entry| self.enter(entry, &mut pass, &mut gangs));
         while let Some((_, number)) = self.timers.first().copied().filter(|(time, _)| *time <= now) {
             self.timers.pop_first();
-            self.members
-                .get_mut(&number)
-                .into_iter()
-                .for_each(|member| self.instances.retry(&mut member.failures));
+            self.members.get_mut(&number).into_iter().for_each(|member| self.instances.retry(member));
             pass.to_rank.insert(number);
         }
         self.rank(&mut pass);
-        pass.to_report.extend(self.between(barrier.as_ref(), self.barrier()).map(Turn::number));
-        gangs.extend(pass.to_report.iter().filter_map(|number| self.members.get(number)).map(|member| {
-            (member.id, member.verdict.clone().map_or(Standing::Settled, |verdict| self.standing(verdict)))
-        }));
+
+        gangs.extend(
+            pass.to_report
+                .iter()
+                .filter_map(|number| self.members.get(number))
+                .map(|member| (member.id, member.verdict.clone().map_or(Standing::Settled, standing))),
+        );
         if !self.instances.orders.has_state {
             pass.to_report.into_iter().for_each(|number| self.forget_if_well(number));
         }
         let next_timer = self.timers.first().map(|(time, _)| *time);
-        Report { gangs, next_due: next_timer.into_iter().chain(self.instances.next_due()).min() }
+        let barrier = self
+            .blockers
+            .first_key_value()
+            .map(|(turn, plugin)| Barrier { turn: turn.clone(), plugin: plugin.clone() });
+        Report {
+            queue: self.instances.queue.clone(),
+            gangs,
+            barrier,
+            next_due: next_timer.into_iter().chain(self.instances.next_due()).min(),
+        }
     }
 
     /// The record logs every gang anew for the new orders.
@@ -95,7 +103,7 @@ impl Queue {
             instances: Instances::new(self.instances.queue.clone(), orders),
             ..Self::new(Name::default())
         };
-        self.instances.begin(now);
+        self.instances.now = now;
     }
 
     fn enter(&mut self, entry: QueueEntry, pass: &mut Pass, gangs: &mut Vec<(GangId, Standing)>) {
@@ -112,7 +120,7 @@ impl Queue {
         if !self.instances.orders.has_state {
             let verdict = self.instances.rank(&gang, &mut failures);
             if verdict.hold.is_none() {
-                return gangs.push((id, self.standing(verdict)));
+                return gangs.push((id, standing(verdict)));
             }
         }
         self.members.insert(number, Member { id, gang, failures, verdict: None, due: None });
@@ -120,36 +128,29 @@ impl Queue {
         pass.to_report.insert(number);
     }
 
-    /// An order that fails is made anew and told of every gang, and then all are ranked again.
     fn rank(&mut self, pass: &mut Pass) {
-        loop {
-            let is_renewed = self.instances.renew(&mut self.members);
-            let reranks = self.instances.take_reranks();
-            pass.to_rank.extend(reranks.gangs);
-            if is_renewed || reranks.all {
-                pass.to_rank.extend(self.members.keys());
-            }
-            if pass.to_rank.is_empty() {
-                return;
-            }
-            for number in std::mem::take(&mut pass.to_rank) {
-                let Some(mut member) = self.remove(number) else { continue };
-                let verdict =
-                    member.gang.is_waiting().then(|| self.instances.rank(&member.gang, &mut member.failures));
-                if verdict != member.verdict {
-                    pass.to_report.insert(number);
-                }
-                self.insert(Member { verdict, ..member });
-            }
-            // Otherwise an order that asks for this from `rank` would never finish.
-            self.instances.take_reranks();
+        let is_renewed = self.instances.renew(&mut self.members);
+        let reranks = self.instances.take_reranks();
+        pass.to_rank.extend(reranks.gangs);
+        if is_renewed || reranks.all {
+            pass.to_rank.extend(self.members.keys());
         }
+        for number in std::mem::take(&mut pass.to_rank) {
+            let Some(mut member) = self.remove(number) else { continue };
+            let verdict =
+                member.gang.is_waiting().then(|| self.instances.rank(&member.gang, &mut member.failures));
+            if verdict != member.verdict {
+                pass.to_report.insert(number);
+            }
+            self.insert(Member { verdict, ..member });
+        }
+        // What an order asks for from `rank` is dropped, or it might never finish.
+        self.instances.take_reranks();
     }
 
     fn insert(&mut self, mut member: Member) {
         let number = member.gang.number();
         if let Some(verdict) = &member.verdict {
-            self.line.insert(verdict.turn.clone());
             self.blockers.extend(verdict.blocks.clone().map(|plugin| (verdict.turn.clone(), plugin)));
         }
         member.due = member
@@ -167,7 +168,6 @@ impl Queue {
     fn remove(&mut self, number: u64) -> Option<Member> {
         let member = self.members.remove(&number)?;
         if let Some(verdict) = &member.verdict {
-            self.line.remove(&verdict.turn);
             self.blockers.remove(&verdict.turn);
         }
         member.due.map(|time| self.timers.remove(&(time, number)));
@@ -184,35 +184,8 @@ impl Queue {
             self.remove(number);
         }
     }
+}
 
-    fn barrier(&self) -> Option<&Turn> {
-        self.blockers.first_key_value().map(|(turn, _)| turn)
-    }
-
-    /// The gangs that are behind one of two barriers and not the other.
-    fn between<'a>(
-        &'a self,
-        one: Option<&Turn>,
-        other: Option<&Turn>,
-    ) -> impl Iterator<Item = &'a Turn> + use<'a> {
-        let bounds = match (one, other) {
-            (Some(one), Some(other)) => {
-                Some((Bound::Excluded(one.min(other)), Bound::Included(one.max(other))))
-            }
-            (Some(only), None) | (None, Some(only)) => Some((Bound::Excluded(only), Bound::Unbounded)),
-            (None, None) => None,
-        };
-        bounds.map(|bounds| self.line.range::<Turn, _>(bounds)).into_iter().flatten()
-    }
-
-    fn standing(&self, verdict: Verdict) -> Standing {
-        match (verdict.hold, self.blockers.first_key_value()) {
-            (Some(reason), _) => Standing::Held(reason),
-            (None, Some((barrier, plugin))) if *barrier < verdict.turn => {
-                let cause = Cause::new("a gang ahead of it has not started");
-                Standing::Held(Box::new(Reason::Held { plugin: plugin.clone(), cause }))
-            }
-            (None, _) => Standing::Ready(verdict.turn, verdict.task_ranks),
-        }
-    }
+fn standing(verdict: Verdict) -> Standing {
+    verdict.hold.map_or(Standing::Ready(verdict.turn, verdict.task_ranks), Standing::Held)
 }

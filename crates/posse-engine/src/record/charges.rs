@@ -83,6 +83,9 @@ impl Record {
             self.gangs[id].is_booked = true;
             self.post_booking(id, 1);
         }
+        if self.is_followed(id) {
+            self.tell_queue(id);
+        }
         self.mark_dirty(id);
         self.announce(EventKind::Admitted { gang: self.gangs[id].spec.info.name().clone() });
     }
@@ -131,7 +134,7 @@ impl Record {
         if self.accounts.has_new_warnings() {
             let warnings = self.accounts.warnings().into_iter();
             let warnings: Vec<_> =
-                warnings.map(|(queue, text)| (self.accounts[queue].name.clone(), text)).collect();
+                warnings.map(|(queue, text)| (self.accounts[queue].name.clone(), text.to_string())).collect();
             for (queue, warning) in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
                 tracing::warn!(%queue, "{warning}");
             }

@@ -95,7 +95,13 @@ impl Record {
         }
         let Some(config) = config.filter(|config| *config != self.config) else { return Ok(None) };
         let queues = &Settings::of(&config).queues;
-        let leaves = queues.check().and_then(|()| leaves(queues, &mut self.policies.catalog));
+        let named = self.policies.named_queues.iter().try_for_each(|(plugin, queue)| {
+            queues.check_leaf(queue).map_err(|_| {
+                Invalid::new(format!("the plugin `{plugin}` needs it as a queue with no children"))
+                    .under(queue)
+            })
+        });
+        let leaves = queues.check().and(named).and_then(|()| leaves(queues, &mut self.policies.catalog));
         Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
     }
 
@@ -174,7 +180,10 @@ impl<'a> Overlay<'a> {
                 let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
                 self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
-            Kind::Invalidate(plugin) if !self.record.policies.plugin_names.contains(plugin) => {
+            Kind::Invalidate(plugin)
+                if !self.record.policies.plugin_names.contains(plugin)
+                    && !self.leaves.values().any(|orders| orders.has(plugin)) =>
+            {
                 return Err(refuse(
                     plugin,
                     Invalid::unknown("plugin", plugin, &self.record.policies.plugin_names),

@@ -16,6 +16,8 @@ use crate::queue::{Catalog, Orders};
 pub struct Policies {
     /// Those that the tiers run.
     pub plugin_names: Vec<Name>,
+    /// The leaves that a plugin's arguments name, each after its plugin.
+    pub named_queues: Vec<(Name, Name)>,
     /// The gang and task orders.
     pub catalog: Catalog,
     /// Whether a queue order has the users of each queue take turns.
@@ -88,6 +90,7 @@ impl Record {
 
     pub(super) fn set_config(&mut self, config: Config, leaves: Leaves) {
         let before = std::mem::replace(&mut self.leaves, leaves);
+        self.policies.catalog.prune(self.leaves.values());
         let mut reordered: Vec<Name> = before
             .into_iter()
             .filter(|(queue, orders)| self.leaves.get(queue) != Some(orders))

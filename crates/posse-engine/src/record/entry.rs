@@ -163,6 +163,12 @@ impl Entry {
         !self.was_admitted && self.spec.info.stated_resources().is_some()
     }
 
+    /// Whether too few of its tasks have arrived to make up its minimum.
+    pub(crate) fn lacks_tasks(&self) -> bool {
+        self.spec.tasks() < self.spec.least_tasks()
+            || self.spec.roles.iter().any(|role| role.tasks() < role.min())
+    }
+
     /// What each role lacks of its minimum, and the least number of tasks that the gang lacks in all.
     #[inline]
     pub(crate) fn shortfall(&self) -> (SmallVec<[u32; 4]>, u32) {

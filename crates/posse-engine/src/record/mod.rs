@@ -99,7 +99,12 @@ impl Record {
         let mut record = Self {
             board: Board::new(&[]),
             config: Config::default(),
-            policies: Policies { plugin_names: Vec::new(), catalog, orders_users: false },
+            policies: Policies {
+                plugin_names: Vec::new(),
+                named_queues: Vec::new(),
+                catalog,
+                orders_users: false,
+            },
             leaves: Leaves::default(),
             accounts: Accounts::new(&Settings::default(), Vec::new(), false),
             epoch: 0,
@@ -160,7 +165,10 @@ impl Record {
                 Kind::PutForeign(foreign) => self.put_foreign(&foreign.0, &foreign.1),
                 Kind::RemoveForeign(name) => self.remove_foreign(&name),
                 Kind::Queue(..) => {}
-                Kind::Invalidate(plugin) => self.invalidated.push(plugin),
+                Kind::Invalidate(plugin) => {
+                    self.rerank(&plugin);
+                    self.invalidated.push(plugin);
+                }
                 Kind::Pause(is_paused) => self.is_paused = is_paused,
                 Kind::Clock(time) => self.advance(time),
             }
@@ -198,6 +206,11 @@ impl Record {
     /// A gang's status, unless it is unknown or forgotten.
     pub fn status(&self, gang: &str) -> Option<GangStatus> {
         self.find(gang).map(|id| self.gangs[id].status())
+    }
+
+    /// Whether a gang has been admitted on what it stated, or has started, whatever its state is now.
+    pub fn was_admitted(&self, gang: &str) -> bool {
+        self.find(gang).is_some_and(|id| self.gangs[id].was_admitted)
     }
 
     /// A copy of the whole record.

@@ -30,6 +30,16 @@ impl Record {
         self.leaves.values().any(|orders| orders.has_state)
     }
 
+    /// Has the waiting gangs of every queue with this order ranked again.
+    pub(super) fn rerank(&mut self, plugin: &str) {
+        let is_ordered =
+            |entry: &Entry| self.leaves.get(entry.spec.info.queue()).is_some_and(|orders| orders.has(plugin));
+        if self.leaves.values().any(|orders| orders.has(plugin)) {
+            let gangs = self.gangs.iter().filter(|(_, entry)| entry.is_waiting() && is_ordered(entry));
+            gangs.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.tell_queue(id));
+        }
+    }
+
     /// Whether a queue has news waiting.
     #[inline]
     pub fn has_queue_log(&self) -> bool {
@@ -73,7 +83,8 @@ impl Record {
 
     fn describe(&self, entry: &Entry, orders: &Orders) -> QueuedGang {
         let mut facts = GangFacts {
-            info: entry.spec.info.clone(),
+            spec: entry.spec.clone(),
+            awaits_tasks: entry.lacks_tasks() && !entry.awaits_admission(),
             number: entry.sequence,
             arrived: entry.arrived,
             started: None,
@@ -85,7 +96,7 @@ impl Record {
             dominant_share: 0.0,
             tasks: tasks(entry, orders),
         };
-        if orders.has_state {
+        if entry.is_running() {
             let (dimensions, mut usage) = (&self.accounts.dimensions, Amounts::default());
             for (_, needs, tasks) in entry.lots(|phase| phase == Phase::Running) {
                 dimensions.charge(&mut usage, needs.requests(), tasks, &[PoolId::NONE]);

@@ -106,6 +106,16 @@ impl Search<'_> {
         is_enough(Some(DomainId::ROOT)) && self.scopes().into_iter().any(is_enough)
     }
 
+    /// How much of the minimum the room counts give the best scope.
+    pub(crate) fn most_held(&mut self) -> u32 {
+        self.start_over();
+        self.scopes()
+            .into_iter()
+            .map(|scope| self.demand.toward_minimum(&self.capacity(scope)))
+            .max()
+            .unwrap_or(0)
+    }
+
     /// The scopes that the gang may be given.
     pub(super) fn scopes(&self) -> SmallVec<[Scope; 4]> {
         let demand = self.demand;

@@ -78,6 +78,7 @@ impl Search<'_> {
             nearest: nearest
                 .filter(|_| demand.required > 0)
                 .map(|domain| (level, self.topology().name(domain))),
+            pool: self.shape(part).pool.and_then(|pool| self.board.pools.config.name(pool)).cloned(),
             holds: holds.into(),
             needed: if demand.is_growth { kind.size } else { demand.total_short }.into(),
             role: self.role_of(part),

@@ -133,7 +133,7 @@ impl<'a> Search<'a> {
 
     /// Leaves what was found on the board.
     pub(crate) fn keep(mut self) -> Vec<PlacedTask> {
-        self.plugins.succeed(self.involved & self.plugins.kinds.local);
+        self.plugins.succeed(self.involved & self.plugins.kinds.local | self.plugins.kinds.follow_queues);
         std::mem::take(&mut self.tasks)
     }
 

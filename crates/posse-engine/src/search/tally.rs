@@ -78,8 +78,8 @@ impl Search<'_> {
         if let Some(pool) = shape.pool {
             let pools = &self.board.pools;
             let cause = match pools.config.name(pool) {
-                Some(name) => Cause::new("outside the role's pool").detail(name),
-                None => Cause::new("in a pool that the role is not in"),
+                Some(name) => Cause::new("outside pool").detail(name),
+                None => Cause::new("in a pool"),
             };
             tally.add(None, cause, nodes.extract_if(.., |node| pools.of(*node) != pool).count());
         }

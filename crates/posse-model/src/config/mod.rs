@@ -66,6 +66,17 @@ impl Config {
         self
     }
 
+    /// Takes a queue out. `default` goes back to its defaults.
+    pub fn without_queue(mut self, name: &str) -> Self {
+        self.0.queues.remove(name);
+        self
+    }
+
+    /// A copy of one queue, which can be changed and put back.
+    pub fn find_queue(&self, name: &str) -> Option<Queue> {
+        self.0.queues.get(name).map(|queue| Queue(QueueSettings::clone(queue)))
+    }
+
     /// Adds a pool of the nodes whose label `key` has one of `values`. Naming a pool again adds a condition.
     pub fn pool<V: Into<Name>>(
         mut self,

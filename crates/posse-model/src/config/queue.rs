@@ -30,7 +30,7 @@ impl Queue {
         Self::default()
     }
 
-    /// Puts it under another queue. Gangs go only in queues that have no children.
+    /// Puts it under another queue, or with `""` under the root. Gangs go only in queues that have no children.
     pub fn parent(self, parent: impl Into<Name>) -> Self {
         Self(QueueSettings { parent: Some(parent.into()), ..self.0 })
     }
@@ -216,7 +216,7 @@ impl LimitSettings {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSettings {
-    /// The queue above it. Default: the root. Gangs go only in queues that have no children.
+    /// The queue above it. Default: the root, which is `""`. Gangs go only in queues that have no children.
     pub parent: Option<Name>,
     /// Its share of its parent, against its siblings' weights. At least 1.
     pub weight: u32,

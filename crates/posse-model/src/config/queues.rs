@@ -32,7 +32,8 @@ impl<'de> Deserialize<'de> for Queues {
 
 impl Queues {
     /// Adds or replaces a queue.
-    pub fn put(&mut self, name: Name, queue: Queue) {
+    pub fn put(&mut self, name: Name, mut queue: Queue) {
+        queue.0.parent.take_if(|parent| parent.is_empty());
         self.0.insert(name, Arc::new(queue.0));
     }
 
@@ -96,9 +97,7 @@ impl Queues {
         if let Some(parent) = queue.parent.as_ref().filter(|parent| !self.0.contains_key(*parent)) {
             let unknown = Invalid::unknown("queue", parent, self.0.keys().filter(|other| *other != name));
             return Err(match parent.as_str() {
-                "root" | "" => {
-                    Invalid::new("the root has no name; leave `parent` out to put a queue under it")
-                }
+                "root" => Invalid::new("the root has no name; write `parent = \"\"` to put a queue under it"),
                 _ => unknown,
             });
         }

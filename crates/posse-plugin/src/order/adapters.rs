@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use posse_model::{Cause, GangInfo, TaskInfo, Time};
+use posse_model::{Cause, TaskInfo, Time};
 
-use super::{Contender, GangOrder, OrderContext, QueueOrder, QueuedGang, QueuedTask, Rank, TaskOrder};
+use super::{
+    Contender, GangOrder, OrderContext, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, TaskOrder,
+};
 use crate::shield::{Shielded, shield};
 use crate::{Context, PluginResult};
 
@@ -66,6 +68,11 @@ impl Maker {
         Self { make: Arc::new(Shielded::new(Box::new(make))), has_state }
     }
 
+    /// Equal for equal makers, for as long as one of them lives.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.make).addr()
+    }
+
     /// A fresh copy.
     pub fn make(&self) -> Result<Shielded<Box<dyn Order>>, String> {
         shield(|| Ok(Shielded::new((self.make)())))
@@ -74,7 +81,7 @@ impl Maker {
 
 impl PartialEq for Maker {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.make, &other.make)
+        self.id() == other.id()
     }
 }
 
@@ -138,9 +145,9 @@ impl<O: TaskOrder> Order for OfTasks<O> {
 #[derive(Clone)]
 pub(crate) struct Keyed<F>(pub(crate) F);
 
-impl<F: Fn(&GangInfo, Time) -> i64 + Send + 'static> GangOrder for Keyed<F> {
+impl<F: Fn(&QueuedGang) -> i64 + Send + 'static> GangOrder for Keyed<F> {
     fn rank(&mut self, _: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank> {
-        Ok(Rank::new(self.0(gang.info(), gang.arrived())))
+        Ok(Rank::new(self.0(gang)))
     }
 }
 
@@ -151,7 +158,7 @@ impl<F: Fn(&TaskInfo) -> i64 + Send + 'static> TaskOrder for Keyed<F> {
 }
 
 impl<F: Fn(&Contender<'_>) -> f64 + Send + 'static> QueueOrder for Keyed<F> {
-    fn key(&mut self, _: &Context<'_>, contender: &Contender<'_>) -> PluginResult<f64> {
-        Ok(self.0(contender))
+    fn rank(&mut self, _: &Context<'_>, contender: &Contender<'_>) -> PluginResult<QueueRank> {
+        Ok(QueueRank::new(self.0(contender)))
     }
 }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use posse_model::spec::{GangSpec, RoleSpec};
 use posse_model::{Cause, GangInfo, Name, Time, Total};
 
 use super::QueuedTask;
@@ -18,7 +19,7 @@ pub trait GangOrder: Send + 'static {
         Ok(())
     }
 
-    /// Its tasks changed: some were placed, released, added or removed.
+    /// Its tasks changed, it was admitted before it had any, or the host invalidated the plugin.
     fn update(&mut self, _cx: &mut OrderContext<'_>, _gang: &QueuedGang) -> PluginResult {
         Ok(())
     }
@@ -50,7 +51,7 @@ impl Rank {
         Self { hold: Some(cause), ..self }
     }
 
-    /// Keeps the gangs behind it from being placed, for as long as it is below its minimum.
+    /// Keeps the gangs behind it from starting or growing, while it is below its minimum and could use its turn.
     pub fn blocking(self) -> Self {
         Self { blocks: true, ..self }
     }
@@ -108,7 +109,8 @@ pub struct QueuedGang(pub(crate) GangFacts);
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "one field for each method of that name")]
 pub struct GangFacts {
-    pub info: Arc<GangInfo>,
+    pub spec: Arc<GangSpec>,
+    pub awaits_tasks: bool,
     pub number: u64,
     pub arrived: Time,
     pub started: Option<Time>,
@@ -141,7 +143,7 @@ impl QueuedGang {
     /// The gang.
     #[inline]
     pub fn info(&self) -> &GangInfo {
-        &self.0.info
+        &self.0.spec.info
     }
 
     /// Its place in the order of submission. No other gang has it.
@@ -159,6 +161,26 @@ impl QueuedGang {
     /// When the oldest of its running tasks started.
     pub fn started(&self) -> Option<Time> {
         self.0.started
+    }
+
+    /// How many tasks it has, running or not.
+    pub fn tasks(&self) -> u32 {
+        self.0.spec.tasks()
+    }
+
+    /// What all its tasks together ask for of a resource.
+    pub fn requests(&self, resource: &str) -> Total {
+        let of_role = |role: &RoleSpec| {
+            let asks = |task| Total::from(role.needs_of(task).requests().get(resource)).thousandths();
+            let named = role.named.as_ref().map(|named| named.iter().map(|(_, task)| asks(Some(task))).sum());
+            named.unwrap_or_else(|| asks(None) * u128::from(role.tasks()))
+        };
+        Total::from_thousandths(self.0.spec.roles.iter().map(of_role).sum())
+    }
+
+    /// Whether it can do nothing with a turn, because too few of its tasks have arrived.
+    pub fn awaits_tasks(&self) -> bool {
+        self.0.awaits_tasks
     }
 
     /// How many of its tasks run.

@@ -1,4 +1,4 @@
-use posse_model::{Name, Total};
+use posse_model::{Name, Time, Total};
 
 use crate::{Context, PluginResult};
 
@@ -6,18 +6,15 @@ use crate::{Context, PluginResult};
 ///
 /// Where the key follows from the shares alone, [`Plugin::queue_key`](crate::Plugin::queue_key) is simpler and faster.
 pub trait QueueOrder: Send + 'static {
-    /// The contender's key; lower goes first. Ties go to the next queue order, then to the earlier gang.
-    ///
-    /// It is asked again when the contender's shares change, after a wake-up, and, with
-    /// [`Depends::Outside`](crate::Depends::Outside), whenever time has passed or its weighted part has changed.
-    fn key(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<f64>;
+    /// Where a contender stands. It is asked again when the contender's shares change, and after a wake-up.
+    fn rank(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<QueueRank>;
 
     /// A queue exists, or a user's gangs have begun to run in one.
     fn add(&mut self, _cx: &Context<'_>, _contender: &Contender<'_>) -> PluginResult {
         Ok(())
     }
 
-    /// Its settings changed, or what it uses or wants.
+    /// Its shares may have changed.
     fn update(&mut self, _cx: &Context<'_>, _contender: &Contender<'_>) -> PluginResult {
         Ok(())
     }
@@ -40,6 +37,26 @@ pub trait QueueOrder: Send + 'static {
     /// Takes back what `save` gave. An error refuses the text, and does not count as a failure of the plugin.
     fn restore(&mut self, _cx: &Context<'_>, _saved: &str) -> PluginResult {
         Err("it keeps no history".into())
+    }
+}
+
+/// What one queue order says of a contender.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct QueueRank {
+    pub(crate) key: f64,
+    pub(crate) until: Option<Time>,
+}
+
+impl QueueRank {
+    /// The lower key goes first. Ties go to the next queue order, then to the gang that arrived first.
+    pub fn new(key: f64) -> Self {
+        Self { key, until: None }
+    }
+
+    /// From this time on, the contender and its siblings are ranked again before they next contend.
+    pub fn until(self, time: Time) -> Self {
+        Self { until: Some(time), ..self }
     }
 }
 
@@ -95,22 +112,27 @@ pub struct Share<'a> {
     pub resource: &'a Name,
     /// What the contender uses.
     pub usage: Total,
-    /// What the queue deserves. It is current in `key`, and may lag in the other calls.
+    /// What the queue deserves. It is current in `rank`, and may lag in the other calls.
     pub deserved: Total,
+    /// The most that the queue could deserve: what it wants, within its capability.
+    pub ceiling: Total,
     /// What the cluster has.
     pub total: Total,
 }
 
 impl<'a> Share<'a> {
     #[inline]
-    pub(crate) fn new(resource: &'a Name, [usage, deserved, total]: [Total; 3]) -> Self {
-        Self { resource, usage, deserved, total }
+    pub(crate) fn new(resource: &'a Name, [usage, deserved, ceiling, total]: [Total; 4]) -> Self {
+        Self { resource, usage, deserved, ceiling, total }
     }
 
-    /// Usage over deserved: 0 with no usage, and otherwise infinite where nothing is deserved.
+    /// Usage over deserved. Where nothing is deserved it is infinite, or with no usage just above 0.
     #[inline]
     pub fn ratio(&self) -> f64 {
         match self.usage.thousandths() {
+            0 if self.deserved.thousandths() == 0 && self.ceiling.min(self.total).thousandths() > 0 => {
+                f64::MIN_POSITIVE
+            }
             0 => 0.0,
             usage => usage as f64 / self.deserved.thousandths() as f64,
         }

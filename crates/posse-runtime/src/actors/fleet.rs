@@ -3,6 +3,7 @@
 use actix::Addr;
 use actix_rt::Arbiter;
 use posse_engine::{Catalog, PluginSetup, Policies};
+use posse_model::config::PluginEntry;
 use posse_model::{Invalid, limits};
 use posse_plugin::host::{self, Handover, Jobs, Makers};
 
@@ -99,8 +100,13 @@ impl Fleet {
         let tiers =
             listed.iter().map(|recruit| (recruit.recipe.entry.clone(), recruit.orders.clone())).collect();
         let cookbook = self.cookbook.clone();
+        let named_by = |entry: &PluginEntry| {
+            let plugin = entry.name.clone();
+            posse_builtins::queues_named_by(entry).into_iter().map(move |queue| (plugin.clone(), queue))
+        };
         Policies {
             plugin_names: recruits.iter().map(|recruit| recruit.recipe.entry.name.clone()).collect(),
+            named_queues: recruits.iter().map(|recruit| &recruit.recipe.entry).flat_map(named_by).collect(),
             catalog: Catalog::new(tiers, move |entry| cookbook.orders(entry)),
             orders_users: recruits
                 .iter()

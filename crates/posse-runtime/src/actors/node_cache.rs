@@ -132,7 +132,8 @@ impl NodeCache {
                     Some(change) => apply(vec![change]).map(|()| record.status(&gang)),
                     None => record.status(&gang).map(Some).ok_or_else(|| Error::UnknownGang(gang.clone())),
                 };
-                drop(reply.send(known.map(|status| self.publisher.watch(gang, status))));
+                let was_admitted = record.was_admitted(&gang);
+                drop(reply.send(known.map(|status| self.publisher.watch(gang, status, was_admitted))));
             }
             Request::Query(Query::DryRun(spec), reply) if let Err(invalid) = record.check_gang(&spec) => {
                 drop(reply.send(Err(Error::Invalid {

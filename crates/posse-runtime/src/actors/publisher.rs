@@ -114,13 +114,14 @@ impl Publisher {
         &mut self,
         gang: Name,
         status: Option<GangStatus>,
+        was_admitted: bool,
     ) -> mpsc::UnboundedReceiver<Notice> {
         let (ticket, notices) = mpsc::unbounded_channel();
         let Some(status) = status.filter(|status| !status.state.has_ended()) else {
             let _ = ticket.send(Notice::Ended);
             return notices;
         };
-        if status.state == GangState::Admitted {
+        if was_admitted {
             let _ = ticket.send(Notice::Admitted);
         }
         let mut placements: BTreeMap<PlacementId, Vec<PlacedTask>> = BTreeMap::new();

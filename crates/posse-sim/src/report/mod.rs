@@ -47,6 +47,8 @@ pub struct Report {
 pub struct GangReport {
     /// The gang.
     pub name: Name,
+    /// Its queue.
+    pub queue: Name,
     /// Its state at the end.
     pub state: GangState,
     /// When it arrived.

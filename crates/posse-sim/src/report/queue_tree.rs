@@ -27,6 +27,7 @@ impl Report {
             "WAITING",
             "RESOURCE",
             "GUARANTEE",
+            "CAPABILITY",
             "DESERVED",
             "USAGE",
             "REAL CAPACITY",
@@ -38,30 +39,34 @@ impl Report {
 }
 
 fn has_quota(resource: &QueueResource) -> bool {
-    resource.capability.is_some() || resource.guarantee > Total::default()
+    resource.capability.or(resource.stated).is_some() || resource.guarantee > Total::default()
+}
+
+/// As `2 held`, `8 lent` or `2 held, 6 lent`. What a stated share has above the guarantee is lent.
+fn guarantee(queue: &QueueStatus, of: &QueueResource) -> String {
+    let held = if queue.lends { 0 } else { of.guarantee.thousandths() };
+    let lent = of.stated.unwrap_or(of.guarantee).thousandths() - held;
+    let parts = [(held, "held"), (lent, "lent")].into_iter().filter(|(amount, _)| *amount > 0);
+    let parts: Vec<_> =
+        parts.map(|(amount, how)| format!("{:#} {how}", Total::from_thousandths(amount))).collect();
+    if parts.is_empty() { "-".to_owned() } else { parts.join(", ") }
 }
 
 /// A row for each resource that the queue has to do with. The first also names the queue.
-fn rows_of(queue: &QueueStatus, depth: usize) -> Vec<[String; 9]> {
+fn rows_of(queue: &QueueStatus, depth: usize) -> Vec<[String; 10]> {
     let matters =
         |(_, of): &(&Name, &QueueResource)| has_quota(of) || of.usage.max(of.backlog) > Total::default();
     let row = |(name, of): (&Name, &QueueResource)| {
-        let [guarantee, deserved, usage, capacity, backlog] =
-            [of.guarantee, of.deserved, of.usage, of.real_capacity, of.backlog]
-                .map(|amount| format!("{amount:#}"));
-        [
-            String::new(),
-            String::new(),
-            String::new(),
-            name.to_string(),
-            guarantee,
-            deserved,
-            usage,
-            capacity,
-            backlog,
-        ]
+        let mut row: [String; 10] = Default::default();
+        (row[3], row[4]) = (name.to_string(), guarantee(queue, of));
+        let amounts =
+            [of.capability, Some(of.deserved), Some(of.usage), Some(of.real_capacity), Some(of.backlog)];
+        row[5..].clone_from_slice(
+            &amounts.map(|amount| amount.map_or("-".to_owned(), |amount| format!("{amount:#}"))),
+        );
+        row
     };
-    let mut rows: Vec<[String; 9]> = queue.resources.iter().filter(matters).map(row).collect();
+    let mut rows: Vec<[String; 10]> = queue.resources.iter().filter(matters).map(row).collect();
     rows.resize(rows.len().max(1), Default::default());
     let state = if queue.state == QueueState::Open { String::new() } else { format!(" ({})", queue.state) };
     rows[0][0] = format!("{}{}{state}", "  ".repeat(depth), queue.name);

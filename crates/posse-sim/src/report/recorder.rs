@@ -17,12 +17,13 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// False if the gang is recorded already.
-    pub(crate) fn add(&mut self, name: &Name, now: Time, state: GangState) -> bool {
+    pub(crate) fn add(&mut self, name: &Name, queue: &Name, now: Time, state: GangState) -> bool {
         let is_new = *self.positions.entry(name.clone()).or_insert(self.gangs.len()) == self.gangs.len();
         if is_new {
             let ended = state.has_ended().then_some(now);
             self.gangs.push(GangReport {
                 name: name.clone(),
+                queue: queue.clone(),
                 state,
                 arrived: now,
                 started: None,

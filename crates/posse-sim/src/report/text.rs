@@ -106,20 +106,22 @@ impl Report {
         rest(f, started.len(), "gangs")
     }
 
-    /// Gangs with the same reason share a row.
+    /// Gangs of one queue with the same reason share a row.
     fn write_waiting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut by_reason: BTreeMap<String, (usize, usize)> = BTreeMap::new();
+        let mut by_reason: BTreeMap<(String, &Name), (usize, usize)> = BTreeMap::new();
         for (at, reason) in
             self.gangs.iter().enumerate().filter_map(|(at, gang)| Some((at, gang.reason.as_ref()?)))
         {
-            by_reason.entry(reason.to_string()).or_insert((at, 0)).1 += 1;
+            by_reason.entry((reason.to_string(), &self.gangs[at].queue)).or_insert((at, 0)).1 += 1;
         }
         let mut rows: Vec<_> =
-            by_reason.into_iter().map(|(reason, (first, count))| (first, count, reason)).collect();
+            by_reason.into_iter().map(|((reason, _), (first, count))| (first, count, reason)).collect();
         rows.sort_unstable();
         let row = |(first, count, reason): &(usize, usize, String)| {
             let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            [format!("{}{others}", self.gangs[*first].name), reason.clone()]
+            let GangReport { name, queue, .. } = &self.gangs[*first];
+            let queue = if self.queues.len() > 1 { format!(" in {queue}") } else { String::new() };
+            [format!("{name}{others}{queue}"), reason.clone()]
         };
         if !rows.is_empty() {
             table(f, ["WAITING", "WHY"], rows.iter().take(MAX_ROWS).map(row))?;

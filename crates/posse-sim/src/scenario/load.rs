@@ -108,9 +108,10 @@ impl EventReader<'_> {
 
     fn read_gang_event(&self, entry: &EventEntry) -> Result<Happening, Invalid> {
         let gang = required(&entry.gang, "gang")?.clone();
-        let mut resized = self.gangs[self.gang_names.find(&gang)?].clone();
+        let batch = self.gang_names.find(&gang)?;
+        let mut resized = self.gangs[batch].clone();
         if matches!(entry.action, Action::Cancel) {
-            return Ok(Happening::Cancel(gang));
+            return Ok(Happening::Cancel(gang, batch));
         }
         let (role, replicas) =
             (required(&entry.role, "role")?.clone(), *required(&entry.replicas, "replicas")?);

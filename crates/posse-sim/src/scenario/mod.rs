@@ -55,7 +55,8 @@ pub(crate) enum NodeChange {
 pub(crate) enum Happening {
     /// With the place of the node's batch.
     Node(Name, usize, NodeChange),
-    Cancel(Name),
+    /// With the place of the gang's batch.
+    Cancel(Name, usize),
     SetQueue(Name, Box<Queue>),
     Resize {
         gang: Name,
