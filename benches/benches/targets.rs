@@ -112,7 +112,7 @@ fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
     submit_all(&posse, work)?;
     let elapsed = started.elapsed();
 
-    assert_eq!((count(&posse, GangState::Running)?, count(&posse, GangState::Pending)?), (GANGS, sleeping));
+    assert_eq!((count(&posse, GangState::Running)?, count(&posse, GangState::Admitted)?), (GANGS, sleeping));
     posse.shutdown().wait()?;
     Ok(elapsed / GANGS as u32)
 }
