@@ -1,9 +1,9 @@
 //! Runs each file in `cases/` and holds it to its `[expect]` tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use posse::{GangState, Name, Quantity, QueueResource, Total};
+use posse::{EventKind, GangState, Name, Quantity, QueueResource, Total};
 use posse_sim::{Report, Simulator};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
         .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
         .map(|file| file.unwrap().path())
         .collect();
-    assert!(paths.len() >= 49);
+    assert!(paths.len() >= 68);
     for path in paths {
         println!("{}", path.display());
         let text = std::fs::read_to_string(&path).unwrap();
@@ -63,9 +63,19 @@ fn check_report(report: &Report, case: &Value) {
             }
         }
     }
+    if let Some(expected) = case["expect"].get("evicted") {
+        let mut lost: BTreeMap<&Name, usize> = BTreeMap::new();
+        for event in &report.events {
+            if let EventKind::Evicted { gang, tasks, .. } = &event.kind {
+                *lost.entry(gang).or_default() += tasks.len();
+            }
+        }
+        assert_eq!(serde_json::to_value(lost).unwrap(), *expected);
+    }
     for (name, expected) in entries(&case["expect"]["gangs"]) {
         let gang = report.gang(&name).unwrap();
         let nodes: BTreeSet<&str> = gang.tasks.iter().map(|task| task.node().as_str()).collect();
+        let started = gang.started.map(|time| time.as_millis() / 1000);
         let labels = || nodes.iter().map(|node| labels_of(case, node));
         for (key, value) in entries(&expected) {
             let holds = match key.as_str() {
@@ -74,7 +84,9 @@ fn check_report(report: &Report, case: &Value) {
                 }
                 "state" => value == gang.state.to_string(),
                 "tasks" => value == gang.tasks.len(),
-                "started" => gang.started.map(|time| time.as_millis() / 1000) == value.as_u64(),
+                "started" => started == value.as_u64(),
+                "started_from" => started >= value.as_u64(),
+                "started_by" => started.is_some() && started <= value.as_u64(),
                 "nodes" => {
                     nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect()
                 }

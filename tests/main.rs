@@ -1,8 +1,11 @@
 //! posse as a host sees it. This crate uses only the public API, so its plugins are anyone else's.
 
 mod admission;
+mod backfill;
 mod brute_force;
 mod cases;
+mod draining;
+mod eviction;
 mod explanations;
 mod fairshare;
 mod gangs;
@@ -15,6 +18,7 @@ mod pools;
 mod queues;
 mod recount;
 mod reload;
+mod repair;
 mod scenarios;
 mod search;
 mod support;

@@ -447,7 +447,7 @@ fn a_gang_that_failed_sleeps_and_gangs_equal_to_it_are_not_tried() {
     let counter = tries.clone();
     let registry = plugin("refuser", move || Plugin::new().group_filter(Refuser(counter.clone())));
     let fixture = Fixture::with_plugins(
-        "topology.levels = ['ib']\ntiers = [{ plugins = ['refuser'] }]",
+        "reserve_after = '1h'\ntopology.levels = ['ib']\ntiers = [{ plugins = ['refuser'] }]",
         registry,
         ib_cluster("a", 1),
     );

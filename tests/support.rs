@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use posse::plugin::{Ask, Context, Filter, NoArguments, Plugin, PluginResult, Registry, Verdicts};
-use posse::{Change, Config, Gang, GangState, Node, PlacementId, Posse, QueueStatus, Role, Time};
+use posse::{Change, Config, Gang, GangState, Node, PlacedTask, PlacementId, Posse, QueueStatus, Role, Time};
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
 /// How long a test waits for something that must happen. It only keeps a failure from hanging.
@@ -66,6 +66,10 @@ impl Fixture {
     pub fn reload(&self, config: &str) {
         self.0.reload(Config::from_toml(config).unwrap()).wait().unwrap();
         self.0.idle().wait().unwrap();
+    }
+
+    pub fn explain(&self, gang: &str) -> posse::Explanation {
+        self.0.explain(gang).wait().unwrap()
     }
 
     pub fn reason(&self, gang: &str) -> String {
@@ -148,4 +152,16 @@ impl GateKeeper {
     pub fn let_one_pass(&self) {
         self.1.send(()).unwrap();
     }
+}
+
+/// A gang whose room is free as soon as it is evicted.
+pub fn brittle(name: &str, replicas: u32, gpus_each: u32) -> Gang {
+    gang(name, replicas, gpus_each).grace(Duration::ZERO)
+}
+
+/// The names of the gangs that these tasks belong to, once for each task, sorted.
+pub fn gangs_of(tasks: &[PlacedTask]) -> Vec<&str> {
+    let mut gangs: Vec<&str> = tasks.iter().map(|task| task.gang().name().as_str()).collect();
+    gangs.sort_unstable();
+    gangs
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use posse::{Change, Config, Gang, GangState, Needs, Posse, Result};
+use posse::{Change, Config, Gang, GangState, Needs, Posse, Queue, Result};
 use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, shown};
 
 const GANGS: usize = 20_000;
@@ -38,13 +38,16 @@ fn main() -> Result<()> {
     let flat = Config::default;
     let fabric = || Config::default().topology(["ib", "rack"]);
     type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
-    let cases: [Case<'_>; 6] = [
+    let cases: [Case<'_>; 9] = [
         ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
         ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
         ("a gang on 5,000 nodes, two levels", &|| cost(fabric(), 5_000, 0)),
         ("a gang on 50,000 nodes, two levels", &|| cost(fabric(), 50_000, 0)),
         ("4,000 tasks in one of 40 groups", &|| large_gang(fabric())),
+        ("victims for 64 nodes: preempt", &|| victims(fabric(), 1, "default")),
+        ("victims for 64 nodes: reclaim", &|| victims(fabric(), 1, "other")),
+        ("victims for 64 nodes: gangs of 20", &|| victims(fabric(), 20, "default")),
     ];
     let cases: Vec<_> = cases.iter().filter(|(name, _)| name.contains(&args.only)).collect();
     // The cases take turns, so that a slow spell of the machine does not fall on one of them.
@@ -129,6 +132,30 @@ fn large_gang(config: Config) -> Result<Duration> {
     let elapsed = started.elapsed();
 
     assert_eq!(placement.map(|placement| placement.tasks().len()), Some(4000));
+    posse.shutdown().wait()?;
+    Ok(elapsed)
+}
+
+/// On 5,000 full nodes with 40,000 tasks: from submission until the victims are evicted and the taker is placed.
+fn victims(config: Config, tasks_per_gang: usize, queue: &str) -> Result<Duration> {
+    let posse = cluster(config.queue("other", Queue::new()), 5_000)?;
+    let gpus = |gpus: usize| {
+        Needs::new().request("gpu", gpus).request("cpu", 8 * gpus).request("memory", "64Gi").tolerate("spot")
+    };
+    let victim = |index: usize| {
+        gang(format!("gang-{index}"), tasks_per_gang as u32, gpus(1))
+            .priority(index as i32 % 3)
+            .grace(Duration::ZERO)
+    };
+    submit_all(&posse, batches((0..40_000 / tasks_per_gang).map(victim)))?;
+    assert_eq!(count(&posse, GangState::Running)?, 40_000 / tasks_per_gang);
+    let taker = gang("taker".to_owned(), 64, gpus(8)).within("ib").priority(5).queue(queue);
+
+    let started = Instant::now();
+    let placement = posse.submit(taker).wait()?.placed().wait()?;
+    let elapsed = started.elapsed();
+
+    assert_eq!(placement.map(|placement| placement.tasks().len()), Some(64));
     posse.shutdown().wait()?;
     Ok(elapsed)
 }

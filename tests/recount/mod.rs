@@ -4,6 +4,7 @@ mod books;
 mod world;
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use posse::{
     Change, Config, EventKind, Events, GangState, Needs, PlacedTask, QueueResource, ReleaseCause, Running,
@@ -21,7 +22,7 @@ proptest! {
 
     #[test]
     fn every_figure_equals_a_recount_and_returns_to_zero(teams in tree(), machines in vec(machine(), NODES), steps in vec(step(), 1..12)) {
-        let Some(mut model) = Model::new(teams, machines) else { return Err(TestCaseError::reject("a bad tree")) };
+        let Some(mut model) = Model::new(teams, machines, false) else { return Err(TestCaseError::reject("a bad tree")) };
         steps.into_iter().for_each(|step| model.step(step));
         (0..model.books.jobs.len()).for_each(|job| model.step(Step::Cancel(job)));
         for queue in model.fixture.0.queues().wait().unwrap() {
@@ -31,9 +32,15 @@ proptest! {
     }
 
     #[test]
+    fn with_no_new_input_evictions_stop(teams in tree(), machines in vec(machine(), NODES), steps in vec(step(), 4..16)) {
+        let Some(mut model) = Model::new(teams, machines, true) else { return Err(TestCaseError::reject("a bad tree")) };
+        steps.into_iter().for_each(|step| model.step(step));
+    }
+
+    #[test]
     fn each_turn_goes_down_the_tree_to_the_lowest_ratio(teams in tree(), jobs in vec(job(), 4..20), cpu in 10..60_u32) {
         let machine = Machine { cpu, gpu: cpu / 2, model: 0, is_cordoned: false };
-        let Some(mut model) = Model::new(teams, vec![machine]) else { return Err(TestCaseError::reject("a bad tree")) };
+        let Some(mut model) = Model::new(teams, vec![machine], false) else { return Err(TestCaseError::reject("a bad tree")) };
         let rigid = |job: Job| Job { parts: vec![Part { min: job.parts[0].replicas, model: None, ..job.parts[0] }], ..job };
         let jobs: Vec<Job> = jobs.into_iter().map(rigid).collect();
         let expected = turns(Books { jobs: jobs.iter().cloned().map(Some).collect(), ..model.books.clone() });
@@ -86,12 +93,17 @@ struct Model {
     books: Books,
     /// Whether nodes have changed their pool, which may leave a role in two.
     has_relabelled: bool,
+    /// Whether gangs evict, and time passes after each step. Every other gang then has a grace time.
+    evicts: bool,
+    now: u64,
 }
 
-fn config(teams: &[Team]) -> Config {
-    let config = MODELS[..2].iter().fold(Config::from_toml("threads = 1").unwrap(), |config, model| {
-        config.pool(*model, "model", [*model])
-    });
+fn config(teams: &[Team], evicts: bool) -> Config {
+    let more = if evicts { ", 'preempt', 'reclaim'" } else { "" };
+    let text = format!("threads = 1\nactions = ['enqueue', 'allocate'{more}]");
+    let config = MODELS[..2]
+        .iter()
+        .fold(Config::from_toml(&text).unwrap(), |config, model| config.pool(*model, "model", [*model]));
     teams.iter().enumerate().fold(config, |config, (at, team)| config.queue(format!("q{at}"), team.queue()))
 }
 
@@ -100,9 +112,10 @@ fn seat(task: &PlacedTask) -> Seat {
 }
 
 impl Model {
-    fn new(teams: Vec<Team>, machines: Vec<Machine>) -> Option<Self> {
-        let fixture =
-            Fixture(posse::Posse::builder().config(config(&teams)).manual_clock().start().wait().ok()?);
+    fn new(teams: Vec<Team>, machines: Vec<Machine>, evicts: bool) -> Option<Self> {
+        let fixture = Fixture(
+            posse::Posse::builder().config(config(&teams, evicts)).manual_clock().start().wait().ok()?,
+        );
         fixture.apply(machines.iter().enumerate().map(|(at, machine)| Change::upsert_node(machine.node(at))));
         let books = Books {
             teams: teams.into_iter().map(Some).collect(),
@@ -110,7 +123,14 @@ impl Model {
             machines: machines.into_iter().map(Some).collect(),
             ..Books::default()
         };
-        Some(Self { events: fixture.0.subscribe().wait().unwrap().1, fixture, books, has_relabelled: false })
+        Some(Self {
+            events: fixture.0.subscribe().wait().unwrap().1,
+            fixture,
+            books,
+            has_relabelled: false,
+            evicts,
+            now: 0,
+        })
     }
 
     /// A refused change must leave everything as it was, so the books change only if it is accepted.
@@ -125,7 +145,9 @@ impl Model {
                 books.jobs.extend(jobs.iter().cloned().map(Some));
                 jobs.iter()
                     .zip(self.books.jobs.len()..)
-                    .map(|(job, at)| Change::submit(job.gang(at)))
+                    .map(|(job, at)| {
+                        Change::submit(job.gang(at).grace(Duration::from_secs(at as u64 % 2 * 30)))
+                    })
                     .collect()
             }
             Step::Cancel(job) => live(job).map(|job| Change::cancel(job.to_string())).into_iter().collect(),
@@ -179,20 +201,46 @@ impl Model {
                 Vec::new()
             }
         };
-        let call =
-            if let Step::Reload(teams) = step { posse.reload(config(&teams)) } else { posse.apply(changes) };
+        let call = if let Step::Reload(teams) = step {
+            posse.reload(config(&teams, self.evicts))
+        } else {
+            posse.apply(changes)
+        };
         if call.wait().is_ok() {
             self.books = books;
         }
         posse.idle().wait().unwrap();
         self.follow_events();
+        if self.evicts {
+            self.let_time_pass();
+        }
         self.check_gangs();
         self.check_queues();
     }
 
-    fn follow_events(&mut self) {
-        let books = &mut self.books;
+    /// Releases what drains, until nothing has happened for longer than any timeout.
+    fn let_time_pass(&mut self) {
+        let mut quiet = 0;
+        for _ in 0..60 {
+            let gangs = self.fixture.0.snapshot().wait().unwrap().gangs;
+            let draining = gangs.iter().flat_map(|gang| &gang.draining);
+            self.fixture
+                .apply(draining.map(|task| Change::release_evicted(task.gang().name(), task.placement())));
+            self.now += 31_000;
+            self.fixture.advance_to(self.now);
+            quiet = if self.follow_events() == 0 { quiet + 1 } else { 0 };
+            if quiet == 3 {
+                return;
+            }
+        }
+        panic!("evictions go on");
+    }
+
+    /// Returns how many there were.
+    fn follow_events(&mut self) -> usize {
+        let (books, mut count) = (&mut self.books, 0);
         while let Some(event) = self.events.try_recv().unwrap() {
+            count += 1;
             match event.kind {
                 EventKind::Placed { tasks, .. } => {
                     let seats: Vec<Seat> = tasks.iter().map(seat).collect();
@@ -207,6 +255,12 @@ impl Model {
                         "{tasks:?} put a role in two pools"
                     );
                 }
+                EventKind::Evicted { tasks, .. } => {
+                    for gone in tasks.iter().map(seat) {
+                        books.seats.remove(books.seats.iter().position(|seat| *seat == gone).unwrap());
+                    }
+                }
+                EventKind::Released { cause: ReleaseCause::Evicted, .. } => {}
                 EventKind::Released { tasks, cause, .. } => {
                     for gone in tasks.iter().map(seat) {
                         books.seats.remove(books.seats.iter().position(|seat| *seat == gone).unwrap());
@@ -222,6 +276,7 @@ impl Model {
         let stranded =
             tasks.filter(|task| task.devices().iter().any(|device| u32::from(*device) >= gpus(task)));
         books.stranded = stranded.map(|task| seat(&task).2).collect();
+        count
     }
 
     fn check_gangs(&self) {
@@ -238,10 +293,12 @@ impl Model {
                 let asks = [(0, cpu), (1, gpu), (2 + 2 * model, cpu), (3 + 2 * model, gpu)];
                 let fits = books.may_start(at)
                     && asks.iter().all(|(of, each)| books.allows(job, *of, i128::from(**each * min) * 1000));
-                assert_eq!(
-                    self.fixture.state(&at.to_string()),
-                    if fits { GangState::Admitted } else { GangState::Pending }
-                );
+                if fits || !self.evicts {
+                    assert_eq!(
+                        self.fixture.state(&at.to_string()),
+                        if fits { GangState::Admitted } else { GangState::Pending }
+                    );
+                }
             }
         }
     }

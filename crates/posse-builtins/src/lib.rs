@@ -3,6 +3,8 @@
 //! This crate is not an API. Name its plugins in the configuration's tiers.
 
 mod binpack;
+mod conformance;
+mod disruption_budget;
 mod drf;
 mod fairshare;
 mod fifo;
@@ -28,7 +30,7 @@ pub const PREDICATES_ALIAS: &str = "predicates";
 pub const PREDICATES: [&str; 2] = ["selector", "taints"];
 
 /// The plugins that run whether or not the tiers list them.
-pub const ALWAYS_ON: [&str; 3] = [PREDICATES[0], PREDICATES[1], "proportion"];
+pub const ALWAYS_ON: [&str; 4] = [PREDICATES[0], PREDICATES[1], "proportion", "disruption-budget"];
 
 /// The first refines the second, which would leave it only the ties, so it is asked first wherever it is listed.
 pub const REFINEMENT: [&str; 2] = ["fairshare", "proportion"];
@@ -37,6 +39,8 @@ pub const REFINEMENT: [&str; 2] = ["fairshare", "proportion"];
 pub fn registry() -> Registry {
     Registry::new()
         .register("binpack", binpack::plugin)
+        .register("conformance", conformance::plugin)
+        .register("disruption-budget", disruption_budget::plugin)
         .register("drf", drf::plugin)
         .register("fairshare", fairshare::plugin)
         .register("fifo", fifo::plugin)

@@ -32,8 +32,9 @@ fn the_readme_shows_what_the_commands_print() {
 }
 
 #[test]
-fn the_page_on_queues_shows_what_its_scenarios_print() {
-    let page = fs::read_to_string(root().join("docs/queues.md")).unwrap().replace("\r\n", "\n");
+fn the_pages_show_what_their_scenarios_print() {
+    let pages = ["docs/queues.md", "docs/eviction.md"].map(|page| fs::read_to_string(root().join(page)).unwrap());
+    let page = pages.concat().replace("\r\n", "\n");
     let commands: Vec<_> = page.split("```console\n$ posse ").skip(1).collect();
     for (command, shown) in
         commands.iter().map(|block| block.split("```").next().unwrap().split_once('\n').unwrap())
@@ -41,7 +42,7 @@ fn the_page_on_queues_shows_what_its_scenarios_print() {
         let printed = stdout(&command.split(' ').collect::<Vec<_>>());
         assert!(shown.split("\n\n").all(|part| printed.contains(part)), "posse {command} prints:\n{printed}");
     }
-    assert!(commands.len() >= 2);
+    assert!(commands.len() >= 3);
 }
 
 #[test]

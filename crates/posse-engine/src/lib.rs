@@ -7,6 +7,7 @@ mod allocator;
 pub mod api;
 mod backoff;
 mod demand;
+mod evict;
 mod journal;
 mod plan;
 mod plugins;

@@ -131,7 +131,7 @@ impl<'a> Planner<'a> {
             Err(_) => api::Outcome::Waits(limit.unwrap_or_else(|| search.reason())),
         };
         let (level, domains) = if wants_table { search.table() } else { Default::default() };
-        (Explanation { outcome, level, domains }, search.broken_plugin())
+        (Explanation { level, domains, ..Explanation::of(outcome) }, search.broken_plugin())
     }
 
     /// The pools that all of a gang's extra replicas would go to. One step alone could not tell which is best.
@@ -292,9 +292,7 @@ impl<'a> Planner<'a> {
         let lots: Vec<Lot> =
             (0..demand.kinds.len()).flat_map(|kind| self.lots(choice, kind, choice.caps[kind])).collect();
         let least = least(&lots, &demand.role_short, demand.total_short);
-        if let Some(breach) =
-            accounts.start_breach(payer).or_else(|| accounts.breach(payer, &least, Room::IsSearched))
-        {
+        if let Some(breach) = accounts.refusal(payer, &least, Room::IsSearched) {
             return Some(breach);
         }
         if accounts.exceeds_idle(&least) {

@@ -6,6 +6,8 @@ use crate::resources::Flaw;
 use crate::spec::GangSpec;
 use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Time};
 
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
 /// Tasks that start together or not at all.
 ///
 /// Building one never fails: a bad value is reported when the gang is submitted, or by [`Gang::check`].
@@ -21,6 +23,7 @@ impl Gang {
             queue: DEFAULT_QUEUE.into(),
             priority: 0,
             preemptible: true,
+            evicts: true,
             required: None,
             preferred: None,
             rare: None,
@@ -82,6 +85,18 @@ impl Gang {
         self.set(|info| info.preemptible = preemptible)
     }
 
+    /// Says whether the gang may evict others; by default it may.
+    pub fn evicts(self, evicts: bool) -> Self {
+        self.set(|info| info.evicts = evicts)
+    }
+
+    /// Says how long evicted tasks may take to stop; by default 30 s. They hold their room until the host releases them.
+    ///
+    /// With zero, their room is free as soon as they are evicted, and there is nothing to release.
+    pub fn grace(self, grace: Duration) -> Self {
+        self.set_rare(|rare| rare.grace = Some(grace))
+    }
+
     /// Says how long the gang is expected to run.
     pub fn estimate(self, estimate: Duration) -> Self {
         self.set_rare(|rare| rare.estimate = Some(estimate))
@@ -136,6 +151,7 @@ impl Gang {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Rare {
     estimate: Option<Duration>,
+    grace: Option<Duration>,
     arrived: Option<Time>,
     user: Option<Name>,
     group: Option<Name>,
@@ -151,6 +167,7 @@ pub struct GangInfo {
     queue: Name,
     priority: i32,
     preemptible: bool,
+    evicts: bool,
     required: Option<Name>,
     preferred: Option<Name>,
     rare: Option<Box<Rare>>,
@@ -188,6 +205,16 @@ impl GangInfo {
     /// Whether the gang may be evicted.
     pub fn is_preemptible(&self) -> bool {
         self.preemptible
+    }
+
+    /// Whether the gang may evict others.
+    pub fn evicts(&self) -> bool {
+        self.evicts
+    }
+
+    /// How long its evicted tasks may take to stop.
+    pub fn grace(&self) -> Duration {
+        self.rare.as_ref().and_then(|rare| rare.grace).unwrap_or(DEFAULT_GRACE)
     }
 
     /// The level given to [`Gang::within`].

@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use crate::{GangInfo, Name, Needs};
 
+const BUDGET: &str = "disruption-budget";
+
 /// One task of a gang, as plugins and hosts read it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskInfo {
@@ -55,6 +57,12 @@ impl TaskInfo {
     /// Whether it is marked as not to be evicted.
     pub fn is_protected(&self) -> bool {
         self.protected
+    }
+
+    /// The disruption budget that its eviction comes out of: its annotation `disruption-budget`, or else its gang's.
+    #[inline]
+    pub fn budget(&self) -> Option<&Name> {
+        self.needs.annotations().get(BUDGET).or_else(|| self.gang.annotations().get(BUDGET))
     }
 }
 

@@ -10,6 +10,7 @@ pub struct Context<'a> {
     pub(crate) now: Time,
     pub(crate) cluster: &'a Cluster,
     pub(crate) waker: &'a Waker,
+    pub(crate) is_for_reservation: bool,
 }
 
 impl<'a> Context<'a> {
@@ -22,6 +23,13 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn cluster(&self) -> &'a Cluster {
         self.cluster
+    }
+
+    /// Whether a filter or pre-filter is asked about room to wait for, and not about room to use now.
+    ///
+    /// Only `Never` then rules a node out. These answers are cached apart from the others.
+    pub fn is_for_reservation(&self) -> bool {
+        self.is_for_reservation
     }
 
     /// The way to say that earlier answers no longer hold. A plugin may clone it and keep it.

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use posse_model::cluster::{Cluster, PlacedTask};
+use posse_model::cluster::{Cluster, PlacedTask, Store};
 use posse_model::{Name, NodeSet, TaskInfo, Time, Total};
 
 pub use crate::group::GroupFacts;
@@ -17,7 +17,7 @@ use crate::plugin::Judge;
 use crate::shield::describe_panic;
 use crate::{
     Ask, Context, GroupFilter, GroupScore, Key, Ledger, NodeScore, OrderContext, Plugin, Proposal,
-    QueueOrder, QueueRank, Registry, Share, Verdicts, Waker,
+    QueueOrder, QueueRank, Registry, Share, Verdicts, VictimGuard, Waker,
 };
 
 /// The jobs that the allocator calls directly.
@@ -25,6 +25,8 @@ use crate::{
 pub struct Local {
     /// See [`Ledger`].
     pub ledger: Option<Box<dyn Ledger>>,
+    /// See [`VictimGuard`].
+    pub victim_guard: Option<Box<dyn VictimGuard>>,
     /// See [`GroupFilter`].
     pub group_filter: Option<Box<dyn GroupFilter>>,
     /// See [`NodeScore`].
@@ -51,6 +53,7 @@ pub struct Jobs {
     pub filter: bool,
     pub confirm: bool,
     pub ledger: bool,
+    pub victim_guard: bool,
     pub group_filter: bool,
     pub node_score: bool,
     pub group_score: bool,
@@ -82,11 +85,22 @@ pub struct Handover {
 #[derive(Debug)]
 pub enum Question {
     /// Which of these nodes are candidates?
-    PreFilter(TaskInfo, NodeSet),
+    PreFilter(TaskInfo, NodeSet, Purpose),
     /// Which of these nodes fit?
-    Filter(TaskInfo, NodeSet),
-    /// May this placement go ahead?
-    Confirm(Vec<PlacedTask>),
+    Filter(TaskInfo, NodeSet, Purpose),
+    /// Would they fit without these tasks?
+    FilterWithout(TaskInfo, NodeSet, Vec<PlacedTask>),
+    /// May this placement go ahead, with these victims?
+    Confirm(Vec<PlacedTask>, Vec<PlacedTask>),
+}
+
+/// What nodes are judged for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// Room to use now.
+    Allocation,
+    /// Room to wait for.
+    Reservation,
 }
 
 impl Remote {
@@ -105,10 +119,19 @@ impl Remote {
             }
             Ok(verdicts)
         }
+        let with = |purpose| Context { is_for_reservation: purpose == Purpose::Reservation, ..*cx };
         match question {
-            Question::PreFilter(task, nodes) => ask(&self.pre_filter, cx, Ask { task, nodes }).await,
-            Question::Filter(task, nodes) => ask(&self.filter, cx, Ask { task, nodes }).await,
-            Question::Confirm(tasks) => ask(&self.confirm, cx, Proposal { tasks }).await,
+            Question::PreFilter(task, nodes, purpose) => {
+                ask(&self.pre_filter, &with(purpose), Ask { task, nodes }).await
+            }
+            Question::Filter(task, nodes, purpose) => {
+                ask(&self.filter, &with(purpose), Ask { task, nodes }).await
+            }
+            Question::FilterWithout(task, nodes, absent) => {
+                let cluster = &Store::without(cx.cluster, &absent);
+                ask(&self.filter, &Context { cluster, ..*cx }, Ask { task, nodes }).await
+            }
+            Question::Confirm(tasks, victims) => ask(&self.confirm, cx, Proposal { tasks, victims }).await,
         }
     }
 }
@@ -121,6 +144,7 @@ pub fn split(plugin: Plugin) -> (Remote, Handover) {
         filter: remote.filter.is_some(),
         confirm: remote.confirm.is_some(),
         ledger: local.ledger.is_some(),
+        victim_guard: local.victim_guard.is_some(),
         group_filter: local.group_filter.is_some(),
         node_score: local.node_score.is_some(),
         group_score: local.group_score.is_some(),
@@ -137,7 +161,7 @@ pub fn factories(registry: &Registry) -> &[(Name, Arc<dyn Factory>)] {
 /// The context for a call.
 #[inline]
 pub fn context<'a>(now: Time, cluster: &'a Cluster, waker: &'a Waker) -> Context<'a> {
-    Context { now, cluster, waker }
+    Context { now, cluster, waker, is_for_reservation: false }
 }
 
 /// A waker that calls `wake_at`.

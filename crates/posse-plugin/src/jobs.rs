@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use posse_model::cluster::PlacedTask;
-use posse_model::{Node, NodeId, NodeSet, TaskInfo};
+use posse_model::{GangInfo, Node, NodeId, NodeSet, TaskInfo};
 
 use crate::{Candidates, Context, Group, Verdict, Verdicts};
 
@@ -33,12 +33,18 @@ impl Ask {
 #[derive(Clone, Debug)]
 pub struct Proposal {
     pub(crate) tasks: Vec<PlacedTask>,
+    pub(crate) victims: Vec<PlacedTask>,
 }
 
 impl Proposal {
     /// The tasks with their nodes. They are all of one gang.
     pub fn tasks(&self) -> &[PlacedTask] {
         &self.tasks
+    }
+
+    /// The tasks that would be evicted for it. They still run.
+    pub fn victims(&self) -> &[PlacedTask] {
+        &self.victims
     }
 }
 
@@ -89,6 +95,20 @@ pub trait Ledger: Send + 'static {
 
     /// Whether one more task may go on a node.
     fn check(&self, cx: &Context<'_>, task: &TaskInfo, node: NodeId) -> Verdict;
+}
+
+/// Keeps running tasks from being evicted for another gang. The allocator calls it directly: never block.
+///
+/// It is asked about every task, whatever [`Plugin::only`](crate::Plugin::only) says.
+pub trait VictimGuard: Send + 'static {
+    /// Whether these tasks, which are of one gang, may go for `taker`, on top of those that have been added.
+    fn check(&mut self, cx: &Context<'_>, taker: &GangInfo, victims: &[PlacedTask]) -> PluginResult<Verdict>;
+
+    /// The search counts these tasks among its victims, for now.
+    fn add(&mut self, _victims: &[PlacedTask]) {}
+
+    /// It no longer does. Every task is removed before the search ends, whether or not it is then evicted.
+    fn remove(&mut self, _victims: &[PlacedTask]) {}
 }
 
 /// Judges a domain of a gang's required level. The allocator calls it directly: never block.

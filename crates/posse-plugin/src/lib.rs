@@ -17,7 +17,7 @@ pub use context::{Context, Waker};
 pub use group::Group;
 pub use jobs::{
     Ask, AsyncFilter, Confirm, Filter, GroupFilter, GroupScore, Ledger, NodeScore, PluginResult, PreFilter,
-    Proposal,
+    Proposal, VictimGuard,
 };
 pub use order::{
     Contender, GangOrder, OrderContext, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, Share, TaskOrder,

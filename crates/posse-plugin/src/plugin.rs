@@ -10,7 +10,7 @@ use crate::shield::Shielded;
 use crate::{
     Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, GroupFilter,
     GroupScore, Key, Ledger, NodeScore, PluginResult, PreFilter, Proposal, QueueOrder, QueuedGang, TaskOrder,
-    Verdict, Verdicts,
+    Verdict, Verdicts, VictimGuard,
 };
 
 /// The jobs that one plugin does. A factory in the [`Registry`](crate::Registry) returns it.
@@ -56,6 +56,12 @@ impl Plugin {
     /// Gives it a ledger.
     pub fn ledger(mut self, ledger: impl Ledger) -> Self {
         self.local.ledger = Some(Box::new(ledger));
+        self
+    }
+
+    /// Lets it refuse victims.
+    pub fn victim_guard(mut self, guard: impl VictimGuard) -> Self {
+        self.local.victim_guard = Some(Box::new(guard));
         self
     }
 

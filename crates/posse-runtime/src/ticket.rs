@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use posse_engine::api::{Change, ReleaseCause};
 use posse_model::Name;
@@ -7,10 +8,18 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{Call, Error, Posse};
 
+/// What has happened to a placement.
+#[derive(Debug, Default)]
+pub(crate) struct Fate {
+    pub(crate) interruption: Option<ReleaseCause>,
+    /// Every task that has been evicted, in order.
+    pub(crate) evicted: Vec<PlacedTask>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Notice {
     Admitted,
-    Placed { id: PlacementId, tasks: Arc<[PlacedTask]>, interruption: watch::Receiver<Option<ReleaseCause>> },
+    Placed { id: PlacementId, tasks: Arc<[PlacedTask]>, fate: watch::Receiver<Fate> },
     Ended,
 }
 
@@ -42,12 +51,13 @@ impl Ticket {
                 self.receive().await?;
             }
             Ok(match self.next.take_if(|next| !matches!(next, Notice::Ended)) {
-                Some(Notice::Placed { id, tasks, interruption }) => Some(Placement {
+                Some(Notice::Placed { id, tasks, fate }) => Some(Placement {
                     posse: self.posse.clone(),
                     gang: self.gang.clone(),
                     id,
                     tasks,
-                    interruption,
+                    fate,
+                    told: Arc::default(),
                 }),
                 _ => None,
             })
@@ -93,7 +103,9 @@ pub struct Placement {
     gang: Name,
     id: PlacementId,
     tasks: Arc<[PlacedTask]>,
-    interruption: watch::Receiver<Option<ReleaseCause>>,
+    fate: watch::Receiver<Fate>,
+    /// How many evicted tasks have been handed out.
+    told: Arc<AtomicUsize>,
 }
 
 impl Placement {
@@ -107,21 +119,50 @@ impl Placement {
         &self.tasks
     }
 
-    /// Returns when one of the tasks loses its node other than by finishing, or the gang ends; at once if that
-    /// has already happened.
+    /// Returns when one of the tasks is evicted, or loses its node other than by finishing, or the gang ends; at once
+    /// if that has already happened.
     ///
     /// # Errors
     /// [`Error::Stopped`].
     pub fn interrupted(&self) -> Call<'_, ReleaseCause> {
-        let mut interruption = self.interruption.clone();
+        let mut fate = self.fate.clone();
         Call::new(async move {
-            interruption.wait_for(Option::is_some).await.ok().and_then(|cause| *cause).ok_or(Error::Stopped)
+            let fate = fate.wait_for(|fate| fate.interruption.is_some()).await;
+            fate.ok().and_then(|fate| fate.interruption).ok_or(Error::Stopped)
+        })
+    }
+
+    /// Waits for tasks to be evicted, and returns those that no earlier call has. Stop them, then release them.
+    ///
+    /// It returns none once the placement has no tasks left.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`].
+    pub fn evicted(&self) -> Call<'_, Vec<PlacedTask>> {
+        let mut receiver = self.fate.clone();
+        Call::new(async move {
+            let is_over = receiver
+                .wait_for(|fate| fate.evicted.len() > self.told.load(Ordering::Relaxed))
+                .await
+                .is_err();
+            let fate = receiver.borrow();
+            if is_over && fate.interruption.is_none() {
+                return Err(Error::Stopped);
+            }
+            Ok(fate.evicted
+                [self.told.fetch_max(fate.evicted.len(), Ordering::Relaxed).min(fate.evicted.len())..]
+                .to_vec())
         })
     }
 
     /// Short for [`Change::finish`]: ends the gang.
     pub fn finish(&self) -> Call<'_, ()> {
         self.posse.apply([Change::finish(&self.gang, self.id)])
+    }
+
+    /// Short for [`Change::release_evicted`]: says that the evicted tasks have stopped. The others run on.
+    pub fn release_evicted(&self) -> Call<'_, ()> {
+        self.posse.apply([Change::release_evicted(&self.gang, self.id)])
     }
 
     /// Short for [`Change::release`]: hands these tasks back, to be placed again.

@@ -1,10 +1,12 @@
 //! Plays the host's part for one scenario, instant by instant.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use posse::{Change, EventKind, Events, GangState, Name, Node, PlacedTask, PlacementId, Posse, Time};
+use posse::{
+    Change, EventKind, Events, GangState, Name, Node, PlacedTask, PlacementId, Posse, ReleaseCause, Time,
+};
 
 use crate::report::{Meter, Recorder};
 use crate::scenario::{Batch, Happening, NodeChange};
@@ -47,6 +49,10 @@ pub(crate) struct Run<'a> {
     arrivals: Agenda<usize>,
     happenings: Agenda<&'a Happening>,
     finishes: BinaryHeap<Reverse<(Time, PlacementId, Name)>>,
+    /// Evicted tasks, by the time at which they will have stopped.
+    drains: BTreeMap<Time, Vec<PlacedTask>>,
+    /// Gangs that have lost tasks, and may be running out of time for a repair.
+    damaged: BTreeSet<Name>,
     live: HashMap<Name, Live>,
     /// The nodes that events have changed; `None` for those that have left.
     changed_nodes: HashMap<Name, Option<Node>>,
@@ -69,6 +75,8 @@ impl<'a> Run<'a> {
             arrivals: Agenda::new(scenario.jobs.iter().map(|batch| batch.at).zip(0..)),
             happenings: Agenda::new(scenario.events.iter().map(|(at, happening)| (*at, happening))),
             finishes: BinaryHeap::new(),
+            drains: BTreeMap::new(),
+            damaged: BTreeSet::new(),
             live: HashMap::new(),
             changed_nodes: HashMap::new(),
             early_changes: HashMap::new(),
@@ -87,11 +95,22 @@ impl<'a> Run<'a> {
             self.finishes.pop();
         }
         let finish = self.finishes.peek().map(|Reverse((time, ..))| *time);
-        let input = [finish, self.joins.next_time(), self.arrivals.next_time(), self.happenings.next_time()]
-            .into_iter()
-            .flatten()
-            .min();
-        // The runtime's own timers do not keep a scenario going.
+        let repair_by = |gang: &Name| self.posse.status(gang).ok()?.repair_by;
+        self.damaged.retain(|gang| repair_by(gang).is_some());
+        let (repair, drain) =
+            (self.damaged.iter().filter_map(repair_by).min(), self.drains.keys().next().copied());
+        let input = [
+            finish,
+            repair,
+            drain,
+            self.joins.next_time(),
+            self.arrivals.next_time(),
+            self.happenings.next_time(),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        // The runtime's other timers do not keep a scenario going.
         let timer = self.next_timer.filter(|_| input.is_some() || self.scenario.until.is_some());
         input
             .into_iter()
@@ -114,6 +133,10 @@ impl<'a> Run<'a> {
                 changes.push(Change::finish(gang, placement));
             }
         }
+        let drained = self.drains.extract_if(..=now, |_, _| true).flat_map(|(_, tasks)| tasks);
+        changes.extend(
+            drained.map(|task| Change::release_task(task.gang().name(), task.placement(), task.name())),
+        );
         while let Some(batch) = self.joins.pop_due(now) {
             self.meter.add_capacity(batch.template.resources(), batch.len() as i128);
             changes.extend(
@@ -172,6 +195,8 @@ impl<'a> Run<'a> {
             Happening::Node(name, batch, change) => {
                 self.change_node(name, &self.scenario.nodes[*batch], change)
             }
+            Happening::Checkpoint(gang) => Some(Change::checkpoint(gang)),
+            Happening::SetBudget(name, evictions) => Some(Change::set_budget(name, *evictions)),
             Happening::SetQueue(name, queue) => Some(Change::upsert_queue(name, (**queue).clone())),
             Happening::Cancel(gang, batch) => {
                 self.recorder.add(
@@ -230,12 +255,27 @@ impl<'a> Run<'a> {
                     );
                 }
             }
-            EventKind::Released { gang, tasks, .. } => {
-                let Some(live) = self.live.get_mut(gang) else { return };
-                live.running_tasks -= tasks.len();
-                live.run.take_if(|_| live.running_tasks == 0);
+            EventKind::Evicted { gang, tasks, .. } => {
+                self.lose(gang, tasks.len());
+                if let Some(grace) =
+                    tasks.first().map(|task| task.gang().grace()).filter(|grace| !grace.is_zero())
+                {
+                    self.drains.entry(self.now + grace).or_default().extend_from_slice(tasks);
+                }
+            }
+            EventKind::Released { cause: ReleaseCause::Evicted, .. } => {}
+            EventKind::Released { gang, tasks, cause, .. } => {
+                self.lose(gang, tasks.len());
+                self.damaged.extend((*cause == ReleaseCause::NodeLost).then(|| gang.clone()));
             }
             _ => {}
+        }
+    }
+
+    fn lose(&mut self, gang: &Name, tasks: usize) {
+        if let Some(live) = self.live.get_mut(gang) {
+            live.running_tasks -= tasks;
+            live.run.take_if(|_| live.running_tasks == 0);
         }
     }
 }

@@ -26,9 +26,9 @@
 //! - [`plugin`] has the traits for your own filters, scores and orders.
 
 pub use posse_engine::api::{
-    Change, DomainRoom, Event, EventKind, Excess, Explanation, GangState, GangStatus, LimitKind, Obstacle,
-    Origin, Outcome, QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, Shortfall,
-    Snapshot, Warning,
+    Change, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, Explanation, GangState, GangStatus,
+    LimitKind, NoEviction, Obstacle, Origin, Outcome, QueueResource, QueueStatus, Reason, ReleaseCause,
+    RoleRoom, Running, Shortfall, Snapshot, Warning,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
@@ -73,6 +73,6 @@ pub mod plugin {
         Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, Group,
         GroupFilter, GroupScore, Key, Ledger, NoArguments, NodeScore, OrderContext, Plugin, PluginResult,
         PreFilter, Proposal, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, Registry, Share, TaskOrder,
-        Verdict, Verdicts, Waker,
+        Verdict, Verdicts, VictimGuard, Waker,
     };
 }

@@ -25,6 +25,13 @@ impl Sums {
     pub(super) const ZERO: Self =
         Self { usage: 0, booked: 0, pinned: 0, claim: 0, pinned_claim: 0, floor: 0, ceiling: 0 };
 
+    /// What running tasks add to their leaf.
+    #[inline]
+    pub(super) fn used(amount: i128, is_pinned: bool) -> Self {
+        let pinned = if is_pinned { amount } else { 0 };
+        Self { usage: amount, pinned, claim: amount, pinned_claim: pinned, floor: pinned, ..Self::ZERO }
+    }
+
     #[inline]
     pub(super) fn add(&mut self, plus: Self, minus: Self) {
         self.usage += plus.usage - minus.usage;

@@ -2,6 +2,7 @@
 
 mod amounts;
 mod balance;
+mod eviction;
 mod limits;
 mod shares;
 mod status;
@@ -9,7 +10,7 @@ mod totals;
 mod warnings;
 mod water;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -19,6 +20,7 @@ use posse_model::{GangInfo, Name};
 pub(crate) use amounts::{Amounts, Dimension, Dimensions, Lot, least};
 pub(crate) use limits::{Breach, Room};
 
+use crate::record::GangId;
 use balance::{Balance, Sums};
 use totals::Totals;
 
@@ -74,6 +76,8 @@ pub(crate) struct Account {
     balances: Vec<Balance>,
     /// Only where a limit or a queue order needs them.
     tallies: BTreeMap<Member, Tally>,
+    /// A leaf's running gangs that are preemptible, by priority.
+    pub(crate) evictable: BTreeSet<(i32, GangId)>,
     gangs: u32,
     running: u32,
     /// Whether it or an ancestor sets any limit.
@@ -96,7 +100,9 @@ pub(crate) struct Accounts {
     /// Whether the users of a leaf take turns.
     pub(crate) splits_users: bool,
     bookings: usize,
-    /// Goes up with anything that could change what the limits leave.
+    /// How many such gangs have each priority, in all leaves.
+    evictable_priorities: BTreeMap<i32, u32>,
+    /// Goes up with anything that could change what the limits leave, or whom a gang may evict.
     pub(crate) version: u64,
 
     changed: Vec<(QueueId, Option<Name>)>,
@@ -131,6 +137,7 @@ impl Account {
             settings,
             balances,
             tallies,
+            evictable: BTreeSet::new(),
             gangs,
             running,
             has_limits,
@@ -172,6 +179,7 @@ impl Accounts {
             has_guarantees: false,
             splits_users,
             bookings: 0,
+            evictable_priorities: BTreeMap::new(),
             version: 0,
 
             changed: Vec::new(),
@@ -240,15 +248,7 @@ impl Accounts {
     /// Adds amounts to a payer's queue, or with a negative sign takes them off.
     pub(crate) fn post(&mut self, payer: &Payer, posting: Posting, amounts: &Amounts, sign: i128) {
         for (dimension, amount) in amounts.known().map(|(dimension, amount)| (dimension, amount * sign)) {
-            let pinned = if payer.is_pinned { amount } else { 0 };
-            let used = Sums {
-                usage: amount,
-                pinned,
-                claim: amount,
-                pinned_claim: pinned,
-                floor: pinned,
-                ..Sums::ZERO
-            };
+            let used = Sums::used(amount, payer.is_pinned);
             let sums = match posting {
                 Posting::Want => Sums { ceiling: amount, ..Sums::ZERO },
                 Posting::Usage => used,
@@ -260,6 +260,7 @@ impl Accounts {
             self.bookings = self.bookings.wrapping_add_signed(sign as isize);
         }
         if posting == Posting::Want {
+            self.version += 1;
             self.count_gang(payer.queue, sign as i32);
             self.note_change(payer.queue);
         } else {
@@ -315,7 +316,8 @@ impl Accounts {
         }
     }
 
-    fn tally(&mut self, payer: &Payer, sign: i128, change: impl Fn(&mut Tally)) {
+    /// Returns the user under whom it is counted.
+    fn change_tallies(&mut self, payer: &Payer, change: impl Fn(&mut Tally)) -> Option<Name> {
         let user = payer.user.clone().or_else(|| self.splits_users.then(Name::default));
         let splits_users = self.splits_users;
         self.each_on_path(payer.queue, |account| {
@@ -331,10 +333,14 @@ impl Accounts {
                 }
             }
         });
+        user
+    }
+
+    fn tally(&mut self, payer: &Payer, sign: i128, change: impl Fn(&mut Tally)) {
+        let entry = (payer.queue, self.change_tallies(payer, change));
         self.version += 1;
         self.note_change(payer.queue);
-        let entry = (payer.queue, user);
-        if splits_users && self.changed.last() != Some(&entry) {
+        if self.splits_users && self.changed.last() != Some(&entry) {
             self.changed.push(entry);
         }
         if sign < 0 {

@@ -75,7 +75,7 @@ impl Accounts {
         let (store, pool) = (&board.store, [board.pools.of(id)]);
         let Some(node) = store.shared_node(id) else { return Box::default() };
         let (mut amounts, mut capacity) = (Amounts::default(), Amounts::default());
-        for task in store.tasks_on(id).iter().filter(|task| !task.is_foreign()) {
+        for task in store.tasks_on(id).iter().filter(|task| board.is_charged(task)) {
             self.dimensions.charge(&mut amounts, task.needs().requests(), 1, &pool);
         }
         for (name, _) in node.resources().iter().filter(|_| !node.is_cordoned()) {

@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_model::config::PoolId;
 use smallvec::SmallVec;
 
+use super::line::LaneId;
 use crate::accounts::{Amounts, Dimension, Lot, Payer, least};
 use crate::record::entry::{Entry, Phase};
 use crate::record::{GangId, Record};
@@ -61,13 +62,20 @@ pub(super) struct Admission {
     by_payer: HashMap<Payer, Applicants>,
     /// Gangs that began to wait or changed. Most are placed before they need a flag.
     pub(super) newcomers: Vec<GangId>,
+    /// The lanes whose minimum would fit with all that they may evict gone.
+    pub(super) by_evicting: HashSet<LaneId>,
     accounts_version: u64,
     flags: usize,
     work: usize,
 }
 
 impl Admission {
-    pub(super) fn run(&mut self, record: &mut Record, enqueues: bool) {
+    pub(super) fn run(
+        &mut self,
+        record: &mut Record,
+        enqueues: bool,
+        lane_of: impl Fn(GangId) -> Option<LaneId>,
+    ) {
         if std::mem::replace(&mut self.accounts_version, record.accounts.version) != record.accounts.version {
             self.by_payer.iter_mut().for_each(|(payer, applicants)| applicants.renew(payer, record));
             self.work += self.by_payer.len();
@@ -83,6 +91,11 @@ impl Admission {
                 _ if !enqueues => states.then(|| Arc::new(AtomicBool::new(true))),
                 // Its host waits for the event, which comes on its turn.
                 _ if entry.awaits_admission() && entry.lacks_tasks() => None,
+                _ if entry.wait().is_some()
+                    || lane_of(gang).is_some_and(|lane| self.by_evicting.contains(&lane)) =>
+                {
+                    Some(Arc::new(true.into()))
+                }
                 payer => {
                     payer.map(|payer| self.flag(record.accounts.plainest(payer), ask(entry, record), record))
                 }

@@ -1,15 +1,17 @@
 //! Placements that wait for confirms, and the nodes that confirms have refused.
 
-use posse_model::NodeSet;
-use posse_model::cluster::{PlacedTask, PlacementId};
+use foldhash::HashMap;
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::{NodeId, NodeSet, TaskInfo};
 use posse_plugin::Verdicts;
 use posse_plugin::host::{self, Question};
 
 use super::{Allocator, Place, Timer, Waiter};
 use crate::backoff::Backoff;
 use crate::demand::Demand;
+use crate::evict::{Eviction, Ousting};
 use crate::plugins::{Call, PluginId, PluginSet, Reply, Subject};
-use crate::queue::Turn;
+
 use crate::record::{GangId, Record};
 
 /// Refused proposals in a row, after which a gang pauses before the next.
@@ -18,7 +20,9 @@ const REFUSALS_BEFORE_PAUSE: u32 = 64;
 pub(super) struct Proposal {
     placement: PlacementId,
     is_growth: bool,
-    pub(super) awaited: PluginSet,
+    /// Once for each question.
+    pub(super) awaited: Vec<PluginId>,
+    evictions: Vec<Eviction>,
     is_refused: bool,
     failure: Option<(PluginId, String)>,
 }
@@ -27,6 +31,8 @@ pub(super) struct Proposal {
 #[derive(Default)]
 pub(super) struct Refusals {
     pub(super) excluded: Vec<(PluginId, Verdicts)>,
+    /// For a node that a filter calls "not now", how many choices of victims have not changed its mind.
+    pub(super) tries: HashMap<NodeId, u32>,
     in_a_row: u32,
     backoff: Backoff,
     has_alarm: bool,
@@ -35,32 +41,43 @@ pub(super) struct Refusals {
 }
 
 impl Allocator {
+    /// Puts a promised placement to the confirms, and to the filters that doubt it.
     pub(super) fn propose(
         &mut self,
         record: &mut Record,
         gang: GangId,
-        turn: Turn,
         demand: &Demand,
         tasks: Vec<PlacedTask>,
         confirms: PluginSet,
+        ousting: Ousting,
     ) {
-        let placement = tasks[0].placement();
-        record.promise(gang, &tasks);
-        for plugin in confirms {
-            let serial = self.plugins.open_call(plugin, Subject::Proposal(gang, placement));
-            self.plugins.fill(plugin, serial, Call::Ask(Question::Confirm(tasks.clone())));
+        let (placement, victims) = (tasks[0].placement(), ousting.victims());
+        let confirm = |plugin| {
+            (plugin, Subject::Proposal(gang, placement), Question::Confirm(tasks.clone(), victims.clone()))
+        };
+        let doubt = |(plugin, task, nodes): (PluginId, PlacedTask, NodeSet)| {
+            let absent = victims.iter().chain(&tasks).cloned().collect();
+            (
+                plugin,
+                Subject::Doubt(gang, placement),
+                Question::FilterWithout(TaskInfo::clone(&task), nodes, absent),
+            )
+        };
+        let mut awaited = Vec::new();
+        for (plugin, subject, question) in confirms.map(confirm).chain(ousting.doubts.into_iter().map(doubt))
+        {
+            let serial = self.plugins.open_call(plugin, subject);
+            self.plugins.fill(plugin, serial, Call::Ask(question));
+            awaited.push(plugin);
         }
+        if awaited.is_empty() {
+            return self.take_over(record, gang, ousting.evictions);
+        }
+        let (is_growth, evictions) = (demand.is_growth, ousting.evictions);
         self.proposals.insert(
             gang,
-            Proposal {
-                placement,
-                is_growth: demand.is_growth,
-                awaited: confirms,
-                is_refused: false,
-                failure: None,
-            },
+            Proposal { placement, is_growth, awaited, evictions, is_refused: false, failure: None },
         );
-        self.waiters.insert(gang, Waiter { turn: Some(turn), place: Place::Proposed });
     }
 
     /// Whether a minimum may have to be placed again soon, so that extra replicas should not take the room yet.
@@ -69,25 +86,34 @@ impl Allocator {
             .proposals
             .values()
             .filter(|proposal| !proposal.is_growth)
-            .flat_map(|proposal| proposal.awaited);
+            .flat_map(|proposal| proposal.awaited.iter().copied());
         awaited.any(|plugin| self.plugins.is_worth_waiting_for(plugin, self.plugins.now))
     }
 
     pub(super) fn settle_proposal(
         &mut self,
         record: &mut Record,
-        gang: GangId,
-        placement: PlacementId,
+        (gang, placement): (GangId, PlacementId),
         plugin: PluginId,
         reply: Reply,
+        is_doubt: bool,
     ) {
         let Some(proposal) = self.proposals.get_mut(&gang).filter(|proposal| proposal.placement == placement)
         else {
             return;
         };
-        proposal.awaited.set(plugin, false);
+        proposal.awaited.iter().position(|awaited| *awaited == plugin).map(|at| proposal.awaited.remove(at));
         match reply {
             Reply::Verdicts(verdicts) if verdicts.refused().is_empty() => {}
+            Reply::Verdicts(verdicts) if is_doubt => {
+                let promised =
+                    record.gangs.get(gang).into_iter().flat_map(|entry| entry.promise.iter().flatten());
+                let mut nodes: NodeSet = promised.map(|task| Seat::of(task).node).collect();
+                nodes.intersect_with(verdicts.refused());
+                proposal.is_refused |= !nodes.is_empty();
+                let tries = &mut self.refusals.entry(gang).or_default().tries;
+                nodes.iter().for_each(|node| *tries.entry(node).or_default() += 1);
+            }
             Reply::Verdicts(verdicts) => {
                 proposal.is_refused = true;
                 let mut nodes: NodeSet = record.board.store.nodes().clone();
@@ -109,14 +135,21 @@ impl Allocator {
     }
 
     fn conclude(&mut self, record: &mut Record, gang: GangId, last: PluginId) {
-        let Some(Proposal { is_refused, mut failure, .. }) = self.proposals.remove(&gang) else { return };
+        let Some(Proposal { is_refused, mut failure, evictions, .. }) = self.proposals.remove(&gang) else {
+            return;
+        };
         let is_confirmed = !is_refused && failure.is_none();
-        let confirmed = (is_confirmed && !record.is_paused).then(|| record.take_promise(gang)).flatten();
+        let holds = |eviction: &Eviction| {
+            record.gangs.get(eviction.gang).is_some_and(|entry| eviction.holds_for(entry))
+        };
+        let is_promised = record.gangs.get(gang).is_some_and(|entry| entry.promise.is_some());
+        if is_confirmed && is_promised && !record.is_paused && evictions.iter().all(holds) {
+            // A taker that has to wait is searched for again, and should not be sent back to refused nodes.
+            self.refusals.get_mut(&gang).into_iter().for_each(|refusals| refusals.tries.clear());
+            return self.take_over(record, gang, evictions);
+        }
         let Some(turn) = self.withdraw(record, gang) else { return };
-        if let Some(tasks) = confirmed {
-            self.refusals.remove(&gang);
-            record.commit(gang, tasks.into());
-        } else if !is_confirmed {
+        if !is_confirmed {
             let refusals = self.refusals.entry(gang).or_default();
             refusals.in_a_row += 1;
             if refusals.in_a_row.is_multiple_of(REFUSALS_BEFORE_PAUSE) {
@@ -161,6 +194,7 @@ impl Allocator {
         refusals.has_alarm = false;
         if std::mem::take(&mut refusals.forgives) {
             refusals.excluded.clear();
+            refusals.tries.clear();
         }
         self.refile(record, gang);
     }

@@ -1,21 +1,16 @@
 //! Gives each waiting gang its turn.
 
-use super::line::{LaneId, Sleeper, Trigger};
+use super::Allocator;
+use super::line::{Sleeper, Trigger};
 use super::turns::Ranker;
-use super::{Allocator, Place, Timer};
-use crate::accounts::{Amounts, Room};
-use crate::api::Origin;
 use crate::demand::{Demand, Picks};
-use crate::plan::{Failure, Planner};
-
-use crate::record::{GangId, Record};
+use crate::record::Record;
 use crate::search::{Search, Subject};
 use crate::shapes::Readiness;
 
 /// Host changes wait during a round, so one stops after this many turns, or tasks placed.
 const WORK_PER_ROUND: usize = 2048;
-/// Each step of a contested growth takes time in the size of the gang, so a large one takes longer steps.
-const TASKS_PER_STEP: u32 = 512;
+const MAX_OVERDUE_ROUNDS: u32 = 256;
 /// With more parked lanes than this, a class is worth a short wait to see whether it has any hope.
 const FEW_LANES: usize = 8;
 
@@ -37,6 +32,15 @@ impl Allocator {
                 return Stop::QueueHasNews;
             }
             self.follow_accounts(record);
+            if !record.drained.is_empty() {
+                if !self.serve_taker(record) {
+                    return Stop::Done;
+                }
+                continue;
+            }
+            if self.rousing.is_due {
+                self.rouse(record);
+            }
             if !self.line.has_minimums() {
                 self.wake_on_any_change(record);
             }
@@ -48,7 +52,12 @@ impl Allocator {
                 plugins: &mut self.plugins,
                 cluster: &record.board.store,
             };
-            let Some(lane) = self.line.head(&mut ranker) else { return Stop::Done };
+            let Some(lane) = self.line.head(&mut ranker) else {
+                if self.wind_up(record) {
+                    continue;
+                }
+                return Stop::Done;
+            };
             if self.round.work >= WORK_PER_ROUND {
                 return Stop::Behind;
             }
@@ -61,10 +70,23 @@ impl Allocator {
             if demand.is_growth && self.may_yet_refuse_a_minimum() {
                 return Stop::Done;
             }
+            // What the last minimums changed may let another evict, and that comes before any extra replica.
+            if demand.is_growth && std::mem::take(&mut self.rousing.has_placed_minimums) {
+                self.rousing.is_due = true;
+                continue;
+            }
             let class = &mut self.line.classes[id];
+            if class.failure.is_some() {
+                self.line.set_roused(lane, false);
+                continue;
+            }
             let involved = self.shapes.plugins_of(&demand);
             // Each placement outdates what such plugins said, so their answers have to be from this turn.
-            if !class.is_gathering && !(involved & self.plugins.kinds.watch_tasks).is_empty() {
+            let watches_tasks = !(involved & self.plugins.kinds.watch_tasks).is_empty();
+            // A class that sleeps has not heard of new nodes. Plugins with outside answers have alarms of their own.
+            let has_slept_on =
+                self.line.lanes[lane].is_roused && (involved & self.plugins.kinds.outside).is_empty();
+            if !class.is_gathering && (watches_tasks || has_slept_on) {
                 class.since = self.tick;
             }
             let since = class.since;
@@ -72,15 +94,18 @@ impl Allocator {
             self.line.classes[id].is_gathering = matches!(readiness, Readiness::Waiting(_));
             let Some(gang) = self.line.lanes[lane].first() else { return Stop::Done };
             match (readiness, &demand.stated) {
-                (_, Some(stated)) => self.admit(record, lane, gang, stated),
+                (_, Some(stated)) => self.admit(record, lane, gang, &demand, stated),
                 (Readiness::Waiting(plugin), _) if self.plugins.is_worth_waiting_for(plugin, record.now) => {
                     return Stop::Done;
                 }
                 (Readiness::Waiting(plugin) | Readiness::Failed(plugin, _), _) => {
-                    self.line.sleep(Sleeper::Class(id), vec![Trigger::News(plugin)])
+                    self.line.set_roused(lane, false);
+                    self.line.sleep(Sleeper::Class(id), vec![Trigger::News(plugin)]);
                 }
                 (Readiness::Ready | Readiness::ReadyInPart, _) => {
-                    self.attempt(record, lane, gang, &demand, readiness)
+                    if !self.attempt(record, lane, gang, &demand, readiness) {
+                        return Stop::Done;
+                    }
                 }
             }
             self.round.work += 1;
@@ -162,114 +187,31 @@ impl Allocator {
         readiness
     }
 
-    /// The turn of a gang that waits for its tasks, and asks only to be admitted.
-    fn admit(&mut self, record: &mut Record, lane: LaneId, gang: GangId, stated: &Amounts) {
-        let (accounts, payer) = (&record.accounts, &self.line.lanes[lane].payer);
-        match accounts.start_breach(payer).or_else(|| accounts.breach(payer, stated, Room::Counts)) {
-            Some(breach) => self.line.sleep(Sleeper::Lane(lane), vec![Trigger::Relief(breach.queue)]),
-            None => {
-                record.admit(gang, Some(self.settings.admission_hold));
-                self.refile(record, gang);
-            }
+    /// What follows the last turn. False if it changed nothing.
+    fn wind_up(&mut self, record: &mut Record) -> bool {
+        if self.has_news_for_sleepers(record) {
+            self.rousing.is_due = true;
+            return true;
+        }
+        self.drop_unclaimed_reservation()
+            || (!self.plugins.is_gathering(record.now) && self.enforce_deadlines(record))
+    }
+
+    /// A repair gets its turn before its time runs out, unless the turns never end.
+    pub(super) fn enforce_deadlines_under_load(&mut self, record: &mut Record) {
+        let is_overdue = !record.is_paused && record.next_deadline().is_some_and(|time| time <= record.now);
+        self.overdue_rounds = if is_overdue { self.overdue_rounds + 1 } else { 0 };
+        if self.overdue_rounds > MAX_OVERDUE_ROUNDS {
+            self.enforce_deadlines(record);
         }
     }
 
-    /// Searches for the first gang of a lane.
-    fn attempt(
-        &mut self,
-        record: &mut Record,
-        lane: LaneId,
-        gang: GangId,
-        demand: &Demand,
-        readiness: Readiness,
-    ) {
-        // From here on the gang has tasks, and if no nodes can hold them it must not keep others from starting.
-        if record.gangs[gang].is_booked {
-            record.unbook(gang);
-            self.admission.newcomers.push(gang);
+    fn enforce_deadlines(&mut self, record: &mut Record) -> bool {
+        let has_acted = record.enforce_deadlines();
+        if has_acted {
+            self.overdue_rounds = 0;
+            self.follow_evictions(record);
         }
-        let confirms = self.shapes.plugins_of(demand) & self.plugins.kinds.confirms & !self.plugins.not_up();
-        let placement = if confirms.is_empty() {
-            record.open_placement(gang, Origin::Scheduled)
-        } else {
-            record.fresh_placement()
-        };
-        let Place::InLine(_, picks) = &self.waiters[&gang].place else { return };
-        let excluded = self.refusals.get(&gang).map_or(&[][..], |refusals| &refusals.excluded);
-        // Where the order may change with each replica, gangs grow a replica at a time.
-        let takes_steps = demand.is_growth
-            && self.line.is_growth_contested(lane)
-            && (record.accounts.has_contenders() || record.is_followed(gang));
-        let mut planner = Planner {
-            subject: Subject { spec: &record.gangs[gang].spec, demand, picks, placement, excluded },
-            payer: Some(&self.line.lanes[lane].payer).filter(|payer| record.accounts.is_limited(payer)),
-            board: &mut record.board,
-            shapes: &mut self.shapes,
-            plugins: &mut self.plugins,
-            accounts: &record.accounts,
-            step: if takes_steps { 1 + record.gangs[gang].present() / TASKS_PER_STEP } else { u32::MAX },
-            keeps: true,
-        };
-        let tasks = match planner.plan() {
-            Ok(tasks) => tasks,
-            Err(failure) => {
-                tracing::debug!(gang = %record.gangs[gang].spec.info.name(), "does not fit; it sleeps, with the gangs equal to it");
-                return self.fail(lane, demand, readiness, &failure);
-            }
-        };
-        tracing::debug!(gang = %record.gangs[gang].spec.info.name(), tasks = tasks.len(), is_final = confirms.is_empty(), "placed");
-        self.round.work += tasks.len();
-        self.tick += 1;
-        if let Some(turn) = self.withdraw(record, gang) {
-            if confirms.is_empty() {
-                record.commit(gang, tasks);
-                self.file(record, gang, turn);
-            } else {
-                self.propose(record, gang, turn, demand, tasks, confirms);
-            }
-        }
-    }
-
-    fn fail(&mut self, lane: LaneId, demand: &Demand, readiness: Readiness, failure: &Failure) {
-        let class = self.line.lanes[lane].class;
-        self.line.classes[class].failure =
-            failure.broken.map(|plugin| Box::new(self.plugins.reason(plugin, None)));
-        let reliefs = failure.limiting.iter().copied().map(Trigger::Relief).collect();
-        if failure.is_for_all || failure.broken.is_some() {
-            self.rest(Sleeper::Class(class), demand, readiness, Vec::new());
-        } else if failure.concerns_room() {
-            self.rest(Sleeper::Lane(lane), demand, readiness, reliefs);
-        } else {
-            self.line.sleep(Sleeper::Lane(lane), reliefs);
-        }
-    }
-
-    /// Puts what found no room to sleep, until one of `triggers` or whatever else could help it.
-    fn rest(&mut self, sleeper: Sleeper, demand: &Demand, readiness: Readiness, mut triggers: Vec<Trigger>) {
-        let is_broken = matches!(sleeper, Sleeper::Class(id) if self.line.classes[id].failure.is_some());
-        let (kinds, involved) = (&self.plugins.kinds, self.shapes.plugins_of(demand));
-        let judges = involved & (kinds.pre_filters | kinds.filters | kinds.ledgers | kinds.group_filters);
-        match readiness {
-            // It would only break the plugin again, for everyone, so it waits out its back-off.
-            _ if is_broken => triggers.extend(involved.map(Trigger::Invalidation)),
-            Readiness::ReadyInPart => triggers.push(Trigger::NextRound),
-            _ => {
-                let rooms = demand.parts.iter().map(|part| Trigger::Room(part.shape));
-                triggers.extend(rooms.chain(judges.map(Trigger::Invalidation)));
-                let is_restless =
-                    !(judges & (kinds.watch_tasks | kinds.ledgers | kinds.group_filters)).is_empty();
-                triggers.extend(is_restless.then_some(Trigger::AnyChange));
-            }
-        }
-        if (is_broken || !(judges & kinds.outside).is_empty())
-            && let Some(sleep) = self.line.sleep_of(sleeper).filter(|sleep| !sleep.has_alarm)
-        {
-            sleep.has_alarm = true;
-            self.timers.insert((self.plugins.now + sleep.backoff.next(), Timer::Wake(sleeper)));
-        }
-        if let Some(gang) = demand.owner.filter(|gang| self.refusals.contains_key(gang)) {
-            self.forgive_later(gang);
-        }
-        self.line.sleep(sleeper, triggers);
+        has_acted
     }
 }

@@ -1,4 +1,4 @@
-//! The waiting gangs. Equal demands make a class, whatever their queues, and in it equal payers make a lane.
+//! The waiting gangs. Equal demands make a class, whatever their queues, and in it equal claimants make a lane.
 //!
 //! A class that finds no room sleeps until something could help it, and so does a lane that meets a limit.
 
@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use posse_model::Name;
+use posse_model::{Name, Time};
 use slotmap::SlotMap;
 
+use super::rouse::Errands;
 use super::turns::{Ranker, Turns};
-use crate::accounts::{Accounts, Payer, QueueId};
+use crate::accounts::{Accounts, Amounts, Payer, QueueId};
 use crate::api::Reason;
 use crate::backoff::Backoff;
 use crate::demand::Demand;
@@ -39,6 +40,8 @@ pub(super) enum Trigger {
     News(PluginId),
     /// A plugin that drops its answers.
     Invalidation(PluginId),
+    /// The reservation, when it moves or ends.
+    Reservation,
     NextRound,
 }
 
@@ -70,6 +73,10 @@ pub(super) struct Class {
     has_slept: bool,
     /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
     pub(super) failure: Option<Box<Reason>>,
+    /// Whether no empty domain could hold it, and for which state of the nodes that holds.
+    pub(super) too_large: (u64, bool),
+    /// The least that it costs, once that has been needed.
+    pub(super) least: Option<Amounts>,
 }
 
 impl Class {
@@ -82,9 +89,22 @@ impl Class {
     }
 }
 
+/// Gangs of one class that are equal in this meet the same limits, victims and reservation.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Claimant {
+    pub(super) payer: Payer,
+    pub(super) priority: i32,
+    /// When it is expected to end, if it runs; otherwise its estimate, counted from zero.
+    pub(super) end: Option<Time>,
+    pub(super) evicts: bool,
+}
+
 pub(super) struct Lane {
     pub(super) class: ClassId,
-    pub(super) payer: Payer,
+    pub(super) claimant: Claimant,
+    pub(super) errands: Errands,
+    /// Whether it gets a turn even while it or its class sleeps.
+    pub(super) is_roused: bool,
     members: BTreeMap<Turn, GangId>,
     sleep: Sleep,
     /// The turn at which it stands in the turns, if it does.
@@ -97,6 +117,14 @@ impl Lane {
     pub(super) fn first(&self) -> Option<GangId> {
         self.members.first_key_value().map(|(_, gang)| *gang)
     }
+
+    pub(super) fn first_turn(&self) -> Option<&Turn> {
+        self.members.keys().next()
+    }
+
+    pub(super) fn gangs(&self) -> impl Iterator<Item = GangId> {
+        self.members.values().copied()
+    }
 }
 
 #[derive(Default)]
@@ -104,11 +132,17 @@ pub(super) struct Line {
     pub(super) classes: SlotMap<ClassId, Class>,
     pub(super) lanes: SlotMap<LaneId, Lane>,
     by_demand: HashMap<Arc<Demand>, ClassId>,
-    by_payer: HashMap<(ClassId, Payer), LaneId>,
+    by_claimant: HashMap<(ClassId, Claimant), LaneId>,
     /// For minimums, which come first, and for extra replicas.
     turns: [Turns; 2],
     /// For each of the two, the awake lanes of awake classes.
     ready: [usize; 2],
+    roused: [usize; 2],
+    /// How many gangs have joined so far.
+    pub(super) joins: u64,
+    /// No gang in line arrived earlier, or has a higher priority.
+    pub(super) oldest: Time,
+    pub(super) top_priority: i32,
     sleepers: HashMap<Trigger, BTreeSet<Sleeper>>,
     barred: BTreeMap<(QueueId, Turn), LaneId>,
     /// Classes that woke since their verdicts were last asked for. Their parked lanes wait for [`Line::unpark`].
@@ -117,7 +151,12 @@ pub(super) struct Line {
 
 impl Line {
     pub(super) fn new(accounts: &Accounts) -> Self {
-        Self { turns: [Turns::new(accounts), Turns::new(accounts)], ..Self::default() }
+        Self {
+            turns: [Turns::new(accounts), Turns::new(accounts)],
+            oldest: Time::from_millis(u64::MAX),
+            top_priority: i32::MIN,
+            ..Self::default()
+        }
     }
 
     pub(super) fn has_minimums(&self) -> bool {
@@ -139,11 +178,11 @@ impl Line {
     /// a lane in every queue. Its lanes leave one by one, if their turn comes while some other lane is ready.
     pub(super) fn head(&mut self, ranker: &mut Ranker<'_>) -> Option<LaneId> {
         for phase in 0..2 {
-            while self.ready[phase] > 0
+            while self.ready[phase] + self.roused[phase] > 0
                 && let Some(id) = self.turns[phase].head(ranker)
             {
                 let class = &mut self.classes[self.lanes[id].class];
-                if class.is_awake() {
+                if class.is_awake() || self.lanes[id].is_roused {
                     return Some(id);
                 }
                 class.parked.insert(id);
@@ -151,6 +190,16 @@ impl Line {
             }
         }
         None
+    }
+
+    pub(super) fn set_roused(&mut self, id: LaneId, is_roused: bool) {
+        let lane = &mut self.lanes[id];
+        let is_roused = is_roused && lane.barred.is_none();
+        if std::mem::replace(&mut lane.is_roused, is_roused) != is_roused {
+            let count = &mut self.roused[usize::from(self.classes[lane.class].demand.is_growth)];
+            *count = if is_roused { *count + 1 } else { *count - 1 };
+            self.relist(id);
+        }
     }
 
     /// Whether a class that has just woken should be checked for hope before its lanes get their turns.
@@ -178,9 +227,11 @@ impl Line {
         gang: GangId,
         turn: Turn,
         demand: Demand,
-        payer: Payer,
+        claimant: Claimant,
         tick: u64,
     ) -> LaneId {
+        (self.joins, self.oldest) = (self.joins + 1, self.oldest.min(turn.arrival.0));
+        self.top_priority = self.top_priority.max(claimant.priority);
         let class = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
             let (demand, (sleep, lanes, awake_lanes, parked, since, is_gathering, has_slept, failure)) =
                 (Arc::new(demand), Default::default());
@@ -194,13 +245,17 @@ impl Line {
                 is_gathering,
                 has_slept,
                 failure,
+                too_large: (0, false),
+                least: None,
             };
             *self.by_demand.entry(demand).or_insert(self.classes.insert(class))
         });
-        let id = *self.by_payer.entry((class, payer.clone())).or_insert_with(|| {
+        let id = *self.by_claimant.entry((class, claimant.clone())).or_insert_with(|| {
             self.lanes.insert(Lane {
                 class,
-                payer,
+                claimant,
+                errands: Errands::default(),
+                is_roused: false,
                 members: BTreeMap::new(),
                 sleep: Sleep::default(),
                 listed: None,
@@ -227,10 +282,11 @@ impl Line {
         let Some(class) = Some(self.lanes[id].class).filter(|_| self.lanes[id].members.is_empty()) else {
             return;
         };
+        self.set_roused(id, false);
         if !self.unsubscribe(Sleeper::Lane(id)) {
             self.count_lane_asleep(class);
         }
-        self.lanes.remove(id).map(|lane| self.by_payer.remove(&(class, lane.payer)));
+        self.lanes.remove(id).map(|lane| self.by_claimant.remove(&(class, lane.claimant)));
         self.classes[class].parked.remove(&id);
         self.classes[class].lanes -= 1;
         if self.classes[class].lanes == 0 {
@@ -244,7 +300,8 @@ impl Line {
         let lane = &mut self.lanes[id];
         let Some(turn) = lane.members.keys().next().filter(|turn| *turn > barrier) else { return false };
         lane.barred = Some(turn.clone());
-        self.barred.insert((lane.payer.queue, turn.clone()), id);
+        self.barred.insert((lane.claimant.payer.queue, turn.clone()), id);
+        self.set_roused(id, false);
         self.sleep(Sleeper::Lane(id), vec![Trigger::Barrier]);
         true
     }
@@ -267,7 +324,7 @@ impl Line {
 
     fn unbar(&mut self, id: LaneId, tick: u64) {
         let lane = &mut self.lanes[id];
-        lane.barred.take().map(|turn| self.barred.remove(&(lane.payer.queue, turn)));
+        lane.barred.take().map(|turn| self.barred.remove(&(lane.claimant.payer.queue, turn)));
         self.wake(Sleeper::Lane(id), tick);
     }
 
@@ -278,15 +335,14 @@ impl Line {
         }
     }
 
-    /// Puts what is awake to sleep, until one of at least one trigger.
-    pub(super) fn sleep(&mut self, sleeper: Sleeper, triggers: Vec<Trigger>) {
-        for trigger in &triggers {
-            self.sleepers.entry(*trigger).or_default().insert(sleeper);
-        }
-        if let Some(sleep) = self.sleep_of(sleeper) {
-            sleep.triggers = triggers;
-        }
+    /// Puts it to sleep until one of at least one trigger. If it sleeps already, those are added.
+    pub(super) fn sleep(&mut self, sleeper: Sleeper, mut triggers: Vec<Trigger>) {
+        triggers.retain(|trigger| self.sleepers.entry(*trigger).or_default().insert(sleeper));
+        let Some(sleep) = self.sleep_of(sleeper) else { return };
+        let was_awake = sleep.triggers.is_empty();
+        sleep.triggers.append(&mut triggers);
         match sleeper {
+            _ if !was_awake => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
                 self.ready[usize::from(class.demand.is_growth)] -= class.awake_lanes;
@@ -382,12 +438,18 @@ impl Line {
     fn relist(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id];
         let class = &self.classes[lane.class];
-        let is_listed = lane.sleep.triggers.is_empty() && !class.parked.contains(&id);
+        let is_listed = lane.is_roused || (lane.sleep.triggers.is_empty() && !class.parked.contains(&id));
         let turn = lane.members.keys().next().filter(|_| is_listed);
         if turn != lane.listed.as_ref() {
             let before = std::mem::replace(&mut lane.listed, turn.cloned());
             let turns = &mut self.turns[usize::from(class.demand.is_growth)];
-            turns.shift(id, lane.payer.queue, lane.payer.user.as_ref(), before, turn.cloned());
+            turns.shift(
+                id,
+                lane.claimant.payer.queue,
+                lane.claimant.payer.user.as_ref(),
+                before,
+                turn.cloned(),
+            );
         }
     }
 }

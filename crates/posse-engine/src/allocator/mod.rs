@@ -1,12 +1,17 @@
 //! Runs rounds: takes in what changed, then gives each waiting gang its turn.
 
 mod admission;
+mod attempt;
+mod backfill;
 mod confirm;
 mod contenders;
 mod decide;
+mod foresight;
 mod line;
 mod queries;
 mod reload;
+mod rouse;
+mod takeover;
 mod turns;
 mod wake;
 
@@ -16,20 +21,25 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use posse_model::spec::GangSpec;
 use posse_model::{Gang, Name, Time};
+use posse_plugin::host::Purpose;
 
 pub use queries::{Answer, Query};
 
 use crate::api::Reason;
 use crate::demand::{Demand, Picks, demand_of};
+use crate::evict::Powers;
 use crate::plugins::{Calls, PluginId, PluginSet, PluginSetup, Plugins, Reply, Subject};
 use crate::queue::{Barrier, Report, Standing, TaskRanks, Turn};
 use crate::record::{GangId, Record};
 use crate::shapes::Shapes;
 use admission::Admission;
+use backfill::Backfill;
 use confirm::{Proposal, Refusals};
 use contenders::Contenders;
 use decide::Stop;
-use line::{ClassId, LaneId, Line, Sleeper, Trigger};
+use line::{Claimant, ClassId, LaneId, Line, Sleeper, Trigger};
+use rouse::Rousing;
+use takeover::{Feuds, Serving};
 
 /// What a round is given besides the record.
 #[derive(Default)]
@@ -63,7 +73,7 @@ enum Place {
     Aside,
     /// It cannot be placed until it changes, or a timer files it again.
     Held(Box<Reason>),
-    /// Its room is promised, and confirms are being asked.
+    /// Its room is promised, while confirms are asked or its victims drain.
     Proposed,
 }
 
@@ -78,6 +88,12 @@ enum Timer {
     Wake(Sleeper),
     Refile(GangId),
     News(PluginId),
+    /// A lane has rested enough to look for victims again.
+    Rested,
+    /// A task has run for `min_runtime`.
+    Ripe,
+    /// The reservation has to be worked out again.
+    Reservation,
 }
 
 /// What the configuration says of the allocator's work.
@@ -85,6 +101,10 @@ struct Rules {
     enqueues: bool,
     allocates: bool,
     admission_hold: Duration,
+    powers: Powers,
+    /// `None` without `backfill`.
+    reserve_after: Option<Duration>,
+    max_hold: Duration,
 }
 
 /// A round under way. It pauses whenever a queue has to be heard.
@@ -116,6 +136,12 @@ pub struct Allocator {
     refusals: HashMap<GangId, Refusals>,
     admission: Admission,
     contenders: Contenders,
+    rousing: Rousing,
+    feuds: Feuds,
+    backfill: Backfill,
+    serving: Serving,
+    /// Rounds in a row that have begun with a deadline overdue.
+    overdue_rounds: u32,
     timers: BTreeSet<(Time, Timer)>,
     queries: Vec<queries::Pending>,
     /// Classes whose verdicts are being gathered ahead of their turn.
@@ -146,6 +172,11 @@ impl Allocator {
             refusals: HashMap::default(),
             admission: Admission::default(),
             contenders: Contenders::default(),
+            rousing: Rousing::default(),
+            feuds: Feuds::default(),
+            backfill: Backfill::default(),
+            serving: Serving::default(),
+            overdue_rounds: 0,
             timers: BTreeSet::new(),
             queries: Vec::new(),
             gathering: Vec::new(),
@@ -222,10 +253,16 @@ impl Allocator {
     fn take_input(&mut self, record: &mut Record, input: RoundInput) {
         self.round.queries = input.queries;
         self.line.begin_round();
+        let has_changed = self.backfill.settled != rouse::stamp(record);
         self.tell_ledgers(record);
         self.round.has_news = self.take_replies(record);
         self.tell_ledgers(record);
         self.wake(record, input.wakes);
+        if has_changed {
+            self.reopen_reservation(record);
+        }
+        self.rousing.is_due |= self.has_news_for_sleepers(record);
+        self.enforce_deadlines_under_load(record);
         if std::mem::replace(&mut self.was_paused, record.is_paused) && !record.is_paused {
             self.line.renew_awake(self.tick);
         }
@@ -244,13 +281,19 @@ impl Allocator {
         self.plugins.restart_those_due();
         self.shapes.entries.send(&mut self.plugins);
         self.sweep();
-        let next_timer = self.timers.first().map(|(time, _)| *time);
+        self.backfill.settled = rouse::stamp(record);
+        // One that is overdue waits for an answer or for a resume, and either starts a round.
+        let deadline = record.next_deadline().filter(|time| *time > record.now);
+        let next_timer = self.timers.first().map(|(time, _)| *time).into_iter().chain(deadline).min();
         let is_behind = has_work_left || self.line.is_waiting_for(Trigger::NextRound);
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.
         let is_gathering = self.plugins.is_gathering(record.now);
         // While more placements are about to follow, the answer would not last.
         if !has_work_left && !is_gathering || self.admission.newcomers.len() > 2 * record.gangs.len() {
-            self.admission.run(record, self.settings.enqueues);
+            let lane_of = |gang| {
+                if let Place::InLine(lane, _) = self.waiters.get(&gang)?.place { Some(lane) } else { None }
+            };
+            self.admission.run(record, self.settings.enqueues, lane_of);
         }
         RoundOutput {
             calls: self.plugins.take_calls(),
@@ -290,8 +333,8 @@ impl Allocator {
     #[inline]
     fn barrier_of(&self, record: &Record, lane: LaneId) -> Option<&Barrier> {
         let lane = &self.line.lanes[lane];
-        let barrier = self.barriers.get(&record.accounts[lane.payer.queue].name)?;
-        (lane.payer.starts || self.line.classes[lane.class].demand.is_growth).then_some(barrier)
+        let barrier = self.barriers.get(&record.accounts[lane.claimant.payer.queue].name)?;
+        (lane.claimant.payer.starts || self.line.classes[lane.class].demand.is_growth).then_some(barrier)
     }
 
     /// Takes a gang out of wherever it waits, and returns its turn.
@@ -322,19 +365,28 @@ impl Allocator {
         };
         let (board, asks_admission) = (&record.board, entry.awaits_admission() && entry.lacks_tasks());
         let demand = match asks_admission && self.settings.enqueues {
+            _ if !entry.draining().is_empty() => {
+                Err(Reason::Draining { tasks: entry.draining().len() as u32 })
+            }
             true => Ok((
                 Demand { stated: Some(Box::new(record.stated(entry))), ..Demand::default() },
                 Picks::default(),
             )),
             false => demand_of(entry, board, self.task_ranks.get(&gang), |task| {
-                self.shapes.intern(task, &self.plugins, board)
+                self.shapes.intern(task, Purpose::Allocation, &self.plugins, board)
             }),
         };
         let place = match demand {
             Ok((demand, _)) if !self.settings.allocates && demand.stated.is_none() => Place::Aside,
             Ok((mut demand, picks)) => {
                 demand.owner = (entry.is_booked || self.refusals.contains_key(&gang)).then_some(gang);
-                Place::InLine(self.line.join(gang, turn.clone(), demand, payer, self.tick), picks)
+                let claimant = Claimant {
+                    payer,
+                    priority: entry.spec.info.priority(),
+                    end: self.settings.reserve_after.and_then(|_| entry.expected_end(Time::ZERO)),
+                    evicts: entry.spec.info.evicts() && entry.wait().is_none(),
+                };
+                Place::InLine(self.line.join(gang, turn.clone(), demand, claimant, self.tick), picks)
             }
             Err(reason) => {
                 if matches!(reason, Reason::PluginFailed { .. }) {
@@ -384,11 +436,15 @@ impl Allocator {
                     self.timers.extend(retry.map(|time| (time, Timer::News(plugin))));
                 }
                 (Subject::Proposal(gang, placement), reply) => {
-                    self.settle_proposal(record, gang, placement, plugin, reply)
+                    self.settle_proposal(record, (gang, placement), plugin, reply, false)
+                }
+                (Subject::Doubt(gang, placement), reply) => {
+                    self.settle_proposal(record, (gang, placement), plugin, reply, true)
                 }
                 (Subject::Creation, Reply::Created(local)) => {
                     self.tell_ledgers(record);
                     self.plugins.restore(plugin, local);
+                    record.accounts.version += 1;
                     self.replay_tasks(record, plugin);
                     self.contenders.strangers.set(plugin, true);
                 }

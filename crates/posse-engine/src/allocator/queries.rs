@@ -6,7 +6,9 @@ use foldhash::HashMap;
 use posse_model::cluster::PlacementId;
 use posse_model::spec::GangSpec;
 use posse_model::{Cause, Invalid, Name};
+use posse_plugin::host::Purpose;
 
+use super::takeover::Seeker;
 use super::{Allocator, Place};
 use crate::accounts::{Payer, Room};
 use crate::api::{Explanation, Outcome, QueueStatus, Reason};
@@ -71,10 +73,6 @@ enum Examined<'a> {
     Imagined(&'a Entry),
 }
 
-fn bare(outcome: Outcome) -> Explanation {
-    Explanation { outcome, level: None, domains: Vec::new() }
-}
-
 impl Allocator {
     pub(super) fn answer(&mut self, record: &mut Record, new: Vec<(u64, Query)>) -> Vec<(u64, Answer)> {
         let mut pending = std::mem::take(&mut self.queries);
@@ -91,9 +89,10 @@ impl Allocator {
             let mut inquiry =
                 Inquiry { since: *since, shapes, wants_table, must_wait: false, known: HashMap::default() };
             let answer = match query {
-                Query::Explain(gang) => {
-                    Answer::Explained(record.find(gang).map(|gang| self.explain(record, gang, &mut inquiry)))
-                }
+                Query::Explain(gang) => Answer::Explained(record.find(gang).map(|gang| Explanation {
+                    place_in_line: self.place_in_line(record, gang),
+                    ..self.explain(record, gang, &mut inquiry)
+                })),
                 Query::DryRun(spec) => {
                     let entry = Entry::new(spec.clone(), 0, record.now);
                     Answer::Explained(Some(self.examine(record, Examined::Imagined(&entry), &mut inquiry)))
@@ -141,10 +140,22 @@ impl Allocator {
     fn explain(&mut self, record: &mut Record, gang: GangId, inquiry: &mut Inquiry<'_>) -> Explanation {
         let entry = &record.gangs[gang];
         if !entry.is_waiting() && !entry.is_below_minimum() {
-            return bare(Outcome::Settled(entry.state()));
+            return Explanation::of(Outcome::Settled(entry.state()));
         }
-        if let Some(plugin) = self.proposals.get(&gang).and_then(|proposal| proposal.awaited.min()) {
-            return bare(Outcome::Waits(self.plugins.reason(plugin, None)));
+        if let Some(plugin) =
+            self.proposals.get(&gang).and_then(|proposal| proposal.awaited.iter().min().copied())
+        {
+            return Explanation::of(Outcome::Waits(self.plugins.reason(plugin, None)));
+        }
+        if let Some(wait) = entry.wait().filter(|_| entry.promise.is_some()) {
+            let victims = if inquiry.wants_table { record.awaited_by(gang) } else { Vec::new() };
+            return Explanation {
+                victims,
+                ..Explanation::of(Outcome::Waits(Reason::AwaitingVictims {
+                    tasks: wait.tasks,
+                    until: wait.until,
+                }))
+            };
         }
         let known = self.waiters.get(&gang).and_then(|waiter| match &waiter.place {
             Place::Held(reason) => Some((**reason).clone()),
@@ -160,26 +171,34 @@ impl Allocator {
             Place::InLine(lane, _) => {
                 let (lane, accounts) = (&self.line.lanes[*lane], &record.accounts);
                 let class = &self.line.classes[lane.class];
-                let breach = class.demand.stated.as_ref().and_then(|stated| {
-                    accounts
-                        .start_breach(&lane.payer)
-                        .or_else(|| accounts.breach(&lane.payer, stated, Room::Counts))
+                let breach = class
+                    .demand
+                    .stated
+                    .as_ref()
+                    .and_then(|stated| accounts.refusal(&lane.claimant.payer, stated, Room::Counts));
+                let refused = breach.map(|breach| {
+                    accounts.reason(&breach, &lane.claimant.payer, entry.spec.info.stated_resources())
                 });
-                let refused = breach
-                    .map(|breach| accounts.reason(&breach, &lane.payer, entry.spec.info.stated_resources()));
                 refused.or_else(|| class.failure.as_deref().cloned())
             }
             Place::Proposed | Place::Aside => None,
         });
         if let Some(reason) = known {
-            return bare(Outcome::Waits(reason));
+            return Explanation::of(Outcome::Waits(reason));
         }
         let mut explanation = self.examine(record, Examined::Submitted(gang), inquiry);
-        if let Outcome::Fits(_) = explanation.outcome {
-            explanation.outcome = Outcome::Waits(if self.settings.allocates && !record.is_paused {
-                Reason::Queued
-            } else {
-                Reason::Paused
+        if let Outcome::Fits(_) | Outcome::Evicts(_) = explanation.outcome {
+            let hold = self.hindrance(&record.gangs[gang], Some(gang), record.now);
+            let holder = hold.and_then(|hold| {
+                Some((record.gangs.get(hold.gang)?.spec.info.name().clone(), hold.room.start))
+            });
+            explanation.outcome = Outcome::Waits(match holder {
+                _ if !self.settings.allocates || record.is_paused => Reason::Paused,
+                Some((gang, start)) => {
+                    explanation.expected_start = start;
+                    Reason::Reserved { gang, start }
+                }
+                None => Reason::Queued,
             });
         }
         explanation
@@ -187,39 +206,39 @@ impl Allocator {
 
     /// Runs the search and leaves the board as it was.
     fn examine(&mut self, record: &mut Record, gang: Examined<'_>, inquiry: &mut Inquiry<'_>) -> Explanation {
-        let (gang, entry) = match gang {
-            Examined::Submitted(gang) => (Some(gang), &record.gangs[gang]),
-            Examined::Imagined(entry) => (None, entry),
+        let (gang, imagined, entry) = match gang {
+            Examined::Submitted(gang) => (Some(gang), None, &record.gangs[gang]),
+            Examined::Imagined(entry) => (None, Some(entry), entry),
         };
         let board = &record.board;
         let (mut demand, picks) =
             match demand_of(entry, board, gang.and_then(|gang| self.task_ranks.get(&gang)), |task| {
-                self.shapes.intern(task, &self.plugins, board)
+                self.shapes.intern(task, Purpose::Allocation, &self.plugins, board)
             }) {
                 Ok(found) => found,
-                Err(reason) => return bare(Outcome::Waits(reason)),
+                Err(reason) => return Explanation::of(Outcome::Waits(reason)),
             };
         demand.owner = gang.filter(|gang| self.refusals.contains_key(gang));
         let spec = entry.spec.clone();
-        let payer = record.accounts.payer(&spec.info, !entry.is_running());
-        let payer = payer.filter(|payer| record.accounts.is_limited(payer) && !entry.is_booked);
+        let charged = record.accounts.payer(&spec.info, !entry.is_running());
+        let payer = charged.clone().filter(|payer| record.accounts.is_limited(payer) && !entry.is_booked);
         let key = (demand, spec.roles.iter().map(|role| role.name.clone()).collect(), payer);
         if let Some(outcome) = inquiry.known.get(&key) {
-            return bare(outcome.clone());
+            return Explanation::of(outcome.clone());
         }
         let demand = &key.0;
         inquiry.shapes.extend(demand.parts.iter().map(|part| part.shape));
         let explanation = match self.prepare(record, demand, inquiry.since) {
             Readiness::Waiting(plugin) => {
                 inquiry.must_wait |= self.plugins.is_worth_waiting_for(plugin, record.now);
-                bare(Outcome::Waits(self.plugins.reason(plugin, None)))
+                Explanation::of(Outcome::Waits(self.plugins.reason(plugin, None)))
             }
-            Readiness::Failed(plugin, entry) => bare(Outcome::Waits(
+            Readiness::Failed(plugin, entry) => Explanation::of(Outcome::Waits(
                 self.plugins
                     .reason(plugin, entry.and_then(|entry| self.shapes.entries[entry].failure(record.now))),
             )),
             // The answer will be thrown away, so the search is not worth its time.
-            _ if inquiry.must_wait => bare(Outcome::Waits(Reason::Queued)),
+            _ if inquiry.must_wait => Explanation::of(Outcome::Waits(Reason::Queued)),
             Readiness::Ready | Readiness::ReadyInPart => {
                 let excluded = demand.owner.map_or(&[][..], |gang| &self.refusals[&gang].excluded);
                 let subject =
@@ -234,8 +253,28 @@ impl Allocator {
                     step: u32::MAX,
                     keeps: false,
                 };
-                let (explanation, broken) = planner.explain(inquiry.wants_table);
-                broken.map_or(explanation, |plugin| bare(Outcome::Waits(self.plugins.reason(plugin, None))))
+                let (mut explanation, broken) = planner.explain(inquiry.wants_table);
+                let waits = |explanation: &Explanation| matches!(explanation.outcome, Outcome::Waits(_));
+                if let Some(payer) = charged
+                    .as_ref()
+                    .filter(|_| inquiry.wants_table && broken.is_none() && waits(&explanation))
+                {
+                    let wants = imagined.map(|entry| record.wants(entry)).unwrap_or_default();
+                    record.accounts.pretend_want(payer.queue, &wants, 1);
+                    self.add_victims(
+                        record,
+                        &Seeker { gang, spec: &spec, demand, picks: &picks, payer },
+                        &mut explanation,
+                    );
+                    record.accounts.pretend_want(payer.queue, &wants, -1);
+                    if waits(&explanation) && !demand.is_growth {
+                        inquiry.must_wait |=
+                            !self.add_start(record, gang, imagined, inquiry.since, &mut explanation);
+                    }
+                }
+                broken.map_or(explanation, |plugin| {
+                    Explanation::of(Outcome::Waits(self.plugins.reason(plugin, None)))
+                })
             }
         };
         inquiry.known.insert(key, explanation.outcome.clone());

@@ -4,6 +4,7 @@ use posse_model::config::{Action, Config, Settings};
 
 use super::line::Line;
 use super::{Allocator, Place, Rules, Timer};
+use crate::evict::Powers;
 use crate::plugins::PluginSetup;
 use crate::record::{GangId, Record};
 use crate::shapes::Shapes;
@@ -15,6 +16,14 @@ impl Rules {
             enqueues: settings.actions.contains(&Action::Enqueue),
             allocates: settings.actions.contains(&Action::Allocate),
             admission_hold: settings.admission_hold.0,
+            powers: Powers {
+                preempts: settings.actions.contains(&Action::Preempt),
+                reclaims: settings.actions.contains(&Action::Reclaim),
+                min_runtime: settings.min_runtime.0,
+                reclaim_ratio: settings.reclaim_ratio,
+            },
+            reserve_after: settings.actions.contains(&Action::Backfill).then_some(settings.reserve_after.0),
+            max_hold: settings.max_hold.0,
         }
     }
 }
@@ -52,6 +61,7 @@ impl Allocator {
         (self.line, self.admission, self.epoch) =
             (Line::new(&record.accounts), Default::default(), record.epoch);
         self.gathering.clear();
+        (self.backfill.hold, self.rousing.is_due) = (None, true);
         self.timers.retain(|(_, timer)| !matches!(timer, Timer::Wake(_)));
         self.tell_of_departures(record);
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();

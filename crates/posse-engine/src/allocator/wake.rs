@@ -34,6 +34,7 @@ impl Allocator {
         for plugin in self.plugins.ids() {
             if self.plugins.take_wake(plugin) || invalidated.contains(&self.plugins.setup(plugin).name) {
                 self.invalidate(plugin);
+                record.accounts.version += 1;
                 self.forget_refusals(record, plugin);
             }
         }
@@ -45,6 +46,9 @@ impl Allocator {
                     self.line.wake(sleeper, self.tick);
                 }
                 Timer::Refile(gang) => self.retry_refused(record, gang),
+                Timer::Rested => self.rousing.is_due = true,
+                Timer::Ripe => record.accounts.version += 1,
+                Timer::Reservation => self.reopen_reservation(record),
                 Timer::News(plugin) => self.line.fire(Trigger::News(plugin), self.tick),
             }
         }
@@ -67,7 +71,7 @@ impl Allocator {
         self.line.fire(Trigger::News(plugin), self.tick);
     }
 
-    fn wake_on_gains(&mut self, record: &Record) {
+    pub(super) fn wake_on_gains(&mut self, record: &Record) {
         let board = &record.board;
         let since = std::mem::replace(&mut self.gains_position, board.gains.position());
         if since == self.gains_position {

@@ -27,6 +27,8 @@ pub(crate) enum Kind {
     RemoveForeign(Name),
     /// `None` removes it.
     Queue(Name, Option<Box<Queue>>),
+    /// `None` removes it.
+    Budget(Name, Option<u32>),
     Invalidate(Name),
     Pause(bool),
     Clock(Time),
@@ -40,6 +42,8 @@ pub(crate) enum GangChange {
     Edit(Box<Edit>),
     /// One task of a placement, or all of them.
     Release(PlacementId, Option<Name>, ReleaseCause),
+    ReleaseEvicted(PlacementId),
+    Checkpoint,
     Adopt(Box<(Name, Running)>),
     AdoptFinished(Name),
 }
@@ -75,12 +79,34 @@ impl Change {
         Self::gang(gang, GangChange::Finish(placement))
     }
 
-    /// Hands back what is left of a placement. Its tasks wait again.
+    /// Hands back what is left of a placement, evicted or not. Its tasks wait again.
     pub fn release(gang: impl Into<Name>, placement: PlacementId) -> Self {
         Self::gang(gang, GangChange::Release(placement, None, ReleaseCause::Returned))
     }
 
-    /// Hands back one task of a placement. It waits again.
+    /// Says that the evicted tasks of a placement have stopped. Its other tasks run on.
+    pub fn release_evicted(gang: impl Into<Name>, placement: PlacementId) -> Self {
+        Self::gang(gang, GangChange::ReleaseEvicted(placement))
+    }
+
+    /// Says that a gang has just saved its work. Victims are chosen by the work that they would lose.
+    pub fn checkpoint(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Checkpoint)
+    }
+
+    /// Says how many more tasks with the annotation `disruption-budget = name` may be evicted for other gangs.
+    ///
+    /// Each eviction takes one off, and only the host adds to it.
+    pub fn set_budget(name: impl Into<Name>, evictions: u32) -> Self {
+        Self(Kind::Budget(name.into(), Some(evictions)))
+    }
+
+    /// Removes a disruption budget, so that it limits nothing.
+    pub fn remove_budget(name: impl Into<Name>) -> Self {
+        Self(Kind::Budget(name.into(), None))
+    }
+
+    /// Hands back one task of a placement, evicted or not. It waits again.
     pub fn release_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
         Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Returned))
     }

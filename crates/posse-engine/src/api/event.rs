@@ -2,7 +2,7 @@ use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::{Name, Time};
 use serde::Serialize;
 
-use super::GangState;
+use super::{EvictionCause, GangState};
 
 /// One entry of the runtime's log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +63,18 @@ pub enum EventKind {
         /// Who chose the nodes.
         origin: Origin,
         /// The tasks.
+        tasks: Vec<PlacedTask>,
+    },
+    /// Tasks have to stop. They no longer count for their gang, and hold their room until they are `Released`.
+    #[non_exhaustive]
+    Evicted {
+        /// The gang.
+        gang: Name,
+        /// Why.
+        cause: EvictionCause,
+        /// The gang that takes the room.
+        taker: Option<Name>,
+        /// The tasks, as they were placed.
         tasks: Vec<PlacedTask>,
     },
     /// Tasks left their nodes.
@@ -129,6 +141,8 @@ pub enum ReleaseCause {
     Resized,
     /// Their node was removed.
     NodeLost,
+    /// They had been evicted, whatever then took them off their nodes.
+    Evicted,
     /// The host said that they failed.
     Failed,
     /// The host handed them back, or said that they run elsewhere.

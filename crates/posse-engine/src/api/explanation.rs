@@ -1,8 +1,8 @@
-use posse_model::Name;
 use posse_model::cluster::PlacedTask;
+use posse_model::{Name, Time};
 use serde::Serialize;
 
-use super::{GangState, Obstacle, Reason};
+use super::{GangState, NoEviction, Obstacle, Reason};
 
 /// What posse would do with a gang now, and what each domain has for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,22 @@ pub struct Explanation {
     pub level: Option<Name>,
     /// The domains, nearest to holding the gang first. Empty if the gang has nothing to place.
     pub domains: Vec<DomainRoom>,
+    /// The tasks that it would evict now, or whose release it waits for.
+    pub victims: Vec<PlacedTask>,
+    /// If idle room does not hold it and there are no such tasks: why not.
+    pub no_eviction: Option<NoEviction>,
+    /// For a submitted gang that waits for its minimum: its place among those of its queue, from 1.
+    pub place_in_line: Option<usize>,
+    /// When running gangs will have made room, by their estimates. Unless it has the reservation, gangs ahead of it
+    /// may make it later.
+    pub expected_start: Option<Time>,
+}
+
+impl Explanation {
+    pub(crate) fn of(outcome: Outcome) -> Self {
+        let (level, domains, victims, no_eviction, place_in_line, expected_start) = Default::default();
+        Self { outcome, level, domains, victims, no_eviction, place_in_line, expected_start }
+    }
 }
 
 /// The short answer of an [`Explanation`].
@@ -22,6 +38,8 @@ pub struct Explanation {
 pub enum Outcome {
     /// A dry run found these nodes for the gang's minimum. Nothing is held for it, and no confirm was asked.
     Fits(Vec<PlacedTask>),
+    /// A dry run found these nodes, with the explanation's `victims` gone. Nobody was evicted.
+    Evicts(Vec<PlacedTask>),
     /// Its minimum waits, or, if it has that, its extra replicas do.
     Waits(Reason),
     /// It has nothing to place.

@@ -2,6 +2,7 @@
 
 pub(crate) mod change;
 mod event;
+mod eviction;
 mod excess;
 mod explanation;
 mod queue_status;
@@ -10,6 +11,7 @@ mod status;
 
 pub use change::{Change, Running};
 pub use event::{Event, EventKind, Origin, ReleaseCause};
+pub use eviction::{Evicted, EvictionCause, NoEviction};
 pub use excess::{Excess, LimitKind};
 pub use explanation::{DomainRoom, Explanation, Outcome, RoleRoom};
 pub use queue_status::{QueueResource, QueueStatus, Warning};

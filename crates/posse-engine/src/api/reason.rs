@@ -1,7 +1,7 @@
 use std::fmt::{self, Write};
 
 use posse_input::printable;
-use posse_model::{Cause, Name};
+use posse_model::{Cause, Name, Time};
 use serde::Serialize;
 
 use super::Excess;
@@ -65,6 +65,28 @@ pub enum Reason {
     AwaitingPlugin {
         /// The plugin.
         plugin: Name,
+    },
+    /// It has evicted others, and the host has yet to release them.
+    #[non_exhaustive]
+    AwaitingVictims {
+        /// How many tasks.
+        tasks: u32,
+        /// When it stops waiting for them.
+        until: Time,
+    },
+    /// It was evicted, and the host has yet to release some of its own tasks.
+    #[non_exhaustive]
+    Draining {
+        /// How many.
+        tasks: u32,
+    },
+    /// It fits, but would delay a gang that has waited longer than `reserve_after`.
+    #[non_exhaustive]
+    Reserved {
+        /// That gang.
+        gang: Name,
+        /// When that gang should start, if estimates say so.
+        start: Option<Time>,
     },
     /// It fits, but the runtime is paused or `actions` lacks `allocate`.
     Paused,
@@ -147,6 +169,13 @@ impl fmt::Display for Reason {
             Self::Held { plugin, cause } => write!(f, "held by {}: {cause}", short(plugin)),
             Self::PluginFailed { plugin, failure } => write!(f, "plugin {} {failure}", short(plugin)),
             Self::AwaitingPlugin { plugin } => write!(f, "waiting for plugin {} to answer", short(plugin)),
+            Self::AwaitingVictims { tasks, .. } => {
+                write!(f, "waiting for the release of its victims ({tasks} left)")
+            }
+            Self::Draining { tasks } => {
+                write!(f, "waiting for the release of its own evicted tasks ({tasks} left)")
+            }
+            Self::Reserved { gang, .. } => write!(f, "it fits, but the room is reserved for {}", short(gang)),
             Self::Paused => f.write_str("it fits, but scheduling is paused or the allocate action is off"),
             Self::Queued => f.write_str("it fits, and its turn is coming"),
         }

@@ -5,6 +5,8 @@ use posse_model::cluster::PlacedTask;
 use posse_model::{Name, Node, Time};
 use serde::Serialize;
 
+use super::Evicted;
+
 /// Where a gang is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,6 +51,12 @@ pub struct GangStatus {
     pub started: Option<Time>,
     /// Its running tasks, by role and index.
     pub tasks: Vec<PlacedTask>,
+    /// Its evicted tasks that the host has yet to release.
+    pub draining: Vec<PlacedTask>,
+    /// Who last took its room, and why.
+    pub evicted: Option<Evicted>,
+    /// While it runs below its minimum after a loss: when it will be evicted, unless it is repaired.
+    pub repair_by: Option<Time>,
 }
 
 /// The whole record at one point of the log.

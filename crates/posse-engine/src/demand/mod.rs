@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 pub(crate) use build::demand_of;
 
-use crate::accounts::Amounts;
+use crate::accounts::{Amounts, Dimensions, Lot, least};
 use crate::record::GangId;
-use crate::shapes::ShapeId;
+use crate::shapes::{ShapeId, Shapes};
 
 /// What running tasks leave of the choice of a domain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -97,6 +97,27 @@ impl Demand {
         kind.depth.max(if kind.is_anywhere { 0 } else { self.required })
     }
 
+    /// Exactly so many extra units of one kind.
+    pub(crate) fn only(&self, kind: usize, units: u32) -> Self {
+        let mut demand = Self { total_short: units * self.kinds[kind].size, ..self.clone() };
+        demand
+            .kinds
+            .iter_mut()
+            .enumerate()
+            .for_each(|(at, own)| own.units = if at == kind { units } else { 0 });
+        demand
+    }
+
+    /// The least that placing it costs.
+    pub(crate) fn least(&self, shapes: &Shapes, dimensions: &Dimensions) -> Amounts {
+        let lot = |(at, part): (usize, &Part)| {
+            let pool = self.pools.get(usize::from(part.role)).copied().flatten().unwrap_or(PoolId::NONE);
+            let price = dimensions.price(shapes[part.shape].task.needs().requests(), pool);
+            Lot { role: part.role, tasks: part.count * self.kinds[self.kind_at(at)].units, price }
+        };
+        least(&self.parts.iter().enumerate().map(lot).collect::<Vec<_>>(), &self.role_short, self.total_short)
+    }
+
     /// How many units of each kind there are.
     #[inline]
     pub(crate) fn all_units(&self) -> SmallVec<[u32; 4]> {
@@ -178,7 +199,7 @@ impl Indices {
 }
 
 /// Which of one gang's tasks a demand stands for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Picks {
     /// By part.
     pub(crate) indices: SmallVec<[Indices; 1]>,

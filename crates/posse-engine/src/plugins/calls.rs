@@ -48,6 +48,8 @@ pub enum Reply {
 pub(crate) enum Subject {
     Entry(EntryId),
     Proposal(GangId, PlacementId),
+    /// Whether a filter's "not now" gives way with a proposal's victims gone.
+    Doubt(GangId, PlacementId),
     Creation,
     /// It was made before a reload, and only a failure still matters.
     Outdated,

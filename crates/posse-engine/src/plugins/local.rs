@@ -1,7 +1,7 @@
 //! Direct calls to plugins' local objects. A call that fails takes its plugin out of service.
 
 use posse_model::cluster::{Cluster, PlacedTask, Store};
-use posse_model::{Cause, Node, NodeId, TaskInfo, Time, limits};
+use posse_model::{Cause, GangInfo, Node, NodeId, TaskInfo, Time, limits};
 use posse_plugin::host::{self, Local};
 use posse_plugin::{Contender, Context, Group, PluginResult, QueueOrder};
 use smallvec::{SmallVec, smallvec};
@@ -130,6 +130,39 @@ impl Plugins {
             });
             Some((plugin, verdict?.cause()?.clone()))
         })
+    }
+
+    /// A guard that is out of service refuses everything, unless it is ignorable.
+    #[inline]
+    pub(crate) fn guard_refusal(
+        &mut self,
+        cluster: &Cluster,
+        taker: &GangInfo,
+        victims: &[PlacedTask],
+    ) -> Option<(PluginId, Cause)> {
+        let mut guards = self.kinds.guards;
+        guards.find_map(|plugin| {
+            let verdict = self.call(plugin, cluster, |local, cx| {
+                local.victim_guard.as_mut().map(|guard| guard.check(cx, taker, victims)).transpose()
+            });
+            match verdict {
+                Some(verdict) => Some((plugin, verdict.cause()?.clone())),
+                None => {
+                    (!self.kinds.ignorable.contains(plugin)).then(|| (plugin, Cause::new("it has failed")))
+                }
+            }
+        })
+    }
+
+    pub(crate) fn tell_guards(&mut self, cluster: &Cluster, victims: &[PlacedTask], are_chosen: bool) {
+        for plugin in self.kinds.guards {
+            self.call(plugin, cluster, |local, _| {
+                Ok(local
+                    .victim_guard
+                    .as_mut()
+                    .map(|guard| if are_chosen { guard.add(victims) } else { guard.remove(victims) }))
+            });
+        }
     }
 
     /// Calls a queue order, unless it is out of service.

@@ -85,6 +85,7 @@ pub(crate) struct Kinds {
     pub(crate) group_scores: PluginSet,
     /// Those with any of the jobs above.
     pub(crate) placing: PluginSet,
+    pub(crate) guards: PluginSet,
     /// Those that the search calls directly.
     pub(crate) local: PluginSet,
     /// Those and the confirms: no cached answer can stand in for them.
@@ -128,7 +129,8 @@ impl Plugins {
             kinds.group_filters.set(id, jobs.group_filter);
             kinds.node_scores.set(id, jobs.node_score);
             kinds.group_scores.set(id, jobs.group_score);
-            kinds.placing.set(id, Jobs { queue_order: None, ..jobs } != Jobs::default());
+            kinds.guards.set(id, jobs.victim_guard);
+            kinds.placing.set(id, Jobs { queue_order: None, victim_guard: false, ..jobs } != Jobs::default());
             kinds.queue_orders.extend(jobs.queue_order.map(|_| id));
             kinds.follow_queues.set(id, jobs.queue_order.is_some_and(|turns| turns.has_state));
             kinds.ignorable.set(id, setup.is_ignorable);

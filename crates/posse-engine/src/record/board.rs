@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat, Store};
-use posse_model::{Name, Node, NodeId, NodeSet};
+use posse_model::{Name, Node, NodeId, NodeSet, Resources};
 
 use super::pools::PoolMap;
 use crate::accounts::{Amounts, Dimensions};
 use crate::journal::Journal;
+use crate::plugins::Plugins;
 
 /// A task that came or went outside a search. Ledgers hear of it at the next round.
 pub(crate) struct Move {
@@ -34,6 +36,10 @@ pub(crate) struct Board {
     pub(crate) hidden: NodeSet,
     /// Kept only while some plugin has a ledger.
     pub(crate) moves: Option<Vec<Move>>,
+    /// The addresses of the evicted tasks that still hold room.
+    draining: HashSet<usize>,
+    /// The most that any node has ever had of each resource, in thousandths.
+    largest: HashMap<Name, i64>,
 }
 
 impl Board {
@@ -50,6 +56,8 @@ impl Board {
             gains,
             hidden,
             moves,
+            draining: HashSet::default(),
+            largest: HashMap::default(),
         }
     }
 
@@ -58,6 +66,10 @@ impl Board {
             self.note_moves_on(id, false);
             self.store.topology().home(id)
         });
+        for (name, amount) in node.resources().iter() {
+            let largest = self.largest.entry(name.clone()).or_default();
+            *largest = amount.thousandths().max(*largest);
+        }
         let id = self.store.put_node(node);
         self.note_moves_on(id, true);
         self.note_spec(id);
@@ -85,6 +97,44 @@ impl Board {
         self.store.remove_task(task);
         self.gains.note(Seat::of(task).node);
         self.note_task(task, false);
+    }
+
+    /// Puts tasks on the board for a trial, or takes them off. Only the views and the ledgers hear of it.
+    pub(crate) fn pretend(&mut self, tasks: &[PlacedTask], are_there: bool, plugins: &mut Plugins) {
+        for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
+            if are_there {
+                self.store.add_task(task.clone(), &self.store.footprint(task.needs().requests()));
+            } else {
+                self.store.remove_task(task);
+            }
+            plugins.tell_ledgers(plugins.kinds.ledgers, &self.store, task, self.store.node(node), are_there);
+            self.room.note(node);
+        }
+    }
+
+    /// A draining task is charged to no queue, so its room is no part of the totals either.
+    pub(super) fn set_draining(&mut self, task: &PlacedTask, is_draining: bool) {
+        let address = std::ptr::from_ref(Seat::of(task)).addr();
+        if is_draining {
+            self.draining.insert(address)
+        } else {
+            self.draining.remove(&address)
+        };
+        self.to_count.push(Seat::of(task).node);
+    }
+
+    /// Whether a task runs for a gang, or is promised to one.
+    #[inline]
+    pub(crate) fn is_charged(&self, task: &PlacedTask) -> bool {
+        !task.is_foreign() && !self.draining.contains(&std::ptr::from_ref(Seat::of(task)).addr())
+    }
+
+    /// No node holds more tasks with these requests, even when it is empty.
+    pub(crate) fn most_on_a_node(&self, requests: &Resources) -> u64 {
+        let most = requests.iter().filter_map(|(name, asked)| {
+            self.largest.get(name).unwrap_or(&0).checked_div(asked.thousandths())
+        });
+        most.min().map_or(u64::MAX, i64::unsigned_abs)
     }
 
     pub(crate) fn set_hidden(&mut self, node: NodeId, is_hidden: bool) {

@@ -31,10 +31,15 @@ impl Record {
     pub(super) fn count_running(&mut self, id: GangId) {
         let entry = &mut self.gangs[id];
         let runs = entry.is_running() || entry.promise.is_some() || entry.is_booked;
-        if std::mem::replace(&mut entry.counts_as_running, runs) != runs
+        let (is_evictable, priority) =
+            (entry.is_running() && entry.spec.info.is_preemptible(), entry.spec.info.priority());
+        let did_run = std::mem::replace(&mut entry.counts_as_running, runs);
+        let was_evictable = std::mem::replace(&mut entry.counts_as_evictable, is_evictable);
+        if (did_run, was_evictable) != (runs, is_evictable)
             && let Some(payer) = self.payer(id)
         {
-            self.accounts.post_running(&payer, if runs { 1 } else { -1 });
+            self.accounts.post_running(&payer, i32::from(runs) - i32::from(did_run));
+            self.accounts.set_evictable(payer.queue, priority, id, is_evictable);
         }
     }
 
@@ -54,15 +59,20 @@ impl Record {
     }
 
     fn post_wants(&mut self, id: GangId, sign: i128) {
-        let Some(payer) = self.payer(id) else { return };
-        let (entry, pools, mut wants) = (&self.gangs[id], &self.board.pools.config, Amounts::default());
+        if let Some(payer) = self.payer(id) {
+            self.accounts.post(&payer, Posting::Want, &self.wants(&self.gangs[id]), sign);
+        }
+    }
+
+    pub(crate) fn wants(&self, entry: &Entry) -> Amounts {
+        let (pools, mut wants) = (&self.board.pools.config, Amounts::default());
         for (_, needs, tasks) in entry.lots(|phase| phase != Phase::Finished) {
             let allowed: SmallVec<[PoolId; 8]> =
                 pools.ids().skip(1).filter(|pool| pools.allows(*pool, needs)).collect();
             self.accounts.dimensions.charge(&mut wants, needs.requests(), tasks, &allowed);
         }
         wants.raise_to(&self.stated(entry));
-        self.accounts.post(&payer, Posting::Want, &wants, sign);
+        wants
     }
 
     /// What a gang said that its minimum will need.
@@ -143,7 +153,7 @@ impl Record {
     }
 
     /// Counts again the nodes that may add something else to the totals than they did.
-    pub(super) fn count_nodes(&mut self) {
+    pub(crate) fn count_nodes(&mut self) {
         let mut nodes: Vec<NodeId> = std::mem::take(&mut self.board.to_count);
         nodes.sort_unstable();
         nodes.dedup();
@@ -153,7 +163,9 @@ impl Record {
     /// Queues, pools and resource names seldom change, so they start the accounts over.
     fn recount(&mut self) {
         let resources = self.board.store.resource_names();
+        let version = self.accounts.version;
         self.accounts = Accounts::new(Settings::of(&self.config), resources, self.policies.orders_users);
+        self.accounts.version = version + 1;
         self.epoch += 1;
         self.uncounted.clear();
         self.board.to_count = self.board.store.nodes().iter().collect();
@@ -161,7 +173,7 @@ impl Record {
             self.gangs.iter().filter(|(_, entry)| entry.ended.is_none()).map(|(id, _)| id).collect();
         for id in live {
             let entry = &mut self.gangs[id];
-            entry.counts_as_running = false;
+            (entry.counts_as_running, entry.counts_as_evictable) = (false, false);
             let tasks: SmallVec<[PlacedTask; 2]> =
                 entry.running().chain(entry.promise.iter().flatten()).cloned().collect();
             self.count_wants(id);

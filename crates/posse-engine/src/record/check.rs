@@ -49,6 +49,7 @@ pub fn prepare_changes(
                 edit.each_needs(&mut share);
                 (&*name, Ok(()))
             }
+
             _ => return Ok(()),
         };
         checked.map_err(|invalid| Refusal::Invalid(at, name.clone(), invalid))
@@ -193,6 +194,7 @@ impl<'a> Overlay<'a> {
                 return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
             }
             Kind::RemoveForeign(_)
+            | Kind::Budget(..)
             | Kind::Queue(..)
             | Kind::Invalidate(_)
             | Kind::Pause(_)
@@ -226,7 +228,14 @@ impl<'a> Overlay<'a> {
         {
             self.ending.insert(name);
         }
-        if matches!(change, GangChange::Cancel | GangChange::Finish(_) | GangChange::Release(..)) {
+        if matches!(
+            change,
+            GangChange::Cancel
+                | GangChange::Finish(_)
+                | GangChange::Release(..)
+                | GangChange::ReleaseEvicted(_)
+                | GangChange::Checkpoint
+        ) {
             return Ok(());
         }
         let config = self.config;

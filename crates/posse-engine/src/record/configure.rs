@@ -76,7 +76,8 @@ impl Record {
                     .under("topology")
             })?;
         }
-        let promised = self.gangs.iter().filter(|(_, entry)| entry.promise.is_some());
+        let promised =
+            self.gangs.iter().filter(|(_, entry)| entry.promise.is_some() && entry.wait().is_none());
         promised.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
         if config.levels() != self.config.levels() {
             self.board.store.set_levels(config.levels());

@@ -6,7 +6,8 @@ use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{Name, Needs, Time};
 use smallvec::SmallVec;
 
-use crate::api::{GangState, GangStatus};
+use super::evictions::Troubles;
+use crate::api::{Evicted, GangState, GangStatus};
 
 #[derive(Clone, Default)]
 pub(crate) enum Slot {
@@ -63,6 +64,7 @@ pub(crate) struct Entry {
     pub(crate) last_placed: u64,
     /// Tasks that hold room while confirms are asked.
     pub(crate) promise: Option<Box<[PlacedTask]>>,
+    pub(crate) troubles: Option<Box<Troubles>>,
     pub(crate) ended: Option<GangState>,
     /// How many times tasks were seated since it last had none.
     pub(crate) allocations: u32,
@@ -73,6 +75,7 @@ pub(crate) struct Entry {
     /// Whether what it stated is held for it.
     pub(crate) is_booked: bool,
     pub(crate) counts_as_running: bool,
+    pub(crate) counts_as_evictable: bool,
     pub(crate) are_wants_counted: bool,
     /// Whether its queue knows of it.
     pub(crate) is_queued: bool,
@@ -90,12 +93,14 @@ impl Entry {
             sequence,
             last_placed: u64::MAX,
             promise: None,
+            troubles: None,
             ended: None,
             allocations: 0,
             fits_limits: None,
             was_admitted: false,
             is_booked: false,
             counts_as_running: false,
+            counts_as_evictable: false,
             are_wants_counted: false,
             is_queued: false,
             is_touched: false,
@@ -121,13 +126,14 @@ impl Entry {
         }
     }
 
-    /// Whether some task of a placement still runs, or has finished.
+    /// Whether some task of a placement still runs, drains or has finished.
     pub(crate) fn has_placement(&self, id: PlacementId) -> bool {
-        self.roles.iter().flat_map(|role| &role.slots).any(|slot| match slot {
-            Slot::Running(task, _) => task.placement() == id,
-            Slot::Finished(placement) => *placement == id,
-            Slot::Pending => false,
-        })
+        self.draining().iter().any(|drain| drain.task.placement() == id)
+            || self.roles.iter().flat_map(|role| &role.slots).any(|slot| match slot {
+                Slot::Running(task, _) => task.placement() == id,
+                Slot::Finished(placement) => *placement == id,
+                Slot::Pending => false,
+            })
     }
 
     pub(crate) fn running_at(&self, key: TaskKey) -> Option<&PlacedTask> {
@@ -231,18 +237,26 @@ impl Entry {
         let mut tasks = SmallVec::with_capacity(self.roles.iter().map(|role| role.running as usize).sum());
         tasks.extend(self.running().cloned());
         let (started, fits_limits) = (self.started().unwrap_or_default(), self.fits_limits.clone());
-        Published { state: self.own_state(), fits_limits, arrived: self.arrived, started, tasks }
+        let draining = || self.draining().iter().map(|drain| drain.task.clone()).collect();
+        let troubles =
+            self.troubles.as_ref().map(|of| Box::new((draining(), of.evicted.clone(), of.repair_by)));
+        Published { state: self.own_state(), fits_limits, arrived: self.arrived, started, tasks, troubles }
     }
 
     pub(crate) fn started(&self) -> Option<Time> {
         self.running_since().map(|(_, since)| since).min()
     }
 
+    /// When its estimate says that it ends, or would if it started now.
+    pub(crate) fn expected_end(&self, now: Time) -> Option<Time> {
+        self.spec.info.estimate().map(|estimate| self.started().unwrap_or(now) + estimate)
+    }
+
     pub(crate) fn status(&self) -> GangStatus {
         self.published().status(self.spec.info.name())
     }
 
-    fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
+    pub(crate) fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
         self.roles.iter().flat_map(|role| &role.slots).filter_map(|slot| match slot {
             Slot::Running(task, since) => Some((task, *since)),
             _ => None,
@@ -256,6 +270,9 @@ fn state_now(state: GangState, fits_limits: Option<&AtomicBool>) -> GangState {
     if is_admitted { GangState::Admitted } else { state }
 }
 
+/// What drains, the latest eviction and the time for a repair.
+type PublishedTroubles = (Vec<PlacedTask>, Option<Evicted>, Option<Time>);
+
 /// A gang's status in the small form in which one is kept for every gang.
 pub struct Published {
     state: GangState,
@@ -263,13 +280,18 @@ pub struct Published {
     arrived: Time,
     started: Time,
     tasks: SmallVec<[PlacedTask; 2]>,
+    troubles: Option<Box<PublishedTroubles>>,
 }
 
 impl Published {
     /// The status as hosts read it.
     pub fn status(&self, name: &Name) -> GangStatus {
         let started = self.tasks.first().map(|_| self.started);
+        let (draining, evicted, repair_by) = self.troubles.as_deref().cloned().unwrap_or_default();
         GangStatus {
+            draining,
+            evicted,
+            repair_by,
             name: name.clone(),
             state: state_now(self.state, self.fits_limits.as_deref()),
             arrived: self.arrived,

@@ -37,6 +37,8 @@ impl Record {
         }
         self.break_promise(id);
         self.unbook(id);
+        self.end_wait(id);
+        self.release_drained(id, |_| true);
         let cause =
             if state == GangState::Finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
         self.take_off(id, self.gangs[id].running().cloned().collect(), cause);
@@ -90,6 +92,7 @@ impl Record {
         let running: Vec<PlacedTask> =
             leaving.iter().filter_map(|key| entry.running_at(*key).cloned()).collect();
         let swapped = running.first().filter(|_| cause == ReleaseCause::Swapped).cloned();
+        let is_loss = matches!(edit, Edit::Remove(_)) && !running.is_empty();
         self.touch(id);
         self.take_off(id, running, cause);
         leaving.iter().for_each(|key| self.gangs[id].set_slot(*key, Slot::Pending));
@@ -98,6 +101,10 @@ impl Record {
                 DeviceAsk::of(self.gangs[id].spec.task(leaving[0]).needs().requests()).count_and_share().0;
             let running = Running::on(old.node()).devices(old.devices().iter().copied().take(count as usize));
             self.seat_running(id, leaving[0], &running, Origin::Swapped);
+        }
+        self.settle_repair(id);
+        if is_loss {
+            self.expect_repair(id);
         }
         self.end_if_all_finished(id);
     }

@@ -5,6 +5,7 @@ mod charges;
 mod check;
 mod configure;
 pub(crate) mod entry;
+mod evictions;
 mod gangs;
 mod nodes;
 mod pools;
@@ -30,6 +31,7 @@ use crate::queue::{Catalog, QueueEntry};
 use board::Board;
 use configure::Leaves;
 use entry::Entry;
+use evictions::Deadline;
 
 slotmap::new_key_type! {
     /// A gang's place in the record. It is never used for another gang.
@@ -50,9 +52,14 @@ pub struct Record {
     /// Until when quota is held for each gang that was admitted before it had tasks.
     bookings: HashMap<GangId, Time>,
     lapses: BTreeMap<(Time, u64), GangId>,
+    deadlines: BTreeMap<(Time, Deadline, u64), GangId>,
+    /// Takers whose last victim has been released.
+    pub(crate) drained: VecDeque<GangId>,
+    /// Counts the host's changes, other than to the clock and the release of victims.
+    pub(crate) inputs: u64,
     /// Those that have been logged, with their queues.
     warnings: Vec<(Name, String)>,
-    has_manual_clock: bool,
+    pub(crate) has_manual_clock: bool,
     pub(crate) now: Time,
     pub(crate) is_paused: bool,
     pub(crate) board: Board,
@@ -112,6 +119,9 @@ impl Record {
             uncounted: Vec::new(),
             bookings: HashMap::default(),
             lapses: BTreeMap::new(),
+            deadlines: BTreeMap::new(),
+            drained: VecDeque::new(),
+            inputs: 0,
             warnings: Vec::new(),
             has_manual_clock: matches!(clock, ClockStart::Manual),
             now,
@@ -143,6 +153,8 @@ impl Record {
 
     /// Moves the time forward.
     pub fn advance(&mut self, now: Time) {
+        // On a manual clock no timer marks the end of the instant in which a task is too young to be evicted.
+        self.accounts.version += u64::from(self.has_manual_clock && now > self.now);
         self.now = self.now.max(now);
     }
 
@@ -157,6 +169,7 @@ impl Record {
         self.check(&changes, tree.as_ref())?;
         tree.into_iter().for_each(|tree| self.set_config(tree.config, tree.leaves));
         for Change(change) in changes {
+            self.inputs += u64::from(self.is_input(&change));
             match change {
                 Kind::PutNode(node) => self.put_node(node),
                 Kind::RemoveNode(name) => self.remove_node(name),
@@ -165,6 +178,10 @@ impl Record {
                 Kind::PutForeign(foreign) => self.put_foreign(&foreign.0, &foreign.1),
                 Kind::RemoveForeign(name) => self.remove_foreign(&name),
                 Kind::Queue(..) => {}
+                Kind::Budget(name, left) => {
+                    self.board.store.set_budget(name, left);
+                    self.accounts.version += 1;
+                }
                 Kind::Invalidate(plugin) => {
                     self.rerank(&plugin);
                     self.invalidated.push(plugin);
@@ -194,6 +211,10 @@ impl Record {
             GangChange::Release(placement, task, cause) => {
                 self.release_placed(id, placement, task.as_deref(), cause)
             }
+            GangChange::ReleaseEvicted(placement) => {
+                self.release_drained(id, |task| task.placement() == placement)
+            }
+            GangChange::Checkpoint => self.checkpoint(id),
             GangChange::AdoptFinished(task) => self.adopt_finished(id, &task),
             GangChange::Adopt(adoption) => self.adopt(id, &adoption.0, &adoption.1),
         }
@@ -231,7 +252,7 @@ impl Record {
 
     /// The events since the last call.
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.open_from = self.next_event;
+        self.close_events();
         std::mem::take(&mut self.log)
     }
 
@@ -248,6 +269,11 @@ impl Record {
         }
     }
 
+    /// Lets no more tasks join the `Placed` events so far.
+    pub(crate) fn close_events(&mut self) {
+        self.open_from = self.next_event;
+    }
+
     fn announce(&mut self, kind: EventKind) {
         self.log.push(Event { number: self.next_event, time: self.now, kind });
         self.next_event += 1;
@@ -256,7 +282,7 @@ impl Record {
     /// Announces something that later placements may depend on, so they must come after it.
     fn announce_in_order(&mut self, kind: EventKind) {
         self.announce(kind);
-        self.open_from = self.next_event;
+        self.close_events();
     }
 
     /// Notes that the host changed what a gang has or needs. A placement in the making no longer holds.

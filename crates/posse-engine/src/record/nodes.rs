@@ -19,7 +19,7 @@ impl Record {
             if *store.node(id) == *node {
                 return;
             }
-            self.break_promises_on(id);
+            self.break_promises_on(id, false);
         }
         let pool = self.board.pools.config.of_node(&node);
         // What runs there is charged to the node's new pool.
@@ -39,7 +39,16 @@ impl Record {
 
     pub(super) fn remove_node(&mut self, name: Name) {
         let Some(id) = self.board.store.find(&name) else { return };
-        self.break_promises_on(id);
+        self.break_promises_on(id, true);
+        let draining = self
+            .board
+            .store
+            .tasks_on(id)
+            .iter()
+            .filter(|task| !task.is_foreign() && !self.board.is_charged(task));
+        for gang in draining.filter_map(|task| self.find(task.gang().name())).collect::<Vec<_>>() {
+            self.release_drained(gang, |task| Seat::of(task).node == id);
+        }
         for (gang, tasks) in self.tasks_by_gang(id) {
             self.release(gang, tasks, ReleaseCause::NodeLost);
         }
@@ -83,7 +92,7 @@ impl Record {
         placement: PlacementId,
     ) -> Option<Seat> {
         let node = self.board.store.find(&running.node)?;
-        self.break_promises_on(node);
+        self.break_promises_on(node, false);
         let (task, store) = (spec.task(key), &self.board.store);
         let devices = match running.devices.is_empty() {
             true => store.pick_devices(node, &store.footprint(task.needs().requests())),
@@ -92,9 +101,13 @@ impl Record {
         Some(Seat { task, key, node, node_name: running.node.clone(), devices, placement, is_foreign: false })
     }
 
-    fn break_promises_on(&mut self, node: NodeId) {
+    /// A taker that waits for victims is searched for again once they have gone, so only the loss of a node ends its promise.
+    fn break_promises_on(&mut self, node: NodeId, is_lost: bool) {
         for (gang, _) in self.tasks_by_gang(node) {
-            if self.gangs[gang].promise.iter().flatten().any(|task| Seat::of(task).node == node) {
+            let entry = &self.gangs[gang];
+            if (is_lost || entry.wait().is_none())
+                && entry.promise.iter().flatten().any(|task| Seat::of(task).node == node)
+            {
                 self.touch(gang);
             }
         }
@@ -103,7 +116,7 @@ impl Record {
     /// The gangs with tasks on a node, in the order of submission.
     fn tasks_by_gang(&self, node: NodeId) -> impl Iterator<Item = (GangId, Vec<PlacedTask>)> + use<> {
         let mut gangs: BTreeMap<u64, (GangId, Vec<PlacedTask>)> = BTreeMap::new();
-        for task in self.board.store.tasks_on(node).iter().filter(|task| !task.is_foreign()) {
+        for task in self.board.store.tasks_on(node).iter().filter(|task| self.board.is_charged(task)) {
             if let Some(id) = self.find(task.gang().name()) {
                 gangs.entry(self.gangs[id].sequence).or_insert((id, Vec::new())).1.push(task.clone());
             }

@@ -62,6 +62,14 @@ impl Record {
             Slot::Running(task, _) => self.take_off(id, vec![task.clone()], ReleaseCause::Returned),
             Slot::Pending => {}
         }
+        // A host that lists what runs lists what is stopping too.
+        if self.gangs[id]
+            .draining()
+            .iter()
+            .any(|drain| Seat::of(&drain.task).key == key && running.describes(&drain.task))
+        {
+            return;
+        }
         self.touch(id);
         self.seat_running(id, key, running, Origin::Adopted);
     }
@@ -72,6 +80,7 @@ impl Record {
         {
             entry.set_slot(key, Slot::Finished(PlacementId(0)));
             self.touch(id);
+            self.settle_repair(id);
             self.end_if_all_finished(id);
         }
     }
@@ -92,6 +101,16 @@ impl Record {
         task: Option<&str>,
         cause: ReleaseCause,
     ) {
+        if !self.gangs[id].draining().is_empty() {
+            // An edit may have taken a draining task out of the spec.
+            let key = task.and_then(|name| self.gangs[id].spec.find_task(name));
+            let is_named = |drained: &PlacedTask, name: &str| {
+                key.is_none_or(|key| key == Seat::of(drained).key) && drained.name() == name
+            };
+            self.release_drained(id, |drained| {
+                drained.placement() == placement && task.is_none_or(|name| is_named(drained, name))
+            });
+        }
         let entry = &self.gangs[id];
         let is_current = |task: &&PlacedTask| task.placement() == placement;
         let tasks: Vec<PlacedTask> = match task {
@@ -113,6 +132,9 @@ impl Record {
     pub(super) fn release(&mut self, id: GangId, tasks: Vec<PlacedTask>, cause: ReleaseCause) {
         self.touch(id);
         self.take_off(id, tasks, cause);
+        if cause != ReleaseCause::Finished {
+            self.expect_repair(id);
+        }
         self.end_if_all_finished(id);
     }
 
@@ -121,28 +143,27 @@ impl Record {
             return;
         }
         tasks.sort_unstable_by_key(|task| Seat::of(task).key);
-        self.charge(id, &tasks, -1);
-        let entry = &mut self.gangs[id];
+        let slot = |task: &PlacedTask| {
+            if cause == ReleaseCause::Finished { Slot::Finished(task.placement()) } else { Slot::Pending }
+        };
+        self.unseat(id, &tasks, slot);
         // Last first, because a node finds its newest task soonest.
-        for task in tasks.iter().rev() {
-            self.board.remove_task(task);
-            entry.set_slot(
-                Seat::of(task).key,
-                if cause == ReleaseCause::Finished {
-                    Slot::Finished(task.placement())
-                } else {
-                    Slot::Pending
-                },
-            );
-        }
+        tasks.iter().rev().for_each(|task| self.board.remove_task(task));
+        let gang = self.gangs[id].spec.info.name().clone();
+        self.announce_in_order(EventKind::Released { gang, cause, tasks });
+    }
 
+    /// Takes tasks from their gang and its queue, and leaves them on the board.
+    pub(super) fn unseat(&mut self, id: GangId, tasks: &[PlacedTask], slot: impl Fn(&PlacedTask) -> Slot) {
+        self.charge(id, tasks, -1);
+        let entry = &mut self.gangs[id];
+        tasks.iter().for_each(|task| entry.set_slot(Seat::of(task).key, slot(task)));
         if !entry.is_running() {
             entry.allocations = 0;
         }
-        let gang = entry.spec.info.name().clone();
         self.count_running(id);
+        self.settle_repair(id);
         self.mark_dirty(id);
-        self.announce_in_order(EventKind::Released { gang, cause, tasks });
     }
 
     fn start(&mut self, id: GangId, mut tasks: Vec<PlacedTask>, origin: Origin, since: Time) {
@@ -157,6 +178,7 @@ impl Record {
         self.charge(id, &tasks, 1);
         self.unbook(id);
         self.count_running(id);
+        self.settle_repair(id);
         self.next_placement = self.next_placement.max(placement.0 + 1);
         self.mark_dirty(id);
         match self.open_event(id, origin) {

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use posse_model::{NodeSet, TaskInfo, Time};
-use posse_plugin::host::{self, Question};
+use posse_plugin::host::{self, Purpose, Question};
 use posse_plugin::{Depends, Verdicts};
 use slotmap::SlotMap;
 
@@ -25,6 +25,7 @@ struct Asking {
 pub(crate) struct Entry {
     pub(crate) plugin: PluginId,
     is_pre_filter: bool,
+    purpose: Purpose,
     task: TaskInfo,
     /// The nodes whose verdict holds.
     pub(crate) judged: NodeSet,
@@ -67,10 +68,12 @@ impl Entry {
     }
 }
 
+type EntryKey = (PluginId, bool, Purpose, Box<[u8]>);
+
 #[derive(Default)]
 pub(crate) struct Entries {
     entries: SlotMap<EntryId, Entry>,
-    by_key: HashMap<(PluginId, bool, Box<[u8]>), EntryId>,
+    by_key: HashMap<EntryKey, EntryId>,
     unsent: Vec<EntryId>,
     /// Goes up whenever a plugin's word changes an entry.
     pub(super) version: u64,
@@ -94,15 +97,17 @@ impl Entries {
         &mut self,
         plugin: PluginId,
         is_pre_filter: bool,
+        purpose: Purpose,
         key: &[u8],
         task: &TaskInfo,
     ) -> EntryId {
-        *self.by_key.entry((plugin, is_pre_filter, key.into())).or_insert_with(|| {
+        *self.by_key.entry((plugin, is_pre_filter, purpose, key.into())).or_insert_with(|| {
             let (judged, verdicts, journal_position, asking, answered, failure, backoff) = Default::default();
             let task = task.clone();
             self.entries.insert(Entry {
                 plugin,
                 is_pre_filter,
+                purpose,
                 task,
                 judged,
                 verdicts,
@@ -145,7 +150,7 @@ impl Entries {
             plugins.fill(
                 entry.plugin,
                 asking.serial,
-                Call::Ask(question(entry.task.clone(), asking.nodes.clone())),
+                Call::Ask(question(entry.task.clone(), asking.nodes.clone(), entry.purpose)),
             );
         }
     }

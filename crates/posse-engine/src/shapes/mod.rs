@@ -9,8 +9,8 @@ use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{Footprint, Store};
 use posse_model::config::PoolId;
 use posse_model::{NodeSet, TaskInfo};
-use posse_plugin::Key;
-use posse_plugin::host::{self, shield};
+use posse_plugin::host::{self, Purpose, shield};
+use posse_plugin::{Key, Verdict};
 use slotmap::SlotMap;
 use smallvec::SmallVec;
 
@@ -95,7 +95,8 @@ impl Shape {
 pub(crate) struct Shapes {
     shapes: SlotMap<ShapeId, Shape>,
     by_key: HashMap<Box<[u8]>, ShapeId>,
-    in_pools: HashMap<(ShapeId, PoolId), ShapeId>,
+    /// Shapes that are another on other nodes: those of a pool, or with `None` those that victims would open.
+    variants: HashMap<(ShapeId, Option<PoolId>), ShapeId>,
     pub(crate) entries: Entries,
     scratch: Key,
     with_view: Vec<ShapeId>,
@@ -123,12 +124,13 @@ impl Shapes {
     pub(crate) fn intern(
         &mut self,
         task: &TaskInfo,
+        purpose: Purpose,
         plugins: &Plugins,
         board: &Board,
     ) -> Result<ShapeId, Reason> {
         let key = &mut self.scratch;
         host::key_bytes(key).clear();
-        key.add(task.needs().requests());
+        key.add((purpose == Purpose::Reservation, task.needs().requests()));
         let mut spans: SmallVec<[(PluginId, std::ops::Range<usize>); 4]> = SmallVec::new();
         for plugin in plugins.kinds.placing {
             let start = host::key_bytes(key).len();
@@ -165,7 +167,8 @@ impl Shapes {
             shape.plugins.set(plugin, true);
             for (is_pre_filter, list) in [(true, plugins.kinds.pre_filters), (false, plugins.kinds.filters)] {
                 if list.contains(plugin) {
-                    let entry = self.entries.intern(plugin, is_pre_filter, &bytes[span.clone()], task);
+                    let entry =
+                        self.entries.intern(plugin, is_pre_filter, purpose, &bytes[span.clone()], task);
                     if is_pre_filter { shape.pre_filters.push(entry) } else { shape.filters.push(entry) }
                 }
             }
@@ -177,7 +180,33 @@ impl Shapes {
 
     /// The shape as its verdicts are now, kept to the nodes of one pool.
     pub(crate) fn in_pool(&mut self, id: ShapeId, pool: PoolId, board: &Board) -> ShapeId {
-        let narrowed = *self.in_pools.entry((id, pool)).or_insert_with(|| {
+        let mut eligible = self[id].eligible.clone();
+        eligible.intersect_with(board.pools.nodes(pool));
+        self.variant(id, Some(pool), eligible)
+    }
+
+    /// The shape with those of these nodes too that a filter calls "not now".
+    pub(crate) fn widened(&mut self, id: ShapeId, open: &NodeSet, board: &Board) -> ShapeId {
+        let mut eligible = self.hopeful_nodes(id, board);
+        eligible.intersect_with(open);
+        eligible.union_with(&self[id].eligible);
+        self.variant(id, None, eligible)
+    }
+
+    /// The nodes that are eligible, or that only a "not now" keeps from being so.
+    pub(crate) fn hopeful_nodes(&self, id: ShapeId, board: &Board) -> NodeSet {
+        let mut nodes = board.store.uncordoned().clone();
+        for entry in self[id].pre_filters.iter().chain(&self[id].filters).map(|entry| &self.entries[*entry]) {
+            nodes.intersect_with(&entry.judged);
+            let never = entry.verdicts.refusals().filter(|(verdict, _)| matches!(verdict, Verdict::Never(_)));
+            never.for_each(|(_, refused)| nodes.subtract(refused));
+        }
+        nodes.union_with(&self[id].eligible);
+        nodes
+    }
+
+    fn variant(&mut self, id: ShapeId, pool: Option<PoolId>, eligible: NodeSet) -> ShapeId {
+        let variant = *self.variants.entry((id, pool)).or_insert_with(|| {
             let Shape { task, plugins, pre_filters, filters, footprint, resource_count, .. } =
                 &self.shapes[id];
             self.shapes.insert(Shape {
@@ -190,14 +219,12 @@ impl Shapes {
                 eligible: NodeSet::new(),
                 fold: gather::Fold::default(),
                 view: None,
-                pool: Some(pool),
+                pool,
                 last_used: 0,
             })
         });
-        let mut eligible = self[id].eligible.clone();
-        eligible.intersect_with(board.pools.nodes(pool));
-        self[narrowed].set_eligible(eligible);
-        narrowed
+        self[variant].set_eligible(eligible);
+        variant
     }
 
     /// The plugins that have a say on any part of a demand.
@@ -249,7 +276,7 @@ impl Shapes {
         self.shapes.retain(|id, _| in_use.contains(&id));
         self.by_key.retain(|_, id| in_use.contains(id));
         self.with_view.retain(|id| in_use.contains(id));
-        self.in_pools.clear();
+        self.variants.clear();
         self.in_use_at_last_sweep = self.shapes.len();
         self.entries.sweep(
             &self

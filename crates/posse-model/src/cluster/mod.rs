@@ -40,6 +40,7 @@ pub struct Cluster {
     present: NodeSet,
     uncordoned: NodeSet,
     tainted: NodeSet,
+    budgets: Arc<HashMap<Name, u32>>,
 }
 
 impl Cluster {
@@ -97,7 +98,12 @@ impl Cluster {
         self.usage[page].free_devices(at)
     }
 
-    /// The tasks on a node, with those that are being placed.
+    /// How many more tasks of a disruption budget may be evicted. `None` if the host has not set it.
+    pub fn budget(&self, name: &str) -> Option<u32> {
+        self.budgets.get(name).copied()
+    }
+
+    /// The tasks on a node, with those that are being placed and those that drain.
     pub fn tasks_on(&self, node: NodeId) -> &[PlacedTask] {
         let (page, at) = locate(node);
         self.usage[page].tasks(at)

@@ -25,10 +25,32 @@ impl Deref for Store {
 impl Store {
     /// A cluster with no nodes.
     pub fn new(levels: &[Name]) -> Self {
-        let (nodes, usage, resources, present, uncordoned, tainted) = Default::default();
+        let (nodes, usage, resources, present, uncordoned, tainted, budgets) = Default::default();
         let (names, topology) = (NameIndex::new(), Arc::new(Topology::new(levels.to_vec())));
-        let cluster = Cluster { nodes, usage, names, resources, topology, present, uncordoned, tainted };
+        let cluster =
+            Cluster { nodes, usage, names, resources, topology, present, uncordoned, tainted, budgets };
         Self { cluster, vacant: Vec::new(), id_bound: 0 }
+    }
+
+    /// A copy of a cluster that lacks these tasks.
+    pub fn without(cluster: &Cluster, tasks: &[PlacedTask]) -> Cluster {
+        let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0 };
+        tasks.iter().for_each(|task| store.remove_task(task));
+        store.cluster
+    }
+
+    /// Sets a disruption budget, or with `None` removes it.
+    pub fn set_budget(&mut self, name: Name, left: Option<u32>) {
+        let budgets = Arc::make_mut(&mut self.cluster.budgets);
+        budgets.remove(&name);
+        budgets.extend(left.map(|left| (name, left)));
+    }
+
+    /// Takes an evicted task off its disruption budget.
+    pub fn spend_disruption(&mut self, task: &PlacedTask) {
+        if let Some((name, left)) = task.budget().and_then(|name| Some((name, self.budget(name)?))) {
+            self.set_budget(name.clone(), Some(left.saturating_sub(1)));
+        }
     }
 
     /// The tree of domains.

@@ -120,7 +120,7 @@ impl Config {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// What the allocator does. Default: `["enqueue", "allocate"]`.
+    /// What the allocator does. Default: all five.
     pub actions: Vec<Action>,
     /// The plugins. The first tier that tells two candidates apart decides.
     pub tiers: Vec<Tier>,
@@ -132,6 +132,18 @@ pub struct Settings {
     pub pools: Pools,
     /// How long a gang that was admitted before it had tasks holds its quota.
     pub admission_hold: Seconds,
+    /// How long a gang may run below its minimum after a loss, before it is evicted and waits again.
+    pub repair_timeout: Seconds,
+    /// How long a task runs before another gang may evict it.
+    pub min_runtime: Seconds,
+    /// Without a guarantee, a gang reclaims from no whole gang that is over so many times its size.
+    pub reclaim_ratio: f64,
+    /// How long past a victim's grace time its taker waits for the release.
+    pub release_timeout: Seconds,
+    /// How long a gang waits before `backfill` reserves room for it.
+    pub reserve_after: Seconds,
+    /// How much longer than `reserve_after` room is held when no estimate says when it will be enough. At most a day.
+    pub max_hold: Seconds,
     /// Threads for the built-in plugins. Default: one per core. With 1 they run beside the core actors.
     pub threads: Option<usize>,
     /// How long a gang keeps its turn while it waits for a plugin's answer.
@@ -146,12 +158,24 @@ impl Default for Settings {
             plugins: names.iter().map(|name| PluginEntry::named((*name).into())).collect(),
         };
         Self {
-            actions: vec![Action::Enqueue, Action::Allocate],
-            tiers: vec![tier(&["priority"]), tier(&["predicates", "proportion", "binpack"])],
+            actions: vec![
+                Action::Enqueue,
+                Action::Allocate,
+                Action::Preempt,
+                Action::Reclaim,
+                Action::Backfill,
+            ],
+            tiers: vec![tier(&["priority", "conformance"]), tier(&["predicates", "proportion", "binpack"])],
             topology: Topology::default(),
             queues: Queues::default(),
             pools: Pools::default(),
             admission_hold: Seconds(Duration::from_secs(300)),
+            repair_timeout: Seconds(Duration::from_secs(60)),
+            min_runtime: Seconds::default(),
+            reclaim_ratio: 8.0,
+            release_timeout: Seconds(Duration::from_secs(60)),
+            reserve_after: Seconds(Duration::from_mins(15)),
+            max_hold: Seconds(Duration::from_hours(12)),
             threads: None,
             patience: Seconds(Duration::from_millis(100)),
             remember_ended: 10_000,
@@ -183,6 +207,12 @@ impl Settings {
         limits::at_most(limits::PLUGINS, self.tiers.iter().map(|tier| tier.plugins.len()).sum(), "tiers")?;
         self.queues.check().map_err(|invalid| invalid.under("queues"))?;
         self.pools.check().map_err(|invalid| invalid.under("pools"))?;
+        if !(self.reclaim_ratio > 0.0 && self.reclaim_ratio.is_finite()) {
+            return Err(Invalid::new("expected a number above 0").under("reclaim_ratio"));
+        }
+        if self.max_hold.0 > Duration::from_hours(24) {
+            return Err(Invalid::new("expected at most a day").under("max_hold"));
+        }
         self.threads.map_or(Ok(()), check_threads)
     }
 }
@@ -204,6 +234,12 @@ pub enum Action {
     Enqueue,
     /// Place waiting gangs in idle room.
     Allocate,
+    /// Evict gangs of lower priority in a gang's own queue.
+    Preempt,
+    /// Evict gangs of queues that are above their share.
+    Reclaim,
+    /// Reserve room for a gang that has waited too long, and run others around it.
+    Backfill,
 }
 
 /// Plugins whose scores are added up.

@@ -12,7 +12,7 @@ use posse_model::cluster::{PlacedTask, PlacementId};
 use tokio::sync::{mpsc, watch};
 
 use crate::events::{self, Events, Subscriber};
-use crate::ticket::Notice;
+use crate::ticket::{Fate, Notice};
 
 /// What hosts read without a message.
 pub(crate) type Statuses = DashMap<Name, Published, foldhash::fast::RandomState>;
@@ -21,20 +21,31 @@ pub(crate) type Statuses = DashMap<Name, Published, foldhash::fast::RandomState>
 #[derive(Default)]
 struct Watchers {
     tickets: Vec<mpsc::UnboundedSender<Notice>>,
-    placements: Vec<(PlacementId, watch::Sender<Option<ReleaseCause>>)>,
+    placements: Vec<Watched>,
+}
+
+struct Watched {
+    id: PlacementId,
+    /// How many of its tasks are on their nodes.
+    tasks: usize,
+    fate: watch::Sender<Fate>,
+}
+
+impl Watched {
+    fn interrupt(&self, cause: ReleaseCause) {
+        self.fate.send_modify(|fate| _ = fate.interruption.get_or_insert(cause));
+    }
+
+    fn is_of_use(&self) -> bool {
+        self.tasks > 0 && !self.fate.is_closed()
+    }
 }
 
 impl Watchers {
     fn notice(&mut self, id: PlacementId, tasks: Arc<[PlacedTask]>) -> Notice {
-        let (sender, interruption) = watch::channel(None);
-        self.placements.push((id, sender));
-        Notice::Placed { id, tasks, interruption }
-    }
-
-    fn interrupt(&mut self, cause: ReleaseCause, is_hit: impl Fn(PlacementId) -> bool) {
-        for (_, sender) in self.placements.extract_if(.., |(id, _)| is_hit(*id)) {
-            sender.send_replace(Some(cause));
-        }
+        let (sender, fate) = watch::channel(Fate::default());
+        self.placements.push(Watched { id, tasks: tasks.len(), fate: sender });
+        Notice::Placed { id, tasks, fate }
     }
 
     /// False once nobody is listening.
@@ -45,23 +56,37 @@ impl Watchers {
                 let notice = self.notice(*placement, tasks.as_slice().into());
                 self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
             }
+            EventKind::Evicted { tasks, .. } => {
+                for Watched { id, fate, .. } in
+                    self.placements.iter().filter(|of| tasks.iter().any(|task| task.placement() == of.id))
+                {
+                    fate.send_modify(|fate| {
+                        fate.interruption.get_or_insert(ReleaseCause::Evicted);
+                        fate.evicted.extend(tasks.iter().filter(|task| task.placement() == *id).cloned());
+                    });
+                }
+            }
             EventKind::Released { cause, tasks, .. } if *cause != ReleaseCause::Finished => {
-                self.interrupt(*cause, |id| tasks.iter().any(|task| task.placement() == id));
+                for watched in &mut self.placements {
+                    let lost = tasks.iter().filter(|task| task.placement() == watched.id).count();
+                    watched.tasks = watched.tasks.saturating_sub(lost);
+                    if lost > 0 {
+                        watched.interrupt(*cause);
+                    }
+                }
             }
             EventKind::Ended { state, .. } => {
-                self.interrupt(
-                    if *state == GangState::Finished {
-                        ReleaseCause::Finished
-                    } else {
-                        ReleaseCause::Cancelled
-                    },
-                    |_| true,
-                );
+                let cause = if *state == GangState::Finished {
+                    ReleaseCause::Finished
+                } else {
+                    ReleaseCause::Cancelled
+                };
+                self.placements.drain(..).for_each(|watched| watched.interrupt(cause));
                 self.tickets.drain(..).for_each(|ticket| drop(ticket.send(Notice::Ended)));
             }
             _ => {}
         }
-        self.placements.retain(|(_, sender)| !sender.is_closed());
+        self.placements.retain(Watched::is_of_use);
         !self.tickets.is_empty() || !self.placements.is_empty()
     }
 }
@@ -89,6 +114,7 @@ impl Publisher {
             tracing::trace!(event = ?kind);
             if let EventKind::Admitted { gang, .. }
             | EventKind::Placed { gang, .. }
+            | EventKind::Evicted { gang, .. }
             | EventKind::Released { gang, .. }
             | EventKind::Ended { gang, .. } = kind
                 && self.watchers.get_mut(gang).is_some_and(|watchers| !watchers.follow(kind))
@@ -131,7 +157,7 @@ impl Publisher {
             let _ = ticket.send(watchers.notice(id, tasks.into()));
         }
         watchers.tickets.retain(|ticket| !ticket.is_closed());
-        watchers.placements.retain(|(_, sender)| !sender.is_closed());
+        watchers.placements.retain(Watched::is_of_use);
         watchers.tickets.push(ticket);
         notices
     }

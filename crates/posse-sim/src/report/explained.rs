@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
-use posse::{DomainRoom, Explanation, Name, Obstacle, Outcome, Time};
+use posse::{DomainRoom, Explanation, Name, NoEviction, Obstacle, Outcome, Seconds, Time};
 use serde::{Serialize, Serializer};
 
 use super::json::{GangJson, TaskJson, gang_json, task_json};
@@ -45,6 +46,39 @@ impl Explained {
             end: report.end,
         }
     }
+
+    /// How many tasks of each gang it would evict.
+    fn victims(&self) -> BTreeMap<&Name, usize> {
+        let mut victims = BTreeMap::new();
+        let tasks = self.explanation.iter().flat_map(|explanation| &explanation.victims);
+        tasks.for_each(|task| *victims.entry(task.gang().name()).or_default() += 1);
+        victims
+    }
+
+    /// The explanation, if it is of the last instant.
+    fn at_end(&self) -> Option<&Explanation> {
+        self.explanation.as_ref().filter(|_| self.before_start.is_none())
+    }
+
+    fn write_prospects(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(explanation) = self.at_end() {
+            explanation.no_eviction.iter().try_for_each(|why| writeln!(f, "It evicts nobody: {why}."))?;
+            explanation
+                .place_in_line
+                .iter()
+                .try_for_each(|place| writeln!(f, "It is number {place} in its queue."))?;
+            explanation.expected_start.iter().try_for_each(|start| {
+                writeln!(f, "By the estimates, there is room at {}.", seconds(*start))
+            })?;
+        }
+        let victims = self.victims();
+        if !victims.is_empty() {
+            let rows =
+                victims.iter().take(MAX_ROWS).map(|(gang, tasks)| [gang.to_string(), tasks.to_string()]);
+            table(f, ["VICTIM", "TASKS"], rows)?;
+        }
+        rest(f, victims.len(), "victims")
+    }
 }
 
 impl fmt::Display for Explained {
@@ -60,6 +94,9 @@ impl fmt::Display for Explained {
                 posse_input::printable(&self.whereabouts, usize::MAX)
             )?;
         }
+        if let Some(evicted) = &gang.evicted {
+            writeln!(f, "It was last evicted at {}: {evicted}.", seconds(evicted.time))?;
+        }
         if let Some(reason) = &gang.reason {
             writeln!(
                 f,
@@ -67,6 +104,7 @@ impl fmt::Display for Explained {
                 if gang.tasks.is_empty() { "It waits:" } else { "More of its tasks wait:" }
             )?;
         }
+        self.write_prospects(f)?;
         let Some(Explanation { level, domains, .. }) =
             self.explanation.as_ref().filter(|explanation| !explanation.domains.is_empty())
         else {
@@ -103,6 +141,10 @@ struct ExplainedJson<'a> {
     #[serde(flatten)]
     status: GangJson<'a>,
     tasks: Vec<TaskJson<'a>>,
+    victims: BTreeMap<&'a Name, usize>,
+    no_eviction: Option<&'a NoEviction>,
+    place_in_line: Option<usize>,
+    expected_start: Option<Seconds>,
     level: Option<&'a Name>,
     domains: &'a [DomainRoom],
 }
@@ -114,6 +156,10 @@ impl Serialize for Explained {
             gang: &gang.name,
             status: gang_json(gang),
             tasks: gang.tasks.iter().map(task_json).collect(),
+            victims: self.victims(),
+            no_eviction: self.at_end().and_then(|explanation| explanation.no_eviction.as_ref()),
+            place_in_line: self.at_end().and_then(|explanation| explanation.place_in_line),
+            expected_start: self.at_end().and_then(|explanation| explanation.expected_start.map(seconds)),
             level: explanation.and_then(|explanation| explanation.level.as_ref()),
             domains: explanation.map_or(&[], |explanation| &explanation.domains),
         };

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use posse::{
-    Event, EventKind, GangState, Name, PlacedTask, QueueResource, QueueState, QueueStatus, Reason,
-    ReleaseCause, Seconds, Total,
+    Event, EventKind, EvictionCause, GangState, Name, PlacedTask, QueueResource, QueueState, QueueStatus,
+    Reason, ReleaseCause, Seconds, Total,
 };
 use serde::{Serialize, Serializer};
 
@@ -43,16 +43,40 @@ struct EventJson<'a, T> {
     gang: &'a Name,
     tasks: T,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<ReleaseCause>,
+    cause: Option<CauseJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#for: Option<&'a Name>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum CauseJson {
+    Evicted(EvictionCause),
+    Released(ReleaseCause),
 }
 
 fn event_json(event: &Event) -> Option<impl Serialize> {
-    let (r#type, gang, tasks, cause) = match &event.kind {
-        EventKind::Placed { gang, tasks, .. } => ("placed", gang, tasks, None),
-        EventKind::Released { gang, tasks, cause, .. } => ("released", gang, tasks, Some(*cause)),
+    let (r#type, gang, tasks, cause, r#for) = match &event.kind {
+        EventKind::Placed { gang, tasks, .. } => ("placed", gang, tasks, None, None),
+        EventKind::Evicted { gang, tasks, cause, taker, .. } => {
+            ("evicted", gang, tasks, Some(CauseJson::Evicted(*cause)), taker.as_ref())
+        }
+        EventKind::Released { gang, tasks, cause: ReleaseCause::Evicted, .. } => {
+            ("drained", gang, tasks, None, None)
+        }
+        EventKind::Released { gang, tasks, cause, .. } => {
+            ("released", gang, tasks, Some(CauseJson::Released(*cause)), None)
+        }
         _ => return None,
     };
-    Some(EventJson { t: seconds(event.time), r#type, gang, tasks: List(tasks.iter().map(task_json)), cause })
+    Some(EventJson {
+        t: seconds(event.time),
+        r#type,
+        gang,
+        tasks: List(tasks.iter().map(task_json)),
+        cause,
+        r#for,
+    })
 }
 
 #[derive(Serialize)]
@@ -67,6 +91,7 @@ pub(super) struct GangJson<'a> {
     reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason_detail: Option<&'a Reason>,
+    evictions: u32,
 }
 
 pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
@@ -77,6 +102,7 @@ pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
         ended: gang.ended.map(seconds),
         reason: gang.reason.as_ref().map(Reason::to_string),
         reason_detail: gang.reason.as_ref(),
+        evictions: gang.evictions,
     }
 }
 

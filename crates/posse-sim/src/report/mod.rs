@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use posse::{Event, GangState, Name, Node, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
+use posse::{Event, Evicted, GangState, Name, Node, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
 use serde::Serialize;
 
 pub use explained::Explained;
@@ -25,7 +25,7 @@ pub(crate) use text::table;
 pub struct Report {
     /// The last instant.
     pub end: Time,
-    /// Every placement and release, in order.
+    /// Every placement, eviction and release, in order.
     pub events: Vec<Event>,
     /// The gangs, in the order of arrival.
     pub gangs: Vec<GangReport>,
@@ -61,6 +61,10 @@ pub struct GangReport {
     pub tasks: Vec<PlacedTask>,
     /// Why it is below its minimum at the end.
     pub reason: Option<Reason>,
+    /// How many times tasks of it were evicted.
+    pub evictions: u32,
+    /// The last of those times.
+    pub evicted: Option<Evicted>,
 }
 
 /// The use of one resource.

@@ -30,6 +30,8 @@ impl Recorder {
                 ended,
                 tasks: Vec::new(),
                 reason: None,
+                evictions: 0,
+                evicted: None,
             });
         }
         is_new
@@ -44,8 +46,25 @@ impl Recorder {
                 gang.tasks.extend_from_slice(tasks);
             }
             EventKind::Released { cause: ReleaseCause::Finished | ReleaseCause::Cancelled, .. } => {}
-            EventKind::Released { gang, tasks, .. } => {
+            EventKind::Released { cause: ReleaseCause::Evicted, gang, tasks, .. } => {
+                // With no grace time, the eviction has said it all.
+                if tasks.iter().all(|task| task.gang().grace().is_zero()) {
+                    return;
+                }
+                // Tasks that stop together are released one by one.
+                if let Some(Event {
+                    time,
+                    kind: EventKind::Released { cause: ReleaseCause::Evicted, gang: of, tasks: earlier, .. },
+                    ..
+                }) = self.events.last_mut()
+                    && (*time, &*of) == (event.time, gang)
+                {
+                    return earlier.extend_from_slice(tasks);
+                }
+            }
+            EventKind::Evicted { gang, tasks, .. } | EventKind::Released { gang, tasks, .. } => {
                 let gang = &mut self.gangs[self.positions[gang]];
+                gang.evictions += u32::from(matches!(event.kind, EventKind::Evicted { .. }));
                 let released: HashSet<_> =
                     tasks.iter().map(|task| (task.role().clone(), task.index())).collect();
                 gang.tasks.retain(|task| !released.contains(&(task.role().clone(), task.index())));
@@ -76,7 +95,10 @@ impl Recorder {
             .into_iter()
             .for_each(|(gang, reason)| gangs[positions[&gang]].reason = Some(reason));
         let snapshot = posse.snapshot().wait()?;
-        snapshot.gangs.iter().for_each(|gang| gangs[positions[&gang.name]].state = gang.state);
+        for status in snapshot.gangs {
+            let gang = &mut gangs[positions[&status.name]];
+            (gang.state, gang.evicted) = (status.state, status.evicted);
+        }
         let queues = posse.queues().wait()?;
         let warnings = queues.iter().flat_map(|queue| {
             queue.warnings.iter().map(|warning| format!("Warning: queue {}: {warning}", queue.name))

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
-use posse::{GangState, Name, PlacedTask, Seconds};
+use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask, Seconds};
 use posse_input::printable;
 
 use super::{GangReport, Report, seconds};
@@ -106,6 +106,23 @@ impl Report {
         rest(f, started.len(), "gangs")
     }
 
+    fn write_evictions(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let evictions = self.events.iter().filter_map(|event| {
+            let EventKind::Evicted { gang, cause, taker, tasks, .. } = &event.kind else { return None };
+            let why = match (cause, taker) {
+                (EvictionCause::Preempt, Some(taker)) => format!("preempted by {taker}"),
+                (_, Some(taker)) => format!("reclaimed for {taker}"),
+                (_, None) => "not repaired in time".to_owned(),
+            };
+            Some([gang.to_string(), rounded(seconds(event.time).0).to_string(), tasks.len().to_string(), why])
+        });
+        let count = evictions.clone().count();
+        if count > 0 {
+            table(f, ["EVICTED", "AT", "TASKS", "WHY"], evictions.take(MAX_ROWS))?;
+        }
+        rest(f, count, "evictions")
+    }
+
     /// Gangs of one queue with the same reason share a row.
     fn write_waiting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut by_reason: BTreeMap<(String, &Name), (usize, usize)> = BTreeMap::new();
@@ -134,6 +151,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_headline(f)?;
         self.write_started(f)?;
+        self.write_evictions(f)?;
         self.write_waiting(f)?;
         self.write_queues(f)?;
         if !self.usage.is_empty() {

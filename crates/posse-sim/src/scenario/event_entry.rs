@@ -18,7 +18,7 @@ pub(super) struct EventEntry {
     pub(super) labels: Option<BTreeMap<Name, Name>>,
     /// For `taint`: they replace the node's.
     pub(super) taints: Option<Vec<String>>,
-    /// For `cancel` and `resize`.
+    /// For `cancel`, `checkpoint` and `resize`.
     pub(super) gang: Option<Name>,
     /// For `resize`.
     pub(super) role: Option<Name>,
@@ -26,6 +26,10 @@ pub(super) struct EventEntry {
     pub(super) replicas: Option<u32>,
     /// For `resize`. Default: `replicas`.
     pub(super) min: Option<u32>,
+    /// For `set-budget`: the value of the annotation `disruption-budget` that its tasks have.
+    pub(super) budget: Option<Name>,
+    /// For `set-budget`: how many more of them may be evicted.
+    pub(super) evictions: Option<u32>,
     /// For `set-queue`. Each of the keys of a queue that is given replaces the one that it has.
     pub(super) queue: Option<Name>,
     parent: Option<Name>,
@@ -53,8 +57,10 @@ pub(super) enum Action {
     Label,
     Taint,
     Cancel,
+    Checkpoint,
     Resize,
     SetQueue,
+    SetBudget,
 }
 
 /// Lists the keys of a queue once, for both things that are done with each.
@@ -82,7 +88,8 @@ impl EventEntry {
             Action::RemoveNode | Action::Cordon | Action::Uncordon => &["node"],
             Action::Label => &["node", "labels"],
             Action::Taint => &["node", "taints"],
-            Action::Cancel => &["gang"],
+            Action::Cancel | Action::Checkpoint => &["gang"],
+            Action::SetBudget => &["budget", "evictions"],
             Action::Resize => &["gang", "role", "replicas", "min"],
             Action::SetQueue => QUEUE_KEYS,
         };
@@ -94,6 +101,8 @@ impl EventEntry {
             ("role", self.role.is_some()),
             ("replicas", self.replicas.is_some()),
             ("min", self.min.is_some()),
+            ("budget", self.budget.is_some()),
+            ("evictions", self.evictions.is_some()),
         ];
         match given
             .into_iter()

@@ -16,7 +16,7 @@ pub(super) struct ScenarioFile {
     /// For editors. posse does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
-    /// The last instant. Default: when no arrival, event or finish is left.
+    /// The last instant. Default: when no arrival, event, finish, release or repair timeout is left.
     pub(super) until: Option<Seconds>,
     /// The scheduler's configuration. `--config` replaces it.
     pub(super) config: Option<Config>,
@@ -76,6 +76,11 @@ pub(super) struct GangEntry {
     priority: i32,
     /// Whether it may be evicted. Default: true.
     preemptible: Option<bool>,
+    /// Whether it may evict others. Default: true.
+    evicts: Option<bool>,
+    /// How long its evicted tasks take to stop. They hold their room meanwhile.
+    #[serde(default)]
+    grace: Seconds,
     /// When it arrives.
     #[serde(default)]
     pub(super) at: Seconds,
@@ -102,7 +107,9 @@ impl GangEntry {
         if self.roles.is_empty() {
             return Err(Invalid::new("a gang has at least one role").under("roles"));
         }
-        let mut gang = Gang::new(&self.name).priority(self.priority).min_tasks(self.min_tasks);
+        let mut gang =
+            Gang::new(&self.name).priority(self.priority).min_tasks(self.min_tasks).grace(self.grace.0);
+        gang = self.evicts.into_iter().fold(gang, Gang::evicts);
         gang = self.queue.iter().fold(gang, Gang::queue);
         gang = self.user.iter().fold(gang, Gang::user);
         gang = self.group.iter().fold(gang, Gang::group);
@@ -151,6 +158,9 @@ pub(super) struct RoleEntry {
     /// Frees the role from the gang's topology, as for a launcher.
     #[serde(default)]
     anywhere: bool,
+    /// With `conformance`, its tasks are not evicted for another gang.
+    #[serde(default)]
+    protected: bool,
     /// Where only some tasks of the gang fit, those of higher priority are placed first.
     #[serde(default)]
     priority: i32,
@@ -177,6 +187,7 @@ impl RoleEntry {
             .replicas(self.replicas.unwrap_or(1))
             .needs(needs)
             .anywhere(self.anywhere)
+            .protected(self.protected)
             .priority(self.priority);
         let subgroup = self
             .subgroup

@@ -86,7 +86,15 @@ impl EventReader<'_> {
     fn read(&self, entry: &EventEntry) -> Result<Option<Happening>, Invalid> {
         entry.check_keys()?;
         let change = match entry.action {
-            Action::Cancel | Action::Resize => return self.read_gang_event(entry).map(Some),
+            Action::SetBudget => {
+                return Ok(Some(Happening::SetBudget(
+                    required(&entry.budget, "budget")?.clone(),
+                    *required(&entry.evictions, "evictions")?,
+                )));
+            }
+            Action::Cancel | Action::Checkpoint | Action::Resize => {
+                return self.read_gang_event(entry).map(Some);
+            }
             Action::SetQueue => return required(&entry.queue, "queue").map(|_| None),
             Action::RemoveNode => NodeChange::Remove,
             Action::Cordon => NodeChange::Cordon(true),
@@ -110,8 +118,10 @@ impl EventReader<'_> {
         let gang = required(&entry.gang, "gang")?.clone();
         let batch = self.gang_names.find(&gang)?;
         let mut resized = self.gangs[batch].clone();
-        if matches!(entry.action, Action::Cancel) {
-            return Ok(Happening::Cancel(gang, batch));
+        match entry.action {
+            Action::Cancel => return Ok(Happening::Cancel(gang, batch)),
+            Action::Checkpoint => return Ok(Happening::Checkpoint(gang)),
+            _ => {}
         }
         let (role, replicas) =
             (required(&entry.role, "role")?.clone(), *required(&entry.replicas, "replicas")?);

@@ -57,6 +57,8 @@ pub(crate) enum Happening {
     Node(Name, usize, NodeChange),
     /// With the place of the gang's batch.
     Cancel(Name, usize),
+    Checkpoint(Name),
+    SetBudget(Name, u32),
     SetQueue(Name, Box<Queue>),
     Resize {
         gang: Name,

@@ -1,0 +1,228 @@
+//! Carries out what the search for victims found, and places the taker once they have drained.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::line::LaneId;
+use super::{Allocator, Place, Timer};
+use crate::accounts::Payer;
+use crate::demand::{Demand, Picks};
+use crate::evict::{Eviction, Evictor, Findings, Ousting, Stage, Takeover};
+
+use crate::record::{GangId, Record};
+use crate::search::Subject;
+use crate::shapes::Readiness;
+
+/// Who has evicted whom since the host last changed anything.
+#[derive(Default)]
+pub(super) struct Feuds {
+    evicted_by: HashMap<GangId, HashSet<GangId>>,
+    inputs: u64,
+}
+
+impl Feuds {
+    /// The gangs whose evictions have led to this one's.
+    fn behind(&mut self, gang: Option<GangId>, inputs: u64) -> HashSet<GangId> {
+        if std::mem::replace(&mut self.inputs, inputs) != inputs {
+            self.evicted_by.clear();
+        }
+        let (mut found, mut next) = (HashSet::default(), Vec::from_iter(gang));
+        while let Some(gang) = next.pop() {
+            next.extend(
+                self.evicted_by.get(&gang).into_iter().flatten().filter(|taker| found.insert(**taker)),
+            );
+        }
+        found
+    }
+}
+
+/// The turn of the first taker whose victims have drained. It may take several rounds.
+#[derive(Default)]
+pub(super) struct Serving {
+    is_begun: bool,
+    /// The tick from which verdicts are fresh enough for it.
+    since: u64,
+    /// How many tasks it was promised.
+    promised: u32,
+}
+
+/// The gang that a search for victims, or for a reservation, is for.
+pub(super) struct Seeker<'a> {
+    /// `None` for a dry run.
+    pub(super) gang: Option<GangId>,
+    pub(super) spec: &'a posse_model::spec::GangSpec,
+    pub(super) demand: &'a Demand,
+    pub(super) picks: &'a Picks,
+    pub(super) payer: &'a Payer,
+}
+
+impl Allocator {
+    pub(super) fn with_stage<T>(
+        &mut self,
+        record: &mut Record,
+        seeker: &Seeker<'_>,
+        work: impl FnOnce(Evictor<'_>) -> T,
+    ) -> T {
+        let Seeker { gang, spec, demand, picks, payer } = *seeker;
+        let (refusals, no_tries) = (gang.and_then(|gang| self.refusals.get(&gang)), HashMap::default());
+        let excluded = refusals.map_or(&[][..], |refusals| &refusals.excluded);
+        let stage = Stage {
+            subject: Subject { spec, demand, picks, placement: record.fresh_placement(), excluded },
+            board: &mut record.board,
+            shapes: &mut self.shapes,
+            plugins: &mut self.plugins,
+            accounts: &mut record.accounts,
+            gangs: &record.gangs,
+            payer,
+            gang,
+            lifted: 0,
+            absent: HashMap::default(),
+        };
+        let (spared, tries) =
+            (&self.feuds.behind(gang, record.inputs), refusals.map_or(&no_tries, |refusals| &refusals.tries));
+        work(Evictor { stage, powers: self.settings.powers, spared, tries, findings: Findings::default() })
+    }
+
+    /// Runs `work` for the first gang of a lane, and notes what it came across.
+    fn seek<T>(
+        &mut self,
+        record: &mut Record,
+        lane: LaneId,
+        gang: GangId,
+        demand: &Demand,
+        work: impl FnOnce(&mut Evictor<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let Place::InLine(_, picks) = &self.waiters.get(&gang)?.place else { return None };
+        let (spec, picks, payer) =
+            (record.gangs[gang].spec.clone(), picks.clone(), self.line.lanes[lane].claimant.payer.clone());
+        let seeker = Seeker { gang: Some(gang), spec: &spec, demand, picks: &picks, payer: &payer };
+        let (found, findings) =
+            self.with_stage(record, &seeker, |mut evictor| (work(&mut evictor), evictor.findings));
+        self.round.work += findings.examined / 64;
+        if found.is_none() {
+            self.rousing.note_failure(&mut self.line.lanes[lane].errands, record, findings.examined);
+            // On a manual clock an instant has no length, and the next may be hours away.
+            let has_length = !record.has_manual_clock || self.settings.powers.min_runtime > Duration::ZERO;
+            self.timers.extend(findings.ripens.filter(|_| has_length).map(|time| (time, Timer::Ripe)));
+        }
+        found
+    }
+
+    /// Whether a gang's minimum would be within its limits, with all that it may evict gone.
+    pub(super) fn could_afford(
+        &mut self,
+        record: &mut Record,
+        lane: LaneId,
+        gang: GangId,
+        demand: &Demand,
+    ) -> bool {
+        self.seek(record, lane, gang, demand, |evictor| evictor.could_afford().then_some(())).is_some()
+    }
+
+    /// Looks for victims for the first gang of a lane, and takes their room. False if there are none.
+    pub(super) fn evict_for(
+        &mut self,
+        record: &mut Record,
+        lane: LaneId,
+        gang: GangId,
+        demand: &Demand,
+    ) -> bool {
+        let (mut affords, asks_admission) =
+            (false, self.settings.enqueues && !record.gangs[gang].is_running());
+        let search = |evictor: &mut Evictor<'_>| {
+            let found = evictor.search();
+            affords = found.is_some() || (asks_admission && evictor.could_afford());
+            found
+        };
+        let found = self.seek(record, lane, gang, demand, search);
+        let Some(Takeover { tasks, ousting, .. }) = found else {
+            self.set_admitted_by_evicting(lane, affords);
+            return false;
+        };
+        if !self.passes_reservation(record, lane, gang, &tasks) {
+            self.rousing.note_failure(&mut self.line.lanes[lane].errands, record, tasks.len());
+            return false;
+        }
+        record.board.pretend(&tasks, true, &mut self.plugins);
+        self.place(record, gang, demand, tasks, ousting);
+        true
+    }
+
+    pub(super) fn set_admitted_by_evicting(&mut self, lane: LaneId, is_admitted: bool) {
+        let lanes = &mut self.admission.by_evicting;
+        if if is_admitted { lanes.insert(lane) } else { lanes.remove(&lane) } {
+            self.admission
+                .newcomers
+                .extend(self.line.lanes.get(lane).into_iter().flat_map(|lane| lane.gangs()));
+        }
+    }
+
+    /// Evicts for a gang whose promise is on the board. It is placed now, or when the victims have drained.
+    pub(super) fn take_over(&mut self, record: &mut Record, gang: GangId, evictions: Vec<Eviction>) {
+        let Some(placement) = record.gangs[gang].promise.as_ref().map(|tasks| tasks[0].placement()) else {
+            return;
+        };
+        let has_victims = !evictions.is_empty();
+        for Eviction { gang: victim, tasks, cause, .. } in evictions {
+            self.feuds.evicted_by.entry(victim).or_default().insert(gang);
+            record.evict(victim, tasks, cause, Some((gang, placement)));
+        }
+        if has_victims && record.gangs[gang].wait().is_some() {
+            self.admission.newcomers.push(gang);
+        } else if let (Some(tasks), Some(turn)) = (record.take_promise(gang), self.withdraw(record, gang)) {
+            self.refusals.remove(&gang);
+            record.commit(gang, tasks.into());
+            self.file(record, gang, turn);
+        }
+        if has_victims {
+            // Extra replicas are no part of what the victims went for.
+            record.close_events();
+            self.follow_evictions(record);
+        }
+    }
+
+    /// Room that evictions leave over is there for others at once.
+    pub(super) fn follow_evictions(&mut self, record: &mut Record) {
+        record.count_nodes();
+        self.tell_ledgers(record);
+        self.wake_on_gains(record);
+        self.reopen_reservation(record);
+        self.rousing.is_due = true;
+    }
+
+    /// Gives the first taker whose victims have drained the next turn, on fresh verdicts. False while it waits for those.
+    pub(super) fn serve_taker(&mut self, record: &mut Record) -> bool {
+        let Some(gang) = record.drained.front().copied() else { return true };
+        let promised =
+            record.gangs.get(gang).and_then(|entry| entry.promise.as_ref()).map(|tasks| tasks.len() as u32);
+        if !std::mem::replace(&mut self.serving.is_begun, true) {
+            let has_turn = self.waiters.get(&gang).is_some_and(|waiter| waiter.turn.is_some());
+            if has_turn
+                && !self.proposals.contains_key(&gang)
+                && let Some(turn) = self.withdraw(record, gang)
+            {
+                self.file(record, gang, turn);
+                self.follow_evictions(record);
+            }
+            (self.serving.since, self.serving.promised) = (self.tick, promised.unwrap_or(1));
+        }
+        if let Some(Place::InLine(lane, _)) = self.waiters.get(&gang).map(|waiter| &waiter.place) {
+            let (lane, demand) = (*lane, self.line.classes[self.line.lanes[*lane].class].demand.clone());
+            match self.prepare(record, &demand, self.serving.since) {
+                Readiness::Waiting(plugin) if self.plugins.is_worth_waiting_for(plugin, record.now) => {
+                    return false;
+                }
+                Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
+                    if let Ok(tasks) = self.find_room(record, lane, gang, &demand, self.serving.promised) {
+                        self.place(record, gang, &demand, tasks, Ousting::default());
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.serving.is_begun = false;
+        record.drained.pop_front();
+        true
+    }
+}

@@ -1,0 +1,89 @@
+use std::fmt;
+
+use posse_model::{Cause, Name, Time};
+use serde::Serialize;
+
+use super::reason::short;
+
+/// Why tasks were evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum EvictionCause {
+    /// A gang of higher priority in the same queue needed the room.
+    Preempt,
+    /// Their queue was above its share, and another needed the room.
+    Reclaim,
+    /// Their gang was still below its minimum `repair_timeout` after a loss.
+    RepairTimeout,
+}
+
+/// The latest eviction of a gang's tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evicted {
+    /// Why.
+    pub cause: EvictionCause,
+    /// The gang that took the room.
+    pub taker: Option<Name>,
+    /// When.
+    pub time: Time,
+}
+
+impl fmt::Display for Evicted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let taker = self.taker.as_deref().map(short).unwrap_or_default();
+        match self.cause {
+            EvictionCause::Preempt => write!(f, "preempted by {taker}, which has a higher priority"),
+            EvictionCause::Reclaim => write!(f, "reclaimed for {taker}, as its queue was above its share"),
+            EvictionCause::RepairTimeout => f.write_str("not repaired within repair_timeout"),
+        }
+    }
+}
+
+/// Why a gang that waits does not evict others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "code", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum NoEviction {
+    /// `actions` has neither `preempt` nor `reclaim`.
+    Off,
+    /// The gang said that it evicts nobody.
+    OptedOut,
+    /// Its earlier victims have not been released.
+    Draining,
+    /// Nothing preemptible runs at a lower priority in its queue, or in a queue that is above its share.
+    NoVictims,
+    /// Victims have not run for `min_runtime`, or were placed at this instant.
+    TooYoung,
+    /// Its own queue would end above its share and its guarantee.
+    AboveShare,
+    /// A gang that it could reclaim from is over `reclaim_ratio` times its size.
+    VictimTooLarge,
+    /// A victim guard refuses.
+    #[non_exhaustive]
+    Guarded {
+        /// The plugin.
+        plugin: Name,
+        /// Why.
+        cause: Cause,
+    },
+    /// All that it may evict would not make room.
+    NotEnough,
+}
+
+impl fmt::Display for NoEviction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Off => "the actions preempt and reclaim are off",
+            Self::OptedOut => "it has opted out of evicting others",
+            Self::Draining => "its earlier victims have not been released",
+            Self::NoVictims => "no task that it could take has a lower priority in its queue, or is in a queue above its share",
+            Self::TooYoung => "what it could evict has not run for min_runtime, or was placed at this instant",
+            Self::AboveShare => "its queue would end above its share and its guarantee",
+            Self::VictimTooLarge => "a gang that it could reclaim from is over reclaim_ratio times its size",
+            Self::Guarded { plugin, cause } => return write!(f, "{} refuses: {cause}", short(plugin)),
+            Self::NotEnough => "all that it may evict would not make room",
+        })
+    }
+}

@@ -1,0 +1,310 @@
+//! Works out, by arithmetic alone, the cheapest victims that give a domain room for a gang's main tasks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Range;
+
+use foldhash::HashMap;
+use posse_model::cluster::{DomainId, Seat};
+use posse_model::{Needs, NodeId};
+use smallvec::SmallVec;
+
+use super::Stage;
+use super::victims::{Cost, Tier, Victims};
+use crate::demand::{Anchor, Demand};
+
+/// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
+const STEPS: u32 = 8;
+
+/// Thousandths of each resource that the main task asks for.
+type Vector = SmallVec<[i64; 4]>;
+
+/// A victim's tasks on one node.
+struct Stake {
+    node: NodeId,
+    victim: u32,
+    frees: Vector,
+}
+
+struct Site {
+    node: NodeId,
+    free: Vector,
+    stakes: Range<usize>,
+}
+
+pub(super) struct Clearing<'a> {
+    victims: &'a Victims,
+    keys: &'a HashMap<NodeId, Vec<u32>>,
+    asks: Vector,
+    /// How many main tasks the gang could use, and how many it must have.
+    wanted: u32,
+    needed: u32,
+    /// By node.
+    stakes: Vec<Stake>,
+    /// By node.
+    sites: Vec<Site>,
+    domains: BTreeMap<DomainId, Vec<u32>>,
+    /// For each victim, the sites that it has tasks on.
+    spans: Vec<SmallVec<[u32; 2]>>,
+    fates: Vec<Fate>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Open,
+    Taken,
+    Refused,
+}
+
+/// The victims that give a site more room, and what each task's worth of it costs.
+struct Step {
+    cost: Cost,
+    victims: SmallVec<[u32; 8]>,
+}
+
+impl<'a> Clearing<'a> {
+    pub(super) fn new(
+        stage: &Stage<'_>,
+        victims: &'a Victims,
+        demand: &Demand,
+        main: usize,
+        keys: &'a HashMap<NodeId, Vec<u32>>,
+    ) -> Self {
+        let (store, part, at) = (&stage.board.store, demand.parts[main], demand.kind_at(main));
+        let (shape, kind) = (&stage.shapes[part.shape], &demand.kinds[at]);
+        let requests = shape.task.needs().requests();
+        let mut nodes = shape.eligible.clone();
+        keys.keys().for_each(|node| nodes.set(*node, true));
+        if let Some(pool) = demand.pools.get(usize::from(part.role)).copied().flatten() {
+            nodes.intersect_with(stage.board.pools.nodes(pool));
+        }
+        stage.subject.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
+
+        let mut vectors: HashMap<*const Needs, Vector> = HashMap::default();
+        let mut stakes: Vec<Stake> = Vec::with_capacity(victims.list.len());
+        for (victim, at) in victims.list.iter().zip(0..) {
+            for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
+                let amounts = || {
+                    requests.iter().map(|(name, _)| task.needs().requests().get(name).thousandths()).collect()
+                };
+                let frees = Vector::from_slice(vectors.entry(task.needs()).or_insert_with(amounts));
+                stakes.push(Stake { node: Seat::of(task).node, victim: at, frees });
+            }
+        }
+        stakes.sort_by_cached_key(|stake| (stake.node, stake.victim));
+        stakes.dedup_by(|next, first| {
+            let is_same = (next.node, next.victim) == (first.node, first.victim);
+            first
+                .frees
+                .iter_mut()
+                .zip(&next.frees)
+                .filter(|_| is_same)
+                .for_each(|(sum, more)| *sum = sum.saturating_add(*more));
+            is_same
+        });
+
+        let units = if demand.is_growth { kind.units } else { demand.useful(&demand.all_units())[at] };
+        // A lone subgroup is best cleared for inside one domain of its own level.
+        let depth = if units == 1 {
+            demand.least_depth(kind)
+        } else if kind.is_anywhere {
+            0
+        } else {
+            demand.required
+        };
+        let anchors = [kind.anchor, if kind.is_anywhere { Anchor::Free } else { demand.anchor }];
+        let (footprint, topology) = (store.footprint(requests), store.topology());
+        let (mut sites, mut domains, mut end) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new(), 0);
+        let mut spans = vec![SmallVec::new(); victims.list.len()];
+        for node in nodes.iter() {
+            let start = end;
+            end += stakes[start..].iter().take_while(|stake| stake.node == node).count();
+            let is_within = |anchor: &Anchor| match anchor {
+                Anchor::At(domain) => topology.is_within(topology.home(node), *domain),
+                Anchor::Free => true,
+                Anchor::Scattered => false,
+            };
+            let Some(domain) = topology.domain_of(node, depth).filter(|_| anchors.iter().all(is_within))
+            else {
+                continue;
+            };
+            stakes[start..end].iter().for_each(|stake| spans[stake.victim as usize].push(sites.len() as u32));
+            domains.entry(domain).or_default().push(sites.len() as u32);
+            let free = footprint.amounts().map(|(resource, _)| store.free(node, resource)).collect();
+            sites.push(Site { node, free, stakes: start..end });
+        }
+        let is_sole = demand.parts.iter().filter(|other| other.role == part.role).count() == 1;
+        let needed = if is_sole { demand.role_short[usize::from(part.role)] } else { 0 };
+        Self {
+            victims,
+            keys,
+            asks: footprint.amounts().map(|(_, amount)| amount).collect(),
+            wanted: units * part.count,
+            needed: if demand.kinds.iter().filter(|kind| kind.units > 0).count() == 1 {
+                units * part.count
+            } else {
+                needed
+            },
+            stakes,
+            sites,
+            domains,
+            spans,
+            fates: vec![Fate::Open; victims.list.len()],
+        }
+    }
+
+    /// The sites of each domain that could hold what is needed with every victim gone.
+    pub(super) fn hopeful_domains(&mut self) -> Vec<Vec<u32>> {
+        let mut domains: Vec<Vec<u32>> = std::mem::take(&mut self.domains).into_values().collect();
+        let room = |site: &u32| u64::from(self.slots(&self.free_with(*site, |_| true)));
+        domains.retain(|sites| sites.iter().map(room).sum::<u64>() >= self.needed.into());
+        // The other roles may do without the main one.
+        domains.extend((domains.is_empty() && self.needed == 0).then(Vec::new));
+        domains
+    }
+
+    /// Offers victims to `take`, cheapest room first. True if that gave the sites room for all that is wanted.
+    pub(super) fn clear(&mut self, sites: &[u32], take: &mut impl FnMut(u32) -> bool) -> bool {
+        let mut rooms: Vec<u32> = sites.iter().map(|site| self.room(*site)).collect();
+        let mut lacking =
+            u64::from(self.wanted).saturating_sub(rooms.iter().copied().map(u64::from).sum()) as u32;
+        let mut offers = BinaryHeap::with_capacity(sites.len());
+        let offer = |clearing: &Self, at: usize, lacking| {
+            Some(Reverse((clearing.step(sites[at], lacking)?.cost, at)))
+        };
+        offers.extend((0..sites.len()).take_while(|_| lacking > 0).filter_map(|at| offer(self, at, lacking)));
+        let mut decided = Vec::new();
+        while let Some(Reverse((cost, at))) = offers.pop().filter(|_| lacking > 0) {
+            let Some(step) = self.step(sites[at], lacking) else { continue };
+            if step.cost > cost {
+                offers.push(Reverse((step.cost, at)));
+                continue;
+            }
+            let mut touched = vec![at];
+            for victim in step.victims {
+                let is_taken = take(victim);
+                let units =
+                    if is_taken { self.victims.with_prerequisites(victim) } else { victim..victim + 1 };
+                for unit in units {
+                    self.fates[unit as usize] = if is_taken { Fate::Taken } else { Fate::Refused };
+                    touched.extend(
+                        self.spans[unit as usize].iter().filter_map(|site| sites.binary_search(site).ok()),
+                    );
+                    decided.push(unit);
+                }
+                if !is_taken {
+                    break;
+                }
+            }
+            touched.sort_unstable();
+            touched.dedup();
+            for at in &touched {
+                let room = self.room(sites[*at]);
+                lacking = lacking.saturating_sub(room - std::mem::replace(&mut rooms[*at], room));
+            }
+            offers.extend(
+                touched.into_iter().take_while(|_| lacking > 0).filter_map(|at| offer(self, at, lacking)),
+            );
+        }
+        decided.into_iter().for_each(|victim| self.fates[victim as usize] = Fate::Open);
+        lacking == 0
+    }
+
+    fn free_with(&self, site: u32, is_gone: impl Fn(u32) -> bool) -> Vector {
+        let site = &self.sites[site as usize];
+        let mut free = Vector::from_slice(&site.free);
+        self.stakes[site.stakes.clone()]
+            .iter()
+            .filter(|stake| is_gone(stake.victim))
+            .for_each(|stake| add(&mut free, stake, 1));
+        free
+    }
+
+    #[inline]
+    fn slots(&self, free: &[i64]) -> u32 {
+        let slots = free.iter().zip(&self.asks).map(|(free, asked)| free / asked).min();
+        slots.map_or(self.wanted, |slots| slots.clamp(0, self.wanted.into()) as u32)
+    }
+
+    fn key(&self, site: u32) -> impl Iterator<Item = u32> {
+        let key = self.keys.get(&self.sites[site as usize].node).into_iter().flatten().copied();
+        key.filter(|victim| self.fates[*victim as usize] != Fate::Taken)
+    }
+
+    fn room(&self, site: u32) -> u32 {
+        let is_taken = |victim: u32| self.fates[victim as usize] == Fate::Taken;
+        if self.key(site).next().is_some() { 0 } else { self.slots(&self.free_with(site, is_taken)) }
+    }
+
+    /// What taking a victim adds to the loss, with the extra replicas that would have to go before it.
+    fn work(&self, victim: u32) -> f64 {
+        let units =
+            self.victims.with_prerequisites(victim).filter(|unit| self.fates[*unit as usize] != Fate::Taken);
+        units.map(|unit| self.victims[unit].cost.work()).sum()
+    }
+
+    fn step(&self, site: u32, lacking: u32) -> Option<Step> {
+        let mut victims: SmallVec<[u32; 8]> = self.key(site).collect();
+        let is_gone = |victim: u32| self.fates[victim as usize] == Fate::Taken || victims.contains(&victim);
+        let (mut free, room) = (self.free_with(site, is_gone), self.room(site));
+        let stakes = &self.stakes[self.sites[site as usize].stakes.clone()];
+        let mut open: SmallVec<[(Cost, &Stake); 8]> = SmallVec::new();
+        let mut most = Vector::from_slice(&free);
+        for stake in stakes
+            .iter()
+            .filter(|stake| self.fates[stake.victim as usize] == Fate::Open && !is_gone(stake.victim))
+        {
+            add(&mut most, stake, 1);
+            open.push((self.victims[stake.victim].cost, stake));
+        }
+        let target = self.slots(&most).min(room + lacking.div_ceil(STEPS));
+        if target <= room || victims.iter().any(|victim| self.fates[*victim as usize] == Fate::Refused) {
+            return None;
+        }
+        // A victim on many nodes gives room on each, so this one bears only its part of the loss.
+        let shared = |victim: u32, gain: u32| {
+            self.work(victim)
+                / f64::from(gain.saturating_mul(self.spans[victim as usize].len() as u32).clamp(1, lacking))
+        };
+        for (cost, stake) in &mut open {
+            let of_deficit = |((free, asked), frees): ((&i64, &i64), &i64)| {
+                let deficit = *asked as f64 * f64::from(target) - *free as f64;
+                if deficit > 0.0 { (*frees as f64).min(deficit) / deficit } else { 0.0 }
+            };
+            let help: f64 = free.iter().zip(&self.asks).zip(&stake.frees).map(of_deficit).sum();
+            *cost = cost.with_work(if help > 0.0 {
+                shared(stake.victim, target - room) / help
+            } else {
+                f64::INFINITY
+            });
+        }
+        open.sort_unstable_by_key(|(cost, _)| *cost);
+        let is_enough = |free: &[i64]| {
+            free.iter().zip(&self.asks).all(|(free, asked)| *free >= asked.saturating_mul(target.into()))
+        };
+        let mut chosen = 0;
+        while !is_enough(&free) {
+            add(&mut free, open.get(chosen)?.1, 1);
+            chosen += 1;
+        }
+        for (_, stake) in open[..chosen].iter().rev() {
+            add(&mut free, stake, -1);
+            if !is_enough(&free) {
+                add(&mut free, stake, 1);
+                victims.push(stake.victim);
+            }
+        }
+        let gain = self.slots(&free) - room;
+        let tier: Tier = victims.iter().map(|victim| self.victims[*victim].cost.tier).max()?;
+        let work = victims.iter().map(|victim| shared(*victim, gain)).sum();
+        Some(Step {
+            cost: self.victims[victims[0]].cost.with_work(work).with_tier(tier, victims.len()),
+            victims,
+        })
+    }
+}
+
+#[inline]
+fn add(free: &mut [i64], stake: &Stake, sign: i64) {
+    free.iter_mut().zip(&stake.frees).for_each(|(free, frees)| *free = free.saturating_add(sign * frees));
+}

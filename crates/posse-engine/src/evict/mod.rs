@@ -1,0 +1,367 @@
+//! Makes room for a gang by evicting others: `preempt` and `reclaim` as one search.
+//!
+//! Arithmetic on the nodes puts the victims in a promising order. They are then lifted off the board until the
+//! ordinary search finds a placement, and every one that it does not need is put back.
+
+mod clearing;
+mod fairness;
+mod reprieve;
+mod reserve;
+mod stage;
+mod victims;
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{PlacedTask, Seat};
+use posse_model::config::PoolId;
+use posse_model::{NodeId, NodeSet, Time};
+
+pub(crate) use reserve::Reservation;
+pub(crate) use stage::Stage;
+
+use crate::accounts::Room;
+use crate::api::{EvictionCause, NoEviction};
+use crate::demand::Demand;
+use crate::plugins::PluginId;
+use crate::record::GangId;
+use crate::record::entry::Entry;
+use clearing::Clearing;
+use fairness::Judge;
+use victims::{Cost, Victims};
+
+/// How many of the domains that look cheapest are tried for real.
+const DOMAINS_TRIED: usize = 3;
+
+/// What the configuration allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Powers {
+    pub(crate) preempts: bool,
+    pub(crate) reclaims: bool,
+    pub(crate) min_runtime: Duration,
+    pub(crate) reclaim_ratio: f64,
+}
+
+/// Tasks of one gang that have to go.
+#[derive(Clone)]
+pub(crate) struct Eviction {
+    pub(crate) gang: GangId,
+    pub(crate) tasks: Vec<PlacedTask>,
+    pub(crate) cause: EvictionCause,
+    /// The gang as it was when they were chosen.
+    standing: Standing,
+}
+
+/// How often a gang was given tasks, how many it has, and how many it needs.
+type Standing = (u32, u32, u32);
+
+fn standing(entry: &Entry) -> Standing {
+    (entry.allocations, entry.present(), entry.spec.least_tasks())
+}
+
+impl Eviction {
+    /// Whether it is still what was worked out, now that plugins have answered.
+    pub(crate) fn holds_for(&self, entry: &Entry) -> bool {
+        entry.is_running()
+            && standing(entry) == self.standing
+            && self.tasks.iter().all(|task| entry.running_at(Seat::of(task).key) == Some(task))
+    }
+}
+
+/// What has to happen before a placement can be announced.
+#[derive(Default)]
+pub(crate) struct Ousting {
+    pub(crate) evictions: Vec<Eviction>,
+    /// The filters that said "not now" of some of its nodes, each with a task that is to go on them.
+    pub(crate) doubts: Vec<(PluginId, PlacedTask, NodeSet)>,
+}
+
+impl Ousting {
+    pub(crate) fn victims(&self) -> Vec<PlacedTask> {
+        self.evictions.iter().flat_map(|eviction| &eviction.tasks).cloned().collect()
+    }
+}
+
+/// A placement with the victims that it needs. Neither is on the board.
+pub(crate) struct Takeover {
+    pub(crate) tasks: Vec<PlacedTask>,
+    pub(crate) ousting: Ousting,
+    cost: Cost,
+}
+
+/// What a search for victims came across.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The weightiest reason for which no takeover was found.
+    pub(crate) obstacle: Option<NoEviction>,
+    /// Whether a guard refused a victim for the sake of others that were chosen.
+    has_met_budget: bool,
+    /// When the first task that is too young to be evicted stops being so.
+    pub(crate) ripens: Option<Time>,
+    /// How many running tasks it looked at.
+    pub(crate) examined: usize,
+}
+
+impl Findings {
+    fn note(&mut self, obstacle: NoEviction) {
+        self.obstacle.get_or_insert(obstacle);
+    }
+}
+
+pub(crate) struct Evictor<'a> {
+    pub(crate) stage: Stage<'a>,
+    pub(crate) powers: Powers,
+    /// Gangs whose evictions have led to the taker's. Reclaiming from them would close a cycle.
+    pub(crate) spared: &'a HashSet<GangId>,
+    /// For a node that a filter calls "not now", how many choices of victims have not changed its mind.
+    pub(crate) tries: &'a HashMap<NodeId, u32>,
+    pub(crate) findings: Findings,
+}
+
+impl Evictor<'_> {
+    pub(crate) fn search(&mut self) -> Option<Takeover> {
+        let demand = self.stage.subject.demand;
+        let found = match demand.is_growth {
+            false => self.in_best_pool(demand),
+            // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
+            true => (0..demand.kinds.len()).find_map(|kind| {
+                let many = demand.kinds[kind].units.min(self.stage.running() / 4 / demand.kinds[kind].size);
+                let sizes = (many > 1).then_some(many).into_iter().chain([1]);
+                sizes.into_iter().find_map(|units| self.in_best_pool(&demand.only(kind, units)))
+            }),
+        };
+        if found.is_none() {
+            self.findings.note(NoEviction::NotEnough);
+        }
+        found
+    }
+
+    /// Whether the limits would allow the gang its minimum, or what it stated, with all that it may evict gone.
+    pub(crate) fn could_afford(&mut self) -> bool {
+        let demand = self.stage.subject.demand;
+        let stated = &demand.stated.as_deref().cloned().unwrap_or_else(|| self.stage.least(demand));
+        let mut judge = Judge::new(self.stage.payer.queue, stated.clone(), self.powers);
+        let victims = self.victims(&mut judge, true);
+        let mut order = Vec::new();
+        self.extend_order(&victims, &mut judge, &mut order);
+        self.stage.lift_to(&victims, &order, order.len());
+        let breach = self.stage.accounts.refusal(self.stage.payer, stated, Room::Counts);
+        self.stage.lift_to(&victims, &order, 0);
+        breach.is_none()
+    }
+
+    /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
+    fn in_best_pool(&mut self, demand: &Demand) -> Option<Takeover> {
+        let main = self.stage.main_part(demand);
+        let (role, shape) = (usize::from(demand.parts[main].role), demand.parts[main].shape);
+        let pools = &self.stage.board.pools;
+        if pools.config.is_empty() || demand.pools.get(role).is_some_and(Option::is_some) {
+            return self.for_demand(demand, main);
+        }
+        let hopeful = self.stage.shapes.hopeful_nodes(shape, self.stage.board);
+        let choices: Vec<PoolId> =
+            pools.config.ids().filter(|pool| hopeful.meets(pools.nodes(*pool))).collect();
+        let in_pool = |pool| {
+            let mut demand = demand.clone();
+            demand.pools.resize(demand.role_short.len(), None);
+            demand.pools[role] = Some(pool);
+            self.for_demand(&demand, main)
+        };
+        choices.into_iter().filter_map(in_pool).min_by(|a, b| a.cost.cmp(&b.cost))
+    }
+
+    fn for_demand(&mut self, demand: &Demand, main: usize) -> Option<Takeover> {
+        let mut judge = Judge::new(self.stage.payer.queue, self.stage.least(demand), self.powers);
+        let victims = self.victims(&mut judge, !demand.is_growth);
+        let found = self.among(&victims, &mut judge, demand, main);
+        if found.is_some() || !victims.has_both_kinds(self.stage.payer.queue) {
+            return found;
+        }
+        // Reclaiming is a bounded search, and must not hide what preempting alone would find.
+        let mut judge = Judge::new(
+            self.stage.payer.queue,
+            self.stage.least(demand),
+            Powers { reclaims: false, ..self.powers },
+        );
+        let victims = self.victims(&mut judge, !demand.is_growth);
+        self.among(&victims, &mut judge, demand, main)
+    }
+
+    fn among(
+        &mut self,
+        victims: &Victims,
+        judge: &mut Judge,
+        demand: &Demand,
+        main: usize,
+    ) -> Option<Takeover> {
+        if victims.list.is_empty() {
+            self.findings.note(NoEviction::NoVictims);
+            return None;
+        }
+        let keys = self.keys(victims, demand);
+        let mut clearing = Clearing::new(&self.stage, victims, demand, main, &keys);
+        let mut leads: Vec<(Cost, Vec<u32>)> = Vec::new();
+        for nodes in clearing.hopeful_domains() {
+            let mut order = Vec::new();
+            let is_enough =
+                clearing.clear(&nodes, &mut |victim| self.admit_victim(victims, judge, victim, &mut order));
+            self.forget_order(victims, judge, &order);
+            leads.push((if is_enough { victims.cost(&order) } else { Cost::UNKNOWN }, order));
+        }
+        leads.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut best: Option<Takeover> = None;
+        for (hope, order) in leads.into_iter().take(DOMAINS_TRIED) {
+            if best.as_ref().is_some_and(|best| best.cost <= hope) {
+                break;
+            }
+            let found = self.follow(victims, judge, order, demand, &keys);
+            if found.is_none() && !judge.has_givers() && !self.findings.has_met_budget {
+                break;
+            }
+            best = best.into_iter().chain(found).min_by(|a, b| a.cost.cmp(&b.cost));
+        }
+        best
+    }
+
+    /// Lifts a lead's victims, and if they are not enough, as few of the others as it takes.
+    fn follow(
+        &mut self,
+        victims: &Victims,
+        judge: &mut Judge,
+        mut order: Vec<u32>,
+        demand: &Demand,
+        keys: &HashMap<NodeId, Vec<u32>>,
+    ) -> Option<Takeover> {
+        let lead = order.len();
+        let mut found = self.stage.plan_without(victims, &order, lead, demand, keys).filter(|_| lead > 0);
+        if found.is_none() {
+            // The judge reads the accounts as they really are.
+            self.stage.lift_to(victims, &order, 0);
+            self.extend_order(victims, judge, &mut order);
+            found = self.stage.plan_with_fewest(victims, &order, lead + 1, demand, keys);
+        }
+        let Some(tasks) = found else {
+            self.stage.lift_to(victims, &order, 0);
+            return None;
+        };
+        let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
+        let needed: Vec<u32> = keys
+            .iter()
+            .filter(|(node, _)| nodes.contains(**node))
+            .flat_map(|(_, key)| key)
+            .copied()
+            .collect();
+        let (losses, own) = (self.stage.reprieve(victims, &order, &tasks, &needed), self.stage.payer.queue);
+        let ask = self.stage.board.cost(&tasks, &self.stage.accounts.dimensions);
+        let objection = Judge::new(own, ask, self.powers).objection(&self.stage, &losses);
+        if losses.is_empty() || objection.map(|objection| self.findings.note(objection)).is_some() {
+            return None;
+        }
+        let cost = losses.iter().map(|loss| loss.cost).sum();
+        let eviction = |loss: reprieve::Loss| Eviction {
+            gang: loss.gang,
+            tasks: loss.units.into_iter().flatten().collect(),
+            cause: if loss.queue == own { EvictionCause::Preempt } else { EvictionCause::Reclaim },
+            standing: standing(&self.stage.gangs[loss.gang]),
+        };
+        let ousting = Ousting {
+            evictions: losses.into_iter().map(eviction).collect(),
+            doubts: self.doubts(&tasks, demand),
+        };
+        Some(Takeover { cost, tasks, ousting })
+    }
+
+    /// Adds a victim to an order, after the extra replicas that have to go before it, if it is allowed.
+    fn admit_victim(
+        &mut self,
+        victims: &Victims,
+        judge: &mut Judge,
+        victim: u32,
+        order: &mut Vec<u32>,
+    ) -> bool {
+        let units: Vec<u32> =
+            victims.with_prerequisites(victim).filter(|unit| !judge.has_taken(*unit)).collect();
+        if units.is_empty() {
+            return true;
+        }
+        if !judge.may_take(&self.stage, victims[victim].gang, victims[victim].queue) {
+            return false;
+        }
+        let tasks: Vec<PlacedTask> =
+            units.iter().flat_map(|unit| victims[*unit].tasks.iter().cloned()).collect();
+        if let Some(refusal) = self.stage.guard_refusal(&tasks) {
+            (self.findings.obstacle, self.findings.has_met_budget) = (Some(refusal), true);
+            return false;
+        }
+        for unit in units {
+            judge.take(&self.stage, unit, &victims[unit]);
+            self.stage.tell_guards(&victims[unit].tasks, true);
+            order.push(unit);
+        }
+        true
+    }
+
+    fn forget_order(&mut self, victims: &Victims, judge: &mut Judge, order: &[u32]) {
+        order.iter().for_each(|unit| self.stage.tell_guards(&victims[*unit].tasks, false));
+        judge.start_over();
+    }
+
+    /// Adds every other victim that is allowed, cheapest first. Those under a limit that is in the way come first.
+    fn extend_order(&mut self, victims: &Victims, judge: &mut Judge, order: &mut Vec<u32>) {
+        let accounts = &*self.stage.accounts;
+        let limiting =
+            accounts.refusal(self.stage.payer, judge.ask(), Room::IsSearched).map(|breach| breach.queue);
+        let mut rest: Vec<u32> = (0..victims.list.len() as u32).collect();
+        rest.sort_by_cached_key(|victim| {
+            let is_elsewhere = limiting.is_some_and(|limiting| {
+                !accounts.path(victims[*victim].queue).any(|queue| queue == limiting)
+            });
+            (is_elsewhere, victims[*victim].cost)
+        });
+        for victim in std::mem::take(order).into_iter().chain(rest) {
+            self.admit_victim(victims, judge, victim, order);
+        }
+        self.forget_order(victims, judge, order);
+    }
+
+    /// For each node that a filter calls "not now", the victims that may be why: each in turn, and at last all.
+    fn keys(&self, victims: &Victims, demand: &Demand) -> HashMap<NodeId, Vec<u32>> {
+        let doubtful = self.stage.doubtful_nodes(demand);
+        let mut keys: HashMap<NodeId, Vec<u32>> = HashMap::default();
+        for (victim, at) in victims.list.iter().zip(0..).take_while(|_| !doubtful.is_empty()) {
+            for node in
+                victim.tasks.iter().map(|task| Seat::of(task).node).filter(|node| doubtful.contains(*node))
+            {
+                let key = keys.entry(node).or_default();
+                key.extend(Some(at).filter(|at| key.last() != Some(at)));
+            }
+        }
+        keys.retain(|node, key| {
+            key.sort_by_key(|victim| victims[*victim].cost);
+            let tries = self.tries.get(node).map_or(0, |tries| *tries as usize);
+            if let Some(one) = key.get(tries) {
+                *key = vec![*one];
+                return true;
+            }
+            tries == key.len() && tries > 1
+        });
+        keys
+    }
+
+    fn doubts(&self, tasks: &[PlacedTask], demand: &Demand) -> Vec<(PluginId, PlacedTask, NodeSet)> {
+        let (shapes, mut doubts) = (&*self.stage.shapes, Vec::new());
+        for part in &demand.parts {
+            let own = || tasks.iter().filter(|task| Seat::of(task).key.role == part.role);
+            for entry in shapes[part.shape].filters.iter().map(|entry| &shapes.entries[*entry]) {
+                let mut nodes: NodeSet = own().map(|task| Seat::of(task).node).collect();
+                nodes.intersect_with(entry.verdicts.refused());
+                doubts.extend(
+                    own()
+                        .find(|task| nodes.contains(Seat::of(task).node))
+                        .map(|task| (entry.plugin, task.clone(), nodes)),
+                );
+            }
+        }
+        doubts
+    }
+}

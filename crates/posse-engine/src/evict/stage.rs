@@ -1,0 +1,172 @@
+//! Takes running tasks off the board and puts them back, so that the ordinary search can try a cluster without them.
+//!
+//! Nothing here is journalled as a change, so it wakes nobody and outdates no verdict.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{PlacedTask, Seat};
+
+use posse_model::{NodeId, NodeSet};
+use slotmap::SlotMap;
+
+use super::victims::Victims;
+use crate::accounts::{Accounts, Amounts, Payer};
+use crate::api::NoEviction;
+use crate::demand::Demand;
+use crate::plan::Planner;
+use crate::plugins::Plugins;
+use crate::record::GangId;
+use crate::record::board::Board;
+use crate::record::entry::Entry;
+use crate::search::Subject;
+use crate::shapes::Shapes;
+
+pub(crate) struct Stage<'a> {
+    pub(crate) board: &'a mut Board,
+    pub(crate) shapes: &'a mut Shapes,
+    pub(crate) plugins: &'a mut Plugins,
+    pub(crate) accounts: &'a mut Accounts,
+    pub(crate) gangs: &'a SlotMap<GangId, Entry>,
+    pub(crate) subject: Subject<'a>,
+    pub(crate) payer: &'a Payer,
+    /// `None` for a dry run.
+    pub(crate) gang: Option<GangId>,
+    /// How many victims of the order at hand are lifted.
+    pub(crate) lifted: usize,
+    /// How many tasks of each gang are.
+    pub(crate) absent: HashMap<GangId, u32>,
+}
+
+impl Stage<'_> {
+    pub(super) fn running(&self) -> u32 {
+        self.gang.map_or(0, |gang| self.gangs[gang].present())
+    }
+
+    /// The part that is hardest to find room for: bound by the topology, and with the most devices.
+    pub(super) fn main_part(&self, demand: &Demand) -> usize {
+        let useful = demand.useful(&demand.all_units());
+        let weight = |part: &usize| {
+            let at = demand.kind_at(*part);
+            let shape = &self.shapes[demand.parts[*part].shape];
+            let size = self.accounts.dominant_share(shape.task.needs().requests()) * f64::from(useful[at]);
+            (useful[at] > 0, !demand.kinds[at].is_anywhere, shape.footprint.devices, size.to_bits())
+        };
+        (0..demand.parts.len()).max_by_key(weight).unwrap_or(0)
+    }
+
+    pub(super) fn least(&self, demand: &Demand) -> Amounts {
+        demand.least(self.shapes, &self.accounts.dimensions)
+    }
+
+    /// The nodes that some filter calls "not now", and none "never".
+    pub(super) fn doubtful_nodes(&self, demand: &Demand) -> NodeSet {
+        let mut doubtful = NodeSet::new();
+        for shape in demand.parts.iter().map(|part| part.shape) {
+            doubtful.union_with(
+                &self.shapes.hopeful_nodes(shape, self.board).without(&self.shapes[shape].eligible),
+            );
+        }
+        doubtful
+    }
+
+    pub(super) fn guard_refusal(&mut self, tasks: &[PlacedTask]) -> Option<NoEviction> {
+        let (plugin, cause) =
+            self.plugins.guard_refusal(&self.board.store, &self.subject.spec.info, tasks)?;
+        Some(NoEviction::Guarded { plugin: self.plugins.name(plugin), cause })
+    }
+
+    pub(super) fn tell_guards(&mut self, tasks: &[PlacedTask], is_chosen: bool) {
+        self.plugins.tell_guards(&self.board.store, tasks, is_chosen);
+    }
+
+    /// Takes tasks of a running gang off the board and the accounts, or puts them back.
+    pub(super) fn shift(&mut self, gang: GangId, tasks: &[PlacedTask], is_back: bool) {
+        self.board.pretend(tasks, is_back, self.plugins);
+        let (entry, sign) = (&self.gangs[gang], if is_back { 1 } else { -1 });
+        let Some(payer) = self.accounts.payer(&entry.spec.info, false) else { return };
+        let running: u32 = entry.roles.iter().map(|role| role.running).sum();
+        let absent = self.absent.entry(gang).or_default();
+        let was_gone = *absent == running;
+        *absent = absent.wrapping_add_signed(-sign * tasks.len() as i32);
+        let gangs = i32::from(was_gone) - i32::from(*absent == running);
+        self.accounts.pretend(&payer, &self.board.cost(tasks, &self.accounts.dimensions), sign.into(), gangs);
+        for task in tasks.iter().filter(|task| !self.board.store.uncordoned().contains(Seat::of(task).node)) {
+            self.accounts.pretend_total(
+                &self.board.cost(std::slice::from_ref(task), &self.accounts.dimensions),
+                sign.into(),
+            );
+        }
+    }
+
+    /// Leaves the first so many victims of an order lifted.
+    pub(super) fn lift_to(&mut self, victims: &Victims, order: &[u32], count: usize) {
+        let (from, to, is_back) = (self.lifted.min(count), self.lifted.max(count), count < self.lifted);
+        order[from..to]
+            .iter()
+            .for_each(|victim| self.shift(victims[*victim].gang, &victims[*victim].tasks, is_back));
+        self.lifted = count;
+    }
+
+    /// A placement with the first so many victims gone. `keys` open nodes that a filter calls "not now".
+    pub(super) fn plan_without(
+        &mut self,
+        victims: &Victims,
+        order: &[u32],
+        count: usize,
+        demand: &Demand,
+        keys: &HashMap<NodeId, Vec<u32>>,
+    ) -> Option<Vec<PlacedTask>> {
+        self.lift_to(victims, order, count);
+        let mut demand = Cow::Borrowed(demand);
+        if !keys.is_empty() {
+            let gone: HashSet<u32> = order[..count].iter().copied().collect();
+            let open = keys.iter().filter(|(_, key)| key.iter().all(|victim| gone.contains(victim)));
+            let open: NodeSet = open.map(|(node, _)| *node).collect();
+            demand
+                .to_mut()
+                .parts
+                .iter_mut()
+                .for_each(|part| part.shape = self.shapes.widened(part.shape, &open, self.board));
+        }
+        let mut planner = Planner {
+            board: self.board,
+            shapes: self.shapes,
+            plugins: self.plugins,
+            accounts: self.accounts,
+            subject: Subject { demand: &demand, ..self.subject },
+            payer: Some(self.payer).filter(|payer| self.accounts.is_limited(payer)),
+            step: u32::MAX,
+            keeps: false,
+        };
+        planner.plan().ok()
+    }
+
+    /// A placement with as few of the first victims gone as will do, and at least `fewest`. They stay lifted.
+    pub(super) fn plan_with_fewest(
+        &mut self,
+        victims: &Victims,
+        order: &[u32],
+        fewest: usize,
+        demand: &Demand,
+        keys: &HashMap<NodeId, Vec<u32>>,
+    ) -> Option<Vec<PlacedTask>> {
+        let (mut low, mut stride) = (fewest, 1);
+        let (mut high, mut found) = loop {
+            let count = (low <= order.len()).then(|| order.len().min(low + stride - 1))?;
+            match self.plan_without(victims, order, count, demand, keys) {
+                Some(tasks) => break (count, tasks),
+                None => (low, stride) = (count + 1, stride * 2),
+            }
+        };
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.plan_without(victims, order, middle, demand, keys) {
+                Some(tasks) => (high, found) = (middle, tasks),
+                None => low = middle + 1,
+            }
+        }
+        self.lift_to(victims, order, high);
+        Some(found)
+    }
+}

@@ -1,0 +1,140 @@
+//! Eviction in two steps: victims hold their room until the host releases them.
+
+use std::time::Duration;
+
+use posse::{Change, Gang, GangState, NoEviction, Posse, ReleaseCause, Time};
+use posse_sim::Simulator;
+
+use crate::support::{Fixture, gang, gangs_of, gpu_node, ib_cluster, workers};
+
+/// `high` has evicted `low-1` and `low-2`, which have not stopped yet. `low-0` runs on.
+fn draining() -> Fixture {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    fixture.submit((0..3).map(|at| gang(&format!("low-{at}"), 1, 8)));
+    fixture.advance_to(1000);
+    fixture.submit([gang("high", 2, 8).priority(2)]);
+    assert_eq!(fixture.running(), ["low-0"]);
+    fixture
+}
+
+fn release(fixture: &Fixture, gang: &str) {
+    fixture.apply([Change::release_evicted(gang, fixture.0.status(gang).unwrap().draining[0].placement())]);
+}
+
+#[test]
+fn the_room_is_the_takers_until_the_last_victim_is_released() {
+    let fixture = draining();
+    assert_eq!(gangs_of(&fixture.explain("high").victims), ["low-1", "low-2"]);
+    assert_eq!(fixture.reason("low-1"), "waiting for the release of its own evicted tasks (1 left)");
+
+    release(&fixture, "low-1");
+    fixture.submit([gang("small", 1, 1).priority(1).evicts(false)]);
+    fixture.apply(ib_cluster("a", 3).map(|node| Change::upsert_node(node.label("beat", "1"))));
+    fixture.reload("min_runtime = 0.5");
+    fixture.advance_to(20_000);
+    assert_eq!(fixture.running(), ["low-0"]);
+    assert_eq!(fixture.reason("high"), "waiting for the release of its victims (1 left)");
+
+    release(&fixture, "low-2");
+    assert_eq!(fixture.running(), ["low-0", "high"]);
+}
+
+#[test]
+fn a_cancelled_taker_gives_the_room_back() {
+    let fixture = draining();
+    release(&fixture, "low-1");
+    fixture.apply([Change::cancel("high")]);
+    assert_eq!(fixture.running(), ["low-0", "low-1"]);
+    release(&fixture, "low-2");
+    assert_eq!(fixture.running(), ["low-0", "low-1", "low-2"]);
+    assert_eq!(fixture.queue("default").resources["gpu"].deserved.to_string(), "24");
+}
+
+#[test]
+fn a_lost_node_ends_the_promise_and_the_taker_evicts_again_only_after_the_drain() {
+    let fixture = draining();
+    let node = fixture.0.status("low-2").unwrap().draining[0].node().clone();
+    fixture.apply([Change::remove_node(node)]);
+    assert_eq!(
+        (fixture.running(), fixture.explain("high").no_eviction),
+        (vec!["low-0".to_owned()], Some(NoEviction::Draining))
+    );
+    release(&fixture, "low-1");
+    release(&fixture, "low-0");
+    assert_eq!(fixture.running(), ["high"]);
+}
+
+#[test]
+fn a_release_that_never_comes_ends_the_promise() {
+    let fixture = draining();
+    release(&fixture, "low-1");
+    assert_eq!(fixture.0.idle().wait().unwrap(), Some(Time::from_millis(91_000)));
+    fixture.advance_to(91_000);
+    release(&fixture, "low-0");
+    assert_eq!(fixture.running(), ["high"]);
+    assert!(
+        !fixture.nodes("high").contains(&fixture.0.status("low-2").unwrap().draining[0].node().to_string())
+    );
+}
+
+#[test]
+fn a_victim_that_finishes_or_is_cancelled_frees_its_room() {
+    let fixture = draining();
+    let placement = fixture.0.status("low-1").unwrap().draining[0].placement();
+    fixture.apply([Change::finish("low-1", placement), Change::cancel("low-2")]);
+    assert_eq!((fixture.state("low-1"), fixture.state("high")), (GangState::Finished, GangState::Running));
+}
+
+#[test]
+fn a_ticket_hears_of_each_eviction_on_the_wall_clock() {
+    let posse = Posse::builder().start().wait().unwrap();
+    posse.upsert_nodes([gpu_node("n", 3)]).wait().unwrap();
+    let placement = posse
+        .submit(Gang::new("elastic").role(workers(3, 1).min(1)))
+        .wait()
+        .unwrap()
+        .placed()
+        .wait()
+        .unwrap()
+        .unwrap();
+    for (name, index) in [("first", 2), ("second", 1)] {
+        let mut taker = posse.submit(gang(name, 1, 1).priority(1)).wait().unwrap();
+        let evicted = placement.evicted().wait().unwrap();
+        assert_eq!(evicted.iter().map(|task| task.index()).collect::<Vec<_>>(), [index]);
+        assert!(posse.status(name).unwrap().tasks.is_empty());
+        placement.release_evicted().wait().unwrap();
+        assert_eq!(taker.placed().wait().unwrap().unwrap().tasks()[0].devices(), evicted[0].devices());
+    }
+    assert_eq!(placement.interrupted().wait().unwrap(), ReleaseCause::Evicted);
+    placement.finish().wait().unwrap();
+    assert_eq!(placement.evicted().wait().unwrap(), []);
+}
+
+#[test]
+fn a_scenario_plays_out_the_grace_time() {
+    let simulator = Simulator::new();
+    let scenario = simulator.scenario_from_toml(
+        "nodes = [{ name = 'n', resources = { gpu = 8 } }]
+         gangs = [
+           { name = 'low', grace = 45, duration = 100, roles = [{ name = 'w', replicas = 2, requests = { gpu = 4 } }] },
+           { name = 'high', at = 90, priority = 1, duration = 10, roles = [{ name = 'w', requests = { gpu = 8 } }] },
+         ]",
+    );
+    let report = simulator.run(&scenario.unwrap()).unwrap();
+    let json = serde_json::to_value(&report).unwrap();
+    let events = json["events"].as_array().unwrap().iter();
+    let events: Vec<String> = events
+        .map(|event| format!("{} {} {}", event["t"], event["type"], event["gang"]).replace('"', ""))
+        .collect();
+    let expected = [
+        "0 placed low",
+        "90 evicted low",
+        "135 drained low",
+        "135 placed high",
+        "145 released high",
+        "145 placed low",
+        "245 released low",
+    ];
+    assert_eq!(events, expected);
+    assert_eq!(report.waits().unwrap().max.0, Duration::from_secs(45));
+}
