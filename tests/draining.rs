@@ -138,3 +138,52 @@ fn a_scenario_plays_out_the_grace_time() {
     assert_eq!(events, expected);
     assert_eq!(report.waits().unwrap().max.0, Duration::from_secs(45));
 }
+
+#[test]
+fn small_takers_share_the_room_of_one_victim() {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    fixture.submit((0..3).map(|at| gang(&format!("low-{at}"), 1, 8)));
+    fixture.advance_to(1000);
+    fixture.submit((0..3).map(|at| gang(&format!("small-{at}"), 1, 1).priority(1)));
+    release(&fixture, "low-2");
+    assert_eq!(fixture.running(), ["low-0", "low-1", "small-0", "small-1", "small-2"]);
+}
+
+#[test]
+fn a_taker_that_is_resized_keeps_its_promise() {
+    let fixture = draining();
+    release(&fixture, "low-1");
+    fixture.apply([Change::resize("high", "worker", 3, 2)]);
+    assert_eq!(fixture.running(), ["low-0"]);
+}
+
+#[test]
+fn a_repair_gets_the_time_that_its_victims_take() {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    fixture.submit([gang("big", 2, 8).priority(1), gang("low", 1, 8).grace(Duration::from_secs(120))]);
+    fixture.advance_to(1000);
+    fixture.apply([Change::remove_node(fixture.nodes("big").remove(0))]);
+    fixture.advance_to(100_000);
+    release(&fixture, "low");
+    assert_eq!((fixture.nodes("big").len(), fixture.0.status("big").unwrap().evicted), (2, None));
+}
+
+#[test]
+fn a_drain_does_not_end_a_reservation() {
+    let fixture = Fixture::new("reserve_after = 0", ib_cluster("a", 2));
+    let on_first =
+        |name: &str| Gang::new(name).estimate(Duration::from_secs(100)).role(workers(1, 8).select("ib", "a"));
+    fixture.submit([on_first("low")]);
+    fixture.advance_to(1000);
+    fixture.apply(ib_cluster("b", 1).map(Change::upsert_node));
+    let takers = [on_first("mid").priority(2), on_first("high").priority(2)];
+    fixture.submit(takers.into_iter().chain([gang("wide", 3, 8).priority(1), gang("endless", 1, 8)]));
+    assert_eq!(fixture.reason("endless"), "it fits, but the room is reserved for wide");
+}
+
+#[test]
+fn a_ticket_that_is_opened_during_a_drain_hears_of_it() {
+    let fixture = draining();
+    let placement = fixture.0.ticket("low-1").wait().unwrap().placed().wait().unwrap().unwrap();
+    assert_eq!(gangs_of(&placement.evicted().wait().unwrap()), ["low-1"]);
+}

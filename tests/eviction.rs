@@ -226,3 +226,13 @@ fn a_gang_is_admitted_on_what_it_could_evict() {
     assert_eq!(states, [GangState::Pending, GangState::Admitted, GangState::Admitted]);
     assert_eq!(fixture.running().len(), 4);
 }
+
+#[test]
+fn a_victim_is_spared_if_another_placement_does_without_it() {
+    let fixture = Fixture::new("", [gpu_node("small", 4)]);
+    fixture.submit([brittle("cheap", 1, 4).priority(-1)]);
+    fixture.apply([Change::upsert_node(gpu_node("large", 8)), Change::submit(brittle("wide", 1, 8))]);
+    fixture.advance_to(1000);
+    let victims = fixture.0.dry_run(brittle("high", 2, 4).priority(1)).wait().unwrap().victims;
+    assert_eq!(gangs_of(&victims), ["wide"]);
+}

@@ -146,6 +146,7 @@ fn victims(config: Config, tasks_per_gang: usize, queue: &str) -> Result<Duratio
         gang(format!("gang-{index}"), tasks_per_gang as u32, gpus(1))
             .priority(index as i32 % 3)
             .grace(Duration::ZERO)
+            .evicts(false)
     };
     submit_all(&posse, batches((0..40_000 / tasks_per_gang).map(victim)))?;
     assert_eq!(count(&posse, GangState::Running)?, 40_000 / tasks_per_gang);

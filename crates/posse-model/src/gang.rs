@@ -24,8 +24,7 @@ impl Gang {
             priority: 0,
             preemptible: true,
             evicts: true,
-            required: None,
-            preferred: None,
+            levels: None,
             rare: None,
         };
         Self(GangSpec { info: Arc::new(info), roles: Default::default(), min_tasks: 0 })
@@ -44,12 +43,12 @@ impl Gang {
 
     /// Keeps the gang inside one domain of this topology level.
     pub fn within(self, level: impl Into<Name>) -> Self {
-        self.set(|info| info.required = Some(level.into()))
+        self.set(|info| info.levels.get_or_insert_default().required = Some(level.into()))
     }
 
     /// Spreads the gang over as few domains of this level as will hold it.
     pub fn prefer(self, level: impl Into<Name>) -> Self {
-        self.set(|info| info.preferred = Some(level.into()))
+        self.set(|info| info.levels.get_or_insert_default().preferred = Some(level.into()))
     }
 
     /// Sets the least number of tasks in all; each role's minimum holds too.
@@ -160,6 +159,12 @@ struct Rare {
     flaw: Flaw,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Levels {
+    required: Option<Name>,
+    preferred: Option<Name>,
+}
+
 /// The facts about a gang that hold for all its tasks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GangInfo {
@@ -168,8 +173,7 @@ pub struct GangInfo {
     priority: i32,
     preemptible: bool,
     evicts: bool,
-    required: Option<Name>,
-    preferred: Option<Name>,
+    levels: Option<Box<Levels>>,
     rare: Option<Box<Rare>>,
 }
 
@@ -219,12 +223,12 @@ impl GangInfo {
 
     /// The level given to [`Gang::within`].
     pub fn required_level(&self) -> Option<&Name> {
-        self.required.as_ref()
+        self.levels.as_ref()?.required.as_ref()
     }
 
     /// The level given to [`Gang::prefer`].
     pub fn preferred_level(&self) -> Option<&Name> {
-        self.preferred.as_ref()
+        self.levels.as_ref()?.preferred.as_ref()
     }
 
     /// How long the gang is expected to run.

@@ -14,6 +14,8 @@ pub(crate) struct Fate {
     pub(crate) interruption: Option<ReleaseCause>,
     /// Every task that has been evicted, in order.
     pub(crate) evicted: Vec<PlacedTask>,
+    /// Whether no task is left.
+    pub(crate) is_over: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -141,14 +143,9 @@ impl Placement {
     pub fn evicted(&self) -> Call<'_, Vec<PlacedTask>> {
         let mut receiver = self.fate.clone();
         Call::new(async move {
-            let is_over = receiver
-                .wait_for(|fate| fate.evicted.len() > self.told.load(Ordering::Relaxed))
-                .await
-                .is_err();
-            let fate = receiver.borrow();
-            if is_over && fate.interruption.is_none() {
-                return Err(Error::Stopped);
-            }
+            let has_news =
+                |fate: &Fate| fate.is_over || fate.evicted.len() > self.told.load(Ordering::Relaxed);
+            let fate = receiver.wait_for(has_news).await.map_err(|_| Error::Stopped)?;
             Ok(fate.evicted
                 [self.told.fetch_max(fate.evicted.len(), Ordering::Relaxed).min(fate.evicted.len())..]
                 .to_vec())

@@ -261,6 +261,8 @@ impl<'a> Run<'a> {
                     tasks.first().map(|task| task.gang().grace()).filter(|grace| !grace.is_zero())
                 {
                     self.drains.entry(self.now + grace).or_default().extend_from_slice(tasks);
+                    // What is placed then can be evicted a moment later, by a gang that came during the wait.
+                    self.drains.entry(self.now + grace + Duration::from_millis(1)).or_default();
                 }
             }
             EventKind::Released { cause: ReleaseCause::Evicted, .. } => {}

@@ -85,8 +85,8 @@ impl Allocator {
     /// Drops a reservation that no gang has claimed in this round. True if there was one.
     pub(super) fn drop_unclaimed_reservation(&mut self) -> bool {
         let is_dropped = self.backfill.hold.take_if(|hold| !hold.is_in_force).is_some();
+        self.backfill.gives_up_at.take_if(|_| self.backfill.hold.is_none());
         if is_dropped {
-            self.backfill.gives_up_at = None;
             self.line.fire(Trigger::Reservation, self.tick);
         }
         is_dropped

@@ -90,7 +90,7 @@ enum Timer {
     News(PluginId),
     /// A lane has rested enough to look for victims again.
     Rested,
-    /// A task has run for `min_runtime`.
+    /// A task has run for `min_runtime`, or one that drains is overdue.
     Ripe,
     /// The reservation has to be worked out again.
     Reservation,
@@ -261,7 +261,7 @@ impl Allocator {
         if has_changed {
             self.reopen_reservation(record);
         }
-        self.rousing.is_due |= self.has_news_for_sleepers(record);
+        self.rousing.is_due |= self.round.has_news || self.has_news_for_sleepers(record);
         self.enforce_deadlines_under_load(record);
         if std::mem::replace(&mut self.was_paused, record.is_paused) && !record.is_paused {
             self.line.renew_awake(self.tick);
@@ -365,7 +365,8 @@ impl Allocator {
         };
         let (board, asks_admission) = (&record.board, entry.awaits_admission() && entry.lacks_tasks());
         let demand = match asks_admission && self.settings.enqueues {
-            _ if !entry.draining().is_empty() => {
+            // A repair cannot wait for that.
+            _ if !(entry.draining().is_empty() || entry.is_running() && entry.is_below_minimum()) => {
                 Err(Reason::Draining { tasks: entry.draining().len() as u32 })
             }
             true => Ok((

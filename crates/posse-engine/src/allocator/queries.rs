@@ -147,7 +147,7 @@ impl Allocator {
         {
             return Explanation::of(Outcome::Waits(self.plugins.reason(plugin, None)));
         }
-        if let Some(wait) = entry.wait().filter(|_| entry.promise.is_some()) {
+        if let Some(wait) = entry.promised_wait() {
             let victims = if inquiry.wants_table { record.awaited_by(gang) } else { Vec::new() };
             return Explanation {
                 victims,

@@ -61,7 +61,9 @@ impl Allocator {
         (self.line, self.admission, self.epoch) =
             (Line::new(&record.accounts), Default::default(), record.epoch);
         self.gathering.clear();
-        (self.backfill.hold, self.rousing.is_due) = (None, true);
+        self.rousing.is_due = true;
+        // Its room is in ids that have lost their meaning. The time for which room has been held goes on.
+        self.backfill.hold = None;
         self.timers.retain(|(_, timer)| !matches!(timer, Timer::Wake(_)));
         self.tell_of_departures(record);
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();

@@ -22,6 +22,7 @@ use crate::shapes::Shapes;
 const REST_PER_TASK: Duration = Duration::from_micros(25);
 /// Past this many lanes that rest, each rests longer, so that together they take no more time.
 const RESTING_LANES: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(60);
 /// So many of each queue's starving lanes get a turn, and after half as many turns they are looked over again.
 const STARVING_PER_QUEUE: usize = 16;
 
@@ -62,7 +63,7 @@ pub(super) struct Rousing {
 impl Rousing {
     pub(super) fn note_failure(&mut self, errands: &mut Errands, record: &Record, examined: usize) {
         self.resting += 1;
-        let rest = rest_after(record, examined) * self.resting.div_ceil(RESTING_LANES);
+        let rest = LONGEST_REST.min(rest_after(record, examined) * self.resting.div_ceil(RESTING_LANES));
         (errands.tried, errands.rests_until) = (Some(stamp(record)), record.now + rest);
     }
 

@@ -104,7 +104,8 @@ impl Allocator {
             self.rousing.note_failure(&mut self.line.lanes[lane].errands, record, findings.examined);
             // On a manual clock an instant has no length, and the next may be hours away.
             let has_length = !record.has_manual_clock || self.settings.powers.min_runtime > Duration::ZERO;
-            self.timers.extend(findings.ripens.filter(|_| has_length).map(|time| (time, Timer::Ripe)));
+            let changes = findings.ripens.filter(|_| has_length).into_iter().chain(findings.drains_by);
+            self.timers.extend(changes.map(|time| (time, Timer::Ripe)));
         }
         found
     }
@@ -210,9 +211,8 @@ impl Allocator {
         if let Some(Place::InLine(lane, _)) = self.waiters.get(&gang).map(|waiter| &waiter.place) {
             let (lane, demand) = (*lane, self.line.classes[self.line.lanes[*lane].class].demand.clone());
             match self.prepare(record, &demand, self.serving.since) {
-                Readiness::Waiting(plugin) if self.plugins.is_worth_waiting_for(plugin, record.now) => {
-                    return false;
-                }
+                // Victims have gone for it, so it keeps its turn past `patience`, until the plugin's deadline.
+                Readiness::Waiting(_) => return false,
                 Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
                     if let Ok(tasks) = self.find_room(record, lane, gang, &demand, self.serving.promised) {
                         self.place(record, gang, &demand, tasks, Ousting::default());

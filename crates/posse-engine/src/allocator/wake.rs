@@ -48,7 +48,11 @@ impl Allocator {
                 Timer::Refile(gang) => self.retry_refused(record, gang),
                 Timer::Rested => self.rousing.is_due = true,
                 Timer::Ripe => record.accounts.version += 1,
-                Timer::Reservation => self.reopen_reservation(record),
+                Timer::Reservation => {
+                    // An eviction that it stood in the way of may now be allowed.
+                    record.accounts.version += 1;
+                    self.reopen_reservation(record);
+                }
                 Timer::News(plugin) => self.line.fire(Trigger::News(plugin), self.tick),
             }
         }

@@ -50,7 +50,7 @@ pub enum NoEviction {
     Off,
     /// The gang said that it evicts nobody.
     OptedOut,
-    /// Its earlier victims have not been released.
+    /// Its earlier victims have not been released, or tasks that drain for others will leave it room.
     Draining,
     /// Nothing preemptible runs at a lower priority in its queue, or in a queue that is above its share.
     NoVictims,
@@ -77,7 +77,7 @@ impl fmt::Display for NoEviction {
         f.write_str(match self {
             Self::Off => "the actions preempt and reclaim are off",
             Self::OptedOut => "it has opted out of evicting others",
-            Self::Draining => "its earlier victims have not been released",
+            Self::Draining => "it waits for evicted tasks to be released",
             Self::NoVictims => "no task that it could take has a lower priority in its queue, or is in a queue above its share",
             Self::TooYoung => "what it could evict has not run for min_runtime, or was placed at this instant",
             Self::AboveShare => "its queue would end above its share and its guarantee",

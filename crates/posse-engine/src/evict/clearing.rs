@@ -163,8 +163,14 @@ impl<'a> Clearing<'a> {
         domains
     }
 
-    /// Offers victims to `take`, cheapest room first. True if that gave the sites room for all that is wanted.
-    pub(super) fn clear(&mut self, sites: &[u32], take: &mut impl FnMut(u32) -> bool) -> bool {
+    /// Offers victims to `take`, cheapest room first, until the sites have room for all that is wanted.
+    ///
+    /// If they do not get it, the error is the first site on which victims were taken and then one was refused.
+    pub(super) fn clear(
+        &mut self,
+        sites: &[u32],
+        take: &mut impl FnMut(u32) -> bool,
+    ) -> Result<(), Option<u32>> {
         let mut rooms: Vec<u32> = sites.iter().map(|site| self.room(*site)).collect();
         let mut lacking =
             u64::from(self.wanted).saturating_sub(rooms.iter().copied().map(u64::from).sum()) as u32;
@@ -173,15 +179,17 @@ impl<'a> Clearing<'a> {
             Some(Reverse((clearing.step(sites[at], lacking)?.cost, at)))
         };
         offers.extend((0..sites.len()).take_while(|_| lacking > 0).filter_map(|at| offer(self, at, lacking)));
-        let mut decided = Vec::new();
+        let (mut decided, mut wasted) = (Vec::new(), None);
         while let Some(Reverse((cost, at))) = offers.pop().filter(|_| lacking > 0) {
-            let Some(step) = self.step(sites[at], lacking) else { continue };
+            let Some(mut step) = self.step(sites[at], lacking) else { continue };
             if step.cost > cost {
                 offers.push(Reverse((step.cost, at)));
                 continue;
             }
             let mut touched = vec![at];
-            for victim in step.victims {
+            // A queue has to be above its share before each victim, so the largest is best left to the last.
+            step.victims.sort_by(|a, b| self.victims[*a].size.total_cmp(&self.victims[*b].size));
+            for (victim, before) in step.victims.into_iter().zip(0..) {
                 let is_taken = take(victim);
                 let units =
                     if is_taken { self.victims.with_prerequisites(victim) } else { victim..victim + 1 };
@@ -193,6 +201,7 @@ impl<'a> Clearing<'a> {
                     decided.push(unit);
                 }
                 if !is_taken {
+                    wasted = wasted.or((before > 0).then_some(sites[at]));
                     break;
                 }
             }
@@ -207,7 +216,7 @@ impl<'a> Clearing<'a> {
             );
         }
         decided.into_iter().for_each(|victim| self.fates[victim as usize] = Fate::Open);
-        lacking == 0
+        if lacking == 0 { Ok(()) } else { Err(wasted) }
     }
 
     fn free_with(&self, site: u32, is_gone: impl Fn(u32) -> bool) -> Vector {

@@ -33,6 +33,11 @@ use victims::{Cost, Victims};
 /// How many of the domains that look cheapest are tried for real.
 const DOMAINS_TRIED: usize = 3;
 
+/// How often a domain is cleared again, without a node on which a share or a budget ran out half-way.
+const CLEARINGS_RETRIED: usize = 4;
+/// With no more victims than this, a placement is searched for without each in turn.
+const VICTIMS_SECOND_GUESSED: usize = 16;
+
 /// What the configuration allows.
 #[derive(Clone, Copy)]
 pub(crate) struct Powers {
@@ -98,6 +103,8 @@ pub(crate) struct Findings {
     has_met_budget: bool,
     /// When the first task that is too young to be evicted stops being so.
     pub(crate) ripens: Option<Time>,
+    /// When the tasks whose room it counts on instead will be overdue.
+    pub(crate) drains_by: Option<Time>,
     /// How many running tasks it looked at.
     pub(crate) examined: usize,
 }
@@ -120,7 +127,14 @@ pub(crate) struct Evictor<'a> {
 
 impl Evictor<'_> {
     pub(crate) fn search(&mut self) -> Option<Takeover> {
-        let demand = self.stage.subject.demand;
+        let (demand, nobody) = (self.stage.subject.demand, (Victims::default(), HashMap::default()));
+        let fits = |stage: &mut Stage<'_>, until: Option<Time>| {
+            until.filter(|_| stage.plan_without(&nobody.0, &[], 0, demand, &nobody.1).is_some())
+        };
+        if let Some(until) = self.stage.after_drains(fits) {
+            (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), Some(until));
+            return None;
+        }
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
             // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
@@ -201,14 +215,22 @@ impl Evictor<'_> {
         let keys = self.keys(victims, demand);
         let mut clearing = Clearing::new(&self.stage, victims, demand, main, &keys);
         let mut leads: Vec<(Cost, Vec<u32>)> = Vec::new();
-        for nodes in clearing.hopeful_domains() {
-            let mut order = Vec::new();
-            let is_enough =
-                clearing.clear(&nodes, &mut |victim| self.admit_victim(victims, judge, victim, &mut order));
-            self.forget_order(victims, judge, &order);
-            leads.push((if is_enough { victims.cost(&order) } else { Cost::UNKNOWN }, order));
+        for mut sites in clearing.hopeful_domains() {
+            for retries_left in (0..=CLEARINGS_RETRIED).rev() {
+                let mut order = Vec::new();
+                let cleared = clearing
+                    .clear(&sites, &mut |victim| self.admit_victim(victims, judge, victim, &mut order));
+                self.forget_order(victims, judge, &order);
+                match cleared {
+                    Err(Some(wasted)) if retries_left > 0 => sites.retain(|site| *site != wasted),
+                    _ => {
+                        leads.push((cleared.map_or(Cost::UNKNOWN, |()| victims.cost(&order)), order));
+                        break;
+                    }
+                }
+            }
         }
-        leads.sort_by(|a, b| a.0.cmp(&b.0));
+        leads.sort_by_key(|(cost, _)| *cost);
         let mut best: Option<Takeover> = None;
         for (hope, order) in leads.into_iter().take(DOMAINS_TRIED) {
             if best.as_ref().is_some_and(|best| best.cost <= hope) {
@@ -240,10 +262,11 @@ impl Evictor<'_> {
             self.extend_order(victims, judge, &mut order);
             found = self.stage.plan_with_fewest(victims, &order, lead + 1, demand, keys);
         }
-        let Some(tasks) = found else {
+        let Some(mut tasks) = found else {
             self.stage.lift_to(victims, &order, 0);
             return None;
         };
+        self.try_without_each(victims, &mut order, &mut tasks, demand, keys);
         let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
         let needed: Vec<u32> = keys
             .iter()
@@ -269,6 +292,34 @@ impl Evictor<'_> {
             doubts: self.doubts(&tasks, demand),
         };
         Some(Takeover { cost, tasks, ousting })
+    }
+
+    /// A victim that one placement needs may be spared by another. The dearest are tried first.
+    fn try_without_each(
+        &mut self,
+        victims: &Victims,
+        order: &mut Vec<u32>,
+        tasks: &mut Vec<PlacedTask>,
+        demand: &Demand,
+        keys: &HashMap<NodeId, Vec<u32>>,
+    ) {
+        order.truncate(self.stage.lifted);
+        if !(2..=VICTIMS_SECOND_GUESSED).contains(&order.len()) {
+            return;
+        }
+        let mut candidates = order.clone();
+        candidates.sort_by_key(|victim| std::cmp::Reverse(victims[*victim].cost));
+        for victim in candidates {
+            let core = victims[victim].family.end - 1;
+            if order.len() > 1 && (victim == core || !victims[core].is_core || !order.contains(&core)) {
+                order.retain(|other| *other != victim);
+                order.push(victim);
+                match self.stage.plan_without(victims, order, order.len() - 1, demand, keys) {
+                    Some(found) => (*tasks, _) = (found, order.pop()),
+                    None => self.stage.lift_to(victims, order, order.len()),
+                }
+            }
+        }
     }
 
     /// Adds a victim to an order, after the extra replicas that have to go before it, if it is allowed.

@@ -13,6 +13,9 @@ use crate::record::board::Board;
 
 type Vector = SmallVec<[i64; 4]>;
 
+/// Who gives back how much, with how many gangs.
+type Refund = (Payer, Amounts, i32);
+
 /// The room that a gang counts on.
 pub(crate) struct Reservation {
     /// `None` if it waits for a gang that has no estimate, or has overrun it.
@@ -25,7 +28,7 @@ pub(crate) struct Reservation {
     /// Otherwise its tasks are taken out of `future` where they are to go.
     surplus: Option<(Vector, i64)>,
     /// If it has limits to keep to: its payer, its cost, and what will have been given back.
-    limits: Option<(Payer, Amounts, Vec<(Payer, Amounts, i32)>)>,
+    limits: Option<(Payer, Amounts, Vec<Refund>)>,
 }
 
 fn slots(free: &[i64], asks: &[i64]) -> i64 {
@@ -68,7 +71,7 @@ impl Reservation {
             Some((_, surplus)) => lost <= *surplus,
             None => after.values().flatten().all(|free| *free >= 0),
         };
-        let is_within_limits = |(own, cost, freed): &(Payer, Amounts, Vec<(Payer, Amounts, i32)>)| {
+        let is_within_limits = |(own, cost, freed): &(Payer, Amounts, Vec<Refund>)| {
             let others = board.cost(tasks, &accounts.dimensions);
             let mut pretend = |sign: i32| {
                 freed.iter().for_each(|(payer, cost, gangs)| {
@@ -110,11 +113,15 @@ fn subtract(free: &mut [i64], resources: &[Name], requests: &Resources) {
 impl Stage<'_> {
     /// `None` if the gang could not start even once every running gang had ended. Also returns how many run.
     pub(crate) fn reserve(&mut self) -> (Option<Reservation>, usize) {
+        self.after_drains(Self::reserve_after_ends)
+    }
+
+    fn reserve_after_ends(&mut self, drained_by: Option<Time>) -> (Option<Reservation>, usize) {
         let (demand, now) = (self.subject.demand, self.plugins.now);
         let (mut ending, mut open_ended, mut ends) = (Victims::default(), Victims::default(), Vec::new());
-        for (gang, entry) in
-            self.gangs.iter().filter(|(gang, entry)| entry.is_running() && Some(*gang) != self.gang)
-        {
+        for (gang, entry) in self.gangs.iter().filter(|(gang, entry)| {
+            (entry.is_running() || entry.promise.is_some()) && Some(*gang) != self.gang
+        }) {
             let Some(queue) = self.accounts.find(entry.spec.info.queue()) else { continue };
             match entry.expected_end(now).filter(|end| *end > now) {
                 Some(end) => {
@@ -122,7 +129,7 @@ impl Stage<'_> {
                     ending.add_whole(gang, queue, entry, Cost::default());
                 }
                 None => {
-                    let size = entry.running().map(|task| open_ended.size(task, self.accounts)).sum();
+                    let size = entry.charged().map(|task| open_ended.size(task, self.accounts)).sum();
                     open_ended.add_whole(gang, queue, entry, Cost::new((true, 0), size, entry.sequence));
                 }
             }
@@ -133,7 +140,7 @@ impl Stage<'_> {
         let keys = self.doubtful_nodes(demand).iter().map(|node| (node, Vec::new())).collect();
         let reservation = match self.plan_with_fewest(&ending, &order, 0, demand, &keys) {
             Some(tasks) => {
-                let start = self.lifted.checked_sub(1).map(|last| ends[last].0);
+                let start = self.lifted.checked_sub(1).map(|last| ends[last].0).or(drained_by);
                 self.lift_to(&ending, &order, ends.partition_point(|(end, ..)| Some(*end) <= start));
                 Some(self.reservation(start, &tasks, &keys))
             }
@@ -159,10 +166,12 @@ impl Stage<'_> {
         let domains = clearing.hopeful_domains();
         let lead = |sites: Vec<u32>| {
             let mut order = Vec::new();
-            let is_enough = clearing.clear(&sites, &mut |victim| {
-                order.push(victim);
-                true
-            });
+            let is_enough = clearing
+                .clear(&sites, &mut |victim| {
+                    order.push(victim);
+                    true
+                })
+                .is_ok();
             (if is_enough { victims.cost(&order) } else { Cost::UNKNOWN }, order)
         };
 
@@ -229,7 +238,7 @@ impl Stage<'_> {
                 let Some(payer) = self.accounts.payer(&entry.spec.info, false) else { continue };
                 let (sum, gangs) = freed.entry(payer).or_default();
                 let cost =
-                    self.board.cost(&entry.running().cloned().collect::<Vec<_>>(), &self.accounts.dimensions);
+                    self.board.cost(&entry.charged().cloned().collect::<Vec<_>>(), &self.accounts.dimensions);
                 cost.iter().for_each(|(of, amount)| sum.add(of, amount));
                 *gangs += 1;
             }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat};
 
-use posse_model::{NodeId, NodeSet};
+use posse_model::{NodeId, NodeSet, Time};
 use slotmap::SlotMap;
 
 use super::victims::Victims;
@@ -85,7 +85,8 @@ impl Stage<'_> {
         self.board.pretend(tasks, is_back, self.plugins);
         let (entry, sign) = (&self.gangs[gang], if is_back { 1 } else { -1 });
         let Some(payer) = self.accounts.payer(&entry.spec.info, false) else { return };
-        let running: u32 = entry.roles.iter().map(|role| role.running).sum();
+        let promised = entry.promise.as_ref().map_or(0, |tasks| tasks.len() as u32);
+        let running = promised + entry.roles.iter().map(|role| role.running).sum::<u32>();
         let absent = self.absent.entry(gang).or_default();
         let was_gone = *absent == running;
         *absent = absent.wrapping_add_signed(-sign * tasks.len() as i32);
@@ -97,6 +98,20 @@ impl Stage<'_> {
                 sign.into(),
             );
         }
+    }
+
+    /// Runs `work` as if draining tasks had gone, with the time by which they should have.
+    pub(super) fn after_drains<T>(&mut self, work: impl FnOnce(&mut Self, Option<Time>) -> T) -> T {
+        let (tasks, until) = self.board.leaving(self.plugins.now).unzip();
+        let tasks = tasks.unwrap_or_default();
+        let shift = |stage: &mut Self, sign: i128| {
+            stage.board.pretend(&tasks, sign < 0, stage.plugins);
+            stage.accounts.pretend_total(&stage.board.cost(&tasks, &stage.accounts.dimensions), sign);
+        };
+        shift(self, 1);
+        let result = work(self, until);
+        shift(self, -1);
+        result
     }
 
     /// Leaves the first so many victims of an order lifted.

@@ -72,6 +72,8 @@ pub(super) struct Victim {
     /// All the gang's victims. Its core, if that may go, is the last.
     pub(super) family: Range<u32>,
     pub(super) cost: Cost,
+    /// Its part of the cluster.
+    pub(super) size: f64,
 }
 
 #[derive(Default)]
@@ -113,7 +115,8 @@ impl Victims {
         self.list.push(Victim {
             gang,
             queue,
-            tasks: entry.running().cloned().collect(),
+            tasks: entry.charged().cloned().collect(),
+            size: 0.0,
             is_core: true,
             family: at..at + 1,
             cost,
@@ -228,9 +231,11 @@ impl Evictor<'_> {
             extras.into_iter().map(|unit| (unit, false)).chain(core.map(|core| (core, true)))
         {
             // The millisecond keeps work that was saved just now from making every victim free.
+            let mut size = 0.0;
             let work = |(task, since): &(&PlacedTask, Time)| {
-                victims.size(task, self.stage.accounts)
-                    * ((self.stage.plugins.now - saved.max(*since)).as_secs_f64() + 0.001)
+                let own = victims.size(task, self.stage.accounts);
+                size += own;
+                own * ((self.stage.plugins.now - saved.max(*since)).as_secs_f64() + 0.001)
             };
             let cost = Cost::new(
                 (is_core, entry.spec.info.priority().into()),
@@ -238,7 +243,7 @@ impl Evictor<'_> {
                 !entry.sequence,
             );
             let tasks = unit.iter().map(|(task, _)| (*task).clone()).collect();
-            victims.list.push(Victim { gang, queue, tasks, is_core, family: family.clone(), cost });
+            victims.list.push(Victim { gang, queue, tasks, is_core, family: family.clone(), cost, size });
         }
     }
 

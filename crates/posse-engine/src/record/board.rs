@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat, Store};
-use posse_model::{Name, Node, NodeId, NodeSet, Resources};
+use posse_model::{Name, Node, NodeId, NodeSet, Resources, Time};
 
 use super::pools::PoolMap;
 use crate::accounts::{Amounts, Dimensions};
@@ -36,8 +36,8 @@ pub(crate) struct Board {
     pub(crate) hidden: NodeSet,
     /// Kept only while some plugin has a ledger.
     pub(crate) moves: Option<Vec<Move>>,
-    /// The addresses of the evicted tasks that still hold room.
-    draining: HashSet<usize>,
+    /// The evicted tasks that still hold room, by address, each with the time at which its release is overdue.
+    draining: HashMap<usize, (Time, PlacedTask)>,
     /// The most that any node has ever had of each resource, in thousandths.
     largest: HashMap<Name, i64>,
 }
@@ -56,7 +56,7 @@ impl Board {
             gains,
             hidden,
             moves,
-            draining: HashSet::default(),
+            draining: HashMap::default(),
             largest: HashMap::default(),
         }
     }
@@ -113,20 +113,25 @@ impl Board {
     }
 
     /// A draining task is charged to no queue, so its room is no part of the totals either.
-    pub(super) fn set_draining(&mut self, task: &PlacedTask, is_draining: bool) {
+    pub(super) fn set_draining(&mut self, task: &PlacedTask, until: Option<Time>) {
         let address = std::ptr::from_ref(Seat::of(task)).addr();
-        if is_draining {
-            self.draining.insert(address)
-        } else {
-            self.draining.remove(&address)
-        };
+        self.draining.remove(&address);
+        self.draining.extend(until.map(|until| (address, (until, task.clone()))));
         self.to_count.push(Seat::of(task).node);
+    }
+
+    /// The draining tasks that are not overdue, and when the last will be.
+    pub(crate) fn leaving(&self, now: Time) -> Option<(Vec<PlacedTask>, Time)> {
+        let leaving = || self.draining.values().filter(|(until, _)| *until > now);
+        let mut tasks: Vec<PlacedTask> = leaving().map(|(_, task)| task.clone()).collect();
+        tasks.sort_unstable_by_key(|task| (Seat::of(task).node, task.placement(), Seat::of(task).key));
+        Some((tasks, leaving().map(|(until, _)| *until).max()?))
     }
 
     /// Whether a task runs for a gang, or is promised to one.
     #[inline]
     pub(crate) fn is_charged(&self, task: &PlacedTask) -> bool {
-        !task.is_foreign() && !self.draining.contains(&std::ptr::from_ref(Seat::of(task)).addr())
+        !task.is_foreign() && !self.draining.contains_key(&std::ptr::from_ref(Seat::of(task)).addr())
     }
 
     /// No node holds more tasks with these requests, even when it is empty.

@@ -174,8 +174,7 @@ impl Record {
         for id in live {
             let entry = &mut self.gangs[id];
             (entry.counts_as_running, entry.counts_as_evictable) = (false, false);
-            let tasks: SmallVec<[PlacedTask; 2]> =
-                entry.running().chain(entry.promise.iter().flatten()).cloned().collect();
+            let tasks: SmallVec<[PlacedTask; 2]> = entry.charged().cloned().collect();
             self.count_wants(id);
             self.charge(id, &tasks, 1);
             self.count_running(id);

@@ -76,8 +76,7 @@ impl Record {
                     .under("topology")
             })?;
         }
-        let promised =
-            self.gangs.iter().filter(|(_, entry)| entry.promise.is_some() && entry.wait().is_none());
+        let promised = self.gangs.iter().filter(|(_, entry)| entry.promise.is_some());
         promised.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
         if config.levels() != self.config.levels() {
             self.board.store.set_levels(config.levels());

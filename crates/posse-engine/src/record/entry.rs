@@ -147,6 +147,11 @@ impl Entry {
         self.running_since().map(|(task, _)| task)
     }
 
+    /// The tasks that its queue is charged for: those that run, and those that are promised.
+    pub(crate) fn charged(&self) -> impl Iterator<Item = &PlacedTask> {
+        self.running().chain(self.promise.iter().flatten())
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         self.roles.iter().any(|role| role.running > 0)
     }

@@ -47,6 +47,13 @@ impl Entry {
         self.troubles.as_ref()?.wait
     }
 
+    /// The wait, unless the promise that it was for has ended.
+    #[inline]
+    pub(crate) fn promised_wait(&self) -> Option<Wait> {
+        self.wait()
+            .filter(|wait| self.promise.as_ref().is_some_and(|tasks| tasks[0].placement() == wait.placement))
+    }
+
     #[inline]
     pub(crate) fn repair_by(&self) -> Option<Time> {
         self.troubles.as_ref()?.repair_by
@@ -109,19 +116,20 @@ impl Record {
         self.troubles(id).evicted = Some(Evicted { cause, taker: taker_name.clone(), time: self.now });
         tasks.iter().for_each(|task| self.board.store.spend_disruption(task));
         self.announce_in_order(EventKind::Evicted { gang, cause, taker: taker_name, tasks: tasks.clone() });
-        self.touch(id);
+        self.break_promise(id);
+        self.tell_queue(id);
         if grace.is_zero() {
             return self.take_off(id, tasks, ReleaseCause::Evicted);
         }
         self.unseat(id, &tasks, |_| Slot::Pending);
+        let until = self.now + grace + Settings::of(&self.config).release_timeout.0;
         if let Some((taker, placement)) = taker {
-            let until = self.now + grace + Settings::of(&self.config).release_timeout.0;
             let before = self.end_wait(taker).filter(|wait| wait.placement == placement);
             let (waited, until) = before.map_or((0, until), |wait| (wait.tasks, wait.until.max(until)));
             self.troubles(taker).wait = Some(Wait { placement, tasks: waited + tasks.len() as u32, until });
             self.deadlines.insert((until, Deadline::Release, self.gangs[taker].sequence), taker);
         }
-        tasks.iter().for_each(|task| self.board.set_draining(task, true));
+        tasks.iter().for_each(|task| self.board.set_draining(task, Some(until)));
         self.troubles(id).draining.extend(tasks.into_iter().map(|task| Drain { task, taker }));
     }
 
@@ -131,7 +139,7 @@ impl Record {
         let drains: Vec<Drain> = troubles.draining.extract_if(.., |drain| is_released(&drain.task)).collect();
         for Drain { task, taker } in &drains {
             self.board.remove_task(task);
-            self.board.set_draining(task, false);
+            self.board.set_draining(task, None);
             let Some((taker, placement)) = *taker else { continue };
             let wait = self.gangs.get_mut(taker).and_then(|entry| entry.troubles.as_mut()?.wait.as_mut());
             let Some(wait) = wait.filter(|wait| wait.placement == placement) else { continue };
@@ -187,6 +195,15 @@ impl Record {
         let mut has_acted = false;
         while let Some(due) = self.deadlines.first_entry().filter(|due| due.key().0 <= self.now) {
             match due.remove_entry() {
+                // Its victims have gone for this repair, so it gets the time that they take.
+                ((_, Deadline::Repair, sequence), id)
+                    if let Some(wait) =
+                        self.gangs[id].promised_wait().filter(|wait| wait.until > self.now) =>
+                {
+                    self.troubles(id).repair_by = Some(wait.until);
+                    self.deadlines.insert((wait.until, Deadline::Repair, sequence), id);
+                    self.mark_dirty(id);
+                }
                 ((_, Deadline::Repair, _), id) => {
                     self.evict(
                         id,

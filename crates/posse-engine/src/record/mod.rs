@@ -286,8 +286,12 @@ impl Record {
     }
 
     /// Notes that the host changed what a gang has or needs. A placement in the making no longer holds.
+    ///
+    /// A taker that waits for victims keeps its promise, since it is searched for again once they have gone.
     fn touch(&mut self, id: GangId) {
-        self.break_promise(id);
+        if self.gangs[id].promised_wait().is_none() {
+            self.break_promise(id);
+        }
         self.tell_queue(id);
     }
 

@@ -19,7 +19,7 @@ impl Record {
             if *store.node(id) == *node {
                 return;
             }
-            self.break_promises_on(id, false);
+            self.promised_on(id).into_iter().for_each(|gang| self.touch(gang));
         }
         let pool = self.board.pools.config.of_node(&node);
         // What runs there is charged to the node's new pool.
@@ -39,7 +39,10 @@ impl Record {
 
     pub(super) fn remove_node(&mut self, name: Name) {
         let Some(id) = self.board.store.find(&name) else { return };
-        self.break_promises_on(id, true);
+        for gang in self.promised_on(id) {
+            self.break_promise(gang);
+            self.tell_queue(gang);
+        }
         let draining = self
             .board
             .store
@@ -92,7 +95,7 @@ impl Record {
         placement: PlacementId,
     ) -> Option<Seat> {
         let node = self.board.store.find(&running.node)?;
-        self.break_promises_on(node, false);
+        self.promised_on(node).into_iter().for_each(|gang| self.touch(gang));
         let (task, store) = (spec.task(key), &self.board.store);
         let devices = match running.devices.is_empty() {
             true => store.pick_devices(node, &store.footprint(task.needs().requests())),
@@ -101,16 +104,11 @@ impl Record {
         Some(Seat { task, key, node, node_name: running.node.clone(), devices, placement, is_foreign: false })
     }
 
-    /// A taker that waits for victims is searched for again once they have gone, so only the loss of a node ends its promise.
-    fn break_promises_on(&mut self, node: NodeId, is_lost: bool) {
-        for (gang, _) in self.tasks_by_gang(node) {
-            let entry = &self.gangs[gang];
-            if (is_lost || entry.wait().is_none())
-                && entry.promise.iter().flatten().any(|task| Seat::of(task).node == node)
-            {
-                self.touch(gang);
-            }
-        }
+    fn promised_on(&self, node: NodeId) -> Vec<GangId> {
+        let is_promised = |gang: &GangId| {
+            self.gangs[*gang].promise.iter().flatten().any(|task| Seat::of(task).node == node)
+        };
+        self.tasks_by_gang(node).map(|(gang, _)| gang).filter(is_promised).collect()
     }
 
     /// The gangs with tasks on a node, in the order of submission.

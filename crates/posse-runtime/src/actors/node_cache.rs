@@ -233,7 +233,9 @@ impl Handler<Returned> for NodeCache {
         self.publisher.publish(&mut record);
         self.record = Some(record);
         for (number, answer) in output.answers {
-            drop(self.askers.remove(&number).map(|asker| asker.send(Ok(answer))));
+            if let Some(asker) = self.askers.remove(&number) {
+                let _ = asker.send(Ok(answer));
+            }
         }
         (self.next_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);
         self.needs_round |= output.wants_another;

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_engine::api::{Event, EventKind, GangState, GangStatus, ReleaseCause};
 use posse_engine::{Published, Record};
 use posse_model::Name;
-use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::spec::TaskKey;
 use tokio::sync::{mpsc, watch};
 
 use crate::events::{self, Events, Subscriber};
 use crate::ticket::{Fate, Notice};
 
-/// What hosts read without a message.
-pub(crate) type Statuses = DashMap<Name, Published, foldhash::fast::RandomState>;
+/// What hosts read without a message. Up to half of the table is empty, so the statuses are boxed.
+pub(crate) type Statuses = DashMap<Name, Box<Published>, foldhash::fast::RandomState>;
 
 /// The tickets of one gang, and the placements that they have been given.
 #[derive(Default)]
@@ -26,25 +27,41 @@ struct Watchers {
 
 struct Watched {
     id: PlacementId,
-    /// How many of its tasks are on their nodes.
-    tasks: usize,
+    /// Those that are on their nodes.
+    tasks: HashSet<TaskKey>,
     fate: watch::Sender<Fate>,
 }
 
 impl Watched {
-    fn interrupt(&self, cause: ReleaseCause) {
-        self.fate.send_modify(|fate| _ = fate.interruption.get_or_insert(cause));
+    fn own<'a>(&self, tasks: &'a [PlacedTask]) -> Vec<&'a PlacedTask> {
+        tasks
+            .iter()
+            .filter(|task| task.placement() == self.id && self.tasks.contains(&Seat::of(task).key))
+            .collect()
+    }
+
+    /// Tasks that finish interrupt nothing, and their placement is watched until its gang ends.
+    fn update(&self, cause: Option<ReleaseCause>, evicted: Vec<&PlacedTask>) {
+        self.fate.send_modify(|fate| {
+            (fate.interruption, fate.is_over) = (fate.interruption.or(cause), self.tasks.is_empty());
+            fate.evicted.extend(evicted.into_iter().cloned());
+        });
     }
 
     fn is_of_use(&self) -> bool {
-        self.tasks > 0 && !self.fate.is_closed()
+        (!self.tasks.is_empty() || self.fate.borrow().interruption.is_none()) && !self.fate.is_closed()
     }
 }
 
 impl Watchers {
-    fn notice(&mut self, id: PlacementId, tasks: Arc<[PlacedTask]>) -> Notice {
-        let (sender, fate) = watch::channel(Fate::default());
-        self.placements.push(Watched { id, tasks: tasks.len(), fate: sender });
+    fn notice(&mut self, id: PlacementId, tasks: Arc<[PlacedTask]>, evicted: Vec<PlacedTask>) -> Notice {
+        let interruption = evicted.first().map(|_| ReleaseCause::Evicted);
+        let (sender, fate) = watch::channel(Fate { interruption, evicted, is_over: false });
+        self.placements.push(Watched {
+            id,
+            tasks: tasks.iter().map(|task| Seat::of(task).key).collect(),
+            fate: sender,
+        });
         Notice::Placed { id, tasks, fate }
     }
 
@@ -53,26 +70,23 @@ impl Watchers {
         match event {
             EventKind::Admitted { .. } => self.tickets.retain(|ticket| ticket.send(Notice::Admitted).is_ok()),
             EventKind::Placed { placement, tasks, .. } => {
-                let notice = self.notice(*placement, tasks.as_slice().into());
+                let notice = self.notice(*placement, tasks.as_slice().into(), Vec::new());
                 self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
             }
             EventKind::Evicted { tasks, .. } => {
-                for Watched { id, fate, .. } in
-                    self.placements.iter().filter(|of| tasks.iter().any(|task| task.placement() == of.id))
-                {
-                    fate.send_modify(|fate| {
-                        fate.interruption.get_or_insert(ReleaseCause::Evicted);
-                        fate.evicted.extend(tasks.iter().filter(|task| task.placement() == *id).cloned());
-                    });
+                for watched in &self.placements {
+                    let own = watched.own(tasks);
+                    watched.update(own.first().map(|_| ReleaseCause::Evicted), own);
                 }
             }
-            EventKind::Released { cause, tasks, .. } if *cause != ReleaseCause::Finished => {
+            EventKind::Released { cause, tasks, .. } => {
                 for watched in &mut self.placements {
-                    let lost = tasks.iter().filter(|task| task.placement() == watched.id).count();
-                    watched.tasks = watched.tasks.saturating_sub(lost);
-                    if lost > 0 {
-                        watched.interrupt(*cause);
-                    }
+                    let own = watched.own(tasks);
+                    own.iter().for_each(|task| _ = watched.tasks.remove(&Seat::of(task).key));
+                    watched.update(
+                        Some(*cause).filter(|cause| !own.is_empty() && *cause != ReleaseCause::Finished),
+                        Vec::new(),
+                    );
                 }
             }
             EventKind::Ended { state, .. } => {
@@ -81,7 +95,9 @@ impl Watchers {
                 } else {
                     ReleaseCause::Cancelled
                 };
-                self.placements.drain(..).for_each(|watched| watched.interrupt(cause));
+                self.placements.drain(..).for_each(|watched| {
+                    Watched { tasks: HashSet::default(), ..watched }.update(Some(cause), Vec::new())
+                });
                 self.tickets.drain(..).for_each(|ticket| drop(ticket.send(Notice::Ended)));
             }
             _ => {}
@@ -106,7 +122,7 @@ impl Publisher {
     /// Statuses go first, so that whoever hears of an event finds its effect.
     pub(super) fn publish(&mut self, record: &mut Record) {
         record.take_statuses(|gang, status| match status {
-            Some(status) => drop(self.statuses.insert(gang, status)),
+            Some(status) => drop(self.statuses.insert(gang, Box::new(status))),
             None => drop(self.statuses.remove(&gang)),
         });
         let events = record.take_events();
@@ -151,10 +167,15 @@ impl Publisher {
             let _ = ticket.send(Notice::Admitted);
         }
         let mut placements: BTreeMap<PlacementId, Vec<PlacedTask>> = BTreeMap::new();
-        status.tasks.into_iter().for_each(|task| placements.entry(task.placement()).or_default().push(task));
+        status
+            .tasks
+            .into_iter()
+            .chain(status.draining.iter().cloned())
+            .for_each(|task| placements.entry(task.placement()).or_default().push(task));
         let watchers = self.watchers.entry(gang).or_default();
         for (id, tasks) in placements {
-            let _ = ticket.send(watchers.notice(id, tasks.into()));
+            let evicted = status.draining.iter().filter(|task| task.placement() == id).cloned().collect();
+            let _ = ticket.send(watchers.notice(id, tasks.into(), evicted));
         }
         watchers.tickets.retain(|ticket| !ticket.is_closed());
         watchers.placements.retain(Watched::is_of_use);
