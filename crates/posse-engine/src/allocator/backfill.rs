@@ -111,7 +111,11 @@ impl Allocator {
             return true;
         }
         let since = self.line.classes[class].since;
-        let (found, examined) = match self.foresee(record, Some(gang), None, since) {
+        let key = (class, self.line.lanes[lane].claimant.payer.clone());
+        let is_hopeless = self.rousing.failures(record).to_reserve.contains(&key);
+        let foreseen =
+            if is_hopeless { Ok((None, 0)) } else { self.foresee(record, Some(gang), None, since) };
+        let (found, examined) = match foreseen {
             Ok(found) => found,
             Err(Readiness::Waiting(plugin)) if self.plugins.is_worth_waiting_for(plugin, now) => {
                 self.line.classes[class].is_gathering = true;
@@ -120,6 +124,7 @@ impl Allocator {
             Err(_) => (None, 0),
         };
         self.round.work += examined / 64;
+        self.rousing.failures(record).to_reserve.extend(found.is_none().then_some(key));
         // Each time that it is worked out, every lane may be tried again.
         let examined = examined + self.line.lanes.len();
         let longest = reserve_after + self.settings.max_hold;

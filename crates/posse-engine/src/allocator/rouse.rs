@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_model::Time;
 use posse_model::cluster::DomainId;
 
-use super::line::{Class, Lane, LaneId};
+use super::line::{Class, ClassId, Lane, LaneId};
 use super::{Allocator, Timer};
-use crate::accounts::{Accounts, Amounts, QueueId};
+use crate::accounts::{Accounts, Amounts, Payer, QueueId};
 use crate::demand::Demand;
 use crate::queue::Turn;
 use crate::record::Record;
@@ -58,9 +58,26 @@ pub(super) struct Rousing {
     /// Turns that could have changed who starves first.
     turns: usize,
     resting: u32,
+    failures: (Stamp, Failures),
+}
+
+/// Searches that came to nothing. They speak for lanes that differ only in their estimates.
+#[derive(Default)]
+pub(super) struct Failures {
+    /// By priority too, with whether victims would at least free enough quota.
+    pub(super) to_evict: HashMap<(ClassId, Payer, i32), bool>,
+    pub(super) to_reserve: HashSet<(ClassId, Payer)>,
 }
 
 impl Rousing {
+    /// Those since anything last changed.
+    pub(super) fn failures(&mut self, record: &Record) -> &mut Failures {
+        if self.failures.0 != stamp(record) {
+            self.failures = (stamp(record), Failures::default());
+        }
+        &mut self.failures.1
+    }
+
     pub(super) fn note_failure(&mut self, errands: &mut Errands, record: &Record, examined: usize) {
         self.resting += 1;
         let rest = LONGEST_REST.min(rest_after(record, examined) * self.resting.div_ceil(RESTING_LANES));

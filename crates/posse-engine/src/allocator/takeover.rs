@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::line::LaneId;
+use super::line::{Lane, LaneId};
 use super::{Allocator, Place, Timer};
 use crate::accounts::Payer;
 use crate::demand::{Demand, Picks};
@@ -129,6 +129,15 @@ impl Allocator {
         gang: GangId,
         demand: &Demand,
     ) -> bool {
+        let Lane { class, claimant, errands, .. } = &mut self.line.lanes[lane];
+        let key = (*class, claimant.payer.clone(), claimant.priority);
+        // A gang that has been evicted may have to spare some whom its equals need not.
+        let is_typical = !self.feuds.evicted_by.contains_key(&gang);
+        if let Some(affords) = self.rousing.failures(record).to_evict.get(&key).copied() {
+            self.rousing.note_failure(errands, record, 0);
+            self.set_admitted_by_evicting(lane, affords);
+            return false;
+        }
         let (mut affords, asks_admission) =
             (false, self.settings.enqueues && !record.gangs[gang].is_running());
         let search = |evictor: &mut Evictor<'_>| {
@@ -138,6 +147,7 @@ impl Allocator {
         };
         let found = self.seek(record, lane, gang, demand, search);
         let Some(Takeover { tasks, ousting, .. }) = found else {
+            self.rousing.failures(record).to_evict.extend(is_typical.then_some((key, affords)));
             self.set_admitted_by_evicting(lane, affords);
             return false;
         };

@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, Seat};
-use posse_model::{Needs, NodeId};
+use posse_model::{Needs, NodeId, NodeSet, Resources};
 use smallvec::SmallVec;
 
 use super::Stage;
-use super::victims::{Cost, Tier, Victims};
+use super::victims::{Cost, Tier, Victim, Victims};
 use crate::demand::{Anchor, Demand};
 
 /// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
@@ -47,6 +47,8 @@ pub(super) struct Clearing<'a> {
     /// For each victim, the sites that it has tasks on.
     spans: Vec<SmallVec<[u32; 2]>>,
     fates: Vec<Fate>,
+    /// Whether to take as little as possible, whatever it costs. That helps where a share or a budget runs out.
+    pub(super) is_frugal: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,29 +82,7 @@ impl<'a> Clearing<'a> {
         }
         stage.subject.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
 
-        let mut vectors: HashMap<*const Needs, Vector> = HashMap::default();
-        let mut stakes: Vec<Stake> = Vec::with_capacity(victims.list.len());
-        for (victim, at) in victims.list.iter().zip(0..) {
-            for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
-                let amounts = || {
-                    requests.iter().map(|(name, _)| task.needs().requests().get(name).thousandths()).collect()
-                };
-                let frees = Vector::from_slice(vectors.entry(task.needs()).or_insert_with(amounts));
-                stakes.push(Stake { node: Seat::of(task).node, victim: at, frees });
-            }
-        }
-        stakes.sort_by_cached_key(|stake| (stake.node, stake.victim));
-        stakes.dedup_by(|next, first| {
-            let is_same = (next.node, next.victim) == (first.node, first.victim);
-            first
-                .frees
-                .iter_mut()
-                .zip(&next.frees)
-                .filter(|_| is_same)
-                .for_each(|(sum, more)| *sum = sum.saturating_add(*more));
-            is_same
-        });
-
+        let stakes = stakes(victims, &nodes, requests);
         let units = if demand.is_growth { kind.units } else { demand.useful(&demand.all_units())[at] };
         // A lone subgroup is best cleared for inside one domain of its own level.
         let depth = if units == 1 {
@@ -150,6 +130,7 @@ impl<'a> Clearing<'a> {
             domains,
             spans,
             fates: vec![Fate::Open; victims.list.len()],
+            is_frugal: false,
         }
     }
 
@@ -245,11 +226,17 @@ impl<'a> Clearing<'a> {
         if self.key(site).next().is_some() { 0 } else { self.slots(&self.free_with(site, is_taken)) }
     }
 
+    #[inline]
+    fn cost(&self, victim: u32) -> Cost {
+        let Victim { cost, size, .. } = self.victims[victim];
+        if self.is_frugal { Cost::new((false, 0), size, 0).tied_as(cost) } else { cost }
+    }
+
     /// What taking a victim adds to the loss, with the extra replicas that would have to go before it.
     fn work(&self, victim: u32) -> f64 {
         let units =
             self.victims.with_prerequisites(victim).filter(|unit| self.fates[*unit as usize] != Fate::Taken);
-        units.map(|unit| self.victims[unit].cost.work()).sum()
+        units.map(|unit| self.cost(unit).work()).sum()
     }
 
     fn step(&self, site: u32, lacking: u32) -> Option<Step> {
@@ -264,7 +251,7 @@ impl<'a> Clearing<'a> {
             .filter(|stake| self.fates[stake.victim as usize] == Fate::Open && !is_gone(stake.victim))
         {
             add(&mut most, stake, 1);
-            open.push((self.victims[stake.victim].cost, stake));
+            open.push((self.cost(stake.victim), stake));
         }
         let target = self.slots(&most).min(room + lacking.div_ceil(STEPS));
         if target <= room || victims.iter().any(|victim| self.fates[*victim as usize] == Fate::Refused) {
@@ -304,13 +291,45 @@ impl<'a> Clearing<'a> {
             }
         }
         let gain = self.slots(&free) - room;
-        let tier: Tier = victims.iter().map(|victim| self.victims[*victim].cost.tier).max()?;
+        let tier: Tier = victims.iter().map(|victim| self.cost(*victim).tier).max()?;
         let work = victims.iter().map(|victim| shared(*victim, gain)).sum();
-        Some(Step {
-            cost: self.victims[victims[0]].cost.with_work(work).with_tier(tier, victims.len()),
-            victims,
-        })
+        Some(Step { cost: self.cost(victims[0]).with_work(work).with_tier(tier, victims.len()), victims })
     }
+}
+
+/// What each victim frees of these resources on each of these nodes, by node.
+fn stakes(victims: &Victims, nodes: &NodeSet, requests: &Resources) -> Vec<Stake> {
+    let (mut places, mut vectors): (HashMap<*const Needs, u32>, Vec<Vector>) = Default::default();
+    let mut tasks: Vec<(NodeId, u32, u32)> = Vec::with_capacity(victims.list.len());
+    for (victim, at) in victims.list.iter().zip(0..) {
+        for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
+            let place = *places.entry(task.needs()).or_insert_with(|| {
+                vectors.push(
+                    requests
+                        .iter()
+                        .map(|(name, _)| task.needs().requests().get(name).thousandths())
+                        .collect(),
+                );
+                vectors.len() as u32 - 1
+            });
+            tasks.push((Seat::of(task).node, at, place));
+        }
+    }
+    tasks.sort_unstable_by_key(|(node, victim, _)| (node.index() as u64) << 32 | u64::from(*victim));
+    let stake = |tasks: &[(NodeId, u32, u32)]| {
+        let (node, victim, first) = tasks[0];
+        let mut frees = Vector::from_slice(&vectors[first as usize]);
+        for (.., place) in &tasks[1..] {
+            frees
+                .iter_mut()
+                .zip(&vectors[*place as usize])
+                .for_each(|(sum, more)| *sum = sum.saturating_add(*more));
+        }
+        Stake { node, victim, frees }
+    };
+    let mut stakes = Vec::with_capacity(tasks.len());
+    stakes.extend(tasks.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).map(stake));
+    stakes
 }
 
 #[inline]

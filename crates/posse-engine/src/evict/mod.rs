@@ -4,7 +4,9 @@
 //! ordinary search finds a placement, and every one that it does not need is put back.
 
 mod clearing;
+mod doubts;
 mod fairness;
+mod outcome;
 mod reprieve;
 mod reserve;
 mod stage;
@@ -17,17 +19,19 @@ use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
 use posse_model::{NodeId, NodeSet, Time};
 
+pub(crate) use outcome::{Eviction, Findings, Ousting, Takeover};
 pub(crate) use reserve::Reservation;
 pub(crate) use stage::Stage;
 
 use crate::accounts::Room;
 use crate::api::{EvictionCause, NoEviction};
 use crate::demand::Demand;
-use crate::plugins::PluginId;
+
 use crate::record::GangId;
-use crate::record::entry::Entry;
+
 use clearing::Clearing;
 use fairness::Judge;
+use outcome::standing;
 use victims::{Cost, Victims};
 
 /// How many of the domains that look cheapest are tried for real.
@@ -45,74 +49,6 @@ pub(crate) struct Powers {
     pub(crate) reclaims: bool,
     pub(crate) min_runtime: Duration,
     pub(crate) reclaim_ratio: f64,
-}
-
-/// Tasks of one gang that have to go.
-#[derive(Clone)]
-pub(crate) struct Eviction {
-    pub(crate) gang: GangId,
-    pub(crate) tasks: Vec<PlacedTask>,
-    pub(crate) cause: EvictionCause,
-    /// The gang as it was when they were chosen.
-    standing: Standing,
-}
-
-/// How often a gang was given tasks, how many it has, and how many it needs.
-type Standing = (u32, u32, u32);
-
-fn standing(entry: &Entry) -> Standing {
-    (entry.allocations, entry.present(), entry.spec.least_tasks())
-}
-
-impl Eviction {
-    /// Whether it is still what was worked out, now that plugins have answered.
-    pub(crate) fn holds_for(&self, entry: &Entry) -> bool {
-        entry.is_running()
-            && standing(entry) == self.standing
-            && self.tasks.iter().all(|task| entry.running_at(Seat::of(task).key) == Some(task))
-    }
-}
-
-/// What has to happen before a placement can be announced.
-#[derive(Default)]
-pub(crate) struct Ousting {
-    pub(crate) evictions: Vec<Eviction>,
-    /// The filters that said "not now" of some of its nodes, each with a task that is to go on them.
-    pub(crate) doubts: Vec<(PluginId, PlacedTask, NodeSet)>,
-}
-
-impl Ousting {
-    pub(crate) fn victims(&self) -> Vec<PlacedTask> {
-        self.evictions.iter().flat_map(|eviction| &eviction.tasks).cloned().collect()
-    }
-}
-
-/// A placement with the victims that it needs. Neither is on the board.
-pub(crate) struct Takeover {
-    pub(crate) tasks: Vec<PlacedTask>,
-    pub(crate) ousting: Ousting,
-    cost: Cost,
-}
-
-/// What a search for victims came across.
-#[derive(Default)]
-pub(crate) struct Findings {
-    /// The weightiest reason for which no takeover was found.
-    pub(crate) obstacle: Option<NoEviction>,
-    /// Whether a guard refused a victim for the sake of others that were chosen.
-    has_met_budget: bool,
-    /// When the first task that is too young to be evicted stops being so.
-    pub(crate) ripens: Option<Time>,
-    /// When the tasks whose room it counts on instead will be overdue.
-    pub(crate) drains_by: Option<Time>,
-    /// How many running tasks it looked at.
-    pub(crate) examined: usize,
-}
-
-impl Findings {
-    fn note(&mut self, obstacle: NoEviction) {
-        self.obstacle.get_or_insert(obstacle);
-    }
 }
 
 pub(crate) struct Evictor<'a> {
@@ -154,14 +90,21 @@ impl Evictor<'_> {
     pub(crate) fn could_afford(&mut self) -> bool {
         let demand = self.stage.subject.demand;
         let stated = &demand.stated.as_deref().cloned().unwrap_or_else(|| self.stage.least(demand));
+        let is_allowed =
+            |stage: &Stage<'_>| stage.accounts.refusal(stage.payer, stated, Room::Counts).is_none();
+        if is_allowed(&self.stage) {
+            return true;
+        }
         let mut judge = Judge::new(self.stage.payer.queue, stated.clone(), self.powers);
         let victims = self.victims(&mut judge, true);
         let mut order = Vec::new();
         self.extend_order(&victims, &mut judge, &mut order);
-        self.stage.lift_to(&victims, &order, order.len());
-        let breach = self.stage.accounts.refusal(self.stage.payer, stated, Room::Counts);
+        let could_afford = (1..=order.len()).any(|count| {
+            self.stage.lift_to(&victims, &order, count);
+            is_allowed(&self.stage)
+        });
         self.stage.lift_to(&victims, &order, 0);
-        breach.is_none()
+        could_afford
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
@@ -214,21 +157,14 @@ impl Evictor<'_> {
         }
         let keys = self.keys(victims, demand);
         let mut clearing = Clearing::new(&self.stage, victims, demand, main, &keys);
-        let mut leads: Vec<(Cost, Vec<u32>)> = Vec::new();
-        for mut sites in clearing.hopeful_domains() {
-            for retries_left in (0..=CLEARINGS_RETRIED).rev() {
-                let mut order = Vec::new();
-                let cleared = clearing
-                    .clear(&sites, &mut |victim| self.admit_victim(victims, judge, victim, &mut order));
-                self.forget_order(victims, judge, &order);
-                match cleared {
-                    Err(Some(wasted)) if retries_left > 0 => sites.retain(|site| *site != wasted),
-                    _ => {
-                        leads.push((cleared.map_or(Cost::UNKNOWN, |()| victims.cost(&order)), order));
-                        break;
-                    }
-                }
-            }
+        let domains = clearing.hopeful_domains();
+        let mut leads: Vec<_> =
+            domains.iter().map(|sites| self.lead(&mut clearing, victims, judge, sites.clone())).collect();
+        if leads.iter().all(|(cost, _)| *cost == Cost::UNKNOWN)
+            && (judge.has_givers() || self.findings.has_met_budget)
+        {
+            clearing.is_frugal = true;
+            leads.extend(domains.into_iter().map(|sites| self.lead(&mut clearing, victims, judge, sites)));
         }
         leads.sort_by_key(|(cost, _)| *cost);
         let mut best: Option<Takeover> = None;
@@ -243,6 +179,27 @@ impl Evictor<'_> {
             best = best.into_iter().chain(found).min_by(|a, b| a.cost.cmp(&b.cost));
         }
         best
+    }
+
+    /// The victims that arithmetic picks in a domain, with their cost if they seem to be enough.
+    fn lead(
+        &mut self,
+        clearing: &mut Clearing<'_>,
+        victims: &Victims,
+        judge: &mut Judge,
+        mut sites: Vec<u32>,
+    ) -> (Cost, Vec<u32>) {
+        let fewest_sites = sites.len().saturating_sub(CLEARINGS_RETRIED);
+        loop {
+            let mut order = Vec::new();
+            let cleared =
+                clearing.clear(&sites, &mut |victim| self.admit_victim(victims, judge, victim, &mut order));
+            self.forget_order(victims, judge, &order);
+            match cleared {
+                Err(Some(wasted)) if sites.len() > fewest_sites => sites.retain(|site| *site != wasted),
+                _ => return (cleared.map_or(Cost::UNKNOWN, |()| victims.cost(&order)), order),
+            }
+        }
     }
 
     /// Lifts a lead's victims, and if they are not enough, as few of the others as it takes.
@@ -373,46 +330,5 @@ impl Evictor<'_> {
             self.admit_victim(victims, judge, victim, order);
         }
         self.forget_order(victims, judge, order);
-    }
-
-    /// For each node that a filter calls "not now", the victims that may be why: each in turn, and at last all.
-    fn keys(&self, victims: &Victims, demand: &Demand) -> HashMap<NodeId, Vec<u32>> {
-        let doubtful = self.stage.doubtful_nodes(demand);
-        let mut keys: HashMap<NodeId, Vec<u32>> = HashMap::default();
-        for (victim, at) in victims.list.iter().zip(0..).take_while(|_| !doubtful.is_empty()) {
-            for node in
-                victim.tasks.iter().map(|task| Seat::of(task).node).filter(|node| doubtful.contains(*node))
-            {
-                let key = keys.entry(node).or_default();
-                key.extend(Some(at).filter(|at| key.last() != Some(at)));
-            }
-        }
-        keys.retain(|node, key| {
-            key.sort_by_key(|victim| victims[*victim].cost);
-            let tries = self.tries.get(node).map_or(0, |tries| *tries as usize);
-            if let Some(one) = key.get(tries) {
-                *key = vec![*one];
-                return true;
-            }
-            tries == key.len() && tries > 1
-        });
-        keys
-    }
-
-    fn doubts(&self, tasks: &[PlacedTask], demand: &Demand) -> Vec<(PluginId, PlacedTask, NodeSet)> {
-        let (shapes, mut doubts) = (&*self.stage.shapes, Vec::new());
-        for part in &demand.parts {
-            let own = || tasks.iter().filter(|task| Seat::of(task).key.role == part.role);
-            for entry in shapes[part.shape].filters.iter().map(|entry| &shapes.entries[*entry]) {
-                let mut nodes: NodeSet = own().map(|task| Seat::of(task).node).collect();
-                nodes.intersect_with(entry.verdicts.refused());
-                doubts.extend(
-                    own()
-                        .find(|task| nodes.contains(Seat::of(task).node))
-                        .map(|task| (entry.plugin, task.clone(), nodes)),
-                );
-            }
-        }
-        doubts
     }
 }
