@@ -22,7 +22,7 @@ proptest! {
 
     #[test]
     fn every_figure_equals_a_recount_and_returns_to_zero(teams in tree(), machines in vec(machine(), NODES), steps in vec(step(), 1..12)) {
-        let Some(mut model) = Model::new(teams, machines, false) else { return Err(TestCaseError::reject("a bad tree")) };
+        let Some(mut model) = Model::new(teams, machines, false) else { return Err(TestCaseError::reject("a bad tree, or no GPUs")) };
         steps.into_iter().for_each(|step| model.step(step));
         (0..model.books.jobs.len()).for_each(|job| model.step(Step::Cancel(job)));
         for queue in model.fixture.0.queues().wait().unwrap() {
@@ -33,14 +33,14 @@ proptest! {
 
     #[test]
     fn with_no_new_input_evictions_stop(teams in tree(), machines in vec(machine(), NODES), steps in vec(step(), 4..16)) {
-        let Some(mut model) = Model::new(teams, machines, true) else { return Err(TestCaseError::reject("a bad tree")) };
+        let Some(mut model) = Model::new(teams, machines, true) else { return Err(TestCaseError::reject("a bad tree, or no GPUs")) };
         steps.into_iter().for_each(|step| model.step(step));
     }
 
     #[test]
     fn each_turn_goes_down_the_tree_to_the_lowest_ratio(teams in tree(), jobs in vec(job(), 4..20), cpu in 10..60_u32) {
         let machine = Machine { cpu, gpu: cpu / 2, model: 0, is_cordoned: false };
-        let Some(mut model) = Model::new(teams, vec![machine], false) else { return Err(TestCaseError::reject("a bad tree")) };
+        let Some(mut model) = Model::new(teams, vec![machine], false) else { return Err(TestCaseError::reject("a bad tree, or no GPUs")) };
         let rigid = |job: Job| Job { parts: vec![Part { min: job.parts[0].replicas, model: None, ..job.parts[0] }], ..job };
         let jobs: Vec<Job> = jobs.into_iter().map(rigid).collect();
         let expected = turns(Books { jobs: jobs.iter().cloned().map(Some).collect(), ..model.books.clone() });
@@ -113,6 +113,8 @@ fn seat(task: &PlacedTask) -> Seat {
 
 impl Model {
     fn new(teams: Vec<Team>, machines: Vec<Machine>, evicts: bool) -> Option<Self> {
+        // A resource that no node has had is in no status, so its backlog could not be compared.
+        machines.iter().find(|machine| machine.gpu > 0)?;
         let fixture = Fixture(
             posse::Posse::builder().config(config(&teams, evicts)).manual_clock().start().wait().ok()?,
         );
