@@ -154,3 +154,15 @@ proptest! {
         prop_assert_eq!(starts, easy(&jobs));
     }
 }
+
+#[test]
+fn a_hold_that_a_reload_ended_does_not_count_against_a_later_gang() {
+    let fixture = Fixture::new("reserve_after = 0", ib_cluster("a", 2));
+    fixture.submit([gang("endless", 1, 8), gang("early", 2, 8)]);
+    fixture.apply([Change::pause(), Change::cancel("early")]);
+    fixture.reload("reserve_after = 0");
+    fixture.apply([Change::resume()]);
+    fixture.advance_to(100_000_000);
+    fixture.submit([gang("late", 2, 8), gang("small", 1, 8)]);
+    assert_eq!(fixture.reason("small"), "it fits, but the room is reserved for late");
+}

@@ -187,3 +187,15 @@ fn a_ticket_that_is_opened_during_a_drain_hears_of_it() {
     let placement = fixture.0.ticket("low-1").wait().unwrap().placed().wait().unwrap().unwrap();
     assert_eq!(gangs_of(&placement.evicted().wait().unwrap()), ["low-1"]);
 }
+
+#[test]
+fn a_gang_is_repaired_while_an_extra_replica_drains() {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    fixture.submit([Gang::new("elastic").role(workers(3, 8).min(2))]);
+    fixture.advance_to(1000);
+    fixture.submit([gang("high", 1, 8).priority(1)]);
+    let lost = fixture.nodes("elastic").remove(0);
+    fixture.apply([Change::remove_node(lost), Change::upsert_node(gpu_node("spare", 8))]);
+    let status = fixture.0.status("elastic").unwrap();
+    assert_eq!((status.tasks.len(), status.draining.len(), status.repair_by), (2, 1, None));
+}
