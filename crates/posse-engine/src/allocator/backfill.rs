@@ -128,13 +128,12 @@ impl Allocator {
         // Each time that it is worked out, every lane may be tried again.
         let examined = examined + self.line.lanes.len();
         let longest = reserve_after + self.settings.max_hold;
+        let later = now + HOPELESS_FOR.max(rest_after(record, examined) * 10);
         let reserves_from = match &found {
-            None => now + HOPELESS_FOR.max(rest_after(record, examined) * 10),
+            None => later,
             Some(room) if room.start.is_some() => now,
             // Work that never ends must not idle the room for ever, for this gang or for one after another.
-            Some(_) if now < self.backfill.waits_blindly_from => {
-                now + HOPELESS_FOR.max(rest_after(record, examined) * 10)
-            }
+            Some(_) if now < self.backfill.waits_blindly_from => later,
             Some(_) if *self.backfill.gives_up_at.get_or_insert(now + longest) <= now => {
                 (self.backfill.gives_up_at, self.backfill.waits_blindly_from) = (None, now + longest);
                 now + 3 * longest
@@ -191,7 +190,7 @@ impl Allocator {
     pub(super) fn hindrance(&self, entry: &Entry, gang: Option<GangId>, now: Time) -> Option<&Hold> {
         let hold = self.backfill.in_force().filter(|hold| Some(hold.gang) != gang)?;
         // A repair passes, since its gang holds room anyway.
-        let is_repair = entry.is_running() && entry.is_below_minimum();
+        let is_repair = entry.needs_repair();
         let ends_in_time = entry
             .expected_end(now)
             .zip(hold.room.start)

@@ -366,7 +366,7 @@ impl Allocator {
         let (board, asks_admission) = (&record.board, entry.awaits_admission() && entry.lacks_tasks());
         let demand = match asks_admission && self.settings.enqueues {
             // A repair cannot wait for that.
-            _ if !(entry.draining().is_empty() || entry.is_running() && entry.is_below_minimum()) => {
+            _ if !(entry.draining().is_empty() || entry.needs_repair()) => {
                 Err(Reason::Draining { tasks: entry.draining().len() as u32 })
             }
             true => Ok((

@@ -212,7 +212,8 @@ impl Evictor<'_> {
         keys: &HashMap<NodeId, Vec<u32>>,
     ) -> Option<Takeover> {
         let lead = order.len();
-        let mut found = self.stage.plan_without(victims, &order, lead, demand, keys).filter(|_| lead > 0);
+        let mut found =
+            (lead > 0).then(|| self.stage.plan_without(victims, &order, lead, demand, keys)).flatten();
         if found.is_none() {
             // The judge reads the accounts as they really are.
             self.stage.lift_to(victims, &order, 0);

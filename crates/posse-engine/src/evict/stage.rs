@@ -86,7 +86,7 @@ impl Stage<'_> {
         let (entry, sign) = (&self.gangs[gang], if is_back { 1 } else { -1 });
         let Some(payer) = self.accounts.payer(&entry.spec.info, false) else { return };
         let promised = entry.promise.as_ref().map_or(0, |tasks| tasks.len() as u32);
-        let running = promised + entry.roles.iter().map(|role| role.running).sum::<u32>();
+        let running = promised + entry.running_count();
         let absent = self.absent.entry(gang).or_default();
         let was_gone = *absent == running;
         *absent = absent.wrapping_add_signed(-sign * tasks.len() as i32);

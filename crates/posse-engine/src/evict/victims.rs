@@ -157,7 +157,7 @@ impl Spare {
             .map(|(role, spec)| i64::from(role.running + role.finished) - i64::from(spec.min()))
             .collect();
         // Finished tasks count toward the minimum, and still a gang with none left running has gone whole.
-        let running: u32 = entry.roles.iter().map(|role| role.running).sum();
+        let running = entry.running_count();
         Self(
             by_role,
             (i64::from(entry.present()) - i64::from(entry.spec.least_tasks())).min(i64::from(running) - 1),

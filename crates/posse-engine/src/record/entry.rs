@@ -156,6 +156,10 @@ impl Entry {
         self.roles.iter().any(|role| role.running > 0)
     }
 
+    pub(crate) fn running_count(&self) -> u32 {
+        self.roles.iter().map(|role| role.running).sum()
+    }
+
     /// How many tasks run or have finished. Both count toward the minimum.
     pub(crate) fn present(&self) -> u32 {
         self.roles.iter().map(|role| role.running + role.finished).sum()
@@ -168,6 +172,11 @@ impl Entry {
             .zip(&self.spec.roles)
             .any(|(role, spec)| role.running + role.finished < spec.min());
         self.ended.is_none() && (is_short || self.present() < self.spec.least_tasks())
+    }
+
+    /// Whether it runs below its minimum.
+    pub(crate) fn needs_repair(&self) -> bool {
+        self.is_running() && self.is_below_minimum()
     }
 
     pub(crate) fn awaits_admission(&self) -> bool {
@@ -239,7 +248,7 @@ impl Entry {
     }
 
     pub(crate) fn published(&self) -> Published {
-        let mut tasks = SmallVec::with_capacity(self.roles.iter().map(|role| role.running as usize).sum());
+        let mut tasks = SmallVec::with_capacity(self.running_count() as usize);
         tasks.extend(self.running().cloned());
         let (started, fits_limits) = (self.started().unwrap_or_default(), self.fits_limits.clone());
         let draining = || self.draining().iter().map(|drain| drain.task.clone()).collect();

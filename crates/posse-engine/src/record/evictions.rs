@@ -169,7 +169,7 @@ impl Record {
     /// Starts the time for a repair, unless it runs already or the gang needs none.
     pub(super) fn expect_repair(&mut self, id: GangId) {
         let (entry, by) = (&self.gangs[id], self.now + Settings::of(&self.config).repair_timeout.0);
-        if entry.is_running() && entry.is_below_minimum() && self.troubles(id).repair_by.is_none() {
+        if entry.needs_repair() && self.troubles(id).repair_by.is_none() {
             self.troubles(id).repair_by = Some(by);
             self.deadlines.insert((by, Deadline::Repair, self.gangs[id].sequence), id);
         }
@@ -179,7 +179,7 @@ impl Record {
     #[inline]
     pub(super) fn settle_repair(&mut self, id: GangId) {
         let entry = &self.gangs[id];
-        if let Some(by) = entry.repair_by().filter(|_| !(entry.is_running() && entry.is_below_minimum())) {
+        if let Some(by) = entry.repair_by().filter(|_| !entry.needs_repair()) {
             self.deadlines.remove(&(by, Deadline::Repair, entry.sequence));
             self.troubles(id).repair_by = None;
             self.mark_dirty(id);

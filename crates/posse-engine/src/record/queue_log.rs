@@ -88,7 +88,7 @@ impl Record {
             number: entry.sequence,
             arrived: entry.arrived,
             started: None,
-            running: entry.roles.iter().map(|role| role.running).sum(),
+            running: entry.running_count(),
             allocations: entry.allocations,
             is_waiting: entry.is_waiting(),
             is_below_minimum: entry.is_below_minimum(),
