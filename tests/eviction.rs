@@ -1,11 +1,14 @@
 //! Who is evicted for whom, and what hosts are told of it.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use posse::plugin::{
     Confirm, Context, Depends, Plugin, PluginResult, Proposal, Verdict, Verdicts, VictimGuard,
 };
-use posse::{Cause, Change, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask, Time};
+use posse::{
+    Cause, Change, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask, Running, Time,
+};
 
 use crate::support::{Fixture, brittle, filter, gangs_of, gpu_node, ib_cluster, plugin, workers};
 
@@ -235,4 +238,40 @@ fn a_victim_is_spared_if_another_placement_does_without_it() {
     fixture.advance_to(1000);
     let victims = fixture.0.dry_run(brittle("high", 2, 4).priority(1)).wait().unwrap().victims;
     assert_eq!(gangs_of(&victims), ["wide"]);
+}
+
+/// On so many tasks, only the gangs on the nodes that look cheapest are read in full.
+#[test]
+fn a_large_cluster_gives_up_the_same_victims_as_a_small_one() {
+    // The marked nodes' tasks have the lowest priority, or are the youngest, or only look cheap.
+    let cases: [(&str, i32, u64, bool, &[&str]); 3] = [
+        ("lowest priority", -1, 0, false, &["b-150", "b-7", "b-99"]),
+        ("least work", 0, 5000, false, &["b-150", "b-7", "b-99"]),
+        ("protected", -1, 0, true, &["a-1", "a-2", "a-3"]),
+    ];
+    for (case, priority, since, is_protected, expected) in cases {
+        let nodes: Vec<_> =
+            ib_cluster("a", 160).chain(ib_cluster("b", 160)).chain(ib_cluster("c", 160)).collect();
+        let fixture = Fixture::new("[topology]\nlevels = ['ib']", nodes.clone());
+        fixture.advance_to(10_000);
+        let residents = nodes.iter().flat_map(|node| (0..8).map(move |gpu| (node.name(), gpu)));
+        fixture.apply(residents.flat_map(|(node, gpu)| {
+            let is_marked = ["b-7", "b-99", "b-150", "c-1", "c-2"].contains(&node.as_str())
+                || (is_protected && !node.starts_with('a'));
+            let (priority, since) = match node.as_str() {
+                _ if is_marked => (priority, since),
+                "a-1" | "a-2" | "a-3" => (0, 1000),
+                _ => (0, 0),
+            };
+            let name = format!("{node}/{gpu}");
+            let gang = Gang::new(&name).role(workers(1, 1).protected(is_marked && is_protected));
+            [
+                Change::submit(gang.priority(priority).grace(Duration::ZERO).evicts(false)),
+                Change::adopt(name, "worker-0", Running::on(node).since(Time::from_millis(since))),
+            ]
+        }));
+        fixture.submit([high(3).within("ib")]);
+        assert_eq!(fixture.nodes("high"), expected, "{case}");
+        assert_eq!(fixture.running().len(), 477 * 8 + 1, "{case}");
+    }
 }

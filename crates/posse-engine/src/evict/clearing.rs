@@ -10,8 +10,9 @@ use posse_model::{Needs, NodeId, NodeSet, Resources};
 use smallvec::SmallVec;
 
 use super::Stage;
+use super::ground::Ground;
 use super::victims::{Cost, Tier, Victim, Victims};
-use crate::demand::{Anchor, Demand};
+use crate::demand::Demand;
 
 /// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
 const STEPS: u32 = 8;
@@ -72,59 +73,26 @@ impl<'a> Clearing<'a> {
         main: usize,
         keys: &'a HashMap<NodeId, Vec<u32>>,
     ) -> Self {
-        let (store, part, at) = (&stage.board.store, demand.parts[main], demand.kind_at(main));
-        let (shape, kind) = (&stage.shapes[part.shape], &demand.kinds[at]);
-        let requests = shape.task.needs().requests();
-        let mut nodes = shape.eligible.clone();
-        keys.keys().for_each(|node| nodes.set(*node, true));
-        if let Some(pool) = demand.pools.get(usize::from(part.role)).copied().flatten() {
-            nodes.intersect_with(stage.board.pools.nodes(pool));
-        }
-        stage.subject.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
-
-        let stakes = stakes(victims, &nodes, requests);
-        let units = if demand.is_growth { kind.units } else { demand.useful(&demand.all_units())[at] };
-        // A lone subgroup is best cleared for inside one domain of its own level.
-        let depth = if units == 1 {
-            demand.least_depth(kind)
-        } else if kind.is_anywhere {
-            0
-        } else {
-            demand.required
-        };
-        let anchors = [kind.anchor, if kind.is_anywhere { Anchor::Free } else { demand.anchor }];
-        let (footprint, topology) = (store.footprint(requests), store.topology());
+        let Ground { requests, nodes, homes, wanted, needed } =
+            stage.ground(demand, main, keys.keys().copied());
+        let (store, stakes) = (&stage.board.store, stakes(victims, &nodes, requests));
+        let footprint = store.footprint(requests);
         let (mut sites, mut domains, mut end) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new(), 0);
         let mut spans = vec![SmallVec::new(); victims.list.len()];
-        for node in nodes.iter() {
+        for (node, domain) in homes {
             let start = end;
             end += stakes[start..].iter().take_while(|stake| stake.node == node).count();
-            let is_within = |anchor: &Anchor| match anchor {
-                Anchor::At(domain) => topology.is_within(topology.home(node), *domain),
-                Anchor::Free => true,
-                Anchor::Scattered => false,
-            };
-            let Some(domain) = topology.domain_of(node, depth).filter(|_| anchors.iter().all(is_within))
-            else {
-                continue;
-            };
             stakes[start..end].iter().for_each(|stake| spans[stake.victim as usize].push(sites.len() as u32));
             domains.entry(domain).or_default().push(sites.len() as u32);
             let free = footprint.amounts().map(|(resource, _)| store.free(node, resource)).collect();
             sites.push(Site { node, free, stakes: start..end });
         }
-        let is_sole = demand.parts.iter().filter(|other| other.role == part.role).count() == 1;
-        let needed = if is_sole { demand.role_short[usize::from(part.role)] } else { 0 };
         Self {
             victims,
             keys,
             asks: footprint.amounts().map(|(_, amount)| amount).collect(),
-            wanted: units * part.count,
-            needed: if demand.kinds.iter().filter(|kind| kind.units > 0).count() == 1 {
-                units * part.count
-            } else {
-                needed
-            },
+            wanted,
+            needed,
             stakes,
             sites,
             domains,
@@ -159,7 +127,13 @@ impl<'a> Clearing<'a> {
         let offer = |clearing: &Self, at: usize, lacking| {
             Some(Reverse((clearing.step(sites[at], lacking)?.cost, at)))
         };
-        offers.extend((0..sites.len()).take_while(|_| lacking > 0).filter_map(|at| offer(self, at, lacking)));
+        let has_stakes = |at: &usize| !self.sites[sites[*at] as usize].stakes.is_empty();
+        offers.extend(
+            (0..sites.len())
+                .take_while(|_| lacking > 0)
+                .filter(has_stakes)
+                .filter_map(|at| offer(self, at, lacking)),
+        );
         let (mut decided, mut wasted) = (Vec::new(), None);
         while let Some(Reverse((cost, at))) = offers.pop().filter(|_| lacking > 0) {
             let Some(mut step) = self.step(sites[at], lacking) else { continue };

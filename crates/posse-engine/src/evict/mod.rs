@@ -6,10 +6,12 @@
 mod clearing;
 mod doubts;
 mod fairness;
+mod ground;
 mod outcome;
 mod reprieve;
 mod reserve;
 mod stage;
+mod survey;
 mod victims;
 
 use std::time::Duration;
@@ -32,7 +34,8 @@ use crate::record::GangId;
 use clearing::Clearing;
 use fairness::Judge;
 use outcome::standing;
-use victims::{Cost, Victims};
+use survey::Shortlist;
+use victims::{Candidate, Cost, Victims};
 
 /// How many of the domains that look cheapest are tried for real.
 const DOMAINS_TRIED: usize = 3;
@@ -96,7 +99,8 @@ impl Evictor<'_> {
             return true;
         }
         let mut judge = Judge::new(self.stage.payer.queue, stated.clone(), self.powers);
-        let victims = self.victims(&mut judge, true);
+        let candidates = self.candidates(&mut judge);
+        let victims = self.victims(&judge, &candidates, true);
         let mut order = Vec::new();
         self.extend_order(&victims, &mut judge, &mut order);
         let could_afford = (1..=order.len()).any(|count| {
@@ -128,29 +132,32 @@ impl Evictor<'_> {
     }
 
     fn for_demand(&mut self, demand: &Demand, main: usize) -> Option<Takeover> {
-        let mut judge = Judge::new(self.stage.payer.queue, self.stage.least(demand), self.powers);
-        let victims = self.victims(&mut judge, !demand.is_growth);
-        let found = self.among(&victims, &mut judge, demand, main);
-        if found.is_some() || !victims.has_both_kinds(self.stage.payer.queue) {
+        let (own, ask) = (self.stage.payer.queue, self.stage.least(demand));
+        let mut judge = Judge::new(own, ask.clone(), self.powers);
+        let mut candidates = self.candidates(&mut judge);
+        if let Some(Shortlist { candidates, hope }) = self.survey(&candidates, demand, main)
+            && let Some(found) = self.among(&candidates, &mut judge, demand, main)
+            && found.cost.tier <= hope
+        {
+            return Some(found);
+        }
+        let (found, all) = (self.among(&candidates, &mut judge, demand, main), candidates.len());
+        candidates.retain(|candidate| candidate.queue == own);
+        if found.is_some() || !(1..all).contains(&candidates.len()) {
             return found;
         }
         // Reclaiming is a bounded search, and must not hide what preempting alone would find.
-        let mut judge = Judge::new(
-            self.stage.payer.queue,
-            self.stage.least(demand),
-            Powers { reclaims: false, ..self.powers },
-        );
-        let victims = self.victims(&mut judge, !demand.is_growth);
-        self.among(&victims, &mut judge, demand, main)
+        self.among(&candidates, &mut Judge::new(own, ask, self.powers), demand, main)
     }
 
     fn among(
         &mut self,
-        victims: &Victims,
+        candidates: &[Candidate],
         judge: &mut Judge,
         demand: &Demand,
         main: usize,
     ) -> Option<Takeover> {
+        let victims = &self.victims(judge, candidates, !demand.is_growth);
         if victims.list.is_empty() {
             self.findings.note(NoEviction::NoVictims);
             return None;

@@ -62,6 +62,14 @@ impl std::iter::Sum for Cost {
     }
 }
 
+/// A running gang that the taker's priority or its queue's share lets it look at.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub(super) queue: QueueId,
+    pub(super) gang: GangId,
+    pub(super) priority: i32,
+}
+
 /// One extra replica or subgroup, or what is left of a gang without them.
 pub(super) struct Victim {
     pub(super) gang: GangId,
@@ -94,11 +102,6 @@ impl std::ops::Index<u32> for Victims {
 impl Victims {
     pub(super) fn with_prerequisites(&self, victim: u32) -> Range<u32> {
         if self[victim].is_core { self[victim].family.clone() } else { victim..victim + 1 }
-    }
-
-    pub(super) fn has_both_kinds(&self, own: QueueId) -> bool {
-        [true, false].map(|is_own| self.list.iter().any(|victim| (victim.queue == own) == is_own))
-            == [true; 2]
     }
 
     pub(super) fn cost(&self, gone: &[u32]) -> Cost {
@@ -164,6 +167,11 @@ impl Spare {
         )
     }
 
+    /// How many tasks could go, at most, and leave it its minimum.
+    pub(super) fn most(&self) -> u32 {
+        self.1.min(self.0.iter().map(|spare| *spare.max(&0)).sum()).max(0) as u32
+    }
+
     pub(super) fn add<'a>(&mut self, tasks: impl IntoIterator<Item = &'a PlacedTask>, sign: i64) {
         for task in tasks {
             self.0[usize::from(Seat::of(task).key.role)] += sign;
@@ -182,23 +190,29 @@ impl Spare {
 }
 
 impl Evictor<'_> {
-    /// Everything that the taker may evict, each taken by itself. Without `takes_whole`, only extra replicas.
-    pub(super) fn victims(&mut self, judge: &mut Judge, takes_whole: bool) -> Victims {
+    /// The gangs of lower priority in the taker's queue, and those of the queues that it is entitled against.
+    pub(super) fn candidates(&mut self, judge: &mut Judge) -> Vec<Candidate> {
         let (own, priority) = (self.stage.payer.queue, self.stage.subject.spec.info.priority());
-        let mut gangs: Vec<(QueueId, GangId)> = Vec::new();
+        let givers = judge.givers(self.stage.accounts, &mut self.findings);
+        let of = |queue| move |&(priority, gang)| Candidate { queue, gang, priority };
         let lower = self.stage.accounts[own]
             .evictable
             .iter()
             .take_while(|(of, _)| self.powers.preempts && *of < priority);
-        gangs.extend(lower.map(|(_, gang)| (own, *gang)));
-        for queue in judge.givers(self.stage.accounts, &mut self.findings) {
+        let mut candidates: Vec<Candidate> = lower.map(of(own)).collect();
+        for queue in givers {
             let theirs =
                 self.stage.accounts[queue].evictable.iter().filter(|(_, gang)| !self.spared.contains(gang));
-            gangs.extend(theirs.map(|(_, gang)| (queue, *gang)));
+            candidates.extend(theirs.map(of(queue)));
         }
-        let mut victims = Victims::default();
-        victims.list.reserve(gangs.len());
-        for (queue, gang) in gangs {
+        candidates
+    }
+
+    /// What the taker may evict of these gangs, each taken by itself. Without `takes_whole`, only extra replicas.
+    pub(super) fn victims(&mut self, judge: &Judge, candidates: &[Candidate], takes_whole: bool) -> Victims {
+        let (own, mut victims) = (self.stage.payer.queue, Victims::default());
+        victims.list.reserve(candidates.len());
+        for &Candidate { queue, gang, .. } in candidates {
             let takes_whole = takes_whole
                 && (queue == own || !judge.is_too_large(&self.stage, queue, gang, &mut self.findings));
             self.add_gang(&mut victims, queue, gang, takes_whole);
@@ -210,7 +224,7 @@ impl Evictor<'_> {
         let (entry, first) = (&self.stage.gangs[gang], victims.list.len() as u32);
         let (mut spare, mut core) = (Spare::of(entry), Unit::new());
         let mut extras = Vec::new();
-        if spare.1 > 0 && spare.0.iter().any(|spare| *spare > 0) {
+        if spare.most() > 0 {
             for unit in units(entry, entry.running_since(), |(task, _)| task) {
                 spare.add(unit.iter().map(|(task, _)| *task), -1);
                 if spare.lacks(unit.iter().map(|(task, _)| *task)) || !self.may_go(&unit) {
@@ -247,9 +261,14 @@ impl Evictor<'_> {
         }
     }
 
+    /// When a task that started at `since` is old enough to be evicted.
+    pub(super) fn ripens(&self, since: Time) -> Time {
+        since + self.powers.min_runtime.max(std::time::Duration::from_millis(1))
+    }
+
     fn may_go(&mut self, unit: &Unit<'_>) -> bool {
         let latest = unit.iter().map(|(_, since)| *since).max().unwrap_or_default();
-        let ripens = latest + self.powers.min_runtime.max(std::time::Duration::from_millis(1));
+        let ripens = self.ripens(latest);
         if self.stage.plugins.now < ripens {
             self.findings.ripens = self.findings.ripens.into_iter().chain([ripens]).min();
             self.findings.note(NoEviction::TooYoung);
