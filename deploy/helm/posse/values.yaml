@@ -1,0 +1,54 @@
+image:
+  # Build the repository's Dockerfile, push it, and name it here.
+  repository: posse
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The values of a pod's spec.schedulerName that posse serves. Stop Volcano's scheduler before adding `volcano`.
+schedulerNames: [posse]
+
+# posse's TOML. A change takes effect without a restart, once the kubelet has updated the mount.
+# posse evicts for no other gang unless `actions` lists preempt or reclaim.
+config: |
+  actions = ["enqueue", "allocate", "backfill"]
+
+# Used in place of `config` if it has a name. It must be in the release's namespace, and may hold TOML or a
+# volcano-scheduler.conf. Volcano's own is called volcano-scheduler-configmap.
+existingConfigMap:
+  name: ""
+  key: volcano-scheduler.conf
+
+# One replica leads and the others stand by.
+replicas: 2
+
+lease:
+  # Empty means the first scheduler name.
+  name: ""
+  # How long a standby waits for a leader that has gone silent. At least 2s.
+  duration: 15s
+
+health:
+  # Use "[::]" where pods have IPv6 addresses.
+  host: 0.0.0.0
+  port: 8080
+
+# RUST_LOG
+logLevel: info
+
+# No limits: memory grows with the cluster, and a throttled leader can lose its Lease.
+resources:
+  requests:
+    cpu: 500m
+    memory: 256Mi
+
+# Some clusters allow this class outside kube-system only with a ResourceQuota for it.
+priorityClassName: system-cluster-critical
+
+# Empty means a preference for one replica per node.
+affinity: {}
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
+podLabels: {}
