@@ -11,6 +11,7 @@ mod fairshare;
 mod gangs;
 mod handle;
 mod input;
+mod neighbours;
 mod orders;
 mod plugin_failures;
 mod plugin_jobs;

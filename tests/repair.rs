@@ -66,3 +66,19 @@ fn a_pause_puts_the_timeout_off() {
     fixture.apply([Change::resume()]);
     assert_eq!(fixture.nodes("job"), ["b-0", "b-1"]);
 }
+
+#[test]
+fn a_host_can_start_and_stop_the_time_for_a_repair() {
+    for (last_word, expected) in [(Change::expect_repair("job"), 0), (Change::waive_repair("job"), 1)] {
+        let fixture = Fixture::new("", ib_cluster("a", 1));
+        fixture.apply([
+            Change::submit(brittle("job", 2, 8)),
+            Change::adopt("job", "worker-0", posse::Running::on("a-0")),
+            Change::expect_repair("job"),
+        ]);
+        fixture.advance_to(59_000);
+        fixture.apply([last_word]);
+        fixture.advance_to(60_000);
+        assert_eq!(fixture.nodes("job").len(), expected);
+    }
+}

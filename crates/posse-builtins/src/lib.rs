@@ -9,6 +9,8 @@ mod drf;
 mod fairshare;
 mod fifo;
 mod fullness;
+mod neighbours;
+mod node_preferences;
 mod nodegroup;
 mod priority;
 mod proportion;
@@ -27,10 +29,21 @@ use serde::Deserialize;
 pub const PREDICATES_ALIAS: &str = "predicates";
 
 /// The filters that no configuration turns off.
-pub const PREDICATES: [&str; 2] = ["selector", "taints"];
+pub const PREDICATES: [&str; 3] = ["selector", "taints", "neighbours"];
+
+/// The scores for what a task prefers. Unless the tiers list them they join the first, ahead of packing.
+pub const PREFERENCES: [&str; 2] = ["node-preferences", "neighbour-preferences"];
 
 /// The plugins that run whether or not the tiers list them.
-pub const ALWAYS_ON: [&str; 4] = [PREDICATES[0], PREDICATES[1], "proportion", "disruption-budget"];
+pub const ALWAYS_ON: [&str; 7] = [
+    PREDICATES[0],
+    PREDICATES[1],
+    PREDICATES[2],
+    PREFERENCES[0],
+    PREFERENCES[1],
+    "proportion",
+    "disruption-budget",
+];
 
 /// The first refines the second, which would leave it only the ties, so it is asked first wherever it is listed.
 pub const REFINEMENT: [&str; 2] = ["fairshare", "proportion"];
@@ -44,6 +57,9 @@ pub fn registry() -> Registry {
         .register("drf", drf::plugin)
         .register("fairshare", fairshare::plugin)
         .register("fifo", fifo::plugin)
+        .register("neighbour-preferences", neighbours::preferences::plugin)
+        .register("neighbours", neighbours::plugin)
+        .register("node-preferences", node_preferences::plugin)
         .register("nodegroup", nodegroup::plugin)
         .register("priority", priority::plugin)
         .register("proportion", proportion::plugin)

@@ -23,16 +23,18 @@ impl Source {
 
     /// Reads UTF-8, or what a byte-order mark names. Other bytes become U+FFFD.
     pub fn read(path: &Path) -> Result<Self, FileError> {
+        Self::read_up_to(path, MAX_FILE_MIB)
+    }
+
+    /// The same, with another limit on the size.
+    pub fn read_up_to(path: &Path, max_mib: u64) -> Result<Self, FileError> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take((max_mib << 20) + 1).read_to_end(&mut bytes))
             .map_err(|error| FileError::whole(&name, format!("cannot read the file: {error}")))?;
-        if bytes.len() as u64 > MAX_FILE_MIB << 20 {
-            return Err(FileError::whole(
-                &name,
-                format!("the file is above the limit of {MAX_FILE_MIB} MiB"),
-            ));
+        if bytes.len() as u64 > max_mib << 20 {
+            return Err(FileError::whole(&name, format!("the file is above the limit of {max_mib} MiB")));
         }
         let source = Self::from_bytes(&name, &bytes);
         match source.text.find('\0') {

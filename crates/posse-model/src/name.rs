@@ -190,6 +190,16 @@ scalar_schema!(Name, { "type": ["string", "integer", "boolean"] });
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Vec<(Name, Name)>);
 
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    /// A key that is repeated has its last value.
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut labels = Self::default();
+        pairs.into_iter().for_each(|(key, value)| labels.set(key.into(), value.into()));
+        labels.0.shrink_to_fit();
+        labels
+    }
+}
+
 impl Labels {
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&Name> {

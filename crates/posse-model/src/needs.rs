@@ -1,5 +1,6 @@
+use crate::relations::{Peers, Relations};
 use crate::resources::Flaw;
-use crate::{Invalid, Labels, Name, Quantity, Requirement, Resources, Toleration, limits};
+use crate::{Invalid, Labels, Name, Port, Quantity, Requirement, Resources, Spread, Toleration, limits};
 
 /// What one task asks of its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -10,6 +11,7 @@ pub struct Needs {
     affinity: Vec<Vec<Requirement>>,
     tolerations: Vec<Toleration>,
     annotations: Labels,
+    pub(crate) relations: Option<Box<Relations>>,
     flaw: Flaw,
 }
 
@@ -50,6 +52,48 @@ impl Needs {
     pub fn tolerate(mut self, toleration: impl TryInto<Toleration, Error: Into<Invalid>>) -> Self {
         self.flaw.push(&mut self.tolerations, toleration, "tolerations");
         self
+    }
+
+    /// Takes a port of the node.
+    pub fn port(self, port: Port) -> Self {
+        self.relate(|relations| relations.ports.push(port))
+    }
+
+    /// Gives the task a tag, by which its own and other tasks' rules of affinity and spread count it.
+    pub fn tag(self, tag: impl Into<Name>) -> Self {
+        let tag = tag.into();
+        self.relate(|relations| {
+            if let Err(at) = relations.tags.binary_search(&tag) {
+                relations.tags.insert(at, tag);
+            }
+        })
+    }
+
+    /// Accepts only nodes that agree on `label` with the node of a task that has `tag`.
+    ///
+    /// While there is no such task, one that has the tag itself may take any node that has the label.
+    pub fn near(self, tag: impl Into<Name>, label: impl Into<Name>) -> Self {
+        self.relate(|relations| relations.near.push(Peers::new(tag, label)))
+    }
+
+    /// Keeps the task and those that have `tag` off nodes that agree on `label`, whichever comes first.
+    pub fn apart_from(self, tag: impl Into<Name>, label: impl Into<Name>) -> Self {
+        self.relate(|relations| relations.apart.push(Peers::new(tag, label)))
+    }
+
+    /// Accepts only nodes on which the task keeps a spread even.
+    pub fn spread(self, spread: Spread) -> Self {
+        self.relate(|relations| relations.spreads.push(spread.into()))
+    }
+
+    /// Prefers nodes that meet all requirements of a term. Weights add up, and a negative one avoids.
+    pub fn prefer_nodes(self, weight: i32, term: impl IntoIterator<Item = Requirement>) -> Self {
+        self.relate(|relations| relations.preferred_nodes.push((weight, term.into_iter().collect())))
+    }
+
+    /// Gives a node `weight` for each task with `tag` whose node agrees with it on `label`. A negative one avoids.
+    pub fn prefer_near(self, weight: i32, tag: impl Into<Name>, label: impl Into<Name>) -> Self {
+        self.relate(|relations| relations.preferred_peers.push((weight, Peers::new(tag, label))))
     }
 
     /// Attaches host data for plugins to read.
@@ -93,6 +137,7 @@ impl Needs {
         self.requests.check("requests")?;
         self.requests.check_devices("requests", true)?;
         self.annotations.check("annotations")?;
+        self.relations.as_deref().map_or(Ok(()), Relations::check)?;
         limits::at_most(limits::ENTRIES, self.selector.len(), "selector")?;
         limits::at_most(
             limits::ENTRIES,
@@ -100,5 +145,10 @@ impl Needs {
             "affinity",
         )?;
         limits::at_most(limits::ENTRIES, self.tolerations.len(), "tolerations")
+    }
+
+    fn relate(mut self, change: impl FnOnce(&mut Relations)) -> Self {
+        change(self.relations.get_or_insert_default());
+        self
     }
 }

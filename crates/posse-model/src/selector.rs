@@ -1,4 +1,4 @@
-use crate::Name;
+use crate::{Labels, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Test {
@@ -53,6 +53,11 @@ impl Requirement {
     /// The label that is tested.
     pub fn key(&self) -> &Name {
         &self.key
+    }
+
+    /// Whether a node with these labels meets it.
+    pub fn is_met_by(&self, labels: &Labels) -> bool {
+        labels.get(&self.key).map_or(self.negated, |value| self.accepts(value))
     }
 
     /// Whether the nodes that pass are those for which [`Self::picks`] is false.

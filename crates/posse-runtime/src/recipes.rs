@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, REFINEMENT};
+use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, PREFERENCES, REFINEMENT};
 use posse_engine::Catalog;
 use posse_input::also_allowing;
 use posse_model::config::{Config, PluginEntry, Settings};
@@ -72,7 +72,8 @@ impl Cookbook {
         }
         for name in ALWAYS_ON {
             if recipes.iter().all(|recipe| recipe.entry.name != name) {
-                recipes.push(self.recipe(PluginEntry::named(name.into()), (settings.tiers.len(), 0))?);
+                let tier = if PREFERENCES.contains(&name) { 0 } else { settings.tiers.len() };
+                recipes.push(self.recipe(PluginEntry::named(name.into()), (tier, 0))?);
             }
         }
         if let [Some(first), Some(second)] =

@@ -32,10 +32,10 @@ pub use posse_engine::api::{
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
-pub use posse_model::config::{Config, Limit, Queue, QueueState};
+pub use posse_model::config::{Action, Config, Limit, Queue, QueueState};
 pub use posse_model::{
-    Cause, Effect, Gang, GangInfo, Labels, Name, Needs, Node, Quantity, Requirement, Resources, Role,
-    Seconds, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
+    Cause, Effect, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement, Resources, Role,
+    Seconds, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
 };
 pub use posse_runtime::{Builder, Call, Error, Events, Placement, Posse, Result, Ticket};
 

@@ -44,6 +44,8 @@ pub(crate) enum GangChange {
     Release(PlacementId, Option<Name>, ReleaseCause),
     ReleaseEvicted(PlacementId),
     Checkpoint,
+    /// Starts the time for a repair, or stops it.
+    TimeRepair(bool),
     Adopt(Box<(Name, Running)>),
     AdoptFinished(Name),
 }
@@ -92,6 +94,18 @@ impl Change {
     /// Says that a gang has just saved its work. Victims are chosen by the work that they would lose.
     pub fn checkpoint(gang: impl Into<Name>) -> Self {
         Self::gang(gang, GangChange::Checkpoint)
+    }
+
+    /// Starts `repair_timeout` for a gang that runs below its minimum, as a loss does, unless that time runs already.
+    ///
+    /// It is for a gang that is adopted in part.
+    pub fn expect_repair(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::TimeRepair(true))
+    }
+
+    /// Stops `repair_timeout`, so that a gang runs on below its minimum. Its next loss starts that time again.
+    pub fn waive_repair(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::TimeRepair(false))
     }
 
     /// Says how many more tasks with the annotation `disruption-budget = name` may be evicted for other gangs.
@@ -211,13 +225,14 @@ pub struct Running {
     pub(crate) node: Name,
     pub(crate) devices: Devices,
     pub(crate) since: Option<Time>,
+    pub(crate) stops_by: Option<Time>,
     pub(crate) placement: Option<PlacementId>,
 }
 
 impl Running {
     /// On this node, from now.
     pub fn on(node: impl Into<Name>) -> Self {
-        Self { node: node.into(), devices: Devices::new(), since: None, placement: None }
+        Self { node: node.into(), devices: Devices::new(), since: None, stops_by: None, placement: None }
     }
 
     /// Names its devices. Otherwise posse picks them.
@@ -228,6 +243,11 @@ impl Running {
     /// Says when it started.
     pub fn since(self, since: Time) -> Self {
         Self { since: Some(since), ..self }
+    }
+
+    /// Says that a foreign task is stopping. Until `time`, a gang that its room would let start evicts nobody.
+    pub fn stops_by(self, time: Time) -> Self {
+        Self { stops_by: Some(time), ..self }
     }
 
     /// Keeps the placement id that it had before a restart.

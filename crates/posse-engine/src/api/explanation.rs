@@ -68,6 +68,9 @@ pub struct RoleRoom {
     pub room: u64,
     /// How many the gang needs.
     pub needed: u64,
+    /// The nodes that pass every filter and have room for one of its tasks, whatever the gang's topology says.
+    #[serde(skip)]
+    pub fitting: Vec<Name>,
     /// Which plugin or resource took the rest.
     pub obstacles: Vec<Obstacle>,
 }

@@ -13,6 +13,9 @@ use crate::api::NoEviction;
 use crate::record::GangId;
 use crate::record::entry::Phase;
 
+/// Every task of a Kubernetes cluster asks for one of these, so they say nothing of a gang's size.
+const TASK_COUNT: &str = "pods";
+
 type Side = SmallVec<[QueueId; 4]>;
 
 /// It reads the accounts while nothing is lifted, so the taker's own victims count as still running.
@@ -106,8 +109,15 @@ impl Judge {
         for (_, needs, tasks) in stage.gangs[gang].lots(|phase| phase == Phase::Running) {
             stage.accounts.dimensions.charge(&mut held, needs.requests(), tasks, &[]);
         }
-        let mut common =
-            held.iter().map(|(of, held)| (held, self.ask.get(of))).filter(|(_, asked)| *asked > 0).peekable();
+        let is_size = |(of, _): &(Dimension, i128)| {
+            stage.accounts.dimensions.name(*of).is_none_or(|name| name != TASK_COUNT)
+        };
+        let mut common = held
+            .iter()
+            .filter(is_size)
+            .map(|(of, held)| (held, self.ask.get(of)))
+            .filter(|(_, asked)| *asked > 0)
+            .peekable();
         let is_too_large = common.peek().is_some()
             && common.all(|(held, asked)| held as f64 > self.powers.reclaim_ratio * asked as f64);
         if is_too_large {

@@ -235,6 +235,7 @@ impl<'a> Overlay<'a> {
                 | GangChange::Release(..)
                 | GangChange::ReleaseEvicted(_)
                 | GangChange::Checkpoint
+                | GangChange::TimeRepair(_)
         ) {
             return Ok(());
         }

@@ -71,7 +71,10 @@ impl Record {
     pub(super) fn is_input(&self, change: &Kind) -> bool {
         match change {
             Kind::Clock(_)
-            | Kind::Gang(_, GangChange::ReleaseEvicted(_) | GangChange::Checkpoint)
+            | Kind::Gang(
+                _,
+                GangChange::ReleaseEvicted(_) | GangChange::Checkpoint | GangChange::TimeRepair(_),
+            )
             | Kind::Budget(..) => false,
             Kind::Gang(name, GangChange::Release(..)) => {
                 self.find(name).is_some_and(|id| self.gangs[id].draining().is_empty())
@@ -172,6 +175,7 @@ impl Record {
         if entry.needs_repair() && self.troubles(id).repair_by.is_none() {
             self.troubles(id).repair_by = Some(by);
             self.deadlines.insert((by, Deadline::Repair, self.gangs[id].sequence), id);
+            self.mark_dirty(id);
         }
     }
 
@@ -179,7 +183,14 @@ impl Record {
     #[inline]
     pub(super) fn settle_repair(&mut self, id: GangId) {
         let entry = &self.gangs[id];
-        if let Some(by) = entry.repair_by().filter(|_| !entry.needs_repair()) {
+        if entry.repair_by().is_some() && !entry.needs_repair() {
+            self.waive_repair(id);
+        }
+    }
+
+    pub(super) fn waive_repair(&mut self, id: GangId) {
+        let entry = &self.gangs[id];
+        if let Some(by) = entry.repair_by() {
             self.deadlines.remove(&(by, Deadline::Repair, entry.sequence));
             self.troubles(id).repair_by = None;
             self.mark_dirty(id);

@@ -215,6 +215,8 @@ impl Record {
                 self.release_drained(id, |task| task.placement() == placement)
             }
             GangChange::Checkpoint => self.checkpoint(id),
+            GangChange::TimeRepair(true) => self.expect_repair(id),
+            GangChange::TimeRepair(false) => self.waive_repair(id),
             GangChange::AdoptFinished(task) => self.adopt_finished(id, &task),
             GangChange::Adopt(adoption) => self.adopt(id, &adoption.0, &adoption.1),
         }

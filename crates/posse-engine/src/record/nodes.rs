@@ -63,17 +63,15 @@ impl Record {
     }
 
     pub(super) fn put_foreign(&mut self, spec: &GangSpec, running: &Running) {
-        if self
-            .foreign
-            .get(spec.info.name())
-            .is_some_and(|known| running.describes(known) && **known == spec.task(FOREIGN_TASK))
-        {
-            return;
+        let is_same = |known: &&PlacedTask| running.describes(known) && ***known == spec.task(FOREIGN_TASK);
+        if let Some(known) = self.foreign.get(spec.info.name()).filter(is_same) {
+            return self.board.set_draining(known, running.stops_by);
         }
         self.remove_foreign(spec.info.name());
         if let Some(seat) = self.seat(spec, FOREIGN_TASK, running, PlacementId(0)) {
             let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
             self.board.add_task(&task);
+            self.board.set_draining(&task, running.stops_by);
             self.foreign.insert(spec.info.name().clone(), task.clone());
             self.announce_in_order(EventKind::ForeignAdded { task });
         }
@@ -82,6 +80,7 @@ impl Record {
     pub(super) fn remove_foreign(&mut self, name: &str) {
         if let Some(task) = self.foreign.remove(name) {
             self.board.remove_task(&task);
+            self.board.set_draining(&task, None);
             self.announce_in_order(EventKind::ForeignRemoved { task });
         }
     }

@@ -84,7 +84,7 @@ impl Search<'_> {
             role: self.role_of(part),
             subgroup_level: self.level(kind.depth),
             nodes: all_nodes,
-            fitting_nodes: tally.fitting,
+            fitting_nodes: tally.fitting.len() as u32,
             obstacles: self.obstacles(tally),
             is_beside_own_tasks: !self.tasks.is_empty(),
             gave_up: self.gave_up,
@@ -172,6 +172,11 @@ impl Search<'_> {
                     role: self.role_of(part),
                     room,
                     needed: u64::from(needed) * count,
+                    fitting: tally
+                        .fitting
+                        .iter()
+                        .map(|node| self.board.store.node(*node).name().clone())
+                        .collect(),
                     obstacles: self.obstacles(tally),
                 });
             }

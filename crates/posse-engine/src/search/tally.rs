@@ -15,7 +15,7 @@ const LIMITED: &str = "limited by";
 #[derive(Default)]
 pub(super) struct Tally {
     /// The nodes that have room for a task.
-    pub(super) fitting: u32,
+    pub(super) fitting: Vec<NodeId>,
     counts: BTreeMap<(Cause, Option<PluginId>), u32>,
     /// Resources that nothing has taken, with the nodes that are too small in them for more tasks.
     ceilings: Vec<(Name, usize)>,
@@ -113,7 +113,7 @@ impl Search<'_> {
                 refusal.map(|(plugin, cause)| tally.add(Some(plugin), cause, 1)).is_none()
             });
         }
-        tally.fitting = nodes.iter().filter(|node| shape.view().slots(**node) > 0).count() as u32;
+        tally.fitting = nodes.iter().copied().filter(|node| shape.view().slots(*node) > 0).collect();
         let kind = self.kind_of(part);
         if let Some(level) = self.level(kind.depth) {
             let is_cramped = |node: &mut NodeId| {

@@ -41,12 +41,18 @@ pub struct Cluster {
     uncordoned: NodeSet,
     tainted: NodeSet,
     budgets: Arc<HashMap<Name, u32>>,
+    revision: u64,
 }
 
 impl Cluster {
     /// Every node.
     pub fn nodes(&self) -> &NodeSet {
         &self.present
+    }
+
+    /// Goes up whenever a node joins, changes or leaves. What a plugin worked out from the nodes holds until then.
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// The nodes that are not cordoned.

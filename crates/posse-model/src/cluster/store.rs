@@ -25,10 +25,20 @@ impl Deref for Store {
 impl Store {
     /// A cluster with no nodes.
     pub fn new(levels: &[Name]) -> Self {
-        let (nodes, usage, resources, present, uncordoned, tainted, budgets) = Default::default();
+        let (nodes, usage, resources, present, uncordoned, tainted, budgets, revision) = Default::default();
         let (names, topology) = (NameIndex::new(), Arc::new(Topology::new(levels.to_vec())));
-        let cluster =
-            Cluster { nodes, usage, names, resources, topology, present, uncordoned, tainted, budgets };
+        let cluster = Cluster {
+            nodes,
+            usage,
+            names,
+            resources,
+            topology,
+            present,
+            uncordoned,
+            tainted,
+            budgets,
+            revision,
+        };
         Self { cluster, vacant: Vec::new(), id_bound: 0 }
     }
 
@@ -210,6 +220,7 @@ impl Store {
     }
 
     fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>) {
+        self.cluster.revision += 1;
         let cluster = &mut self.cluster;
         cluster.present.set(id, node.is_some());
         cluster.uncordoned.set(id, node.as_ref().is_some_and(|node| !node.is_cordoned()));

@@ -51,6 +51,12 @@ impl Config {
         self
     }
 
+    /// Sets what the allocator does.
+    pub fn actions(mut self, actions: impl IntoIterator<Item = Action>) -> Self {
+        self.0.actions = actions.into_iter().collect();
+        self
+    }
+
     /// Adds a plugin, with no arguments, to the first tier.
     pub fn plugin(mut self, name: impl Into<Name>) -> Self {
         if self.0.tiers.is_empty() {
@@ -86,6 +92,11 @@ impl Config {
     ) -> Self {
         self.0.pools.select(name.into(), key.into(), values.into_iter().map(Into::into).collect());
         self
+    }
+
+    /// Whether the allocator does something.
+    pub fn has_action(&self, action: Action) -> bool {
+        self.0.actions.contains(&action)
     }
 
     /// The topology levels, widest first.
@@ -229,6 +240,7 @@ pub fn check_threads(threads: usize) -> Result<(), Invalid> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Action {
     /// Admit the waiting gangs whose minimum fits their queue's limits.
     Enqueue,

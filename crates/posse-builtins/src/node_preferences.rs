@@ -1,0 +1,54 @@
+//! Prefers the nodes that a task would rather have, and those without a `PreferNoSchedule` taint.
+
+use posse_model::relations::Relations;
+use posse_model::{Effect, NodeId, Requirement, TaskInfo};
+use posse_plugin::{Context, NoArguments, NodeScore, Plugin, PluginResult};
+
+use crate::taints::untolerated;
+
+/// What a weight of 1 is worth. Kubernetes' largest, 100, is then as much as a full node is to `binpack`.
+pub(crate) const POINT: i32 = 10_000;
+/// As in kube-scheduler, a taint outweighs the strongest preference by half.
+const TAINT_WEIGHT: i32 = -150;
+
+pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
+    // The tolerations are part of every shape.
+    Ok(Plugin::new().node_score(NodePreferences).key(|task, key| {
+        if !preferred(task).is_empty() {
+            key.add(preferred(task));
+        }
+    }))
+}
+
+fn preferred(task: &TaskInfo) -> &[(i32, Vec<Requirement>)] {
+    Relations::of(task.needs()).map_or(&[], |relations| &relations.preferred_nodes)
+}
+
+struct NodePreferences;
+
+impl NodeScore for NodePreferences {
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        task: &TaskInfo,
+        nodes: &[NodeId],
+        scores: &mut [i32],
+    ) -> PluginResult {
+        let (cluster, terms) = (cx.cluster(), preferred(task));
+        for (node, score) in nodes.iter().zip(scores) {
+            if terms.is_empty() && !cluster.tainted().contains(*node) {
+                continue;
+            }
+            let node = cluster.node(*node);
+            let is_met = |term: &[Requirement]| {
+                !term.is_empty() && term.iter().all(|test| test.is_met_by(node.labels()))
+            };
+            let met = terms.iter().filter(|(_, term)| is_met(term)).map(|(weight, _)| *weight);
+            let taints = untolerated(node, task.needs().tolerations())
+                .filter(|taint| taint.effect() == Effect::PreferNoSchedule);
+            *score =
+                met.chain(taints.map(|_| TAINT_WEIGHT)).fold(0, i32::saturating_add).saturating_mul(POINT);
+        }
+        Ok(())
+    }
+}
