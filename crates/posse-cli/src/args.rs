@@ -1,5 +1,6 @@
 //! The command line. The doc comments here are the help text.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
@@ -29,25 +30,40 @@ pub(crate) enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Say why a gang of a scenario waits, or what room it chose from
+    /// Say why a gang of a scenario or a pod of a cluster waits, or what room it chose from
     Explain {
-        /// A TOML file, or JSON if its name ends in .json
-        scenario: PathBuf,
-        /// The gang's name
-        gang: String,
+        /// A TOML file, or JSON if its name ends in .json. With --kube, the output of `kubectl get ... -A -o json`
+        #[arg(value_name = "SCENARIO|DUMP")]
+        file: PathBuf,
+        /// The gang's name. With --kube, NAMESPACE/POD
+        #[arg(value_name = "GANG|POD")]
+        name: String,
         /// Look at this instant and not at the last
         #[arg(long, value_name = "TIME")]
         until: Option<Seconds>,
+        /// Read a Kubernetes cluster's objects
+        #[arg(long, conflicts_with = "until")]
+        kube: bool,
+        /// With --kube, stand in for this scheduler and the pod's [default: every one that has a pod to place]
+        #[arg(long, value_name = "NAME", requires = "kube")]
+        scheduler_name: Vec<String>,
         #[command(flatten)]
         options: Options,
     },
-    /// Run a public workload trace
+    /// Run a public workload trace, or a Kubernetes cluster's objects
     #[command(subcommand)]
     Replay(Trace),
+    /// Schedule the pods of a Kubernetes cluster
+    Kube(Kube),
     /// Check a configuration file
     Check {
-        /// A TOML file
+        /// A TOML file, or a volcano-scheduler.conf
         config: PathBuf,
+    },
+    /// Print the TOML for a volcano-scheduler.conf, and warn of what has no equivalent
+    Convert {
+        /// The conf, or the ConfigMap that holds it
+        file: PathBuf,
     },
     /// Print a JSON Schema, for editors
     Schema {
@@ -63,6 +79,16 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Trace {
+    /// Show what posse would bind, evict and leave waiting in a Kubernetes cluster
+    Kube {
+        /// The output of `kubectl get nodes,pods,... -A -o json`
+        dump: PathBuf,
+        /// Stand in for this scheduler; may be repeated [default: every one that has a pod to place]
+        #[arg(long, value_name = "NAME")]
+        scheduler_name: Vec<String>,
+        #[command(flatten)]
+        options: Options,
+    },
     /// Pack Alibaba's openb pods, shuffled and brought to 130% of the GPUs
     Openb {
         /// A pod list, such as openb_pod_list_default.csv
@@ -102,6 +128,31 @@ pub(crate) enum Trace {
         #[command(flatten)]
         options: Options,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Kube {
+    /// The cluster [default: as for kubectl, or else the one that posse runs in]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Take the pods with this schedulerName; may be repeated [default: posse]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) scheduler_name: Vec<String>,
+    /// posse's TOML or a volcano-scheduler.conf, read again when it changes
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The Lease that replicas compete for [default: the first scheduler name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) lease_name: Option<String>,
+    /// Its namespace [default: the client's]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) lease_namespace: Option<String>,
+    /// How long a standby waits for a silent leader [default: 15s]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) lease_duration: Option<Seconds>,
+    /// Serve /healthz and /readyz on this address, such as 127.0.0.1:8081
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) health: Option<SocketAddr>,
 }
 
 #[derive(Args)]

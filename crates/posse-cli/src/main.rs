@@ -1,6 +1,7 @@
 //! The `posse` command.
 
 mod args;
+mod kube;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -12,10 +13,9 @@ use clap::{CommandFactory, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use posse::Seconds;
 use posse_sim::traces::{Itp, Openb, Swf};
-use posse_sim::{Error, Scenario, Simulator};
+use posse_sim::{Scenario, Simulator};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use args::{Cli, Command, FileKind, Options, Output, Trace};
 
@@ -23,9 +23,34 @@ const BAD_INPUT: u8 = 2;
 /// Runs shorter than this show no progress bar.
 const QUIET_START: Duration = Duration::from_millis(300);
 
+struct Error {
+    message: String,
+    is_bad_input: bool,
+}
+
+impl From<posse_sim::Error> for Error {
+    fn from(error: posse_sim::Error) -> Self {
+        use posse_sim::Error::{File, Invalid};
+        Self { is_bad_input: matches!(error, File(_) | Invalid(_)), message: error.to_string() }
+    }
+}
+
+impl From<posse_kube::Error> for Error {
+    fn from(error: posse_kube::Error) -> Self {
+        use posse_kube::Error::{File, Invalid};
+        Self { is_bad_input: matches!(error, File(_) | Invalid(_)), message: error.to_string() }
+    }
+}
+
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
+    // The client logs each failed request, and the scheduler says what that means.
+    let default = if matches!(command, Command::Kube(_)) {
+        "warn,posse_kube=info,kube_client=off,kube_runtime=off"
+    } else {
+        "warn"
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
@@ -38,8 +63,9 @@ fn main() -> ExitCode {
         // Whoever reads the output has seen enough.
         Ok(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Ok(Err(error)) => (format!("cannot write the output: {error}"), ExitCode::FAILURE),
-        Err(error @ (Error::File(_) | Error::Invalid(_))) => (error.to_string(), BAD_INPUT.into()),
-        Err(error) => (error.to_string(), ExitCode::FAILURE),
+        Err(Error { message, is_bad_input }) => {
+            (message, if is_bad_input { BAD_INPUT.into() } else { ExitCode::FAILURE })
+        }
     };
     let _ = writeln!(io::stderr(), "error: {message}");
     code
@@ -51,8 +77,14 @@ fn run(command: Command) -> Result<io::Result<()>, Error> {
         Command::Simulate { scenario, until, options } => {
             simulate(&options, |simulator| simulator.run(&load(simulator, &scenario, until)?))
         }
-        Command::Explain { scenario, gang, until, options } => {
-            simulate(&options, |simulator| simulator.explain(&load(simulator, &scenario, until)?, &gang))
+        Command::Explain { file, name, kube: true, scheduler_name, options, .. } => {
+            Ok(show(&options, &kube::dump(file, scheduler_name, &options).explain(&name)?))
+        }
+        Command::Explain { file, name, until, options, .. } => {
+            simulate(&options, |simulator| simulator.explain(&load(simulator, &file, until)?, &name))
+        }
+        Command::Replay(Trace::Kube { dump, scheduler_name, options }) => {
+            Ok(show(&options, &kube::dump(dump, scheduler_name, &options).replay()?))
         }
         Command::Replay(Trace::Openb { pods, nodes, seed, runs, options }) => {
             simulate(&options, |simulator| {
@@ -68,8 +100,14 @@ fn run(command: Command) -> Result<io::Result<()>, Error> {
                 hosts.map(|hosts| hosts as usize).into_iter().fold(Itp::new(jobs, topology), Itp::hosts);
             simulate(&options, |simulator| simulator.run(&trace.scenario(simulator)?))
         }
+        Command::Kube(args) => Ok(Ok(kube::schedule(args)?)),
+        Command::Convert { file } => {
+            let conversion = posse_kube::convert(file)?;
+            warn(&conversion.warnings);
+            Ok(print(|out| out.write_all(conversion.toml.as_bytes())))
+        }
         Command::Check { config } => {
-            posse::Posse::builder().config_file(&config).check()?;
+            warn(&posse_kube::check(&config)?);
             Ok(print(|out| writeln!(out, "{} is valid.", config.display())))
         }
         Command::Schema { file } => {
@@ -88,13 +126,13 @@ fn run(command: Command) -> Result<io::Result<()>, Error> {
     }
 }
 
-fn load(simulator: &Simulator, path: &Path, until: Option<Seconds>) -> Result<Scenario, Error> {
+fn load(simulator: &Simulator, path: &Path, until: Option<Seconds>) -> Result<Scenario, posse_sim::Error> {
     Ok(until.map(|until| until.0).into_iter().fold(simulator.scenario(path)?, Scenario::until))
 }
 
 fn simulate<T: Display + Serialize>(
     options: &Options,
-    work: impl FnOnce(&Simulator) -> Result<T, Error>,
+    work: impl FnOnce(&Simulator) -> Result<T, posse_sim::Error>,
 ) -> Result<io::Result<()>, Error> {
     let bar = ProgressBar::no_length();
     if let Ok(style) = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} gangs arrived") {
@@ -110,13 +148,20 @@ fn simulate<T: Display + Serialize>(
     let simulator = options.threads.into_iter().fold(simulator, Simulator::threads);
     let result = work(&options.config.as_deref().into_iter().try_fold(simulator, Simulator::config_file)?);
     bar.finish_and_clear();
-    let result = result?;
-    Ok(print(|out| match options.output {
+    Ok(show(options, &result?))
+}
+
+fn show(options: &Options, result: &(impl Display + Serialize)) -> io::Result<()> {
+    print(|out| match options.output {
         Output::Text => write!(out, "{result}"),
         Output::Json => {
-            serde_json::to_writer(&mut *out, &result).map_err(io::Error::from).and_then(|()| writeln!(out))
+            serde_json::to_writer(&mut *out, result).map_err(io::Error::from).and_then(|()| writeln!(out))
         }
-    }))
+    })
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| drop(writeln!(io::stderr(), "warning: {warning}")));
 }
 
 fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

@@ -1,0 +1,43 @@
+//! The commands for Kubernetes.
+
+use std::path::PathBuf;
+
+use posse_kube::{Dump, Error, Scheduler};
+
+use crate::args::{Kube, Options};
+
+pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
+    let mut scheduler = args.scheduler_name.into_iter().fold(Scheduler::new(), Scheduler::scheduler_name);
+    scheduler = args.kubeconfig.into_iter().fold(scheduler, Scheduler::kubeconfig);
+    scheduler = args.config.into_iter().fold(scheduler, Scheduler::config_file);
+    scheduler = args.lease_name.into_iter().fold(scheduler, Scheduler::lease_name);
+    scheduler = args.lease_namespace.into_iter().fold(scheduler, Scheduler::lease_namespace);
+    scheduler = args.lease_duration.map(|time| time.0).into_iter().fold(scheduler, Scheduler::lease_duration);
+    scheduler = args.health.into_iter().fold(scheduler, Scheduler::health);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(posse::Error::from)?.block_on(async { scheduler.run(stop_signal()).await })
+}
+
+pub(crate) fn dump(path: PathBuf, scheduler_names: Vec<String>, options: &Options) -> Dump {
+    let dump = scheduler_names.into_iter().fold(Dump::new(path), Dump::scheduler_name);
+    options.threads.into_iter().fold(options.config.iter().fold(dump, Dump::config_file), Dump::threads)
+}
+
+#[cfg(unix)]
+fn stop_signal() -> impl Future<Output = ()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let signals =
+        signal(SignalKind::terminate()).and_then(|first| Ok((first, signal(SignalKind::interrupt())?)));
+    async {
+        let Ok((mut terminate, mut interrupt)) = signals else { return std::future::pending().await };
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(not(unix))]
+async fn stop_signal() {
+    let _ = tokio::signal::ctrl_c().await;
+}

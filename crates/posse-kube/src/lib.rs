@@ -1,0 +1,24 @@
+//! posse as a Kubernetes scheduler, for Volcano's PodGroups, coscheduling's, and plain pods.
+//!
+//! - [`Scheduler`] runs against an API server.
+//! - [`Dump`] says what it would do with the objects in a file.
+//! - [`convert`] turns Volcano's configuration into posse's.
+
+mod bridge;
+mod error;
+mod live;
+mod objects;
+mod offline;
+mod plugins;
+mod settings;
+mod storage;
+mod translate;
+mod volcano_conf;
+mod world;
+mod writes;
+
+pub use error::Error;
+pub use live::Scheduler;
+pub use offline::{Dump, PodExplanation, Replay};
+pub use settings::{check, convert};
+pub use volcano_conf::Conversion;

@@ -1,0 +1,163 @@
+//! Lists and watches one kind of object, and says when what it has told cannot be trusted.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use futures_util::StreamExt;
+use kube::api::{ApiResource, ObjectMeta};
+use kube::core::DynamicResourceScope;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource};
+use posse::Name;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::error::SendError;
+
+use crate::error::chain;
+use crate::objects::{Head, Kind, Reference};
+
+const LOOK_FOR_A_CRD_EVERY: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
+
+pub(super) enum Seen {
+    Put(Reference, Box<RawValue>),
+    Removed(Kind, Name),
+    /// Whether all of a kind has been told, and changes are being told.
+    Current(Kind, bool),
+}
+
+/// An object as its text, so that one which cannot be read costs only itself.
+#[derive(Clone, Debug)]
+struct Raw {
+    head: Head,
+    /// Has only the resource version, which is all that the watcher reads.
+    metadata: ObjectMeta,
+    json: Box<RawValue>,
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let head: Head = serde_json::from_str(json.get()).map_err(de::Error::custom)?;
+        let resource_version = Some(head.metadata.resource_version.to_string());
+        Ok(Self { head, metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, json })
+    }
+}
+
+impl Resource for Raw {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// Ends when nobody listens.
+pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> Result<(), SendError<Seen>> {
+    let mut follower = Follower { kind, inbox, known: HashSet::default(), backoff: FIRST_BACKOFF };
+    loop {
+        let error = follower.list_and_watch(Api::all_with(client.clone(), &kind.resource())).await?;
+        let code = match &error {
+            watcher::Error::InitialListFailed(kube::Error::Api(status))
+            | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+            | watcher::Error::WatchError(status) => status.code,
+            _ => 0,
+        };
+        if code == 404 && follower.is_absent(&client).await {
+            follower.keep_only(HashSet::default()).await?;
+            tokio::time::sleep(LOOK_FOR_A_CRD_EVERY).await;
+            continue;
+        }
+        // A watch that is taken up again gives no sign of having caught up, so every failure leads to a new list.
+        follower.inbox.send(Seen::Current(kind, false)).await?;
+        match code {
+            410 => tracing::debug!(%kind, "the watch has expired"),
+            _ => tracing::warn!(%kind, "scheduling waits for a list: {}", chain(&error)),
+        }
+        tokio::time::sleep(follower.backoff).await;
+        follower.backoff = LONGEST_BACKOFF.min(follower.backoff * 2);
+    }
+}
+
+struct Follower {
+    kind: Kind,
+    inbox: Sender<Seen>,
+    /// The keys that have been told and not removed.
+    known: HashSet<Name>,
+    backoff: Duration,
+}
+
+impl Follower {
+    async fn list_and_watch(&mut self, api: Api<Raw>) -> Result<watcher::Error, SendError<Seen>> {
+        let (mut events, mut listed) =
+            (watcher::watcher(api, watcher::Config::default()).boxed(), HashSet::default());
+        loop {
+            match events.next().await.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
+                Ok(Event::Init) => {}
+                Ok(Event::InitApply(object)) => {
+                    if listed.is_empty() {
+                        self.inbox.send(Seen::Current(self.kind, false)).await?;
+                    }
+                    listed.insert(self.put(object).await?);
+                }
+                Ok(Event::InitDone) => self.keep_only(std::mem::take(&mut listed)).await?,
+                Ok(Event::Apply(object)) => {
+                    self.put(object).await?;
+                    self.backoff = FIRST_BACKOFF;
+                }
+                Ok(Event::Delete(object)) => {
+                    let key = object.head.reference(self.kind).key();
+                    self.known.remove(&key);
+                    self.inbox.send(Seen::Removed(self.kind, key)).await?;
+                }
+                Err(error) => return Ok(error),
+            }
+        }
+    }
+
+    /// An API server that is starting answers 404 for a while, so the CRD of known objects counts as gone only
+    /// once the server is ready.
+    async fn is_absent(&self, client: &Client) -> bool {
+        let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+        self.known.is_empty() || client.request_text(request).await.is_ok()
+    }
+
+    async fn put(&mut self, object: Raw) -> Result<Name, SendError<Seen>> {
+        let reference = object.head.reference(self.kind);
+        let key = reference.key();
+        self.known.insert(key.clone());
+        self.inbox.send(Seen::Put(reference, object.json)).await.map(|()| key)
+    }
+
+    async fn keep_only(&mut self, listed: HashSet<Name>) -> Result<(), SendError<Seen>> {
+        for key in self.known.difference(&listed) {
+            self.inbox.send(Seen::Removed(self.kind, key.clone())).await?;
+        }
+        self.known = listed;
+        self.inbox.send(Seen::Current(self.kind, true)).await
+    }
+}

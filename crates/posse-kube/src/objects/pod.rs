@@ -1,0 +1,200 @@
+//! Pods. Their containers are added up as they are read, and not kept.
+
+use posse::{Labels, Name, Port, Time};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::requests::{Container, Containers, Requirements};
+use super::{Amounts, Condition, LabelSelector, Meta, NodeSelector, Object, key, labels, nullable};
+
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Object<Spec, Status>")]
+pub(crate) struct Pod {
+    pub(crate) metadata: Meta,
+    pub(crate) scheduler: Name,
+    pub(crate) node: Option<Name>,
+    pub(crate) phase: Name,
+    pub(crate) priority: i32,
+    pub(crate) priority_class: Name,
+    pub(crate) may_preempt: bool,
+    pub(crate) grace_seconds: u64,
+    pub(crate) requests: Amounts,
+    pub(crate) ports: Vec<Port>,
+    pub(crate) node_selector: Labels,
+    pub(crate) affinity: Option<Box<Affinity>>,
+    pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) spreads: Vec<SpreadConstraint>,
+    /// The keys of its volume claims.
+    pub(crate) claims: Vec<Name>,
+    pub(crate) is_gated: bool,
+    pub(crate) claims_devices: bool,
+    /// Its `PodScheduled` condition.
+    pub(crate) scheduled: Option<Condition>,
+}
+
+impl Pod {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    pub(crate) fn bound_at(&self) -> Option<Time> {
+        self.scheduled.as_ref().filter(|condition| condition.status == "True")?.since
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    scheduler_name: Option<Name>,
+    node_name: Name,
+    priority: i32,
+    priority_class_name: Name,
+    preemption_policy: Name,
+    termination_grace_period_seconds: Option<i64>,
+    #[serde(deserialize_with = "nullable")]
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Requirements,
+    overhead: Amounts,
+    host_network: bool,
+    #[serde(deserialize_with = "labels")]
+    node_selector: Labels,
+    affinity: Option<Box<Affinity>>,
+    tolerations: Vec<Toleration>,
+    topology_spread_constraints: Vec<SpreadConstraint>,
+    volumes: Vec<Mount>,
+    scheduling_gates: Vec<IgnoredAny>,
+    resource_claims: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: Name,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<Container>,
+    init_container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: Name,
+    persistent_volume_claim: Option<ClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: Name,
+}
+
+impl From<Object<Spec, Status>> for Pod {
+    fn from(Object { metadata, spec, status }: Object<Spec, Status>) -> Self {
+        let condition = |of: &str| status.conditions.iter().find(|condition| condition.r#type == of);
+        let containers = Containers {
+            init: &spec.init_containers,
+            main: &spec.containers,
+            statuses: status.container_statuses.iter().chain(&status.init_container_statuses).collect(),
+            is_resize_infeasible: condition("PodResizePending")
+                .is_some_and(|resize| resize.reason == "Infeasible"),
+        };
+        let claim = |mount: &Mount| match &mount.persistent_volume_claim {
+            Some(source) => Some(key(&metadata.namespace, &source.claim_name)),
+            None => mount
+                .ephemeral
+                .map(|_| key(&metadata.namespace, &format!("{}-{}", metadata.name, mount.name))),
+        };
+        let mut claims: Vec<Name> = spec.volumes.iter().filter_map(claim).collect();
+        claims.sort_unstable();
+        claims.dedup();
+        Self {
+            requests: containers.requests(&spec.resources, &spec.overhead),
+            ports: containers.ports(spec.host_network),
+            scheduled: condition("PodScheduled").cloned(),
+            scheduler: spec.scheduler_name.unwrap_or_else(|| "default-scheduler".into()),
+            node: Some(spec.node_name).filter(|node| !node.is_empty()),
+            phase: status.phase,
+            priority: spec.priority,
+            priority_class: spec.priority_class_name,
+            may_preempt: spec.preemption_policy != "Never",
+            grace_seconds: spec
+                .termination_grace_period_seconds
+                .map_or(DEFAULT_GRACE_SECONDS, |seconds| seconds.max(1).unsigned_abs()),
+            node_selector: spec.node_selector,
+            affinity: spec.affinity,
+            tolerations: spec.tolerations,
+            spreads: spec.topology_spread_constraints,
+            is_gated: !spec.scheduling_gates.is_empty(),
+            claims_devices: !spec.resource_claims.is_empty(),
+            claims,
+            metadata,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Toleration {
+    pub(crate) key: Name,
+    pub(crate) operator: Name,
+    pub(crate) value: Name,
+    pub(crate) effect: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Affinity {
+    pub(crate) node_affinity: Rules<Option<NodeSelector>, PreferredNodes>,
+    pub(crate) pod_affinity: Rules<Vec<PodTerm>, PreferredPods>,
+    pub(crate) pod_anti_affinity: Rules<Vec<PodTerm>, PreferredPods>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Rules<Required, Preferred> {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub(crate) required: Required,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub(crate) preferred: Vec<Preferred>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct PreferredNodes {
+    pub(crate) weight: i32,
+    pub(crate) preference: LabelSelector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PreferredPods {
+    pub(crate) weight: i32,
+    pub(crate) pod_affinity_term: PodTerm,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodTerm {
+    /// Without one it matches no pod.
+    pub(crate) label_selector: Option<LabelSelector>,
+    pub(crate) namespaces: Vec<Name>,
+    pub(crate) namespace_selector: Option<LabelSelector>,
+    pub(crate) topology_key: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SpreadConstraint {
+    pub(crate) max_skew: u32,
+    pub(crate) topology_key: Name,
+    pub(crate) when_unsatisfiable: Name,
+    pub(crate) label_selector: Option<LabelSelector>,
+    pub(crate) match_label_keys: Vec<Name>,
+    pub(crate) min_domains: Option<u32>,
+    pub(crate) node_affinity_policy: Name,
+    pub(crate) node_taints_policy: Name,
+}

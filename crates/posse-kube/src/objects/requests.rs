@@ -1,0 +1,147 @@
+//! Amounts of resources, and what a pod's containers ask for together.
+
+use std::collections::BTreeMap;
+
+use posse::{Name, Port, Quantity};
+use serde::{Deserialize, Deserializer};
+
+use super::nullable;
+
+/// By resource name. Unlike in posse's requests, a 0 is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Amounts(Vec<(Name, Quantity)>);
+
+impl<'de> Deserialize<'de> for Amounts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(nullable::<_, BTreeMap<Name, Quantity>>(deserializer)?.into_iter().collect()))
+    }
+}
+
+fn saturating(thousandths: i64) -> Quantity {
+    Quantity::from_thousandths(thousandths).unwrap_or(Quantity::MAX)
+}
+
+impl Amounts {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Name, Quantity)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub(crate) fn get(&self, resource: &str) -> Quantity {
+        self.iter().find(|(name, _)| *name == resource).map_or(Quantity::ZERO, |(_, amount)| amount)
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.merge(other, |own, other| saturating(own.thousandths().saturating_add(other.thousandths())));
+    }
+
+    pub(crate) fn raise_to(&mut self, other: &Self) {
+        self.merge(other, Quantity::max);
+    }
+
+    /// kube-scheduler counts everything but CPU in whole units.
+    pub(super) fn rounded(mut self) -> Self {
+        for (_, amount) in self.0.iter_mut().filter(|(name, _)| name != "cpu") {
+            *amount = saturating((amount.thousandths() + 999) / 1000 * 1000);
+        }
+        self.0.shrink_to_fit();
+        self
+    }
+
+    fn merge(&mut self, other: &Self, combine: impl Fn(Quantity, Quantity) -> Quantity) {
+        for (name, amount) in other.iter() {
+            match self.0.binary_search_by(|(own, _)| own.cmp(name)) {
+                Ok(at) => self.0[at].1 = combine(self.0[at].1, amount),
+                Err(at) => self.0.insert(at, (name.clone(), amount)),
+            }
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    requests: Amounts,
+    limits: Amounts,
+}
+
+/// A container of a pod's spec or, with fewer fields, of its status.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    name: Name,
+    resources: Requirements,
+    allocated_resources: Amounts,
+    restart_policy: Name,
+    ports: Vec<ContainerPort>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    container_port: u16,
+    host_port: u16,
+    protocol: Option<Name>,
+    #[serde(rename = "hostIP")]
+    host_ip: Name,
+}
+
+/// What decides a pod's requests and ports.
+pub(super) struct Containers<'a> {
+    pub(super) init: &'a [Container],
+    pub(super) main: &'a [Container],
+    pub(super) statuses: Vec<&'a Container>,
+    /// Whether the kubelet has turned a resize down, so that only the statuses count.
+    pub(super) is_resize_infeasible: bool,
+}
+
+impl Containers<'_> {
+    /// The most that runs at any one time, with the overhead and one of `pods`.
+    pub(super) fn requests(&self, of_pod: &Requirements, overhead: &Amounts) -> Amounts {
+        let (mut running, mut peak) = (Amounts::default(), Amounts::default());
+        for container in self.init {
+            let mut meanwhile = running.clone();
+            meanwhile.add(&self.requests_of(container));
+            peak.raise_to(&meanwhile);
+            if container.is_sidecar() {
+                running = meanwhile;
+            }
+        }
+        self.main.iter().for_each(|container| running.add(&self.requests_of(container)));
+        peak.raise_to(&running);
+        peak.merge(&of_pod.requests, |_, stated| stated);
+        peak.add(overhead);
+        peak.merge(&Amounts(vec![("pods".into(), saturating(1000))]), |_, one| one);
+        peak.0.retain(|(_, amount)| *amount > Quantity::ZERO);
+        peak.rounded()
+    }
+
+    pub(super) fn ports(&self, has_host_network: bool) -> Vec<Port> {
+        let lasting = self.init.iter().filter(|container| container.is_sidecar()).chain(self.main);
+        let port = |port: &ContainerPort| {
+            let number = if has_host_network { port.container_port } else { port.host_port };
+            let taken = port.protocol.as_deref().into_iter().fold(Port::new(number), Port::protocol);
+            (number > 0).then(|| port.host_ip.parse().into_iter().fold(taken, Port::address))
+        };
+        lasting.flat_map(|container| &container.ports).filter_map(port).collect()
+    }
+
+    /// During a resize a container holds the larger of what it has and what it is to have.
+    fn requests_of(&self, container: &Container) -> Amounts {
+        // The API server makes a limit the request where none is written.
+        let mut requests = container.resources.limits.clone();
+        requests.merge(&container.resources.requests, |_, written| written);
+        if let Some(status) = self.statuses.iter().find(|status| status.name == container.name) {
+            let mut held = status.resources.requests.clone();
+            held.raise_to(&status.allocated_resources);
+            requests
+                .merge(&held, |asked, held| if self.is_resize_infeasible { held } else { asked.max(held) });
+        }
+        requests
+    }
+}
+
+impl Container {
+    fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}

@@ -1,0 +1,84 @@
+//! The configuration: posse's TOML, or Volcano's conf.
+
+use std::path::Path;
+
+use posse::{Action, Builder, Config, Posse};
+use posse_input::{Document, Source};
+
+use crate::{Conversion, Error, volcano_conf};
+
+/// Reads a `volcano-scheduler.conf`, or the ConfigMap that holds one, and gives posse's TOML for it.
+///
+/// # Errors
+/// [`Error::File`], which names the line.
+pub fn convert(path: impl AsRef<Path>) -> Result<Conversion, Error> {
+    Ok(volcano_conf::convert(&Source::read(path.as_ref())?)?)
+}
+
+/// Checks a configuration in either form, and returns what a conversion would lose.
+///
+/// # Errors
+/// [`Error::File`], which names the line.
+pub fn check(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
+    Ok(parse(Source::read(path.as_ref())?, &Posse::builder())?.1)
+}
+
+/// Logs what a conversion loses.
+pub(crate) fn load(source: Option<Source>, builder: &Builder) -> Result<Config, Error> {
+    let (config, warnings) =
+        parse(source.unwrap_or_else(|| Source::new("the default configuration", "")), builder)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(config)
+}
+
+fn parse(source: Source, builder: &Builder) -> Result<(Config, Vec<String>), Error> {
+    let (source, warnings) = match is_volcano(source.text()) {
+        true => volcano_conf::convert(&source)
+            .map(|of| (Source::new("the converted configuration", &of.toml), of.warnings))?,
+        false => (source, Vec::new()),
+    };
+    let lists_actions = source.text().parse::<toml::Table>().is_ok_and(|table| table.contains_key("actions"));
+    let document = Document::toml(source);
+    let mut config: Config = document.decode()?;
+    if !lists_actions {
+        // As with Volcano, no pod is evicted for another unless that is asked for.
+        config = config.actions([Action::Enqueue, Action::Allocate, Action::Backfill]);
+    }
+    match builder.clone().config(config.clone()).check() {
+        Err(posse::Error::Config(invalid)) => Err(document.locate(&invalid).into()),
+        checked => Ok(checked.map(|()| (config, warnings))?),
+    }
+}
+
+/// The first line that says anything tells: only in YAML does a colon come before any `=` or `[`.
+fn is_volcano(text: &str) -> bool {
+    let line = text
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#'))
+        .unwrap_or_default();
+    line.starts_with(['-', '{']) || line.chars().find(|c| [':', '=', '['].contains(c)) == Some(':')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_configuration_evicts_unless_it_says_so() {
+        for (text, preempts) in [
+            ("", false),
+            ("# preempt: no\n[topology]\nlevels = ['a:b']", false),
+            ("actions = ['allocate', 'preempt']", true),
+            ("actions: allocate, backfill", false),
+            ("\u{feff}# = [\r\n---\r\nactions: \"allocate, preempt\"\r\n", true),
+        ] {
+            let config = load(Some(Source::new("file", text)), &Posse::builder()).unwrap();
+            assert_eq!(
+                (config.has_action(Action::Preempt), config.has_action(Action::Reclaim)),
+                (preempts, false),
+                "{text}"
+            );
+        }
+    }
+}
