@@ -25,8 +25,9 @@ def ranked(name, size, rank, **options):
 class Eviction(KubeTest):
     def setUp(self):
         super().setUp()
-        self.create(nodes("n", 2), PRIORITY_CLASS.new("low", value=1), PRIORITY_CLASS.new("middle", value=10),
-                    PRIORITY_CLASS.new("high", value=100),
+        # A node takes nothing while its victims stop, so sentinels need one of their own.
+        self.create(nodes("n", 2), nodes("spare", 1, gpu=0), PRIORITY_CLASS.new("low", value=1),
+                    PRIORITY_CLASS.new("middle", value=10), PRIORITY_CLASS.new("high", value=100),
                     PRIORITY_CLASS.new("polite", value=100, preemptionPolicy="Never"))
         probe = pod("probe", priorityClassName="polite")
         self.until("the classes to be known", lambda: self.dry_run(POD.path(self.namespace), probe) == 201)

@@ -34,8 +34,8 @@ health:
   host: 0.0.0.0
   port: 8080
 
-# RUST_LOG
-logLevel: info
+# RUST_LOG. Empty means warnings, evictions and changes of leader.
+logLevel: ""
 
 # No limits: memory grows with the cluster, and a throttled leader can lose its Lease.
 resources:
