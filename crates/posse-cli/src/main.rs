@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         "warn"
     };
     let chosen = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|chosen| !chosen.is_empty());
-let filter = EnvFilter::new(chosen.as_deref().unwrap_or(default));
+    let filter = EnvFilter::new(chosen.as_deref().unwrap_or(default));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

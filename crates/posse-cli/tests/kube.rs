@@ -7,12 +7,15 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 fn main() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/kube");
-    let names = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names =
+        std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut files: Vec<String> = names.filter(|name| name.starts_with("test_")).collect();
     files.sort();
     let has_binaries = std::env::var_os("KUBE_BIN").is_some();
     if !has_binaries {
-        eprintln!("KUBE_BIN is not set, so the tests against an API server are skipped. See docs/kubernetes.md.");
+        eprintln!(
+            "KUBE_BIN is not set, so the tests against an API server are skipped. See docs/kubernetes.md."
+        );
     }
     let trial = |file: String| {
         let folder = folder.clone();

@@ -115,7 +115,7 @@ impl Stage<'_> {
     /// Puts back each unit that is wanted and fits.
     fn restore(&mut self, family: &mut Family, taker: &Taker<'_>, is_wanted: fn(&Spare, &Tasks) -> bool) {
         for unit in std::mem::take(&mut family.loss.units) {
-            if is_wanted(&family.spare, &unit) {
+            if is_wanted(&family.spare, &unit) && unit.iter().all(|task| self.may_fit(taker, task)) {
                 self.shift(family.loss.gang, &unit, true);
                 if self.allows(taker, &unit) {
                     family.spare.add(&unit, 1);
@@ -138,6 +138,12 @@ impl Stage<'_> {
             }
             family.loss.units.sort_by_key(|unit| Seat::of(&unit[0]).key);
         }
+    }
+
+    /// Most victims plainly have no room left, and this sees so without touching the accounts.
+    fn may_fit(&self, taker: &Taker<'_>, task: &PlacedTask) -> bool {
+        let (store, node) = (&self.board.store, Seat::of(task).node);
+        !taker.nodes.contains(node) || store.slots(node, &store.footprint(task.needs().requests())) > 0
     }
 
     /// Whether the taker's placement still holds, now that a unit is back.

@@ -7,17 +7,20 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, Seat};
 use posse_model::{Needs, NodeId, NodeSet, Time};
+use smallvec::SmallVec;
 
 use super::Evictor;
 use super::ground::Ground;
 use super::victims::{Candidate, Spare, Tier};
 use crate::demand::Demand;
+use crate::record::entry::Slot;
 
 /// Up to so many tasks are read in full at once.
 const FEW_TASKS: usize = 2048;
 /// The shortlist has this many domains, and in each a quarter more offers than it takes, and then some.
 const DOMAINS_LISTED: usize = 2;
 const SPARE_OFFERS: usize = 8;
+const READ_AHEAD: usize = 64;
 
 /// Amounts of the first resources that the main task asks for, in such tasks.
 type Worth = [f32; 4];
@@ -114,6 +117,9 @@ impl Evictor<'_> {
         let (now, mut rows) = (self.stage.plugins.now, Vec::with_capacity(candidates.len()));
         let (mut known, mut worths): (HashMap<*const Needs, (u32, f32)>, Vec<Worth>) = Default::default();
         for (&Candidate { gang, priority, .. }, candidate) in candidates.iter().zip(0..) {
+            if (candidate as usize).is_multiple_of(READ_AHEAD) {
+                self.read_ahead(&candidates[candidate as usize..]);
+            }
             let (entry, first) = (&self.stage.gangs[gang], rows.len());
             let running = entry.running_count();
             let cores = if running > 1 { running - Spare::of(entry).most() } else { running };
@@ -144,6 +150,20 @@ impl Evictor<'_> {
             useful.iter_mut().for_each(|row| row.work = each);
         }
         (by_node(rows), worths)
+    }
+
+    /// Gangs are scattered in memory. Loads that depend on nothing overlap, and those in `rows` would not.
+    fn read_ahead(&self, candidates: &[Candidate]) {
+        let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.stage.gangs[candidate.gang]);
+        let firsts =
+            entries.filter_map(|entry| Some((entry.troubles.is_some(), entry.roles.first()?.slots.first()?)));
+        let firsts: SmallVec<[(bool, &Slot); READ_AHEAD]> = firsts.collect();
+        std::hint::black_box(&firsts);
+        for (_, slot) in firsts {
+            if let Slot::Running(task, _) = slot {
+                std::hint::black_box((Seat::of(task).node, std::ptr::from_ref(task.needs())));
+            }
+        }
     }
 
     /// Each domain's idle room, and what its nodes offer as their tasks go, cheapest first.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use posse_model::cluster::PlacedTask;
 use posse_model::{Cause, Name, NodeId};
 
 use super::Search;
@@ -99,11 +100,16 @@ impl Search<'_> {
                 );
             }
         }
-        tally.add(
-            None,
-            Cause::new("overfull"),
-            nodes.extract_if(.., |node| store.is_overfull(*node)).count(),
-        );
+        for node in nodes.extract_if(.., |node| store.is_overfull(*node)) {
+            // A taker's room is promised while its victims still hold it.
+            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.board.is_charged(task);
+            let code = if store.tasks_on(node).iter().any(is_victim) {
+                "being cleared of victims"
+            } else {
+                "overfull"
+            };
+            tally.add(None, Cause::new(code), 1);
+        }
         if self.has_ledger {
             nodes.retain(|node| {
                 let has_room = shape.view().slots(*node) > 0;
