@@ -34,6 +34,7 @@ fn the_room_is_the_takers_until_the_last_victim_is_released() {
     fixture.advance_to(20_000);
     assert_eq!(fixture.running(), ["low-0"]);
     assert_eq!(fixture.reason("high"), "waiting for the release of its victims (1 left)");
+    assert!(fixture.reason("small").contains("1 being cleared of victims"), "{}", fixture.reason("small"));
 
     release(&fixture, "low-2");
     assert_eq!(fixture.running(), ["low-0", "high"]);

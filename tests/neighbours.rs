@@ -98,3 +98,16 @@ fn nobody_is_evicted_for_room_that_a_stopping_foreign_task_will_free() {
     fixture.advance_to(5000);
     assert_eq!(fixture.running(), ["high"]);
 }
+
+#[test]
+fn tasks_that_want_each_other_near_find_the_one_place_that_holds_them() {
+    for label in ["host", "zone"] {
+        let node = |at: u32| {
+            let node = Node::new(format!("n-{at}")).resource("cpu", if at == 77 { 3 } else { 1 });
+            node.label("host", at.to_string()).label("zone", (at / 2).to_string())
+        };
+        let fixture = Fixture::new("", (0..200).map(node));
+        fixture.submit([job("job", 3, Needs::new().tag("job").near("job", label))]);
+        assert!(fixture.nodes("job").contains(&"n-77".to_owned()), "{label}: {}", fixture.reason("job"));
+    }
+}

@@ -1,7 +1,7 @@
 """Claims and volumes. The tests play the volume controller and the provisioner."""
 
 from harness.case import KubeTest
-from harness.objects import CLAIM, HOSTNAME, STORAGE_CLASS, VOLUME, node, nodes, pod, pod_group
+from harness.objects import CLAIM, HOSTNAME, POD, STORAGE_CLASS, VOLUME, node, nodes, pod, pod_group
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
@@ -82,3 +82,14 @@ class Volumes(KubeTest):
         self.bind_claim("data", "large")
         self.assertEqual(self.until_bound("train"), {"train": "large"})
         self.assertNotIn("claimRef", self.get(VOLUME, "small")["spec"])
+
+    def test_a_node_that_fills_while_a_volume_is_made_is_not_overfilled(self):
+        self.create(node("only"), storage_class("example.com/disks"), claim("data"),
+                    pod("late", gpu=8, volumes=mounting("data")))
+        self.start()
+        self.until_selected("data")
+        self.create(pod("intruder", gpu=8, nodeName="only", schedulerName="other"))
+        self.provision("data", "only")
+        self.until_waiting("late", "insufficient")
+        self.delete(POD, "intruder")
+        self.until_bound("late")

@@ -55,6 +55,11 @@ impl Requirement {
         &self.key
     }
 
+    /// The values of which the label has to have one, if it was made by [`Requirement::one_of`].
+    pub fn values(&self) -> Option<&[Name]> {
+        self.listed().filter(|_| !self.negated)
+    }
+
     /// Whether a node with these labels meets it.
     pub fn is_met_by(&self, labels: &Labels) -> bool {
         labels.get(&self.key).map_or(self.negated, |value| self.accepts(value))

@@ -28,7 +28,7 @@ class Replica:
                  *flags]
         replaced = {flag.partition("=")[0] for flag in flags}
         kept = [arg for arg in self._container["args"] if arg.partition("=")[0] not in replaced]
-        env = {variable["name"]: variable["value"] for variable in self._container["env"]}
+        env = {variable["name"]: variable.get("value", "") for variable in self._container["env"]}
         # A proxy from the environment would take requests off loopback.
         env |= {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         with (self.dir / "log").open("wb") as log:

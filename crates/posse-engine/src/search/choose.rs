@@ -10,13 +10,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::budget::{Purpose, spend};
 use super::exact::Problem;
+use super::huddles::HUDDLES_TRIED;
 use super::room::group;
 use super::{Scope, Search, Spot, Units};
 use crate::demand::Anchor;
 use crate::plugins::{GroupScores, PluginId};
-
-/// How often a gang that a ledger stops half-way is begun again on other nodes.
-const FRESH_STARTS: usize = 32;
 
 /// What trying one task on the board costs, in steps.
 const STEPS_PER_TASK: u64 = 100;
@@ -202,7 +200,7 @@ impl Search<'_> {
         }
         // The exact search counts on room alone, so it has nothing to add where a ledger has a say.
         if self.has_ledger {
-            return best.or_else(|| self.try_elsewhere(scope, goal));
+            return best.or_else(|| self.try_huddles(scope, goal));
         }
         if best.is_none() && self.may_hold_bound_tasks(scope, &capacity) {
             self.try_exact(scope, &self.demand.useful(&capacity), None, &mut best);
@@ -220,25 +218,22 @@ impl Search<'_> {
         best
     }
 
-    /// A ledger may tie a gang to wherever its first task went, so the nodes of a failed try are left out of the next.
-    fn try_elsewhere(&mut self, scope: Scope, goal: Goal) -> Option<Trial> {
-        let (mut best, mut hidden, order) = (None, Vec::new(), self.order.clone());
-        for _ in 0..FRESH_STARTS {
-            let (tried, before) = (self.layout(), hidden.len());
-            hidden.extend(tried.iter().map(|spot| spot.node));
-            hidden[before..].iter().for_each(|node| self.board.set_hidden(*node, true));
+    /// Tasks that want to be near each other are tied to wherever the first goes, so each huddle is tried by itself.
+    fn try_huddles(&mut self, scope: Scope, goal: Goal) -> Option<Trial> {
+        let (mut best, order, huddles) = (None, self.order.clone(), self.huddles(scope));
+        for huddle in huddles.roomy.iter().take(HUDDLES_TRIED) {
+            let others = huddles.nodes.without(huddle);
+            others.iter().for_each(|node| self.board.set_hidden(node, true));
             self.start_over();
-            if tried.is_empty() || !self.demand.is_met_by(&self.capacity(scope)) {
-                break;
-            }
-            if self.fill(scope, &order, goal) {
-                self.improve(&mut best);
-                break;
+            let is_found = self.fill(scope, &order, goal) && self.improve(&mut best);
+            others.iter().for_each(|node| self.board.set_hidden(node, false));
+            self.refresh();
+            if is_found {
+                return best;
             }
         }
-        hidden.into_iter().for_each(|node| self.board.set_hidden(node, false));
-        self.refresh();
-        best
+        self.gave_up |= huddles.roomy.len() > HUDDLES_TRIED;
+        None
     }
 
     fn try_exact(

@@ -5,6 +5,7 @@ mod choose;
 mod diagnose;
 mod exact;
 mod fill;
+mod huddles;
 mod likeness;
 mod mix;
 mod node_table;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use posse::Name;
 
 use super::Bridge;
-use super::tracked::{Bind, Tracked};
+use super::tracked::{Bind, Seat, Tracked};
 use crate::objects::{Kind, Reference};
 use crate::storage::{ClaimState, Pick};
 use crate::translate::gang;
@@ -64,9 +64,11 @@ impl Bridge {
                 self.outbox.binding.pop_front();
                 continue;
             };
+            let is_sound =
+                self.pods.get(&key).and_then(|pod| pod.seat.as_ref()).is_some_and(|seat| self.is_sound(seat));
             let Some(pod) = self.pods.get_mut(&key).filter(|pod| pod.is_pending()) else { continue };
             let Some(seat) = &pod.seat else { continue };
-            if self.nodes.get(&seat.node).is_none_or(|node| node.changed > seat.event) {
+            if !is_sound {
                 pod.unseat();
                 self.dirty.gangs.insert(gang.clone());
                 return None;
@@ -76,6 +78,11 @@ impl Bridge {
             return Some(write);
         }
         None
+    }
+
+    /// Whether nothing has happened on a seat's node that could have made it a wrong one.
+    pub(super) fn is_sound(&self, seat: &Seat) -> bool {
+        self.nodes.get(&seat.node).is_some_and(|node| node.changed <= seat.event)
     }
 
     pub(crate) fn settle(&mut self, purpose: Purpose, outcome: Outcome) {

@@ -37,6 +37,7 @@ impl Bridge {
     }
 
     pub(super) fn plan_nodes(&mut self) {
+        self.just_changed = self.dirty.nodes.keys().cloned().collect();
         for (name, is_changed) in std::mem::take(&mut self.dirty.nodes) {
             let (pods, mut used) = (self.pods_on.get(&name).into_iter().flatten(), Amounts::default());
             let objects = pods.clone().filter_map(|key| Some(&self.pods.get(key)?.object));
@@ -77,7 +78,7 @@ impl Bridge {
             return;
         }
         let mut complaints = Vec::new();
-        let queues = queues::translate(&self.base, &self.world.queues, &mut complaints);
+        let queues = queues::translate(&self.builder, &self.base, &self.world.queues, &mut complaints);
         complaints.into_iter().for_each(|complaint| self.complain(complaint));
         let gone = self.queues.keys().filter(|name| !queues.contains_key(*name));
         let changed = queues.iter().filter(|(name, queue)| self.queues.get(*name) != Some(queue));

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use posse::{Change, Config, Name, Running};
 
-use super::Bridge;
 use super::progress::Progress;
 use super::tracked::{Stance, Told, Tracked};
+use super::{Bridge, breathe};
 use crate::objects::{Kind, Pod, PodGroup, Reference};
 use crate::storage::ClaimState;
 use crate::translate::gang::{self, Blueprint, Drawing, Part};
@@ -37,11 +37,12 @@ struct Member {
 }
 
 impl Bridge {
-    pub(super) fn plan_gangs(&mut self, names: HashSet<Name>, config: &Config) {
+    pub(super) async fn plan_gangs(&mut self, names: HashSet<Name>, config: &Config) {
         // Of gangs that arrived in the same second, posse serves first what it is told first.
         let mut names: Vec<Name> = names.into_iter().collect();
         names.sort_by_cached_key(|name| (self.version_of(name), name.clone()));
-        for name in names {
+        for (at, name) in names.into_iter().enumerate() {
+            breathe(at).await;
             let Some(mut group) = self.groups.remove(&name) else { continue };
             let member = |key: &Name| {
                 let pod = self.pods.remove(key)?;
@@ -70,7 +71,7 @@ impl Bridge {
     }
 
     fn plan_gang(&mut self, name: &Name, group: &mut Group, members: &mut [Member], config: &Config) {
-        let (changes_before, starts_over) = (self.changes.len(), std::mem::take(&mut group.starts_over));
+        let starts_over = std::mem::take(&mut group.starts_over);
         let drawn = self.draw(name, group, members).and_then(|drawn| {
             let Some((blueprint, parts)) = drawn else { return Ok(None) };
             let is_new = starts_over || group.told.as_ref() != Some(&blueprint);
@@ -106,11 +107,11 @@ impl Bridge {
         }
         let pods: Vec<_> =
             members.iter().zip(&parts).map(|(member, part)| (&*member.pod, &part.role)).collect();
-        let was_timed = group.progress.is_timed();
+
         group.progress.update(&blueprint.minimum, &pods, self.world.groups.get(name));
         let is_timed = group.progress.is_timed();
-        if gang::source(name).0 != Kind::Pod && (is_timed != was_timed || self.changes.len() > changes_before)
-        {
+        // posse starts the time for any task that is removed, so it is always told.
+        if gang::source(name).0 != Kind::Pod {
             self.changes.push(if is_timed {
                 Change::expect_repair(name)
             } else {
@@ -193,7 +194,7 @@ impl Bridge {
             }
             let node = match stance {
                 Stance::Running(node) => Some(node),
-                Stance::Waiting => seat.filter(|node| self.can_stay(&pod.object, node)),
+                Stance::Waiting => seat.filter(|_| self.can_stay(pod)),
                 Stance::Finished => {
                     self.changes.push(Change::adopt_finished(gang, &*key));
                     None
@@ -207,13 +208,13 @@ impl Bridge {
         pod.told = told;
     }
 
-    /// Whether a pod that has changed since it was placed can keep its node. It is its volumes that change.
-    fn can_stay(&self, pod: &Pod, node: &Name) -> bool {
-        let Some(object) = self.world.nodes.get(node).filter(|_| self.nodes.contains_key(node)) else {
-            return false;
-        };
+    /// Whether a pod that has changed since it was placed can keep its seat. No filter is asked then.
+    fn can_stay(&self, pod: &Tracked) -> bool {
+        let seat =
+            pod.seat.as_ref().filter(|seat| self.is_sound(seat) && !self.just_changed.contains(&seat.node));
+        let Some(object) = seat.and_then(|seat| self.world.nodes.get(&seat.node)) else { return false };
         let storage = self.world.storage.lock();
-        pod.claims.iter().all(|claim| match storage.state(claim) {
+        pod.object.claims.iter().all(|claim| match storage.state(claim) {
             Ok(ClaimState::Bound(volume)) => storage.reaches(&volume, &object.metadata.labels),
             state => state.is_ok(),
         })

@@ -68,8 +68,7 @@ impl Bridge {
             }
             Kind::Claim => {
                 let mut storage = world.storage.lock();
-                store!(storage.claims, key, read::<objects::Claim>(json)?);
-                dirty.sweep.storage = true;
+                dirty.sweep.storage |= store!(storage.claims, key, read::<objects::Claim>(json)?);
             }
             Kind::Volume => {
                 let mut storage = world.storage.lock();

@@ -52,6 +52,8 @@ pub(crate) struct Bridge {
     groups: HashMap<Name, Group>,
     /// The nodes that posse has.
     nodes: HashMap<Name, KnownNode>,
+    /// The nodes that have changed, or whose pods have, in the batch at hand.
+    just_changed: HashSet<Name>,
     /// The queues of Queue objects that posse has.
     queues: BTreeMap<Name, Queue>,
     dirty: Dirty,
@@ -110,6 +112,13 @@ impl Sweep {
     }
 }
 
+/// Lets the Lease be renewed in the middle of a long list.
+async fn breathe(step: usize) {
+    if step % 512 == 511 {
+        tokio::task::yield_now().await;
+    }
+}
+
 impl Bridge {
     /// `builder` has everything but the configuration and the plugins of this crate.
     pub(crate) fn new(scheduler_names: Vec<Name>, config: Config, builder: Builder) -> Self {
@@ -129,6 +138,7 @@ impl Bridge {
             cordon_tolerators: 0,
             groups: HashMap::default(),
             nodes: HashMap::default(),
+            just_changed: HashSet::default(),
             queues: BTreeMap::new(),
             dirty: Dirty { topology: true, ..Dirty::default() },
             changes: Vec::new(),
@@ -229,7 +239,7 @@ impl Bridge {
             if is_new {
                 self.restart().await?;
             }
-            let is_in_part = self.plan();
+            let is_in_part = self.plan().await;
             let changes = std::mem::take(&mut self.changes);
             if changes.is_empty() {
                 return Ok(());
@@ -247,14 +257,14 @@ impl Bridge {
     }
 
     /// True if gangs were held back, so that those which an earlier leader left half-bound have the first turn.
-    fn plan(&mut self) -> bool {
+    async fn plan(&mut self) -> bool {
         let Some(mut runtime) = self.runtime.take() else { return false };
-        self.refresh_pods();
+        self.refresh_pods().await;
         self.plan_queues(&mut runtime.config);
         self.plan_budgets();
         self.plan_nodes();
-        self.refresh_pods();
-        self.plan_loners();
+        self.refresh_pods().await;
+        self.plan_loners().await;
         let mut is_in_part = false;
         if std::mem::take(&mut runtime.is_empty) {
             let has_begun = |name: &Name| {
@@ -263,12 +273,12 @@ impl Bridge {
             };
             let (begun, others) = std::mem::take(&mut self.dirty.gangs).into_iter().partition(has_begun);
             self.dirty.gangs = others;
-            self.plan_gangs(begun, &runtime.config);
+            self.plan_gangs(begun, &runtime.config).await;
             is_in_part = self.groups.values().any(|group| group.progress.is_timed());
         }
         if !is_in_part {
             let gangs = std::mem::take(&mut self.dirty.gangs);
-            self.plan_gangs(gangs, &runtime.config);
+            self.plan_gangs(gangs, &runtime.config).await;
         }
         self.runtime = Some(runtime);
         is_in_part

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use posse::{Change, Event, EventKind, Name, PlacedTask, ReleaseCause};
+use posse::{Change, Event, EventKind, Name, Origin, PlacedTask, ReleaseCause};
 
 use super::Bridge;
 use super::tracked::{Eviction, Seat};
@@ -16,12 +16,16 @@ impl Bridge {
         match event.kind {
             EventKind::NodeUpdated { node, .. } => self.note_change(&node, event.number),
             EventKind::ForeignAdded { task, .. } => self.note_change(task.node(), event.number),
-            EventKind::Placed { gang, placement, tasks, .. } => {
+            EventKind::Placed { gang, placement, origin, tasks, .. } => {
                 for task in tasks {
                     if let Some(pod) =
                         self.pods.get_mut(&task.name()).filter(|pod| pod.gang.as_ref() == Some(&gang))
                     {
                         pod.seat = Some(Seat { node: task.node().clone(), placement, event: event.number });
+                        // It was not posse that found it room there.
+                        if origin == Origin::Adopted && pod.node().is_some() {
+                            self.note_change(task.node(), event.number);
+                        }
                     }
                 }
                 self.to_review.insert(gang);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use posse::{Change, Name, Running};
 
-use super::Bridge;
 use super::tracked::{Bind, Told, Tracked};
+use super::{Bridge, breathe};
 use crate::objects::Kind;
 use crate::plugins::{self, tolerates_cordon};
 use crate::translate::gang;
@@ -15,7 +15,7 @@ use crate::translate::needs::{Wishes, relations};
 const LATE_TO_STOP: Duration = Duration::from_secs(30);
 
 impl Bridge {
-    pub(super) fn refresh_pods(&mut self) {
+    pub(super) async fn refresh_pods(&mut self) {
         // All selectors are known before any pod gets its tags.
         for key in &self.dirty.pods {
             let Some(pod) = self.pods.get_mut(key) else { continue };
@@ -31,7 +31,8 @@ impl Bridge {
             old.iter().for_each(|tag| self.tags.give_up(tag));
         }
         self.sweep();
-        for key in std::mem::take(&mut self.dirty.pods) {
+        for (at, key) in std::mem::take(&mut self.dirty.pods).into_iter().enumerate() {
+            breathe(at).await;
             if let Some(mut pod) = self.pods.remove(&key) {
                 self.refresh(&key, &mut pod);
                 self.pods.insert(key, pod);
@@ -42,6 +43,7 @@ impl Bridge {
     fn sweep(&mut self) {
         let sweep = std::mem::take(&mut self.dirty.sweep);
         if sweep.storage {
+            self.world.storage.lock().index_volumes();
             self.changes.extend(plugins::NAMES.map(Change::invalidate));
         }
         for (key, pod) in self.pods.iter().take_while(|_| !sweep.is_empty()) {
@@ -95,8 +97,9 @@ impl Bridge {
     }
 
     /// Tells posse of the marked pods that are in no gang.
-    pub(super) fn plan_loners(&mut self) {
-        for key in std::mem::take(&mut self.dirty.loners) {
+    pub(super) async fn plan_loners(&mut self) {
+        for (at, key) in std::mem::take(&mut self.dirty.loners).into_iter().enumerate() {
+            breathe(at).await;
             if let Some(mut pod) = self.pods.remove(&key) {
                 self.tell_as_foreign(&key, &mut pod);
                 self.pods.insert(key, pod);

@@ -21,7 +21,8 @@ pub(super) struct Progress {
     first_minimum: Minimum,
     has_started: bool,
     has_lost_pods: bool,
-    present: usize,
+    /// How many pods it had at the last look, if it was whole then.
+    whole_with: Option<usize>,
     is_timed: bool,
 }
 
@@ -58,8 +59,9 @@ impl Progress {
         }
         let (is_whole, count) = (minimum.is_met_by(present.clone()), present.clone().count());
         self.has_started |= is_whole || self.first_minimum.is_met_by(present);
-        self.has_lost_pods = !is_whole && (self.has_lost_pods || count < self.present);
-        self.present = count;
+        self.has_lost_pods =
+            !is_whole && (self.has_lost_pods || self.whole_with.is_some_and(|before| count < before));
+        self.whole_with = is_whole.then_some(count);
         let could_be_whole = || minimum.is_met_by(roles(|pod| pod.is_present() || pod.is_live()));
         self.is_timed = !self.has_started || (self.has_lost_pods && could_be_whole());
     }

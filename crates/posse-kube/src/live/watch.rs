@@ -79,6 +79,7 @@ impl Resource for Raw {
 /// Ends when nobody listens.
 pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> Result<(), SendError<Seen>> {
     let mut follower = Follower { kind, inbox, known: HashSet::default(), backoff: FIRST_BACKOFF };
+    let mut was_absent = false;
     loop {
         let error = follower.list_and_watch(Api::all_with(client.clone(), &kind.resource())).await?;
         let code = match &error {
@@ -87,7 +88,8 @@ pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> R
             | watcher::Error::WatchError(status) => status.code,
             _ => 0,
         };
-        if code == 404 && follower.is_absent(&client).await {
+        was_absent = code == 404 && ((was_absent && follower.known.is_empty()) || is_ready(&client).await);
+        if was_absent {
             follower.keep_only(HashSet::default()).await?;
             tokio::time::sleep(LOOK_FOR_A_CRD_EVERY).await;
             continue;
@@ -139,13 +141,6 @@ impl Follower {
         }
     }
 
-    /// An API server that is starting answers 404 for a while, so the CRD of known objects counts as gone only
-    /// once the server is ready.
-    async fn is_absent(&self, client: &Client) -> bool {
-        let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
-        self.known.is_empty() || client.request_text(request).await.is_ok()
-    }
-
     async fn put(&mut self, object: Raw) -> Result<Name, SendError<Seen>> {
         let reference = object.head.reference(self.kind);
         let key = reference.key();
@@ -159,5 +154,14 @@ impl Follower {
         }
         self.known = listed;
         self.inbox.send(Seen::Current(self.kind, true)).await
+    }
+}
+
+/// An API server that is starting answers 404 for a while, so a CRD counts as absent only once it is ready.
+async fn is_ready(client: &Client) -> bool {
+    let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+    match client.request_text(request).await {
+        Err(kube::Error::Api(status)) => status.code == 403,
+        answer => answer.is_ok(),
     }
 }

@@ -13,7 +13,20 @@ pub(crate) struct Amounts(Vec<(Name, Quantity)>);
 
 impl<'de> Deserialize<'de> for Amounts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(nullable::<_, BTreeMap<Name, Quantity>>(deserializer)?.into_iter().collect()))
+        let amounts: BTreeMap<Name, Amount> = nullable(deserializer)?;
+        Ok(Self(amounts.into_iter().map(|(name, amount)| (name, amount.0)).collect()))
+    }
+}
+
+/// Network volumes state sizes such as `100Pi`, which count as posse's largest quantity.
+struct Amount(Quantity);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Quantity::deserialize(serde_json::Value::deserialize(deserializer)?) {
+            Err(error) if error.to_string().contains("above the limit") => Ok(Self(Quantity::MAX)),
+            read => read.map(Self).map_err(serde::de::Error::custom),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which gang a pod is in, and what a PodGroup, or the lack of one, makes of that gang.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -207,23 +207,28 @@ impl Drawing<'_> {
                     subgroups.entry(values).or_default().push(at);
                 }
             }
-            // The least number of subgroups is the minimum of a role: their pods' own, if that has one.
-            let own_role = subgroups.values().flatten().min().map(|at| parts[*at].role.clone());
-            let role =
-                own_role.filter(|role| roles.contains_key(role)).unwrap_or_else(|| policy.name.clone());
+            // The least number of subgroups is a role's minimum: their pods' own if that has one, or else a new one.
+            // Pods of several roles that have minimums are held to those alone.
+            let own: BTreeSet<&Name> = subgroups.values().flatten().map(|at| &parts[*at].role).collect();
+            let role = match own.iter().find(|role| roles.contains_key(**role)) {
+                Some(role) => (own.len() == 1).then(|| (*role).clone()),
+                None => Some(policy.name.clone()),
+            };
+            let role = role.filter(|_| policy.min_sub_groups > 0);
             let (size, level) = (policy.sub_group_size.max(1), asked.and_then(|levels| levels.required));
             for (values, members) in subgroups {
                 let rule = level.iter().fold(Subgroup::of(size.max(members.len() as u32)), Subgroup::within);
                 let name = Name::from(format!("{}/{}", policy.name, values.join("/")));
                 for at in members {
                     parts[at].subgroup = Some(Box::new((name.clone(), rule.clone())));
-                    if policy.min_sub_groups > 0 && !roles.contains_key(&parts[at].role) {
+                    if let Some(role) = &role {
                         parts[at].role = role.clone();
                     }
                 }
             }
-            let min = roles.entry(role).or_default();
-            *min = policy.min_sub_groups.saturating_mul(size).max(*min);
+            if let Some(min) = role.map(|role| roles.entry(role).or_default()) {
+                *min = policy.min_sub_groups.saturating_mul(size).max(*min);
+            }
         }
         roles.retain(|_, min| *min > 0);
         Ok((Minimum { pods: spec.min_member.max(1), roles }, parts))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use posse::{Config, Error, Name, Posse, Quantity, Queue, QueueState};
+use posse::{Builder, Config, Error, Name, Quantity, Queue, QueueState};
 
 use super::Complaint;
 use crate::objects::{self, Kind, Reference};
@@ -16,6 +16,7 @@ pub(crate) const ROOT: &str = "root";
 ///
 /// One whose shares contradict the tree goes without them, and one that has no place in the tree is left out.
 pub(crate) fn translate(
+    builder: &Builder,
     base: &Config,
     objects: &BTreeMap<Name, objects::Queue>,
     complaints: &mut Vec<Complaint>,
@@ -41,7 +42,7 @@ pub(crate) fn translate(
         let queues: BTreeMap<Name, Queue> = left.iter().map(queue).collect();
         let alone =
             queues.iter().fold(base.clone(), |config, (name, queue)| config.queue(name, queue.clone()));
-        let Err(Error::Config(invalid)) = Posse::builder().config(alone).check() else { return queues };
+        let Err(Error::Config(invalid)) = builder.clone().config(alone).check() else { return queues };
 
         let field = invalid.field() + ".";
         let inside = |name: &str| field.strip_prefix("queues.")?.strip_prefix(name)?.strip_prefix('.');

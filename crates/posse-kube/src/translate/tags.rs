@@ -1,6 +1,6 @@
 //! posse counts tasks by tag, so each distinct selector of pods is a tag that the pods which it matches have.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse::{Labels, Name};
 
 use super::digest;
@@ -45,6 +45,13 @@ impl PodSelector {
         Self { terms: vec![term], counts_terminating: false }
     }
 
+    /// The one namespace whose pods it can match, if there is only one.
+    fn namespace(&self) -> Option<Name> {
+        let term =
+            self.terms.iter().find(|term| term.namespaces.len() == 1 && term.namespace_selector.is_none())?;
+        term.namespaces.first().cloned()
+    }
+
     pub(crate) fn tag(&self) -> Name {
         format!("{:016x}", digest(self)).into()
     }
@@ -62,25 +69,35 @@ impl PodSelector {
     }
 }
 
-/// The selectors in use by their tags, each with how many pods use it.
+/// The selectors in use.
 #[derive(Default)]
-pub(crate) struct Tags(HashMap<Name, (PodSelector, u32)>);
+pub(crate) struct Tags {
+    /// By tag, each with how many pods use it.
+    selectors: HashMap<Name, (PodSelector, u32)>,
+    /// The tags that a pod of a namespace may have. Under `None` are those that a pod of any may.
+    by_namespace: HashMap<Option<Name>, HashSet<Name>>,
+}
 
 impl Tags {
     /// True if no other pod uses the selector, so that those which it matches may lack its tag.
     pub(crate) fn take_up(&mut self, tag: Name, selector: &PodSelector) -> bool {
-        let (_, users) = self.0.entry(tag).or_insert_with(|| (selector.clone(), 0));
+        let (_, users) = self.selectors.entry(tag.clone()).or_insert_with(|| {
+            self.by_namespace.entry(selector.namespace()).or_default().insert(tag);
+            (selector.clone(), 0)
+        });
         *users += 1;
         *users == 1
     }
 
     pub(crate) fn give_up(&mut self, tag: &Name) {
-        let users = self.0.get_mut(tag).map(|(_, users)| {
-            *users -= 1;
-            *users
-        });
-        if users == Some(0) {
-            self.0.remove(tag);
+        let Some((selector, users)) = self.selectors.get_mut(tag) else { return };
+        *users -= 1;
+        if *users == 0 {
+            let namespace = selector.namespace();
+            self.selectors.remove(tag);
+            if self.by_namespace.get_mut(&namespace).is_some_and(|tags| tags.remove(tag) && tags.is_empty()) {
+                self.by_namespace.remove(&namespace);
+            }
         }
     }
 
@@ -89,6 +106,10 @@ impl Tags {
         pod: &'a Meta,
         namespaces: &'a HashMap<Name, Labels>,
     ) -> impl Iterator<Item = &'a Name> {
-        self.0.iter().filter(|(_, (selector, _))| selector.matches(pod, namespaces)).map(|(tag, _)| tag)
+        let possible =
+            [None, Some(pod.namespace.clone())].into_iter().filter_map(|of| self.by_namespace.get(&of));
+        possible
+            .flatten()
+            .filter(|tag| self.selectors.get(*tag).is_some_and(|(of, _)| of.matches(pod, namespaces)))
     }
 }

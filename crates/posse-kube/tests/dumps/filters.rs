@@ -56,6 +56,7 @@ fn volumes_decide_which_nodes_will_do() {
         ("no claim", vec![], ""),
         ("not bound, and immediate", vec![claim("data", json!({}))], ""),
         ("bound", vec![bound(), volume("v", "b0", "1")], "b0"),
+        ("bound, and vast", vec![bound(), volume("v", "b0", "100Pi")], "b0"),
         ("bound to nothing", vec![bound()], ""),
         (
             "in use by one pod only",

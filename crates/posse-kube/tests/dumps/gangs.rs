@@ -1,8 +1,11 @@
 //! How PodGroups, Queues and HyperNodes shape what is bound and evicted.
 
+use posse::plugin::{NoArguments, Plugin, Registry};
 use serde_json::{Value, json};
 
-use crate::support::{annotated, group, labelled, members, node, object, on, pod, replay, spec, with};
+use crate::support::{
+    Files, Played, annotated, group, labelled, members, node, object, on, pod, replay, spec, with,
+};
 
 const PREEMPTS: &str = "actions = ['enqueue', 'allocate', 'preempt']";
 
@@ -200,4 +203,34 @@ fn a_queues_node_groups_and_the_roots_capability_hold() {
     let played = replay("", &items);
     assert_eq!(played.all("bound", "node"), "b0");
     assert!(played.reason("job-2").contains("root"), "{}", played.reason("job-2"));
+}
+
+#[test]
+fn a_subgroup_may_span_roles() {
+    let policy = json!({ "name": "pair", "subGroupSize": 2, "minSubGroups": 2, "matchLabelKeys": ["pair"], "networkTopology": { "highestTierAllowed": 1 } });
+    let job = group(
+        "job",
+        json!({ "minMember": 4, "minTaskMember": { "lead": 2, "work": 2 }, "subGroupPolicy": [policy] }),
+    );
+    let pods = members("job", 4, 8).into_iter().zip(0..).map(|(pod, at): (_, usize)| {
+        labelled(
+            pod,
+            json!({ "pair": (at / 2).to_string(), "volcano.sh/task-spec": (["lead", "work"][at % 2]) }),
+        )
+    });
+    let items: Vec<Value> =
+        ["a0", "b0", "b1", "c0", "c1"].map(node).into_iter().chain([job]).chain(pods).collect();
+    assert_eq!(replay("topology.levels = ['zone']", &items).all("bound", "node"), "b0 b1 c0 c1");
+}
+
+#[test]
+fn queue_objects_hold_beside_a_plugin_of_ones_own() {
+    let items = [
+        vec![node("a0"), queue("q", json!({})), group("job", json!({ "queue": "q" }))],
+        members("job", 1, 1),
+    ];
+    let (files, registry) =
+        (Files::new(), Registry::new().register("own", |_: NoArguments| Ok(Plugin::new())));
+    let dump = files.dump("tiers = [{ plugins = ['own'] }]", &items.concat()).registry(registry);
+    assert_eq!(Played(json!(dump.replay().unwrap())).all("bound", "pod"), "job-0");
 }

@@ -1,11 +1,14 @@
 //! Where a pod's volumes let it run, and which volume or node a claim gets from its first consumer.
 
+mod index;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use posse::{Labels, Name, Requirement};
 
 use crate::objects::{Claim, ClaimRef, LabelSelector, NodeSelector, StorageClass, Volume};
+use index::VolumeIndex;
 
 pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const ZONE_LABELS: [&str; 4] = [
@@ -34,6 +37,7 @@ pub(crate) struct Storage {
     pub(crate) picks: HashMap<Name, (Pick, u32)>,
     /// The volumes among those picks, each with its claim.
     picked: HashMap<Name, Name>,
+    index: VolumeIndex,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +56,10 @@ pub(crate) enum ClaimState {
 }
 
 impl Storage {
+    pub(crate) fn index_volumes(&mut self) {
+        self.index = VolumeIndex::of(&self.volumes);
+    }
+
     /// The error says what a pod that uses the claim waits for.
     pub(crate) fn state(&self, key: &str) -> Result<ClaimState, String> {
         let claim = self.claims.get(key).ok_or_else(|| format!("its volume claim {key} does not exist"))?;
@@ -87,8 +95,7 @@ impl Storage {
     /// Whether the claim's volume, or its node, has been asked for.
     pub(crate) fn is_started(&self, key: &str) -> bool {
         self.claims.get(key).is_some_and(|claim| {
-            claim.metadata.annotations.get(SELECTED_NODE).is_some()
-                || self.volumes.values().any(|volume| is_kept_for(volume, claim))
+            claim.metadata.annotations.get(SELECTED_NODE).is_some() || self.kept_for(key, claim).is_some()
         })
     }
 
@@ -107,6 +114,7 @@ impl Storage {
                     && spec.claim_ref.as_ref().is_none_or(|other| *other == to)
                 {
                     spec.claim_ref = is_made.then_some(to);
+                    self.index.kept.insert(key.into(), volume.clone());
                 }
             }
             Pick::Provision(node) => {
@@ -164,9 +172,15 @@ impl Storage {
         (self.picks, self.picked) = Default::default();
     }
 
+    fn kept_for(&self, key: &str, claim: &Claim) -> Option<&Name> {
+        self.index
+            .kept
+            .get(key)
+            .filter(|name| self.volumes.get(*name).is_some_and(|volume| is_kept_for(volume, claim)))
+    }
+
     fn settled(&self, key: &str, claim: &Claim) -> Option<Pick> {
-        let kept =
-            || self.volumes.iter().find(|(_, volume)| is_kept_for(volume, claim)).map(|(name, _)| name);
+        let kept = || self.kept_for(key, claim);
         let volume = Some(&claim.spec.volume_name).filter(|name| !name.is_empty()).or_else(kept);
         let selected = || claim.metadata.annotations.get(SELECTED_NODE).cloned().map(Pick::Provision);
         volume.cloned().map(Pick::Volume).or_else(selected).or_else(|| Some(self.picks.get(key)?.0.clone()))
@@ -178,12 +192,11 @@ impl Storage {
             !self.picked.contains_key(volume)
                 && others.iter().all(|(_, pick)| *pick != Pick::Volume(volume.clone()))
         };
-        let volumes = self.volumes.iter().filter(|(name, volume)| {
-            suits(volume, claim)
-                && volume.spec.node_affinity.required.as_ref().is_none_or(|selector| selector.matches(node))
-                && is_free(name)
-                && self.reaches(name, node)
-        });
+        let volumes = self
+            .index
+            .near(node)
+            .filter_map(|name| self.volumes.get_key_value(name))
+            .filter(|(name, volume)| suits(volume, claim) && is_free(name) && self.reaches(name, node));
         let smallest = volumes.min_by_key(|(name, volume)| (volume.spec.capacity.get("storage"), *name));
         let made = || self.provisions_for(claim, node).then(|| Pick::Provision(name.clone()));
         smallest.map(|(name, _)| Pick::Volume(name.clone())).or_else(made)
