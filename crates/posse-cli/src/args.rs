@@ -55,15 +55,20 @@ pub(crate) enum Command {
     Replay(Trace),
     /// Schedule the pods of a Kubernetes cluster
     Kube(Kube),
+    /// Serve YuniKorn's scheduler interface over gRPC
+    Yunikorn(Yunikorn),
     /// Check a configuration file
     Check {
-        /// A TOML file, or a volcano-scheduler.conf
+        /// A TOML file, a volcano-scheduler.conf or a queues.yaml
         config: PathBuf,
     },
-    /// Print the TOML for a volcano-scheduler.conf, and warn of what has no equivalent
+    /// Print the TOML for Volcano's or YuniKorn's configuration, and warn of what has no equivalent
     Convert {
-        /// The conf, or the ConfigMap that holds it
+        /// A volcano-scheduler.conf or a queues.yaml, or the ConfigMap that holds one
         file: PathBuf,
+        /// The partition of a queues.yaml [default: the first]
+        #[arg(long, value_name = "NAME")]
+        partition: Option<String>,
     },
     /// Print a JSON Schema, for editors
     Schema {
@@ -153,6 +158,28 @@ pub(crate) struct Kube {
     /// Serve /healthz and /readyz on this address, such as 127.0.0.1:8081
     #[arg(long, value_name = "ADDR")]
     pub(crate) health: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub(crate) struct Yunikorn {
+    /// Where to listen. Any address but loopback needs the three TLS files
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3333")]
+    pub(crate) listen: SocketAddr,
+    /// The queues.yaml for a resource manager that sends none
+    #[arg(long, value_name = "FILE")]
+    pub(crate) queues: Option<PathBuf>,
+    /// posse's TOML, for topology levels and other settings
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The server's certificate chain, as PEM
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_client_ca"])]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// The authority that has signed the clients' certificates
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_client_ca: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use posse_kube::{Dump, Error, Scheduler};
 
 use crate::args::{Kube, Options};
+use crate::service;
 
 pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
     let mut scheduler = args.scheduler_name.into_iter().fold(Scheduler::new(), Scheduler::scheduler_name);
@@ -14,30 +15,10 @@ pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
     scheduler = args.lease_namespace.into_iter().fold(scheduler, Scheduler::lease_namespace);
     scheduler = args.lease_duration.map(|time| time.0).into_iter().fold(scheduler, Scheduler::lease_duration);
     scheduler = args.health.into_iter().fold(scheduler, Scheduler::health);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(posse::Error::from)?.block_on(async { scheduler.run(stop_signal()).await })
+    service::run(async { scheduler.run(service::stop_signal()).await })
 }
 
 pub(crate) fn dump(path: PathBuf, scheduler_names: Vec<String>, options: &Options) -> Dump {
     let dump = scheduler_names.into_iter().fold(Dump::new(path), Dump::scheduler_name);
     options.threads.into_iter().fold(options.config.iter().fold(dump, Dump::config_file), Dump::threads)
-}
-
-#[cfg(unix)]
-fn stop_signal() -> impl Future<Output = ()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let signals =
-        signal(SignalKind::terminate()).and_then(|first| Ok((first, signal(SignalKind::interrupt())?)));
-    async {
-        let Ok((mut terminate, mut interrupt)) = signals else { return std::future::pending().await };
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(not(unix))]
-async fn stop_signal() {
-    let _ = tokio::signal::ctrl_c().await;
 }

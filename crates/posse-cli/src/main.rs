@@ -2,6 +2,8 @@
 
 mod args;
 mod kube;
+mod service;
+mod yunikorn;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -38,6 +40,13 @@ impl From<posse_sim::Error> for Error {
 impl From<posse_kube::Error> for Error {
     fn from(error: posse_kube::Error) -> Self {
         use posse_kube::Error::{File, Invalid};
+        Self { is_bad_input: matches!(error, File(_) | Invalid(_)), message: error.to_string() }
+    }
+}
+
+impl From<posse_yunikorn::Error> for Error {
+    fn from(error: posse_yunikorn::Error) -> Self {
+        use posse_yunikorn::Error::{File, Invalid};
         Self { is_bad_input: matches!(error, File(_) | Invalid(_)), message: error.to_string() }
     }
 }
@@ -102,13 +111,22 @@ fn run(command: Command) -> Result<io::Result<()>, Error> {
             simulate(&options, |simulator| simulator.run(&trace.scenario(simulator)?))
         }
         Command::Kube(args) => Ok(Ok(kube::schedule(args)?)),
-        Command::Convert { file } => {
+        Command::Yunikorn(args) => Ok(Ok(yunikorn::serve(args)?)),
+        Command::Convert { file, partition } if partition.is_some() || yunikorn::is_its_file(&file)? => {
+            let conversion = posse_yunikorn::convert(file, partition.as_deref())?;
+            warn(&[conversion.warnings, conversion.left_out].concat());
+            Ok(print(|out| out.write_all(conversion.toml.as_bytes())))
+        }
+        Command::Convert { file, .. } => {
             let conversion = posse_kube::convert(file)?;
             warn(&conversion.warnings);
             Ok(print(|out| out.write_all(conversion.toml.as_bytes())))
         }
         Command::Check { config } => {
-            warn(&posse_kube::check(&config)?);
+            warn(&match yunikorn::is_its_file(&config)? {
+                true => posse_yunikorn::convert(&config, None)?.warnings,
+                false => posse_kube::check(&config)?,
+            });
             Ok(print(|out| writeln!(out, "{} is valid.", config.display())))
         }
         Command::Schema { file } => {

@@ -110,7 +110,8 @@ impl Allocator {
             hold.is_in_force = true;
             return true;
         }
-        let since = self.line.classes[class].since;
+        let since =
+            self.line.lanes[lane].errands.reserving_since.take().unwrap_or(self.line.classes[class].since);
         let key = (class, self.line.lanes[lane].claimant.payer.clone());
         let is_hopeless = self.rousing.failures(record).to_reserve.contains(&key);
         let foreseen =
@@ -120,6 +121,15 @@ impl Allocator {
             Err(Readiness::Waiting(plugin)) if self.plugins.is_worth_waiting_for(plugin, now) => {
                 self.line.classes[class].is_gathering = true;
                 return false;
+            }
+            // The answer will do when it comes, or a slow plugin would be asked anew for ever. Meanwhile the old room is held.
+            Err(Readiness::Waiting(_)) => {
+                self.line.lanes[lane].errands.reserving_since = Some(since);
+                match self.backfill.hold.as_mut().filter(|hold| hold.gang == gang) {
+                    Some(hold) => hold.is_in_force = true,
+                    None => self.rousing.note_turn_without_reservation(),
+                }
+                return true;
             }
             Err(_) => (None, 0),
         };

@@ -46,6 +46,8 @@ pub(super) struct Errands {
     rests_until: Time,
     /// It gets no reservation before this time.
     pub(super) reserves_from: Time,
+    /// The tick at which it asked for a reservation's verdicts, if those are late.
+    pub(super) reserving_since: Option<u64>,
 }
 
 #[derive(Default)]

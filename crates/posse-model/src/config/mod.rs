@@ -57,12 +57,16 @@ impl Config {
         self
     }
 
-    /// Adds a plugin, with no arguments, to the first tier.
+    /// Adds a plugin, with no arguments, to the first tier, unless a tier lists it.
     pub fn plugin(mut self, name: impl Into<Name>) -> Self {
+        let name = name.into();
+        if self.0.tiers.iter().flat_map(|tier| &tier.plugins).any(|listed| listed.name == name) {
+            return self;
+        }
         if self.0.tiers.is_empty() {
             self.0.tiers.push(Tier { plugins: Vec::new() });
         }
-        self.0.tiers[0].plugins.push(PluginEntry::named(name.into()));
+        self.0.tiers[0].plugins.push(PluginEntry::named(name));
         self
     }
 

@@ -1,0 +1,172 @@
+//! Tells posse which of an application's asks to place, and which are placed.
+
+use foldhash::HashMap;
+use posse::{Change, Name, Role, Running, Task};
+
+use super::application::Application;
+use super::ask::{Ask, needs_of};
+use super::context::Context;
+use super::nodes::{DRAINED, NODE_ID};
+use crate::plugins;
+
+/// Its minimum is all its tasks, however many that is.
+const MEMBER: &str = "member";
+const ASK: &str = "ask";
+/// A larger gang has one placeholder of each task group pre-filtered for all, since each answer is a shape to posse.
+const PRE_FILTERED_ONE_BY_ONE: usize = 256;
+
+/// The application that a gang is of, and the ask unless it is the application's own gang.
+pub(super) fn owner(gang: &str) -> Option<(u64, Option<&str>)> {
+    let (name, serial) = gang.rsplit_once(['@', '#'])?;
+    Some((serial.parse().ok()?, gang[name.len()..].starts_with('@').then_some(name)))
+}
+
+impl Application {
+    /// Whether an ask is in the application's gang. With a topology all are, so that they stay in one domain.
+    pub(super) fn is_in_gang(&self, ask: &Ask) -> bool {
+        let info = self.template.info();
+        ask.is_member || info.required_level().or(info.preferred_level()).is_some()
+    }
+
+    fn gang_of(&self, ask: &Ask) -> Name {
+        if self.is_in_gang(ask) { self.own_gang() } else { format!("{}@{}", ask.key, self.serial).into() }
+    }
+
+    fn own_gang(&self) -> Name {
+        format!("{}#{}", self.id, self.serial).into()
+    }
+
+    pub(super) fn offer(&mut self, cx: &mut Context) {
+        self.time_placeholders(cx);
+        let (waiting_groups, has_all) = (self.pair(cx), self.has_all_placeholders());
+        // YuniKorn preempts only for a queue that has a guarantee.
+        let is_entitled = cx.tree.path(self.queue()).any(|(_, queue)| !queue.quota.guaranteed.is_empty());
+        let delay = cx
+            .tree
+            .queues
+            .get(self.queue())
+            .map(|queue| queue.properties.preemption_delay)
+            .unwrap_or_default();
+        let preempts = is_entitled || cx.config.has_action(posse::Action::Preempt);
+        let (mut changed, mut needs_gang, mut leaders) = (Vec::new(), false, None::<(i32, bool)>);
+        for (number, ask) in &self.asks {
+            let may_go = if ask.is_placeholder {
+                has_all
+            } else {
+                ask.partner.is_none() && !waiting_groups.contains(&ask.task_group)
+            };
+            let evicts = match &ask.node {
+                Some(_) => ask.drain.is_none().then_some(ask.offered.unwrap_or(false)),
+                None => (ask.is_pending() && self.may_start && may_go)
+                    .then(|| preempts && ask.may_preempt() && cx.is_due(ask.created + delay, self.serial)),
+            };
+            if self.is_in_gang(ask) {
+                needs_gang |= evicts.is_some() || ask.drain.is_some();
+                if let Some(evicts) = evicts.filter(|_| ask.node.is_none() || self.gang.is_none()) {
+                    leaders =
+                        Some(leaders.map_or((ask.priority, evicts), |most| {
+                            (most.0.max(ask.priority), most.1 | evicts)
+                        }));
+                }
+            }
+            changed.extend((evicts != ask.offered).then_some((*number, evicts)));
+        }
+        changed.iter().for_each(|(number, _)| self.withdraw(*number, cx));
+        let mut offers: Vec<(u64, bool)> =
+            changed.into_iter().filter_map(|(number, evicts)| Some((number, evicts?))).collect();
+
+        let gang = leaders.map(|(priority, evicts)| {
+            self.template.clone().renamed(self.own_gang()).priority(priority).evicts(evicts)
+        });
+        // A gang cannot be edited, and one that is submitted anew would lose its victims' room.
+        let is_new = gang.is_some()
+            && gang != self.gang
+            && self.asks.values().all(|ask| ask.drain.is_none() || !self.is_in_gang(ask));
+        if is_new || !needs_gang {
+            offers.extend(
+                self.asks
+                    .iter()
+                    .filter(|(_, ask)| self.is_in_gang(ask))
+                    .filter_map(|(number, ask)| Some((*number, ask.offered?))),
+            );
+            offers.sort_unstable();
+            self.forget_gang(cx);
+        }
+        if let Some(gang) = gang.filter(|_| is_new) {
+            cx.changes.push(Change::submit(
+                gang.clone().role(Role::of_tasks(MEMBER, [])).role(Role::of_tasks(ASK, []).min(0)),
+            ));
+            self.gang = Some(gang);
+        }
+        self.submit(&offers, cx);
+        // Its members come and go at the resource manager's word, and none is to be repaired.
+        cx.changes.extend(self.gang.as_ref().map(|_| Change::waive_repair(self.own_gang())));
+    }
+
+    fn submit(&mut self, offers: &[(u64, bool)], cx: &mut Context) {
+        let is_large = offers.iter().filter(|(number, _)| self.asks[number].is_placeholder).count()
+            > PRE_FILTERED_ONE_BY_ONE;
+        let (has_predicates, mut firsts) =
+            (cx.manager.predicates().is_some(), HashMap::<Name, Name>::default());
+        for (number, evicts) in offers {
+            let ask = &self.asks[number];
+            let mut needs = needs_of(&ask.resource).unwrap_or_default();
+            if let Some(node) = &ask.required_node {
+                needs = needs.select(NODE_ID, node).tolerate(DRAINED);
+            }
+            if has_predicates && ask.node.is_none() {
+                let stands_in = (is_large && ask.is_placeholder)
+                    .then(|| &*firsts.entry(ask.task_group.clone()).or_insert(ask.key.clone()));
+                needs = needs.annotate(plugins::ASKED_ABOUT, stands_in.unwrap_or(&ask.key));
+            }
+            let task = Task::new(&ask.key)
+                .needs(needs)
+                .priority(ask.priority)
+                .protected(ask.required_node.is_some());
+            let name = self.gang_of(ask);
+            cx.changes.push(if self.is_in_gang(ask) {
+                Change::add_task(&name, if ask.is_member { MEMBER } else { ASK }, task)
+            } else {
+                let gang = self.template.clone().renamed(&name).priority(ask.priority).evicts(*evicts);
+                Change::submit(gang.role(Role::of_tasks(ASK, [task])))
+            });
+            cx.changes.extend(
+                ask.node
+                    .as_ref()
+                    .map(|node| Change::adopt(&name, &ask.key, Running::on(node).since(ask.created))),
+            );
+            self.asks.get_mut(number).into_iter().for_each(|ask| ask.offered = Some(*evicts));
+        }
+    }
+
+    /// Takes an ask from posse. A victim's room stays held.
+    pub(super) fn withdraw(&mut self, number: u64, cx: &mut Context) {
+        let Some(ask) = self.asks.get(&number) else { return };
+        if ask.offered.is_some() {
+            let (gang, is_alone) = (self.gang_of(ask), !self.is_in_gang(ask) && ask.drain.is_none());
+            cx.changes.push(if is_alone {
+                Change::forget(gang)
+            } else {
+                Change::remove_task(gang, &ask.key)
+            });
+        }
+        self.asks.get_mut(&number).into_iter().for_each(|ask| (ask.offered, ask.seat) = (None, None));
+    }
+
+    /// Gives a victim's room to the gang that waits for it.
+    pub(super) fn end_drain(&self, ask: &Ask, cx: &mut Context) {
+        if let Some((placement, _)) = ask.drain {
+            cx.changes.push(Change::release_task(self.gang_of(ask), placement, &ask.key));
+            cx.changes.extend((!self.is_in_gang(ask)).then(|| Change::forget(self.gang_of(ask))));
+        }
+    }
+
+    pub(super) fn forget_gang(&mut self, cx: &mut Context) {
+        if self.gang.take().is_some() {
+            cx.changes.push(Change::forget(self.own_gang()));
+            for number in self.numbers_of(|ask| self.is_in_gang(ask)) {
+                self.asks.get_mut(&number).into_iter().for_each(|ask| (ask.offered, ask.seat) = (None, None));
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `queues.yaml` as people write and save it.
+
+use posse::{Config, Posse};
+use posse_yunikorn::{Conversion, is_queues_file};
+
+const FILE: &str = include_str!("../../../../examples/queues.yaml");
+
+fn convert(bytes: impl AsRef<[u8]>) -> Result<Conversion, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    posse_yunikorn::convert(file.path(), None).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_conversion_is_a_valid_configuration_with_the_same_quotas() {
+    let conversion = convert(FILE).unwrap();
+    let config = Config::from_toml(&conversion.toml).unwrap();
+    Posse::builder().config(config.clone()).check().unwrap();
+    let expected =
+        posse::Queue::new().parent("root").guarantee("vcore", 64).guarantee("nvidia.com/gpu", 16).lend(true);
+    assert_eq!(
+        config.find_queue("root.research"),
+        Some(expected.capability("nvidia.com/gpu", 64).max_running(20))
+    );
+    assert_eq!(conversion.warnings, [] as [String; 0]);
+    assert!(
+        conversion.left_out.iter().any(|line| line.starts_with("placementrules")),
+        "{:?}",
+        conversion.left_out
+    );
+}
+
+#[test]
+fn the_file_is_read_however_it_was_saved() {
+    let config_map =
+        format!("kind: ConfigMap\ndata:\n  queues.yaml: |\n    {}", FILE.replace('\n', "\n    "));
+    let upper_case = FILE.replace("name: research", "name: Research").replace("binpacking", "BinPacking");
+    for text in [format!("\u{feff}---\r\n{}", FILE.replace('\n', "\r\n\r\n")), config_map, upper_case] {
+        assert!(is_queues_file(&text));
+        assert_eq!(convert(text), convert(FILE));
+    }
+}
+
+#[test]
+fn what_is_wrong_or_has_no_equivalent_is_named() {
+    let queue = |keys: &str| format!("partitions:\n- queues:\n  - name: q\n    {keys}\n");
+    for (text, expected) in [
+        (queue("maxapplication: 1"), ":4:5: unknown field `maxapplication`"),
+        (queue("resources: {max: {memory: 4GB}}"), "queue root.q: resources.max.memory: unknown unit `GB`"),
+        (
+            queue("resources: {max: {vcore: 1}, guaranteed: {vcore: 2}}"),
+            "root.q.guaranteed.vcore: the guarantee 2 is above the max 1",
+        ),
+        (queue("queues: [{name: a}, {name: A}]"), "the queue root.q.a is there twice"),
+        (queue("queues: [{name: a.b}]"), "the queue name `a.b`"),
+        (queue("submitacl: a, b c"), "submitacl: expected users, one space and groups"),
+        (queue("limits: [{users: [u]}]"), "limits[0]: a limit needs"),
+        (queue(&format!("{}{}", "queues: [{name: q, ".repeat(100), "}]".repeat(100))), "epth"),
+        (
+            queue("") + "  placementrules: [{name: tags}]",
+            "placementrules[0].name: unknown rule `tags`; did you mean `tag`?",
+        ),
+        (queue("properties: {preemption.dealy: 1s}"), "did you mean `preemption.delay`?"),
+        (
+            queue("properties: {priority.offset: high}"),
+            "queue root.q: property priority.offset cannot be `high`",
+        ),
+        (queue("properties: {quota.preemption.delay: 1s}"), "quota.preemption.delay has no equivalent"),
+        (queue("") + "  usergroupresolver: {type: ldap}", "usergroupresolver has no equivalent"),
+    ] {
+        let said = convert(text).map_or_else(|error| error, |conversion| conversion.warnings.join("\n"));
+        assert!(said.contains(expected), "{said}");
+    }
+}
