@@ -138,7 +138,7 @@ impl Remote {
 
 /// Splits a plugin into what its actor keeps and what it hands over.
 pub fn split(plugin: Plugin) -> (Remote, Handover) {
-    let Plugin { remote, local, scope, orders, turns } = plugin;
+    let Plugin { remote, local, scope, orders, turns, scores_in_filter } = plugin;
     let jobs = Jobs {
         pre_filter: remote.pre_filter.is_some(),
         filter: remote.filter.is_some(),
@@ -146,7 +146,7 @@ pub fn split(plugin: Plugin) -> (Remote, Handover) {
         ledger: local.ledger.is_some(),
         victim_guard: local.victim_guard.is_some(),
         group_filter: local.group_filter.is_some(),
-        node_score: local.node_score.is_some(),
+        node_score: local.node_score.is_some() || scores_in_filter,
         group_score: local.group_score.is_some(),
         queue_order: local.queue_order.is_some().then_some(turns),
     };
@@ -193,8 +193,17 @@ pub fn key_bytes(key: &mut Key) -> &mut Vec<u8> {
     &mut key.0
 }
 
+/// The scores among verdicts, by node. Whoever holds them keeps them as they are.
+#[inline]
+pub fn scores(verdicts: &Verdicts) -> Option<&Arc<Vec<i32>>> {
+    verdicts.scores.as_ref()
+}
+
 /// Replaces what `known` says of `nodes` with what `answer` says of them.
 pub fn overwrite(known: &mut Verdicts, nodes: &NodeSet, answer: &Verdicts) {
+    if known.scores.is_some() || answer.scores.is_some() {
+        nodes.iter().for_each(|node| known.set_score(node, answer.score(node)));
+    }
     known.refused.subtract(nodes);
     known.refusals.retain_mut(|(_, refused)| {
         refused.subtract(nodes);

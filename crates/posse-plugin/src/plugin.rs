@@ -22,6 +22,7 @@ pub struct Plugin {
     pub(crate) scope: Shielded<Scope>,
     pub(crate) orders: Makers,
     pub(crate) turns: Turns,
+    pub(crate) scores_in_filter: bool,
 }
 
 impl Plugin {
@@ -75,6 +76,11 @@ impl Plugin {
     pub fn node_score(mut self, score: impl NodeScore) -> Self {
         self.local.node_score = Some(Box::new(score));
         self
+    }
+
+    /// Lets its filter rank nodes, by [`Verdicts::set_score`]. It is for scores that take I/O. They are cached with the verdicts.
+    pub fn scores_in_filter(self) -> Self {
+        Self { scores_in_filter: true, ..self }
     }
 
     /// Lets it rank groups.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use posse_model::{Cause, NodeId, NodeSet};
 
 /// Past this many causes in one answer, details are dropped, and then codes too.
@@ -46,6 +48,8 @@ pub enum Candidates {
 pub struct Verdicts {
     pub(crate) refused: NodeSet,
     pub(crate) refusals: Vec<(Verdict, NodeSet)>,
+    /// By node. Those past the end are 0.
+    pub(crate) scores: Option<Arc<Vec<i32>>>,
 }
 
 impl Verdicts {
@@ -64,6 +68,19 @@ impl Verdicts {
             self.refused.union_with(&new);
             self.nodes_with(verdict).union_with(&new);
         }
+    }
+
+    /// Gives a node a score, for a plugin that [says it will](crate::Plugin::scores_in_filter). By default it is 0.
+    pub fn set_score(&mut self, node: NodeId, score: i32) {
+        if score != self.score(node) {
+            let scores = Arc::make_mut(self.scores.get_or_insert_default());
+            scores.resize(scores.len().max(node.index() + 1), 0);
+            scores[node.index()] = score;
+        }
+    }
+
+    pub(crate) fn score(&self, node: NodeId) -> i32 {
+        self.scores.as_ref().and_then(|scores| scores.get(node.index())).copied().unwrap_or(0)
     }
 
     /// The nodes that were refused.

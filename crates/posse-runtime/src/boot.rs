@@ -17,6 +17,7 @@ use crate::actors::publisher::{Publisher, Statuses};
 
 use crate::clock::WallClock;
 use crate::handle::CoreThread;
+use crate::metrics::Meters;
 use crate::recipes::{Cookbook, Recipe};
 use crate::worker::tokio_runtime;
 use crate::{Error, Posse, Result};
@@ -74,9 +75,10 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     let record = Record::new(plan.config, fleet.policies(&recruits), start, plan.is_paused);
     let mut record = Box::new(record.map_err(Error::Config)?);
     let allocator = Allocator::new(fleet.enlist(recruits, |_| false), &mut record);
-    let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock).start();
+    let meters = Meters::default();
+    let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock, meters.clone()).start();
     let statuses = Arc::new(Statuses::default());
-    let publisher = Publisher::new(statuses.clone(), plan.event_buffer);
+    let publisher = Publisher::new(statuses.clone(), meters.clone(), plan.event_buffer);
     cache_context.run(NodeCache::new(record, clock, publisher, allocator));
-    Ok(Posse::new(cache, statuses, thread))
+    Ok(Posse::new(cache, statuses, meters, thread))
 }

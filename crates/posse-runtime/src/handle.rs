@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use posse_engine::api::{Change, Explanation, GangStatus, QueueStatus, Reason, Snapshot};
+use posse_engine::api::{Change, Explanation, GangStatus, GangSummary, QueueStatus, Reason, Snapshot};
 use posse_engine::{Answer, Query, prepare_changes};
+use posse_model::cluster::Cluster;
 use posse_model::config::Config;
 use posse_model::spec::GangSpec;
 use posse_model::{Gang, Name, Node, Time};
@@ -17,6 +18,7 @@ use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::actors::publisher::Statuses;
 use crate::config_source::ConfigSource;
 use crate::error::refused;
+use crate::metrics::{Meters, Metrics};
 use crate::needs_pool::NeedsPool;
 
 use crate::{Builder, Call, Error, Events, Result, Ticket};
@@ -35,6 +37,7 @@ struct Shared {
     cache: Addr<NodeCache>,
 
     statuses: Arc<Statuses>,
+    meters: Meters,
     permits: Arc<Semaphore>,
     needs: NeedsPool,
     thread: CoreThread,
@@ -61,10 +64,16 @@ impl Drop for Shared {
 pub struct Posse(Arc<Shared>);
 
 impl Posse {
-    pub(crate) fn new(cache: Addr<NodeCache>, statuses: Arc<Statuses>, thread: CoreThread) -> Self {
+    pub(crate) fn new(
+        cache: Addr<NodeCache>,
+        statuses: Arc<Statuses>,
+        meters: Meters,
+        thread: CoreThread,
+    ) -> Self {
         Self(Arc::new(Shared {
             cache,
             statuses,
+            meters,
             permits: Arc::new(Semaphore::new(BACKLOG as usize)),
             needs: NeedsPool::default(),
             thread,
@@ -114,14 +123,36 @@ impl Posse {
     /// # Errors
     /// [`Error::UnknownGang`].
     pub fn status(&self, gang: &str) -> Result<GangStatus> {
-        if !self.0.cache.connected() {
-            return Err(Error::Stopped);
-        }
+        self.check_alive()?;
         self.0
             .statuses
             .get(gang)
-            .map(|entry| entry.value().status(entry.key()))
+            .map(|entry| entry.value().status())
             .ok_or_else(|| Error::UnknownGang(gang.into()))
+    }
+
+    /// The live and the remembered gangs, in no order. They are read without a message, and so not all at one moment.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`].
+    pub fn gangs(&self) -> Result<Vec<GangSummary>> {
+        self.check_alive()?;
+        let mut gangs = Vec::with_capacity(self.0.statuses.len());
+        gangs.extend(self.0.statuses.iter().map(|entry| entry.value().summary()));
+        Ok(gangs)
+    }
+
+    /// Waits, latencies and counts since the start, read without a message.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`].
+    pub fn metrics(&self) -> Result<Metrics> {
+        self.check_alive().map(|()| self.0.meters.lock().clone())
+    }
+
+    /// The nodes and what is on them, as plugins see it. It costs a pointer for each 256 nodes.
+    pub fn cluster(&self) -> Call<'_, Cluster> {
+        Call::new(self.request(1, Request::Cluster))
     }
 
     /// Why a gang waits, with a table of what each domain has for it.
@@ -148,12 +179,15 @@ impl Posse {
 
     /// Every gang that is below its minimum, with its reason, in the order of submission.
     pub fn reasons(&self) -> Call<'_, Vec<(Name, Reason)>> {
-        Call::new(async {
-            match self.query(Query::Reasons).await? {
-                Answer::Reasons(reasons) => Ok(reasons),
-                _ => Err(Error::Stopped),
-            }
-        })
+        Call::new(self.reasons_among(None))
+    }
+
+    /// [`Posse::reasons`] for some gangs only. A name that is unknown has none.
+    pub fn reasons_of<N: Into<Name>>(
+        &self,
+        gangs: impl IntoIterator<Item = N>,
+    ) -> Call<'_, Vec<(Name, Reason)>> {
+        Call::new(self.reasons_among(Some(gangs.into_iter().map(Into::into).collect())))
     }
 
     /// Every queue, each followed by those below it.
@@ -251,6 +285,17 @@ impl Posse {
             let _ = joiner.join();
             if has_ended { Ok(()) } else { Err(Error::Stuck) }
         })
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        if self.0.cache.connected() { Ok(()) } else { Err(Error::Stopped) }
+    }
+
+    async fn reasons_among(&self, gangs: Option<Vec<Name>>) -> Result<Vec<(Name, Reason)>> {
+        match self.query(Query::Reasons(gangs)).await? {
+            Answer::Reasons(reasons) => Ok(reasons),
+            _ => Err(Error::Stopped),
+        }
     }
 
     /// Does on the host's thread whatever needs no record.

@@ -27,8 +27,8 @@
 
 pub use posse_engine::api::{
     Change, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, Explanation, GangState, GangStatus,
-    LimitKind, NoEviction, Obstacle, Origin, Outcome, QueueResource, QueueStatus, Reason, ReleaseCause,
-    RoleRoom, Running, Shortfall, Snapshot, Warning,
+    GangSummary, LimitKind, NoEviction, Obstacle, Origin, Outcome, QueueResource, QueueStatus, Reason,
+    ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Warning,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
@@ -37,7 +37,9 @@ pub use posse_model::{
     Cause, Effect, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement, Resources, Role,
     Seconds, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
 };
-pub use posse_runtime::{Builder, Call, Error, Events, Placement, Posse, Result, Ticket};
+pub use posse_runtime::{
+    Builder, Call, Error, Events, Histogram, Metrics, Placement, PluginMetrics, Posse, Result, Ticket,
+};
 
 /// Traits and types for writing plugins.
 ///

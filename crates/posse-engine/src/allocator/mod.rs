@@ -64,6 +64,8 @@ pub struct RoundOutput {
     pub wants_another: bool,
     /// Whether some plugin owes an answer.
     pub awaits_plugins: bool,
+    /// The plugin of each failure.
+    pub failed: Vec<Name>,
 }
 
 /// Where a waiting gang stands with the allocator.
@@ -229,7 +231,8 @@ impl Allocator {
         if self.epoch != record.epoch {
             self.refile_all(record);
         }
-        for Report { queue, gangs, barrier, .. } in reports {
+        for Report { queue, gangs, barrier, failed, .. } in reports {
+            self.plugins.failed.extend(failed);
             gangs.into_iter().for_each(|(gang, standing)| self.follow_queue(record, gang, standing));
             if self.barriers.get(&queue) != barrier.as_ref() {
                 let turn = barrier.as_ref().map(|barrier| &barrier.turn);
@@ -302,6 +305,7 @@ impl Allocator {
             is_behind,
             wants_another: is_behind && !is_gathering,
             awaits_plugins: self.plugins.has_calls_under_way(),
+            failed: std::mem::take(&mut self.plugins.failed),
         }
     }
 

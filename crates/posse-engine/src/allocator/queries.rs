@@ -26,8 +26,8 @@ pub enum Query {
     Explain(Name),
     /// Whether this gang would fit, and where.
     DryRun(Arc<GangSpec>),
-    /// The reason of every gang that is below its minimum.
-    Reasons,
+    /// The reason of every gang that is below its minimum, or of those among these.
+    Reasons(Option<Vec<Name>>),
     /// Every queue's status.
     Queues,
     /// What this queue order has learnt.
@@ -85,7 +85,7 @@ impl Allocator {
         let mut answers = Vec::new();
         pending.retain_mut(|Pending { number, query, since, shapes }| {
             shapes.clear();
-            let wants_table = !matches!(query, Query::Reasons);
+            let wants_table = !matches!(query, Query::Reasons(_));
             let mut inquiry =
                 Inquiry { since: *since, shapes, wants_table, must_wait: false, known: HashMap::default() };
             let answer = match query {
@@ -97,7 +97,9 @@ impl Allocator {
                     let entry = Entry::new(spec.clone(), 0, record.now);
                     Answer::Explained(Some(self.examine(record, Examined::Imagined(&entry), &mut inquiry)))
                 }
-                Query::Reasons => Answer::Reasons(self.reasons(record, &mut inquiry)),
+                Query::Reasons(among) => {
+                    Answer::Reasons(self.reasons(record, among.as_deref(), &mut inquiry))
+                }
                 Query::Queues => Answer::Queues(record.accounts.statuses()),
                 Query::Save(plugin) => Answer::History(self.check_plugin(plugin).and_then(|()| {
                     let saved = self.plugins.save(plugin, record.cluster());
@@ -122,13 +124,22 @@ impl Allocator {
         self.plugins.find(plugin).map(drop).ok_or_else(|| Invalid::unknown("plugin", plugin, names()))
     }
 
-    fn reasons(&mut self, record: &mut Record, inquiry: &mut Inquiry<'_>) -> Vec<(Name, Reason)> {
-        let mut gangs: Vec<_> = record
-            .gangs
-            .iter()
-            .filter(|(_, entry)| entry.is_below_minimum())
-            .map(|(id, entry)| (entry.sequence, id))
-            .collect();
+    fn reasons(
+        &mut self,
+        record: &mut Record,
+        among: Option<&[Name]>,
+        inquiry: &mut Inquiry<'_>,
+    ) -> Vec<(Name, Reason)> {
+        let waiting =
+            |(id, entry): (GangId, &Entry)| entry.is_below_minimum().then_some((entry.sequence, id));
+        let mut gangs: Vec<_> = match among {
+            Some(names) => names
+                .iter()
+                .filter_map(|name| record.find(name))
+                .filter_map(|id| waiting((id, &record.gangs[id])))
+                .collect(),
+            None => record.gangs.iter().filter_map(waiting).collect(),
+        };
         gangs.sort_unstable();
         let reason = |(_, gang)| match self.explain(record, gang, inquiry).outcome {
             Outcome::Waits(reason) => Some((record.gangs[gang].spec.info.name().clone(), reason)),

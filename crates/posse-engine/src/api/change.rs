@@ -5,7 +5,7 @@ use posse_model::config::Queue;
 use posse_model::spec::{Edit, GangSpec, TaskKey};
 use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
 
-use super::ReleaseCause;
+use super::{Evicted, GangState, ReleaseCause};
 
 /// A foreign task is kept as the only task of a gang that is in no queue.
 pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
@@ -22,6 +22,7 @@ pub(crate) enum Kind {
     PutNode(Arc<Node>),
     RemoveNode(Name),
     Submit(Arc<GangSpec>),
+    AdoptEnded(Arc<GangSpec>, GangState),
     Gang(Name, GangChange),
     PutForeign(Box<(GangSpec, Running)>),
     RemoveForeign(Name),
@@ -43,11 +44,13 @@ pub(crate) enum GangChange {
     /// One task of a placement, or all of them.
     Release(PlacementId, Option<Name>, ReleaseCause),
     ReleaseEvicted(PlacementId),
-    Checkpoint,
+    /// At this time, or now.
+    Checkpoint(Option<Time>),
     /// Starts the time for a repair, or stops it.
     TimeRepair(bool),
     Adopt(Box<(Name, Running)>),
     AdoptFinished(Name),
+    AdoptEviction(Box<Evicted>),
 }
 
 impl Change {
@@ -93,7 +96,7 @@ impl Change {
 
     /// Says that a gang has just saved its work. Victims are chosen by the work that they would lose.
     pub fn checkpoint(gang: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Checkpoint)
+        Self::gang(gang, GangChange::Checkpoint(None))
     }
 
     /// Starts `repair_timeout` for a gang that runs below its minimum, as a loss does, unless that time runs already.
@@ -163,6 +166,21 @@ impl Change {
     /// Records that a task of a submitted gang finished before a restart, so that it is not run again.
     pub fn adopt_finished(gang: impl Into<Name>, task: impl Into<Name>) -> Self {
         Self::gang(gang, GangChange::AdoptFinished(task.into()))
+    }
+
+    /// Records the latest eviction that a gang had before a restart, for its status. Send it before its draining tasks.
+    pub fn adopt_eviction(gang: impl Into<Name>, evicted: Evicted) -> Self {
+        Self::gang(gang, GangChange::AdoptEviction(Box::new(evicted)))
+    }
+
+    /// Records when a gang last saved its work before a restart.
+    pub fn adopt_checkpoint(gang: impl Into<Name>, time: Time) -> Self {
+        Self::gang(gang, GangChange::Checkpoint(Some(time)))
+    }
+
+    /// Remembers a gang that finished or was cancelled before a restart. Its queue need not be there.
+    pub fn adopt_ended(gang: Gang, state: GangState) -> Self {
+        Self(Kind::AdoptEnded(Arc::new(gang.into()), state))
     }
 
     /// Adds or replaces a task that uses a node and belongs to no gang or queue. It need not fit.
@@ -245,7 +263,9 @@ impl Running {
         Self { since: Some(since), ..self }
     }
 
-    /// Says that a foreign task is stopping. Until `time`, a gang that its room would let start evicts nobody.
+    /// Says that it is stopping. Until `time`, a gang that its room would let start evicts nobody.
+    ///
+    /// A gang's task then counts as evicted, and drains until the host releases it.
     pub fn stops_by(self, time: Time) -> Self {
         Self { stops_by: Some(time), ..self }
     }

@@ -1,12 +1,12 @@
 use std::fmt;
 
 use posse_model::{Cause, Name, Time};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::reason::short;
 
 /// Why tasks were evicted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum EvictionCause {
@@ -28,6 +28,13 @@ pub struct Evicted {
     pub taker: Option<Name>,
     /// When.
     pub time: Time,
+}
+
+impl Evicted {
+    /// For [`Change::adopt_eviction`](super::Change::adopt_eviction).
+    pub fn new(cause: EvictionCause, taker: Option<Name>, time: Time) -> Self {
+        Self { cause, taker, time }
+    }
 }
 
 impl fmt::Display for Evicted {

@@ -16,4 +16,4 @@ pub use excess::{Excess, LimitKind};
 pub use explanation::{DomainRoom, Explanation, Outcome, RoleRoom};
 pub use queue_status::{QueueResource, QueueStatus, Warning};
 pub use reason::{Obstacle, Reason, Shortfall};
-pub use status::{GangState, GangStatus, Snapshot};
+pub use status::{GangState, GangStatus, GangSummary, Snapshot};

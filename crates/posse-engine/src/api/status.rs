@@ -2,13 +2,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use posse_model::cluster::PlacedTask;
-use posse_model::{Name, Node, Time};
-use serde::Serialize;
+use posse_model::{GangInfo, Name, Node, Time};
+use serde::{Deserialize, Serialize};
 
 use super::Evicted;
 
 /// Where a gang is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GangState {
@@ -43,6 +43,8 @@ impl fmt::Display for GangState {
 pub struct GangStatus {
     /// The gang.
     pub name: Name,
+    /// Its queue, priority and other facts.
+    pub info: Arc<GangInfo>,
     /// Where it is in its life.
     pub state: GangState,
     /// When it arrived.
@@ -57,6 +59,20 @@ pub struct GangStatus {
     pub evicted: Option<Evicted>,
     /// While it runs below its minimum after a loss: when it will be evicted, unless it is repaired.
     pub repair_by: Option<Time>,
+}
+
+/// A gang's status without its tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GangSummary {
+    /// Its name, queue and other facts.
+    pub info: Arc<GangInfo>,
+    /// Where it is in its life.
+    pub state: GangState,
+    /// When it arrived.
+    pub arrived: Time,
+    /// Whether it is below its minimum and has not ended, so that it has a reason.
+    pub is_waiting: bool,
 }
 
 /// The whole record at one point of the log.

@@ -1,5 +1,7 @@
 //! Direct calls to plugins' local objects. A call that fails takes its plugin out of service.
 
+use std::sync::Arc;
+
 use posse_model::cluster::{Cluster, PlacedTask, Store};
 use posse_model::{Cause, GangInfo, Node, NodeId, TaskInfo, Time, limits};
 use posse_plugin::host::{self, Local};
@@ -12,6 +14,14 @@ const TIERS: usize = limits::SCORE_TIERS;
 
 /// A group's weighted score in each tier.
 pub(crate) type GroupScores = [i64; TIERS];
+
+/// The plugins that have a say on a shape, and the scores that their filters have given to each node.
+pub(crate) struct Scorers<'a> {
+    pub(crate) plugins: PluginSet,
+    pub(crate) given: &'a [GivenScores],
+}
+
+pub(crate) type GivenScores = (PluginId, Arc<Vec<i32>>);
 
 /// A node with its weighted score in each tier, packed so that one comparison ranks two nodes.
 /// Higher is better, and ties go to the lower id.
@@ -59,14 +69,21 @@ impl Plugins {
 
     pub(crate) fn rank_nodes(
         &mut self,
-        among: PluginSet,
+        scorers: &Scorers<'_>,
         cluster: &Cluster,
         task: &TaskInfo,
         nodes: &[NodeId],
         mut visit: impl FnMut(NodeRank),
     ) {
         let mut sums: SmallVec<[[i64; TIERS]; 8]> = smallvec![[0; TIERS]; nodes.len()];
-        for plugin in among & self.kinds.node_scores {
+        for (plugin, scores) in scorers.given {
+            let setup = self.setup(*plugin);
+            for (sum, node) in sums.iter_mut().zip(nodes) {
+                sum[setup.score_tier] +=
+                    i64::from(*scores.get(node.index()).unwrap_or(&0)) * i64::from(setup.weight);
+            }
+        }
+        for plugin in scorers.plugins & self.kinds.node_scores {
             let mut scores: SmallVec<[i32; 32]> = smallvec![0; nodes.len()];
             let called = self.call(plugin, cluster, |local, cx| {
                 local.node_score.as_mut().map(|scorer| scorer.score(cx, task, nodes, &mut scores)).transpose()

@@ -14,7 +14,7 @@ use posse_plugin::{Depends, Waker};
 
 pub(crate) use calls::Subject;
 pub use calls::{Call, Calls, Reply};
-pub(crate) use local::{GroupScores, NodeRank};
+pub(crate) use local::{GivenScores, GroupScores, NodeRank, Scorers};
 pub use set::PluginId;
 pub(crate) use set::PluginSet;
 
@@ -115,6 +115,8 @@ pub(crate) struct Plugins {
     pub(crate) turn_epoch: u64,
     inbox: Vec<(PluginId, u64, Subject, Reply)>,
     has_late_reply: bool,
+    /// A name for each failure since the last round.
+    pub(crate) failed: Vec<Name>,
 }
 
 impl Plugins {
@@ -166,6 +168,7 @@ impl Plugins {
             turn_epoch: 0,
             inbox: Vec::new(),
             has_late_reply: false,
+            failed: Vec::new(),
         }
     }
 
@@ -208,6 +211,7 @@ impl Plugins {
     pub(crate) fn fail(&mut self, plugin: PluginId, failure: &str) {
         let slot = &mut self.slots[plugin.0];
         tracing::warn!(plugin = %slot.setup.name, failure, "a plugin failed and will be created anew");
+        self.failed.push(slot.setup.name.clone());
         let is_first = slot.backoff.is_fresh();
         let delay = slot.backoff.next();
         slot.health = Health::DownUntil(if is_first { self.now } else { self.now + delay });

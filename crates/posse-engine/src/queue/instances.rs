@@ -73,6 +73,8 @@ pub(super) struct Instances {
     instances: Vec<Instance>,
     reranks: Reranks,
     pub(super) now: Time,
+    /// A name for each failure since the last report.
+    pub(super) failed: Vec<Name>,
 }
 
 impl Instances {
@@ -82,7 +84,7 @@ impl Instances {
             Instance { is_wrong: order.is_err(), order, renews_from: Time::ZERO, backoff: Backoff::default() }
         };
         let instances = orders.list.iter().map(make).collect();
-        Self { queue, orders, instances, reranks: Reranks::default(), now: Time::ZERO }
+        Self { queue, orders, instances, reranks: Reranks::default(), now: Time::ZERO, failed: Vec::new() }
     }
 
     pub(super) fn next_due(&self) -> Option<Time> {
@@ -212,6 +214,7 @@ impl Instances {
         let mut cx = host::order_context(self.now, &self.queue, &mut self.reranks);
         host::shield(|| call(&mut ***order, &mut cx)).inspect_err(|failure| {
             tracing::warn!(plugin = %self.orders.list[at].name, gang = %gang.info().name(), failure, "an ordering plugin failed");
+self.failed.push(self.orders.list[at].name.clone());
         })
     }
 }

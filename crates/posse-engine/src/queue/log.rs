@@ -65,6 +65,8 @@ pub struct Report {
     pub(crate) queue: Name,
     pub(crate) gangs: Vec<(GangId, Standing)>,
     pub(crate) barrier: Option<Barrier>,
+    /// The order of each call that failed.
+    pub(crate) failed: Vec<Name>,
     /// When the queue next has to hear the time, without any news.
     pub next_due: Option<Time>,
 }

@@ -90,6 +90,7 @@ impl Queue {
             queue: self.instances.queue.clone(),
             gangs,
             barrier,
+            failed: std::mem::take(&mut self.instances.failed),
             next_due: next_timer.into_iter().chain(self.instances.next_due()).min(),
         }
     }

@@ -36,7 +36,10 @@ pub fn prepare_changes(
     changes.iter_mut().enumerate().try_for_each(|(at, Change(change))| {
         let (name, checked) = match change {
             Kind::PutNode(node) => (node.name(), node.check()),
-            Kind::Submit(spec) => {
+            Kind::AdoptEnded(spec, state) if !state.has_ended() => {
+                (spec.info.name(), Err(Invalid::new("expected finished or cancelled").under("state")))
+            }
+            Kind::Submit(spec) | Kind::AdoptEnded(spec, _) => {
                 Arc::make_mut(spec).each_needs(&mut share);
                 (spec.info.name(), spec.check())
             }
@@ -158,8 +161,10 @@ impl<'a> Overlay<'a> {
         match change {
             Kind::PutNode(node) => self.put_node(node).map_err(|invalid| refuse(node.name(), invalid))?,
             Kind::RemoveNode(name) => drop(self.nodes.insert(name, false)),
-            Kind::Submit(spec) => {
-                match (check_names(spec, self.config, self.leaves), self.gang(spec.info.name())) {
+            Kind::Submit(spec) | Kind::AdoptEnded(spec, _) => {
+                let has_ended = matches!(change, Kind::AdoptEnded(..));
+                let names = if has_ended { Ok(()) } else { check_names(spec, self.config, self.leaves) };
+                match (names, self.gang(spec.info.name())) {
                     (_, Some(draft)) if draft.submitted != *spec => {
                         return Err(Refusal::Conflict(spec.info.name().clone()));
                     }
@@ -169,7 +174,7 @@ impl<'a> Overlay<'a> {
                         *vacant = Some(Draft {
                             submitted: spec.clone(),
                             spec: spec.clone(),
-                            has_ended: false,
+                            has_ended,
                             unchecked_edit: None,
                         });
                     }
@@ -234,7 +239,8 @@ impl<'a> Overlay<'a> {
                 | GangChange::Finish(_)
                 | GangChange::Release(..)
                 | GangChange::ReleaseEvicted(_)
-                | GangChange::Checkpoint
+                | GangChange::Checkpoint(_)
+                | GangChange::AdoptEviction(_)
                 | GangChange::TimeRepair(_)
         ) {
             return Ok(());

@@ -3,11 +3,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::spec::{GangSpec, TaskKey};
-use posse_model::{Name, Needs, Time};
+use posse_model::{GangInfo, Needs, Time};
 use smallvec::SmallVec;
 
 use super::evictions::Troubles;
-use crate::api::{Evicted, GangState, GangStatus};
+use crate::api::{Evicted, GangState, GangStatus, GangSummary};
 
 #[derive(Clone, Default)]
 pub(crate) enum Slot {
@@ -72,6 +72,8 @@ pub(crate) struct Entry {
     pub(crate) fits_limits: Option<Arc<AtomicBool>>,
     /// Whether it has been admitted on what it stated, or has started. It holds quota only once.
     pub(crate) was_admitted: bool,
+    /// Whether it has ever had tasks.
+    pub(crate) has_started: bool,
     /// Whether what it stated is held for it.
     pub(crate) is_booked: bool,
     pub(crate) counts_as_running: bool,
@@ -98,6 +100,7 @@ impl Entry {
             allocations: 0,
             fits_limits: None,
             was_admitted: false,
+            has_started: false,
             is_booked: false,
             counts_as_running: false,
             counts_as_evictable: false,
@@ -254,7 +257,16 @@ impl Entry {
         let draining = || self.draining().iter().map(|drain| drain.task.clone()).collect();
         let troubles =
             self.troubles.as_ref().map(|of| Box::new((draining(), of.evicted.clone(), of.repair_by)));
-        Published { state: self.own_state(), fits_limits, arrived: self.arrived, started, tasks, troubles }
+        Published {
+            info: self.spec.info.clone(),
+            is_waiting: self.is_below_minimum(),
+            state: self.own_state(),
+            fits_limits,
+            arrived: self.arrived,
+            started,
+            tasks,
+            troubles,
+        }
     }
 
     pub(crate) fn started(&self) -> Option<Time> {
@@ -267,7 +279,7 @@ impl Entry {
     }
 
     pub(crate) fn status(&self) -> GangStatus {
-        self.published().status(self.spec.info.name())
+        self.published().status()
     }
 
     pub(crate) fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
@@ -289,6 +301,8 @@ type PublishedTroubles = (Vec<PlacedTask>, Option<Evicted>, Option<Time>);
 
 /// A gang's status in the small form in which one is kept for every gang.
 pub struct Published {
+    info: Arc<GangInfo>,
+    is_waiting: bool,
     state: GangState,
     fits_limits: Option<Arc<AtomicBool>>,
     arrived: Time,
@@ -298,15 +312,22 @@ pub struct Published {
 }
 
 impl Published {
+    /// The short form.
+    pub fn summary(&self) -> GangSummary {
+        let state = state_now(self.state, self.fits_limits.as_deref());
+        GangSummary { info: self.info.clone(), state, arrived: self.arrived, is_waiting: self.is_waiting }
+    }
+
     /// The status as hosts read it.
-    pub fn status(&self, name: &Name) -> GangStatus {
+    pub fn status(&self) -> GangStatus {
         let started = self.tasks.first().map(|_| self.started);
         let (draining, evicted, repair_by) = self.troubles.as_deref().cloned().unwrap_or_default();
         GangStatus {
             draining,
             evicted,
             repair_by,
-            name: name.clone(),
+            name: self.info.name().clone(),
+            info: self.info.clone(),
             state: state_now(self.state, self.fits_limits.as_deref()),
             arrived: self.arrived,
             started,

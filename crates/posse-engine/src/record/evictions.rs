@@ -3,6 +3,7 @@
 use posse_model::Time;
 use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::config::Settings;
+use posse_model::spec::TaskKey;
 
 use super::entry::{Entry, Slot};
 use super::{GangId, Record};
@@ -73,7 +74,7 @@ impl Record {
             Kind::Clock(_)
             | Kind::Gang(
                 _,
-                GangChange::ReleaseEvicted(_) | GangChange::Checkpoint | GangChange::TimeRepair(_),
+                GangChange::ReleaseEvicted(_) | GangChange::Checkpoint(_) | GangChange::TimeRepair(_),
             )
             | Kind::Budget(..) => false,
             Kind::Gang(name, GangChange::Release(..)) => {
@@ -96,8 +97,27 @@ impl Record {
         self.gangs[id].troubles.get_or_insert_default()
     }
 
-    pub(super) fn checkpoint(&mut self, id: GangId) {
-        self.troubles(id).checkpoint = self.now;
+    pub(super) fn checkpoint(&mut self, id: GangId, time: Option<Time>) {
+        self.troubles(id).checkpoint = time.map_or(self.now, |time| time.min(self.now));
+    }
+
+    pub(super) fn adopt_eviction(&mut self, id: GangId, evicted: Evicted) {
+        self.troubles(id).evicted = Some(evicted);
+        self.gangs[id].has_started = true;
+        self.mark_dirty(id);
+    }
+
+    /// Has a task that was just adopted drain, with no taker.
+    pub(super) fn adopt_draining(&mut self, id: GangId, key: TaskKey, until: Time) {
+        let entry = &self.gangs[id];
+        let Some(task) = entry.running_at(key).cloned() else { return };
+        let evicted = entry.troubles.as_ref().and_then(|troubles| troubles.evicted.clone());
+        let (cause, taker) = evicted.map_or((EvictionCause::Preempt, None), |of| (of.cause, of.taker));
+        let gang = entry.spec.info.name().clone();
+        self.announce_in_order(EventKind::Evicted { gang, cause, taker, tasks: vec![task.clone()] });
+        self.unseat(id, std::slice::from_ref(&task), |_| Slot::Pending);
+        self.board.set_draining(&task, Some(until));
+        self.troubles(id).draining.push(Drain { task, taker: None });
     }
 
     /// Evicts those of the tasks that still run. If they take time to stop, the taker begins to wait for them.

@@ -24,6 +24,21 @@ impl Record {
         self.announce(EventKind::Submitted { gang });
     }
 
+    pub(super) fn adopt_ended(&mut self, spec: Arc<GangSpec>, state: GangState) {
+        let gang = spec.info.name().clone();
+        if self.find(&gang).is_none() {
+            let id = self
+                .gangs
+                .insert(Entry { ended: Some(state), ..Entry::new(spec, self.next_sequence, self.now) });
+            self.next_sequence += 1;
+            self.by_name.insert(gang.clone(), id);
+            self.ended.push_back(id);
+            self.mark_dirty(id);
+            self.announce(EventKind::Submitted { gang: gang.clone() });
+            self.announce(EventKind::Ended { gang, state });
+        }
+    }
+
     pub(super) fn finish(&mut self, id: GangId, placement: PlacementId) {
         if self.gangs[id].has_placement(placement) {
             self.end(id, GangState::Finished);
@@ -94,6 +109,7 @@ impl Record {
         let swapped = running.first().filter(|_| cause == ReleaseCause::Swapped).cloned();
         let is_loss = matches!(edit, Edit::Remove(_)) && !running.is_empty();
         self.touch(id);
+        self.mark_dirty(id);
         self.take_off(id, running, cause);
         leaving.iter().for_each(|key| self.gangs[id].set_slot(*key, Slot::Pending));
         if let Some(old) = swapped {

@@ -13,6 +13,7 @@ mod queue_log;
 mod tasks;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use posse_model::cluster::{Cluster, PlacedTask};
@@ -82,6 +83,8 @@ pub struct Record {
     dirty: Vec<GangId>,
     forgotten: Vec<Name>,
     pub(crate) invalidated: Vec<Name>,
+    /// How long each gang waited that has had its first placement.
+    waits: Vec<Duration>,
 }
 
 /// How the runtime keeps time.
@@ -142,6 +145,7 @@ impl Record {
             dirty: Vec::new(),
             forgotten: Vec::new(),
             invalidated: Vec::new(),
+            waits: Vec::new(),
         };
         record.reconfigure(config, policies).map(|()| record)
     }
@@ -174,6 +178,7 @@ impl Record {
                 Kind::PutNode(node) => self.put_node(node),
                 Kind::RemoveNode(name) => self.remove_node(name),
                 Kind::Submit(spec) => self.submit(spec),
+                Kind::AdoptEnded(spec, state) => self.adopt_ended(spec, state),
                 Kind::Gang(name, change) => self.change_gang(&name, change),
                 Kind::PutForeign(foreign) => self.put_foreign(&foreign.0, &foreign.1),
                 Kind::RemoveForeign(name) => self.remove_foreign(&name),
@@ -204,6 +209,7 @@ impl Record {
         self.uncount_wants(id);
         match change {
             GangChange::Forget => self.forget(id),
+            GangChange::AdoptEviction(evicted) => self.adopt_eviction(id, *evicted),
             _ if self.gangs[id].ended.is_some() => {}
             GangChange::Cancel => self.end(id, GangState::Cancelled),
             GangChange::Finish(placement) => self.finish(id, placement),
@@ -214,7 +220,7 @@ impl Record {
             GangChange::ReleaseEvicted(placement) => {
                 self.release_drained(id, |task| task.placement() == placement)
             }
-            GangChange::Checkpoint => self.checkpoint(id),
+            GangChange::Checkpoint(time) => self.checkpoint(id, time),
             GangChange::TimeRepair(true) => self.expect_repair(id),
             GangChange::TimeRepair(false) => self.waive_repair(id),
             GangChange::AdoptFinished(task) => self.adopt_finished(id, &task),
@@ -256,6 +262,11 @@ impl Record {
     pub fn take_events(&mut self) -> Vec<Event> {
         self.close_events();
         std::mem::take(&mut self.log)
+    }
+
+    /// The waits of the gangs that have first been placed since the last call.
+    pub fn take_waits(&mut self) -> impl Iterator<Item = Duration> {
+        self.waits.drain(..)
     }
 
     /// Reports each status that changed since the last call; `None` for a gang that is now forgotten.

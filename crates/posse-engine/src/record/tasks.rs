@@ -72,6 +72,9 @@ impl Record {
         }
         self.touch(id);
         self.seat_running(id, key, running, Origin::Adopted);
+        if let Some(until) = running.stops_by {
+            self.adopt_draining(id, key, until);
+        }
     }
 
     pub(super) fn adopt_finished(&mut self, id: GangId, task: &str) {
@@ -79,6 +82,8 @@ impl Record {
         if let Some(key) = entry.spec.find_task(task).filter(|key| matches!(entry.slot(*key), Slot::Pending))
         {
             entry.set_slot(key, Slot::Finished(PlacementId(0)));
+            entry.has_started = true;
+            self.mark_dirty(id);
             self.touch(id);
             self.settle_repair(id);
             self.end_if_all_finished(id);
@@ -175,6 +180,9 @@ impl Record {
         let entry = &mut self.gangs[id];
         (entry.allocations, entry.was_admitted, entry.fits_limits) =
             (entry.allocations.saturating_add(1), true, None);
+        if !std::mem::replace(&mut entry.has_started, true) && origin == Origin::Scheduled {
+            self.waits.push(self.now - entry.arrived);
+        }
         self.charge(id, &tasks, 1);
         self.unbook(id);
         self.count_running(id);

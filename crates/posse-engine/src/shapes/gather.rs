@@ -4,6 +4,7 @@
 //! for answers to questions asked after its gang became ready, and nodes that changed again are left out.
 
 use posse_model::{NodeId, NodeSet};
+use posse_plugin::host;
 use smallvec::SmallVec;
 
 use super::{Entries, EntryId, Shape, ShapeId, Shapes};
@@ -141,6 +142,16 @@ impl Shape {
             }
         }
         self.set_eligible(eligible);
+        let scoring = self
+            .filters
+            .iter()
+            .map(|id| &entries[*id])
+            .filter(|entry| plugins.kinds.node_scores.contains(entry.plugin));
+        self.set_given(
+            scoring
+                .filter_map(|entry| Some((entry.plugin, host::scores(&entry.verdicts)?.clone())))
+                .collect(),
+        );
     }
 }
 

@@ -5,6 +5,8 @@ mod gather;
 mod heap;
 mod view;
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{Footprint, Store};
 use posse_model::config::PoolId;
@@ -20,7 +22,7 @@ pub(crate) use view::View;
 
 use crate::api::Reason;
 use crate::demand::Demand;
-use crate::plugins::{PluginId, PluginSet, Plugins};
+use crate::plugins::{GivenScores, PluginId, PluginSet, Plugins, Scorers};
 use crate::record::board::Board;
 
 /// How many nodes all views may cover together, at about 32 bytes each.
@@ -43,6 +45,8 @@ pub(crate) struct Shape {
     resource_count: usize,
     /// The nodes that passed every filter when the verdicts were last folded.
     pub(crate) eligible: NodeSet,
+    /// The scores that came with those verdicts.
+    given: Vec<GivenScores>,
     fold: gather::Fold,
     view: Option<Box<View>>,
     /// Set if it is another shape kept to one pool. It then has no verdicts of its own.
@@ -73,6 +77,14 @@ impl Shape {
         self.eligible = eligible;
     }
 
+    fn set_given(&mut self, given: Vec<GivenScores>) {
+        let address = |(_, scores): &GivenScores| Arc::as_ptr(scores);
+        if !given.iter().map(address).eq(self.given.iter().map(address)) {
+            self.view.iter_mut().for_each(|view| view.forget_scores());
+        }
+        self.given = given;
+    }
+
     /// Brings the room up to date with the board.
     #[inline]
     pub(crate) fn refresh(&mut self, board: &Board) {
@@ -86,7 +98,12 @@ impl Shape {
     pub(crate) fn rank(&mut self, board: &Board, plugins: &mut Plugins) {
         self.refresh(board);
         if let Some(view) = &mut self.view {
-            view.rank(plugins, self.plugins, &board.store, &self.task);
+            view.rank(
+                plugins,
+                &Scorers { plugins: self.plugins, given: &self.given },
+                &board.store,
+                &self.task,
+            );
         }
     }
 }
@@ -158,6 +175,7 @@ impl Shapes {
             footprint: board.store.footprint(task.needs().requests()),
             resource_count: board.store.resource_count(),
             eligible: NodeSet::new(),
+            given: Vec::new(),
             fold: gather::Fold::default(),
             view: None,
             pool: None,
@@ -217,13 +235,16 @@ impl Shapes {
                 footprint: footprint.clone(),
                 resource_count: *resource_count,
                 eligible: NodeSet::new(),
+                given: Vec::new(),
                 fold: gather::Fold::default(),
                 view: None,
                 pool,
                 last_used: 0,
             })
         });
+        let given = self[id].given.clone();
         self[variant].set_eligible(eligible);
+        self[variant].set_given(given);
         variant
     }
 

@@ -5,7 +5,7 @@ use posse_model::cluster::{DomainId, Footprint, Store};
 use posse_model::{NodeId, NodeSet, TaskInfo};
 
 use super::heap::Heap;
-use crate::plugins::{NodeRank, PluginSet, Plugins};
+use crate::plugins::{NodeRank, Plugins, Scorers};
 use crate::record::board::Board;
 
 const UNRANKED: u32 = u32::MAX;
@@ -147,7 +147,13 @@ impl View {
         board.room.each_since(since, |node| self.update(node, board, eligible, footprint));
     }
 
-    pub(super) fn rank(&mut self, plugins: &mut Plugins, among: PluginSet, store: &Store, task: &TaskInfo) {
+    pub(super) fn rank(
+        &mut self,
+        plugins: &mut Plugins,
+        scorers: &Scorers<'_>,
+        store: &Store,
+        task: &TaskInfo,
+    ) {
         if self.score_epoch.replace(plugins.score_epoch) != Some(plugins.score_epoch) {
             let ranked = self.cells.iter().flat_map(|cell| cell.heap.nodes());
             self.to_score.extend(ranked.filter(|node| !self.is_to_score.contains(*node)));
@@ -158,7 +164,7 @@ impl View {
             nodes[node.index()].slots > 0
         });
         for batch in to_score.chunks(SCORE_BATCH) {
-            plugins.rank_nodes(among, store, task, batch, |rank| {
+            plugins.rank_nodes(scorers, store, task, batch, |rank| {
                 let NodeState { cell, position, .. } = nodes[rank.node().index()];
                 let at = (position != UNRANKED).then_some(position);
                 cells[cell as usize].heap.put(at, rank, |node, at| nodes[node.index()].position = at);

@@ -60,7 +60,7 @@ impl Config {
     /// Adds a plugin, with no arguments, to the first tier, unless a tier lists it.
     pub fn plugin(mut self, name: impl Into<Name>) -> Self {
         let name = name.into();
-        if self.0.tiers.iter().flat_map(|tier| &tier.plugins).any(|listed| listed.name == name) {
+        if self.has_plugin(&name) {
             return self;
         }
         if self.0.tiers.is_empty() {
@@ -101,6 +101,11 @@ impl Config {
     /// Whether the allocator does something.
     pub fn has_action(&self, action: Action) -> bool {
         self.0.actions.contains(&action)
+    }
+
+    /// Whether a tier lists a plugin.
+    pub fn has_plugin(&self, name: &str) -> bool {
+        self.0.tiers.iter().flat_map(|tier| &tier.plugins).any(|listed| listed.name == name)
     }
 
     /// The topology levels, widest first.

@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
 use posse_engine::{Allocator, PluginId, Record, Reply, Report, RoundInput, RoundOutput};
@@ -12,6 +13,7 @@ use super::node_cache::{NodeCache, Returned, WantRound};
 use super::queue::Queues;
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
+use crate::metrics::Meters;
 
 use crate::{Error, Result};
 
@@ -29,6 +31,7 @@ pub(crate) struct Reported {
 pub(crate) struct Replied {
     pub(crate) serial: u64,
     pub(crate) reply: Reply,
+    pub(crate) took: Duration,
 }
 
 /// A new configuration. Its plugins are made while scheduling goes on, and it applies at the start of a round.
@@ -46,6 +49,8 @@ pub(crate) struct AllocatorActor {
     queues: Queues,
     clock: Option<WallClock>,
     last_round: Time,
+    round_began: Instant,
+    meters: Meters,
     /// While a round waits for queues.
     record: Option<Box<Record>>,
     /// The first is under way.
@@ -63,6 +68,7 @@ impl AllocatorActor {
         cache: Addr<NodeCache>,
         fleet: Fleet,
         clock: Option<WallClock>,
+        meters: Meters,
     ) -> Self {
         Self {
             watchdogs: vec![None; fleet.hosts.len()],
@@ -72,6 +78,8 @@ impl AllocatorActor {
             queues: Queues::default(),
             clock,
             last_round: Time::ZERO,
+            round_began: Instant::now(),
+            meters,
             record: None,
             reloads: VecDeque::new(),
             recruits: None,
@@ -100,6 +108,9 @@ impl AllocatorActor {
         }
         (0..self.watchdogs.len()).for_each(|plugin| self.watch(PluginId(plugin), ctx));
         output.next_due = output.next_due.into_iter().chain(self.queues.next_due()).min();
+        let mut metrics = self.meters.lock();
+        metrics.rounds.add(self.round_began.elapsed());
+        output.failed.drain(..).for_each(|plugin| metrics.plugins.entry(plugin).or_default().failures += 1);
         self.cache.do_send(Returned { record, output });
     }
 
@@ -182,6 +193,7 @@ impl Handler<Lend> for AllocatorActor {
     type Result = ();
 
     fn handle(&mut self, Lend { mut record, input }: Lend, ctx: &mut Context<Self>) {
+        self.round_began = Instant::now();
         self.commit_reload(&mut record, ctx);
         self.allocator.begin_round(input);
         self.queues.ask(record.take_queue_logs(), record.now(), &ctx.address());
@@ -201,11 +213,12 @@ impl Handler<Reported> for AllocatorActor {
 impl Handler<Replied> for AllocatorActor {
     type Result = ();
 
-    fn handle(&mut self, Replied { serial, reply }: Replied, ctx: &mut Context<Self>) {
-        self.allocator
-            .receive(serial, reply, self.now())
-            .into_iter()
-            .for_each(|plugin| self.watch(plugin, ctx));
+    fn handle(&mut self, Replied { serial, reply, took }: Replied, ctx: &mut Context<Self>) {
+        if let Some(plugin) = self.allocator.receive(serial, reply, self.now()) {
+            let name = self.fleet.hosts[plugin.0].recipe.entry.name.clone();
+            self.meters.lock().plugins.entry(name).or_default().calls.add(took);
+            self.watch(plugin, ctx);
+        }
         self.ask_for_round_if_gathered();
     }
 }

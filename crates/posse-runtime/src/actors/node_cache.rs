@@ -6,6 +6,7 @@ use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHand
 use foldhash::HashMap;
 use posse_engine::api::{Change, Snapshot};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
+use posse_model::cluster::Cluster;
 use posse_model::config::Config;
 use posse_model::{Name, Time};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
@@ -29,6 +30,7 @@ pub(crate) enum Request {
     Query(Query, oneshot::Sender<Result<Answer>>),
     Reload(Box<Reload>),
     Config(oneshot::Sender<Config>),
+    Cluster(oneshot::Sender<Cluster>),
     Snapshot(oneshot::Sender<Snapshot>),
     Subscribe(oneshot::Sender<(Snapshot, Events)>),
     Idle(oneshot::Sender<Option<Time>>),
@@ -144,6 +146,7 @@ impl NodeCache {
             }
             Request::Reload(reload) => self.allocator.do_send(*reload),
             Request::Config(reply) => drop(reply.send(record.config().clone())),
+            Request::Cluster(reply) => drop(reply.send(record.cluster().clone())),
             Request::Query(query, reply) => {
                 self.next_query += 1;
                 self.askers.insert(self.next_query, reply);

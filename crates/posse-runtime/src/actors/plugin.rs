@@ -1,6 +1,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use posse_engine::{Call, Reply};
@@ -83,8 +84,8 @@ impl Handler<Work> for PluginActor {
 
     fn handle(&mut self, Work { calls, cluster, now, allocator }: Work, _: &mut Context<Self>) {
         for (serial, call) in calls {
-            let allocator = allocator.clone();
-            let send = move |reply| allocator.do_send(Replied { serial, reply });
+            let (allocator, began) = (allocator.clone(), Instant::now());
+            let send = move |reply| allocator.do_send(Replied { serial, reply, took: began.elapsed() });
             match (call, self.instance.clone()) {
                 (Call::Create, _) => {
                     send(self.create().map_or_else(Reply::Failed, |handover| Reply::Created(handover.local)))

@@ -81,7 +81,11 @@ impl PluginHost {
             }),
             Err(failure) => {
                 for (serial, _) in calls.calls {
-                    allocator.do_send(Replied { serial, reply: Reply::Failed(failure.clone()) });
+                    allocator.do_send(Replied {
+                        serial,
+                        reply: Reply::Failed(failure.clone()),
+                        took: Default::default(),
+                    });
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use foldhash::{HashMap, HashSet};
-use posse_engine::api::{Event, EventKind, GangState, GangStatus, ReleaseCause};
+use posse_engine::api::{Event, EventKind, GangState, GangStatus, Origin, ReleaseCause};
 use posse_engine::{Published, Record};
 use posse_model::Name;
 use posse_model::cluster::{PlacedTask, PlacementId, Seat};
@@ -13,6 +13,7 @@ use posse_model::spec::TaskKey;
 use tokio::sync::{mpsc, watch};
 
 use crate::events::{self, Events, Subscriber};
+use crate::metrics::Meters;
 use crate::ticket::{Fate, Notice};
 
 /// What hosts read without a message. Up to half of the table is empty, so the statuses are boxed.
@@ -109,14 +110,15 @@ impl Watchers {
 
 pub(crate) struct Publisher {
     statuses: Arc<Statuses>,
+    meters: Meters,
     watchers: HashMap<Name, Watchers>,
     subscribers: Vec<Subscriber>,
     event_buffer: usize,
 }
 
 impl Publisher {
-    pub(crate) fn new(statuses: Arc<Statuses>, event_buffer: usize) -> Self {
-        Self { statuses, watchers: HashMap::default(), subscribers: Vec::new(), event_buffer }
+    pub(crate) fn new(statuses: Arc<Statuses>, meters: Meters, event_buffer: usize) -> Self {
+        Self { statuses, meters, watchers: HashMap::default(), subscribers: Vec::new(), event_buffer }
     }
 
     /// Statuses go first, so that whoever hears of an event finds its effect.
@@ -126,6 +128,7 @@ impl Publisher {
             None => drop(self.statuses.remove(&gang)),
         });
         let events = record.take_events();
+        self.count(record, &events);
         for Event { kind, .. } in &events {
             tracing::trace!(event = ?kind);
             if let EventKind::Admitted { gang, .. }
@@ -141,6 +144,22 @@ impl Publisher {
         if !events.is_empty() && !self.subscribers.is_empty() {
             let events = Arc::new(events);
             self.subscribers.retain(|subscriber| subscriber.send(&events, self.event_buffer));
+        }
+    }
+
+    fn count(&self, record: &mut Record, events: &[Event]) {
+        let mut metrics = self.meters.lock();
+        record.take_waits().for_each(|wait| metrics.waits.add(wait));
+        for event in events {
+            match &event.kind {
+                EventKind::Placed { origin: Origin::Scheduled, tasks, .. } => {
+                    metrics.placed_tasks += tasks.len() as u64
+                }
+                EventKind::Evicted { cause, tasks, .. } => {
+                    *metrics.evicted_tasks.entry(*cause).or_default() += tasks.len() as u64
+                }
+                _ => {}
+            }
         }
     }
 

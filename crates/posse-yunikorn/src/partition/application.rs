@@ -48,6 +48,8 @@ pub(super) struct Application {
     pub(super) steps: u32,
     /// Whether its queues' limits on applications let it start.
     pub(super) may_start: bool,
+    /// Since when they have, if it has not started.
+    pub(super) contends_since: Option<Time>,
     /// Whether anything has been released since its state was last looked at, and whether a real allocation.
     pub(super) released: Option<bool>,
 }
@@ -154,7 +156,7 @@ impl Application {
             .and_then(|node| cx.nodes.get_mut(node))
             .map(|node| node.asks.remove(&(self.serial, number)));
         // The asks of a gang that timed out do not complete it.
-        if ask.node.is_some() || ask.release.is_none() {
+        if ask.node.is_some() || ask.release.is_none() || self.state == State::Running {
             self.released = self.released.max(Some(ask.node.is_some() && !ask.is_placeholder));
         }
         let detail = match ask.release.map(|(cause, _)| cause) {

@@ -52,11 +52,18 @@ impl Partition {
         let (Some(application), cx) = (self.applications.get_mut(&serial), &mut self.cx) else { return };
         self.touched.insert(serial);
         let node = Some(Name::from(&wire.node_id)).filter(|node| !node.is_empty());
-        let known = application.numbers.get(wire.allocation_key.as_str()).copied();
+        let mut known = application.numbers.get(wire.allocation_key.as_str()).copied();
+        // To ask again is as good as a confirmation, if the ask held no room.
+        let has_timed_out = |ask: &Ask| ask.release.is_some() && ask.node.is_none();
+        if let Some(old) = known.take_if(|number| application.asks.get(number).is_some_and(has_timed_out)) {
+            application.discard(old, cx);
+        }
+        cx.unsettled_nodes.extend(node.clone());
         let number = match known.and_then(|number| Some((number, application.asks.get_mut(&number)?))) {
             Some((number, ask)) => {
                 let is_resized =
                     std::mem::replace(&mut ask.resource, wire.resource_per_alloc) != ask.resource;
+                cx.unsettled_nodes.extend(ask.node.clone().filter(|_| is_resized));
                 if is_resized || (ask.is_pending() && node.is_some()) {
                     application.withdraw(number, cx);
                 }
@@ -114,10 +121,7 @@ impl Partition {
                     application.stop(number, "the resource manager released it", &mut self.cx);
                 }
                 // One that confirms nothing may be a repeat, for a key that has been used again.
-                _ if application
-                    .asks
-                    .get(&number)
-                    .is_none_or(|ask| ask.release.is_none() && ask.node.is_none()) => {}
+                _ if application.asks.get(&number).is_none_or(|ask| ask.release.is_none()) => {}
                 TerminationType::PlaceholderReplaced => application.replace(number, &mut self.cx),
                 TerminationType::Timeout | TerminationType::PreemptedByScheduler => {
                     application.discard(number, &mut self.cx)

@@ -35,6 +35,8 @@ pub(super) struct Context {
     /// The node of each foreign allocation.
     pub(super) foreign: HashMap<Name, Name>,
     pub(super) changes: Vec<Change>,
+    /// The nodes that may have less room with those changes. A seat that posse has just found there may not hold.
+    pub(super) unsettled_nodes: HashSet<Name>,
     pub(super) outbox: Outbox,
     /// When to look at an application again.
     pub(super) alarms: BTreeSet<(Time, u64)>,
@@ -50,7 +52,7 @@ impl Context {
         manager: Arc<dyn ResourceManager>,
         outbox: Outbox,
     ) -> Self {
-        let (nodes, resource_names, foreign, changes, alarms, checks) = Default::default();
+        let (nodes, resource_names, foreign, changes, unsettled_nodes, alarms, checks) = Default::default();
         Self {
             name,
             now: now(),
@@ -62,6 +64,7 @@ impl Context {
             resource_names,
             foreign,
             changes,
+            unsettled_nodes,
             outbox,
             alarms,
             checks,

@@ -11,7 +11,9 @@ use super::context::Context;
 use crate::queues::{EVERYONE, QueueTree, Sort};
 
 /// How many applications of a leaf compete for a place that is free. Those that lose are taken back from posse.
-const CONTENDERS: u32 = 32;
+const CONTENDERS: i64 = 32;
+/// One that has not started by then may never fit, so two more compete for it.
+const STALLED_AFTER: Duration = Duration::from_millis(100);
 const STARTING_AT_MOST: Duration = Duration::from_mins(5);
 
 #[derive(PartialEq, Eq, Hash)]
@@ -81,7 +83,7 @@ impl Gate {
                 closed.insert(application.queue().clone());
             }
         }
-        let mut contenders: HashMap<Name, u32> = HashMap::default();
+        let mut contenders: HashMap<Name, i64> = HashMap::default();
         for application in applications.values_mut() {
             let (queue, is_alone) = (application.queue(), is_state_aware(cx, application.queue()));
             let is_free = application.started.is_some()
@@ -92,9 +94,16 @@ impl Gate {
                     && self.has_place(application, &cx.tree)
                     && {
                         let ahead = contenders.entry(queue.clone()).or_default();
-                        *ahead += 1;
-                        *ahead <= if is_alone { 1 } else { CONTENDERS }
+                        let is_stalled = !is_alone
+                            && cx.is_due(
+                                application.contends_since.unwrap_or(cx.now) + STALLED_AFTER,
+                                application.serial,
+                            );
+                        *ahead += if is_stalled { -1 } else { 1 };
+                        is_stalled || *ahead <= if is_alone { 1 } else { CONTENDERS }
                     });
+            application.contends_since =
+                application.contends_since.or(Some(cx.now)).filter(|_| may_start && !is_free);
             touched.extend(
                 (std::mem::replace(&mut application.may_start, may_start) != may_start)
                     .then_some(application.serial),

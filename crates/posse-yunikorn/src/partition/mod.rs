@@ -185,6 +185,7 @@ impl Partition {
                     self.touched.insert(*serial);
                 }
             }
+            self.cx.unsettled_nodes.clear();
             if self.touched.is_empty() && self.cx.changes.is_empty() {
                 return Ok(());
             }

@@ -76,14 +76,16 @@ impl Application {
         if seated.is_empty() {
             return !victims.is_empty();
         }
-        // A node may have gone, or a placeholder changed, just as the gang was placed.
-        let placeholders =
-            self.numbers_of(|ask| ask.is_placeholder && ask.is_pending() && ask.offered.is_some());
-        let unseated = placeholders.iter().filter(|number| self.asks[*number].seat.is_none()).count();
-        if (1..placeholders.len()).contains(&unseated) {
-            placeholders.iter().for_each(|number| self.withdraw(*number, cx));
-            seated.retain(|number| !self.asks[number].is_placeholder);
-        }
+        // A node may have gone or filled up, or a placeholder changed, just as the gang was placed.
+        let holds = |ask: &Ask| ask.seat.as_ref().is_some_and(|node| !cx.unsettled_nodes.contains(node));
+        let offered = |ask: &Ask| ask.is_pending() && ask.offered.is_some();
+        let is_gang_stale = seated.iter().any(|number| self.asks[number].is_placeholder)
+            && self.asks.values().any(|ask| ask.is_placeholder && offered(ask) && !holds(ask));
+        let stale = self.numbers_of(|ask| {
+            offered(ask) && if ask.is_placeholder { is_gang_stale } else { ask.seat.is_some() && !holds(ask) }
+        });
+        stale.iter().for_each(|number| self.withdraw(*number, cx));
+        seated.retain(|number| self.asks[number].seat.is_some());
         if !seated.is_empty() && !gate.lets_start(self, cx) {
             self.may_start = false;
             seated.drain(..).for_each(|number| self.withdraw(number, cx));

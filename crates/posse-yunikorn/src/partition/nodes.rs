@@ -100,6 +100,7 @@ impl Partition {
         names.extend(new);
         self.cx.outbox.record((Type::Node, id), change, "", &spec.capacity);
         self.cx.changes.push(Change::upsert_node(node));
+        self.cx.unsettled_nodes.extend(self.cx.nodes.contains_key(id).then(|| id.clone()));
         self.cx.nodes.entry(id.clone()).or_default().spec = spec;
         Ok(())
     }
@@ -138,6 +139,7 @@ impl Partition {
             needs_of(&allocation.resource_per_alloc)?,
             Running::on(&node),
         ));
+        self.cx.unsettled_nodes.insert(node.clone());
         self.cx.foreign.insert(key, node);
         Ok(())
     }

@@ -93,6 +93,7 @@ impl Partition {
             started: None,
             steps: if is_exempt { u32::MAX } else { 0 },
             may_start: false,
+            contends_since: None,
             released: None,
         };
         self.serials.insert(id, self.last_serial);
@@ -144,7 +145,7 @@ impl Partition {
             };
         };
         tree.inherit(&self.cx.tree, self.in_queue.keys()).map_err(|cause| refuse(&cause))?;
-        tree.check().map_err(|cause| refuse(&cause))?;
+        tree.check_inherited().map_err(|cause| refuse(&cause))?;
         if commits {
             self.rules.follow(&tree);
             self.posse.reload(self.cx.settings.config(&tree)?).await?;

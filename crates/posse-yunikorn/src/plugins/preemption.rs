@@ -36,19 +36,19 @@ impl VictimGuard for SharedRules {
                 upward(own.queue()).take_while(|path| upward(other.queue()).all(|shared| shared != *path));
             below.filter_map(|path| rules.get(path)).collect()
         };
-        let priority = |own: &GangInfo, other: &GangInfo| {
-            side(own, other).into_iter().fold(i64::from(own.priority()), |priority, queue| {
+        let priority = |base: i32, own: &GangInfo, other: &GangInfo| {
+            side(own, other).into_iter().fold(i64::from(base), |priority, queue| {
                 i64::from(queue.priority_offset) + if queue.fences_priority { 0 } else { priority }
             })
         };
-        let giver = victim.gang();
+        let (giver, highest) = (victim.gang(), victims.iter().map(|task| task.priority()).max().unwrap_or(0));
         let refusal = if victims.iter().any(|task| task.is_protected()) {
             "it has a required node"
         } else if rules.get(giver.queue()).is_some_and(|queue| !queue.is_preemptible) {
             "its queue has preemption disabled"
         } else if side(taker, giver).iter().any(|queue| queue.fences_preemption) {
             "it is outside the preemption fence"
-        } else if priority(giver, taker) > priority(taker, giver) {
+        } else if priority(highest, giver, taker) > priority(taker.priority(), taker, giver) {
             "it has a higher priority"
         } else {
             return Ok(Verdict::Fits);

@@ -7,7 +7,7 @@ use posse_input::{Source, printable};
 
 use super::access::Acl;
 use super::file::{self, Map, entries, items};
-use super::placement::{Rule, check_name};
+use super::placement::{RECOVERY_QUEUE, Rule, check_name};
 use super::{Limit, Properties, Queue, QueueTree, Quota, ROOT};
 use crate::amounts::{self, Amounts};
 
@@ -107,6 +107,9 @@ impl Builder<'_> {
         limits: &[file::Limit],
         above: &Properties,
     ) -> Result<(), String> {
+        if path == RECOVERY_QUEUE {
+            return Err(format!("the name {path} is kept for applications that are forced"));
+        }
         let mut queue =
             self.queue(path, written, limits, above).map_err(|invalid| format!("queue {path}: {invalid}"))?;
         queue.is_parent = path == ROOT || written.parent || !children.is_empty();

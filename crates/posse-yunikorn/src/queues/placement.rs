@@ -10,10 +10,12 @@ use super::access::Filter;
 use super::{Origin, Queue, QueueTree, ROOT, file, parent_of, upward};
 use crate::amounts::Amounts;
 
-const RECOVERY_QUEUE: &str = "root.@recovery@";
+pub(super) const RECOVERY_QUEUE: &str = "root.@recovery@";
 const DEFAULT_QUEUE: &str = "root.default";
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DEPTH: usize = 32;
+/// posse's limit.
+const MAX_QUEUES: usize = 100_000;
 
 pub(crate) struct Applicant<'a> {
     pub(crate) user: &'a str,
@@ -163,7 +165,9 @@ impl QueueTree {
         let Some((nearest, queue)) = self.path(path).next() else {
             return Err(format!("there is no queue {path}"));
         };
-        if queue.is_parent == (nearest == path) {
+        if upward(path).any(|above| above == RECOVERY_QUEUE) {
+            Err(format!("the queue {RECOVERY_QUEUE} is only for applications that are forced"))
+        } else if queue.is_parent == (nearest == path) {
             Err(format!("{nearest} is {} queue", if queue.is_parent { "not a leaf" } else { "a leaf" }))
         } else if queue.origin == Origin::Draining {
             Err(format!("the queue {nearest} is draining"))
@@ -196,7 +200,11 @@ impl QueueTree {
         self.queues.extend(missing.iter().map(|path| (path.clone(), parent.clone())));
         let mut queue = Queue { is_parent: false, quota, properties, ..parent };
         self.queues.insert(leaf.into(), queue.clone());
-        if let Err(cause) = self.check() {
+        // The check reads the whole tree.
+        let is_plain = queue.quota.guaranteed.is_empty() && queue.quota.limit.max.is_empty();
+        if (!is_plain || self.queues.len() >= MAX_QUEUES)
+            && let Err(cause) = self.check()
+        {
             // A template hands out its guarantee any number of times, and the parent has only so much.
             queue.quota.guaranteed.clear();
             self.queues.insert(leaf.into(), queue);
@@ -204,5 +212,15 @@ impl QueueTree {
             tracing::warn!(queue = leaf, "it gets no guarantee: {cause}");
         }
         Ok(missing)
+    }
+
+    /// Checks a new file's tree. Queues that rules have made give up their guarantees, if the file leaves none for them.
+    pub(crate) fn check_inherited(&mut self) -> Result<(), String> {
+        self.check().or_else(|cause| {
+            let made = self.queues.values_mut().filter(|queue| queue.origin != Origin::File);
+            made.for_each(|queue| queue.quota.guaranteed.clear());
+            self.check()
+                .inspect(|()| tracing::warn!("queues that the file does not list get no guarantee: {cause}"))
+        })
     }
 }
