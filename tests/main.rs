@@ -12,6 +12,7 @@ mod gangs;
 mod handle;
 mod input;
 mod neighbours;
+mod observing;
 mod orders;
 mod plugin_failures;
 mod plugin_jobs;

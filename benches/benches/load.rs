@@ -1,6 +1,7 @@
 //! A busy cluster through the public handle: concurrent submitters, completions, node churn and a backlog.
 //!
-//! It runs as fast as the runtime takes gangs, then at half that rate, and then as fast again with many queues.
+//! It runs as fast as the runtime takes gangs, then at half that rate, and then as fast again with a dashboard open
+//! and with many queues.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use hdrhistogram::Histogram;
 use posse::{Change, Config, EventKind, Events, Gang, Name, PlacedTask, PlacementId, Posse, Queue, Result};
+use posse_benches::watcher::watch;
 use posse_benches::{GPUS_PER_NODE, NODES_PER_IB, gang, needs, node, peak_mib, shown};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -41,6 +43,9 @@ struct Args {
     /// The length of each phase, once the cluster has filled
     #[arg(long, default_value_t = 10)]
     seconds: u64,
+    /// Stop after the phase with the dashboard
+    #[arg(long)]
+    one_queue: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -87,8 +92,19 @@ struct Load<'a> {
     leaves: &'a [Name],
     posse: Posse,
     is_over: AtomicBool,
+    /// Whether this is one of the seconds in which the dashboard is open.
+    is_watched: AtomicBool,
     submitted: Mutex<HashMap<Name, Instant>>,
     waiting: AtomicUsize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Peak,
+    /// Gangs each second.
+    Rate(f64),
+    /// The machine's speed drifts, so watched and unwatched seconds alternate in one phase.
+    Watched,
 }
 
 #[derive(Default)]
@@ -96,15 +112,20 @@ struct Figures {
     gangs: u64,
     tasks: usize,
     fullness: Vec<f64>,
+    /// The gangs placed in the even seconds, and in the odd ones.
+    by_parity: [u64; 2],
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let peak = phase(&args, &Teams::one(), "peak load", None)?;
-    phase(&args, &Teams::one(), "half of it", Some(peak / 2.0))?;
-    for (has_quotas, what) in [(false, "weights"), (true, "weights and quotas")] {
+    let peak = phase(&args, &Teams::one(), "peak load", Pace::Peak)?;
+    phase(&args, &Teams::one(), "half of it", Pace::Rate(peak / 2.0))?;
+    phase(&args, &Teams::one(), "peak load, with a dashboard every other second", Pace::Watched)?;
+    for (has_quotas, what) in
+        [(false, "weights"), (true, "weights and quotas")].into_iter().filter(|_| !args.one_queue)
+    {
         let teams = Teams::tree(&args, has_quotas);
-        let rate = phase(&args, &teams, &format!("{} queues with {what}", teams.leaves.len()), None)?;
+        let rate = phase(&args, &teams, &format!("{} queues with {what}", teams.leaves.len()), Pace::Peak)?;
         println!("  a gang costs {:.2} times what it does in one queue", peak / rate);
     }
     println!("peak memory: {}", shown(peak_mib(), "MiB"));
@@ -112,7 +133,8 @@ fn main() -> Result<()> {
 }
 
 /// Returns the gangs placed each second.
-fn phase(args: &Args, teams: &Teams, name: &str, gangs_per_second: Option<f64>) -> Result<f64> {
+fn phase(args: &Args, teams: &Teams, name: &str, pace: Pace) -> Result<f64> {
+    let gangs_per_second = if let Pace::Rate(rate) = pace { Some(rate) } else { None };
     let posse = Posse::builder().config(teams.config.clone()).event_buffer(1 << 20).start().wait()?;
     posse.upsert_nodes((0..args.nodes).map(node)).wait()?;
     let leaves = &teams.leaves[..];
@@ -126,8 +148,15 @@ fn phase(args: &Args, teams: &Teams, name: &str, gangs_per_second: Option<f64>) 
     };
     posse.apply((0..args.backlog).map(whole_cluster)).wait()?;
     let (_, events) = posse.subscribe().wait()?;
-    let load =
-        &Load { args, leaves, posse, is_over: false.into(), submitted: Mutex::default(), waiting: 0.into() };
+    let load = &Load {
+        args,
+        leaves,
+        posse,
+        is_over: false.into(),
+        is_watched: false.into(),
+        submitted: Mutex::default(),
+        waiting: 0.into(),
+    };
     let mut waits = Histogram::<u64>::new(3).expect("3 digits are in range");
     let figures = scope(|threads| {
         for submitter in 0..args.submitters {
@@ -136,6 +165,9 @@ fn phase(args: &Args, teams: &Teams, name: &str, gangs_per_second: Option<f64>) 
             threads.spawn(move || load.submit(submitter, interval).expect("the runtime runs"));
         }
         threads.spawn(|| load.churn().expect("the runtime runs"));
+        if pace == Pace::Watched {
+            threads.spawn(|| watch(&load.posse, &load.is_watched, &load.is_over).expect("loopback works"));
+        }
         let figures = load.complete(events, &mut waits);
         load.is_over.store(true, Relaxed);
         figures
@@ -153,6 +185,12 @@ fn phase(args: &Args, teams: &Teams, name: &str, gangs_per_second: Option<f64>) 
         millis(0.99),
         load.waiting.load(Relaxed) + args.backlog,
     );
+    if let (Pace::Watched, [alone, watched]) = (pace, figures.by_parity) {
+        println!(
+            "  the dashboard and the scrape cost {:.1}% of the gangs",
+            100.0 * (1.0 - watched as f64 / alone as f64)
+        );
+    }
     Ok(figures.gangs as f64 / seconds)
 }
 
@@ -222,6 +260,8 @@ impl Load<'_> {
             (ChaCha8Rng::seed_from_u64(u64::MAX - 1), Figures::default(), 0, None);
         while end.is_none_or(|end| Instant::now() < end) {
             let mut next = Some(events.recv().wait()?);
+            let parity = end.map_or(0, |end: Instant| (end - Instant::now()).as_secs() as usize % 2);
+            self.is_watched.store(parity == 1, Relaxed);
             while let Some(event) = next {
                 if let EventKind::Placed { gang, placement, tasks, .. } = event.kind
                     && let Some(submitted) = self.submitted.lock().expect("no thread panics").remove(&gang)
@@ -231,6 +271,7 @@ impl Load<'_> {
                     running.push((gang, placement, gpus(&tasks)));
                     if end.is_some() {
                         (figures.gangs, figures.tasks) = (figures.gangs + 1, figures.tasks + tasks.len());
+                        figures.by_parity[parity] += 1;
                         *waits += submitted.elapsed().as_micros() as u64;
                     }
                 }

@@ -1,5 +1,7 @@
 //! Clusters, gangs and process figures that the benchmarks share.
 
+pub mod watcher;
+
 use posse::{Gang, Needs, Node, Role};
 
 /// GPUs on each node.

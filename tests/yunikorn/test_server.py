@@ -1,15 +1,35 @@
 """The process and its socket: health, reflection, TLS and shutdown."""
 
+import json
 import socket
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
-from harness import POSSE, TIMEOUT, YunikornTest
+from harness import POSSE, TIMEOUT, YunikornTest, leaf, partition
 
 
 class Server(YunikornTest):
+    def test_each_partition_is_shown_over_http(self):
+        self.launch("--http", "127.0.0.1:0")
+        out = self.directory / "stdout"
+        address = self.until("the address", lambda: out.read_text().partition("dashboard on http://")[2].strip())
+
+        def get(path):
+            with closing(HTTPConnection(address)) as connection:
+                connection.request("GET", path)
+                return json.load(connection.getresponse())
+
+        self.assertEqual(get("/v1/nodes")["status"], 503)
+        self.register(json.dumps({"partitions": [partition(leaf("a")), partition(leaf("z"), name="gpu")]}))
+        self.assertEqual(get("/v1/partitions"), ["default", "gpu"])
+        self.assertIn("root.z", [queue["name"] for queue in get("/v1/queues?partition=gpu")["items"]])
+        self.register()
+        self.until("the partition to go", lambda: get("/v1/partitions") == ["default"])
+
     def test_health(self):
         self.launch()
         answer = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=TIMEOUT)

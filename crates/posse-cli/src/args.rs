@@ -28,28 +28,13 @@ pub(crate) enum Command {
         #[arg(long, value_name = "TIME")]
         until: Option<Seconds>,
         #[command(flatten)]
-        options: Options,
+        options: Trial,
     },
-    /// Say why a gang of a scenario or a pod of a cluster waits, or what room it chose from
-    Explain {
-        /// A TOML file, or JSON if its name ends in .json. With --kube, the output of `kubectl get ... -A -o json`
-        #[arg(value_name = "SCENARIO|DUMP")]
-        file: PathBuf,
-        /// The gang's name. With --kube, NAMESPACE/POD
-        #[arg(value_name = "GANG|POD")]
-        name: String,
-        /// Look at this instant and not at the last
-        #[arg(long, value_name = "TIME")]
-        until: Option<Seconds>,
-        /// Read a Kubernetes cluster's objects
-        #[arg(long, conflicts_with = "until")]
-        kube: bool,
-        /// With --kube, stand in for this scheduler and the pod's [default: every one that has a pod to place]
-        #[arg(long, value_name = "NAME", requires = "kube")]
-        scheduler_name: Vec<String>,
-        #[command(flatten)]
-        options: Options,
-    },
+    /// Say why a gang or a pod waits: on a server, in a scenario, or in a Kubernetes dump
+    #[command(
+        override_usage = "posse explain GANG [--server URL]\n       posse explain SCENARIO GANG\n       posse explain --kube DUMP NAMESPACE/POD"
+    )]
+    Explain(Explain),
     /// Run a public workload trace, or a Kubernetes cluster's objects
     #[command(subcommand)]
     Replay(Trace),
@@ -57,6 +42,25 @@ pub(crate) enum Command {
     Kube(Kube),
     /// Serve YuniKorn's scheduler interface over gRPC
     Yunikorn(Yunikorn),
+    /// Run the scheduler as a service, with a dashboard
+    Serve(Serve),
+    /// Send a file's nodes and gangs to a server
+    Submit {
+        /// One gang, or a scenario's `nodes` and `gangs`: TOML, or JSON if its name ends in .json
+        file: PathBuf,
+        /// Say where each gang would go by itself, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Show a server's gangs and queues, or one gang
+    Status {
+        /// The gang
+        gang: Option<String>,
+        #[command(flatten)]
+        remote: Remote,
+    },
     /// Check a configuration file
     Check {
         /// A TOML file, a volcano-scheduler.conf or a queues.yaml
@@ -108,7 +112,7 @@ pub(crate) enum Trace {
         #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
         runs: u32,
         #[command(flatten)]
-        options: Options,
+        options: Trial,
     },
     /// Run a log in the Standard Workload Format
     Swf {
@@ -118,7 +122,7 @@ pub(crate) enum Trace {
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         processors: Option<u32>,
         #[command(flatten)]
-        options: Options,
+        options: Trial,
     },
     /// Run Microsoft's ITP jobs on the Lingjun topology
     Itp {
@@ -131,7 +135,7 @@ pub(crate) enum Trace {
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         hosts: Option<u32>,
         #[command(flatten)]
-        options: Options,
+        options: Trial,
     },
 }
 
@@ -155,9 +159,12 @@ pub(crate) struct Kube {
     /// How long a standby waits for a silent leader [default: 15s]
     #[arg(long, value_name = "TIME")]
     pub(crate) lease_duration: Option<Seconds>,
-    /// Serve /healthz and /readyz on this address, such as 127.0.0.1:8081
+    /// Serve only /healthz and /readyz here, with no token
     #[arg(long, value_name = "ADDR")]
     pub(crate) health: Option<SocketAddr>,
+    /// Serve the dashboard, the status API and the metrics here. Any address but loopback needs POSSE_TOKEN
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<SocketAddr>,
 }
 
 #[derive(Args)]
@@ -180,6 +187,79 @@ pub(crate) struct Yunikorn {
     /// The authority that has signed the clients' certificates
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub(crate) tls_client_ca: Option<PathBuf>,
+    /// Serve the dashboard, the status API and the metrics here. Any address but loopback needs POSSE_TOKEN
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Where to listen. Any address but loopback needs POSSE_TOKEN
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7700")]
+    pub(crate) listen: SocketAddr,
+    /// The folder for the record [default: none, so that nothing outlasts the process]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// The configuration, read again at POST /v1/reload
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Explain {
+    /// The gang's name, or before that a scenario or a dump
+    #[arg(value_name = "FILE|GANG")]
+    pub(crate) first: PathBuf,
+    /// The name of the gang in that file. With --kube, NAMESPACE/POD
+    #[arg(value_name = "GANG|POD")]
+    pub(crate) name: Option<String>,
+    /// Look at this instant and not at the last
+    #[arg(long, value_name = "TIME", requires = "name")]
+    pub(crate) until: Option<Seconds>,
+    /// Read the output of `kubectl get ... -A -o json`
+    #[arg(long, conflicts_with = "until", requires = "name")]
+    pub(crate) kube: bool,
+    /// With --kube, stand in for this scheduler and the pod's [default: every one that has a pod to place]
+    #[arg(long, value_name = "NAME", requires = "kube")]
+    pub(crate) scheduler_name: Vec<String>,
+    #[command(flatten)]
+    pub(crate) server: Server,
+    #[command(flatten)]
+    pub(crate) options: Options,
+}
+
+#[derive(Args)]
+pub(crate) struct Server {
+    /// The address of `posse serve`, or of another command's --http. POSSE_TOKEN is sent if it is set
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "POSSE_SERVER",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:7700"
+    )]
+    pub(crate) server: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Remote {
+    #[command(flatten)]
+    pub(crate) server: Server,
+    /// The form of the result
+    #[arg(long, default_value = "text")]
+    pub(crate) output: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Trial {
+    /// The scheduler's configuration, in place of the scenario's or the default one. Give two to compare them
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Vec<PathBuf>,
+    /// Also write a page with a timeline, utilisation, shares and waits
+    #[arg(long, value_name = "FILE.html")]
+    pub(crate) report: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) common: Common,
 }
 
 #[derive(Args)]
@@ -187,6 +267,12 @@ pub(crate) struct Options {
     /// The scheduler's configuration, in place of the scenario's or the default one
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct Common {
     /// The form of the result
     #[arg(long, default_value = "text")]
     pub(crate) output: Output,

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use posse_kube::{Dump, Error, Scheduler};
+use posse_http::Site;
+use posse_kube::{Dump, Scheduler};
 
 use crate::args::{Kube, Options};
+use crate::error::Error;
 use crate::service;
 
 pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
@@ -15,10 +17,18 @@ pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
     scheduler = args.lease_namespace.into_iter().fold(scheduler, Scheduler::lease_namespace);
     scheduler = args.lease_duration.map(|time| time.0).into_iter().fold(scheduler, Scheduler::lease_duration);
     scheduler = args.health.into_iter().fold(scheduler, Scheduler::health);
-    service::run(async { scheduler.run(service::stop_signal()).await })
+    service::run(async {
+        let (site, stop) = (Site::new(), service::stop_signal());
+        service::show(&site, args.http).await?;
+        Ok(scheduler.site(site).run(stop).await?)
+    })
 }
 
 pub(crate) fn dump(path: PathBuf, scheduler_names: Vec<String>, options: &Options) -> Dump {
     let dump = scheduler_names.into_iter().fold(Dump::new(path), Dump::scheduler_name);
-    options.threads.into_iter().fold(options.config.iter().fold(dump, Dump::config_file), Dump::threads)
+    options
+        .common
+        .threads
+        .into_iter()
+        .fold(options.config.iter().fold(dump, Dump::config_file), Dump::threads)
 }

@@ -1,12 +1,56 @@
 //! What the commands that serve have in common.
 
+use std::io::Write;
+use std::net::SocketAddr;
+
+use posse_http::{Server, Site};
+use posse_serve::{Builder, Service};
+
+use crate::args::Serve;
+use crate::error::Error;
+use crate::output::warn;
+
 /// Runs a service on this thread.
-pub(crate) fn run<E: From<posse::Error>>(service: impl Future<Output = Result<(), E>>) -> Result<(), E> {
+pub(crate) fn run(service: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .map_err(posse::Error::from)?
+        .map_err(Error::failure)?
         .block_on(service)
+}
+
+/// One that is not text is passed on to be refused, and never taken for none.
+pub(crate) fn token() -> Option<String> {
+    std::env::var_os("POSSE_TOKEN").map(|token| token.to_string_lossy().into_owned())
+}
+
+pub(crate) fn serve(args: Serve) -> Result<(), Error> {
+    let builder = Service::builder().registry(posse_extender::registry());
+    let builder =
+        args.config.into_iter().fold(args.data.iter().fold(builder, Builder::data), Builder::config_file);
+    run(async {
+        let (stop, service) = (stop_signal(), builder.open().await?);
+        if args.data.is_none() {
+            warn(&["without --data, nodes and gangs are lost when the process ends".to_owned()]);
+        }
+        listen(args.listen, service.router(), "listening on").await?;
+        Ok(service.run(stop).await?)
+    })
+}
+
+/// Serves a site beside the command's own work, if an address is given.
+pub(crate) async fn show(site: &Site, address: Option<SocketAddr>) -> Result<(), Error> {
+    match address {
+        Some(address) => listen(address, site.router(), "dashboard on").await,
+        None => Ok(()),
+    }
+}
+
+async fn listen(address: SocketAddr, router: axum::Router, what: &str) -> Result<(), Error> {
+    let server = Server::bind(address, token().as_deref()).await?;
+    let _ = writeln!(std::io::stdout(), "{what} http://{}", server.address());
+    tokio::spawn(server.serve(router));
+    Ok(())
 }
 
 #[cfg(unix)]

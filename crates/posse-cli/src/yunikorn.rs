@@ -3,14 +3,18 @@
 use std::io::Write;
 use std::path::Path;
 
+use posse_http::Site;
 use posse_input::Source;
-use posse_yunikorn::{Builder, Error, Scheduler, Server};
+use posse_yunikorn::{Builder, Scheduler, Server};
 
 use crate::args::Yunikorn;
+use crate::error::Error;
 use crate::service;
 
 pub(crate) fn serve(args: Yunikorn) -> Result<(), Error> {
-    let builder = args.queues.into_iter().fold(Scheduler::builder(), Builder::queues_file);
+    let site = Site::new();
+    let builder = Scheduler::builder().registry(posse_extender::registry()).site(site.clone());
+    let builder = args.queues.into_iter().fold(builder, Builder::queues_file);
     let scheduler = args.config.into_iter().fold(builder, Builder::config_file).build()?;
     service::run(async {
         let server = match (&args.tls_cert, &args.tls_key, &args.tls_client_ca) {
@@ -21,8 +25,9 @@ pub(crate) fn serve(args: Yunikorn) -> Result<(), Error> {
         }?;
         let stop = service::stop_signal();
         let _ = writeln!(std::io::stdout(), "listening on {}", server.address());
+        service::show(&site, args.http).await?;
         tokio::select! {
-            served = server.serve(scheduler) => served,
+            served = server.serve(scheduler) => Ok(served?),
             () = stop => Ok(()),
         }
     })

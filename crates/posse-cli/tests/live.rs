@@ -9,13 +9,14 @@ use libtest_mimic::{Arguments, Failed, Trial};
 fn main() {
     let suites = [
         ("kube", "KUBE_BIN", std::env::var_os("KUBE_BIN").map(|_| "python3".into())),
-        ("yunikorn", "GRPC_PYTHON", std::env::var_os("GRPC_PYTHON")),
+        ("http", "TEST_PYTHON", std::env::var_os("TEST_PYTHON")),
+        ("yunikorn", "TEST_PYTHON", std::env::var_os("TEST_PYTHON")),
     ];
     let mut trials = Vec::new();
     for (suite, variable, python) in suites {
         if python.is_none() {
             eprintln!(
-                "{variable} is not set, so tests/{suite} is skipped. The adapter's page in docs has the steps."
+                "{variable} is not set, so tests/{suite} is skipped. docs/architecture.md has the steps."
             );
         }
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests").join(suite);

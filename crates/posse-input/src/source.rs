@@ -46,7 +46,8 @@ impl Source {
         }
     }
 
-    fn from_bytes(name: &str, bytes: &[u8]) -> Self {
+    /// Bytes that are already in memory, decoded as those of a file.
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Self {
         Self { name: name.to_owned(), text: encoding_rs::UTF_8.decode(bytes).0.into_owned() }
     }
 

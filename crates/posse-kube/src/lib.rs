@@ -9,6 +9,7 @@ mod error;
 mod live;
 mod objects;
 mod offline;
+mod originals;
 mod plugins;
 mod settings;
 mod storage;

@@ -44,7 +44,7 @@ fn parse(source: Source, builder: &Builder) -> Result<(Config, Vec<String>), Err
         // As with Volcano, no pod is evicted for another unless that is asked for.
         config = config.actions([Action::Enqueue, Action::Allocate, Action::Backfill]);
     }
-    match builder.clone().config(config.clone()).check() {
+    match builder.clone().registry(posse_extender::registry()).config(config.clone()).check() {
         Err(posse::Error::Config(invalid)) => Err(document.locate(&invalid).into()),
         checked => Ok(checked.map(|()| (config, warnings))?),
     }

@@ -16,6 +16,7 @@
 //! Give the [`Simulator`] a registry to try your own plugins on the same workloads.
 
 mod error;
+mod page;
 mod report;
 mod run;
 mod scenario;
@@ -23,6 +24,7 @@ mod simulator;
 pub mod traces;
 
 pub use error::Error;
+pub use page::Page;
 pub use report::{Explained, GangReport, Report, Usage, Waits};
 pub use scenario::{Scenario, config_schema, scenario_schema};
 pub use simulator::Simulator;

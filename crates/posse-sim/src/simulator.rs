@@ -5,6 +5,7 @@ use posse::plugin::Registry;
 use posse::{Change, Config, Invalid, Outcome, Posse, Time};
 use posse_input::{Document, Source};
 
+use crate::page::Shares;
 use crate::report::Explained;
 use crate::run::Run;
 use crate::scenario::load;
@@ -66,9 +67,7 @@ impl Simulator {
     /// # Errors
     /// Names the line, key, value and cause.
     pub fn scenario(&self, path: &Path) -> Result<Scenario, Error> {
-        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        let read = if is_json { Document::json } else { Document::toml };
-        load(&read(Source::read(path)?), self.config.clone(), &self.registry)
+        load(&posse_wire::read_document(path)?, self.config.clone(), &self.registry)
     }
 
     /// Reads a scenario from TOML text.
@@ -84,7 +83,7 @@ impl Simulator {
     /// # Errors
     /// If the runtime cannot start, or stops.
     pub fn run(&self, scenario: &Scenario) -> Result<Report, Error> {
-        self.with_runtime(scenario, |posse| self.play(scenario, posse, None)?.finish())
+        self.run_sampling(scenario, None)
     }
 
     /// Says why a gang waits at the end of a scenario. For one that does not, shows the room that it chose from.
@@ -93,7 +92,7 @@ impl Simulator {
     /// As for [`Simulator::run`], and if no such gang has arrived by the end.
     pub fn explain(&self, scenario: &Scenario, gang: &str) -> Result<Explained, Error> {
         let (report, at_end) = self.with_runtime(scenario, |posse| {
-            let report = self.play(scenario, posse, None)?.finish()?;
+            let report = self.play(scenario, posse, None, None)?.finish()?;
             let is_live = report.gang(gang).is_some_and(|gang| !gang.state.has_ended());
             let explanation = if is_live { Some(posse.explain(gang).wait()?) } else { None };
             Ok((report, explanation.filter(|explanation| matches!(explanation.outcome, Outcome::Waits(_)))))
@@ -114,13 +113,22 @@ impl Simulator {
         let (table_time, explanation) = match (at_end, found.started) {
             (None, Some(started)) => {
                 let before = |posse: &Posse| {
-                    self.play(scenario, posse, Some(started)).and_then(|_| Ok(posse.explain(gang).wait()?))
+                    self.play(scenario, posse, Some(started), None)
+                        .and_then(|_| Ok(posse.explain(gang).wait()?))
                 };
                 (Some(started), Some(self.with_runtime(scenario, before)?))
             }
             (at_end, _) => (None, at_end),
         };
         Ok(Explained::new(&report, found, table_time, explanation))
+    }
+
+    pub(crate) fn run_sampling(
+        &self,
+        scenario: &Scenario,
+        shares: Option<&mut Shares>,
+    ) -> Result<Report, Error> {
+        self.with_runtime(scenario, |posse| self.play(scenario, posse, None, shares)?.finish())
     }
 
     pub(crate) fn config_or_default(&self) -> Config {
@@ -146,12 +154,14 @@ impl Simulator {
         scenario: &'a Scenario,
         posse: &'a Posse,
         pause_at: Option<Time>,
+        mut shares: Option<&mut Shares>,
     ) -> Result<Run<'a>, Error> {
         let mut run = Run::new(scenario, posse)?;
         let gangs = scenario.jobs.iter().map(|batch| batch.len()).sum();
         while let Some(now) = run.next_instant() {
             let is_last = pause_at == Some(now);
             run.instant(now, is_last.then(Change::pause))?;
+            shares.iter_mut().try_for_each(|shares| shares.after_instant(now, posse))?;
             self.progress.iter().for_each(|progress| progress(run.arrived(), gangs));
             if is_last {
                 break;

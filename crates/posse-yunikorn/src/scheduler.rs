@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use posse::Invalid;
 use posse::plugin::Registry;
+use posse_http::Site;
 use posse_input::Source;
 use tokio::sync::{RwLock, mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -26,6 +27,7 @@ pub struct Builder {
     queues_file: Option<PathBuf>,
     registry: Registry,
     completing_time: Duration,
+    site: Site,
 }
 
 impl Builder {
@@ -49,6 +51,11 @@ impl Builder {
         Self { completing_time, ..self }
     }
 
+    /// Shows each partition's runtime on this site.
+    pub fn site(self, site: Site) -> Self {
+        Self { site, ..self }
+    }
+
     /// Reads and checks the files. Nothing runs until a resource manager registers.
     ///
     /// # Errors
@@ -57,7 +64,8 @@ impl Builder {
         let read = |path: Option<PathBuf>, default| {
             path.map_or(Ok(Source::new("the default", default)), |path| Source::read(&path))
         };
-        let settings = Settings::new(read(self.config_file, "")?, self.registry, self.completing_time)?;
+        let settings =
+            Settings::new(read(self.config_file, "")?, self.registry, self.completing_time, self.site)?;
         let queues = read(self.queues_file, DEFAULT_FILE)?;
         Partitions::read(&queues)?;
         Ok(Scheduler(Arc::new(Shared { settings: Arc::new(settings), queues, session: RwLock::default() })))
@@ -93,6 +101,7 @@ impl Scheduler {
             queues_file: None,
             registry: Registry::new(),
             completing_time: Duration::from_secs(30),
+            site: Site::new(),
         }
     }
 
@@ -269,13 +278,14 @@ impl Session {
     async fn start(&mut self, name: String, tree: QueueTree, settings: &Arc<Settings>) -> Result<(), Error> {
         let long_name = format!("[{}]{name}", self.rm_id);
         let partition = Partition::start(
-            long_name,
+            (&name, long_name),
             tree,
             settings.clone(),
             self.manager.clone(),
             self.deliveries.clone(),
         );
-        self.partitions.insert(name, partition.await?);
+        let partition = partition.await?;
+        self.partitions.insert(name, partition);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use posse::plugin::Registry;
 use posse::{Action, Config, Posse};
+use posse_http::Site;
 use posse_input::{Document, Source};
 use toml::Table;
 
@@ -15,10 +16,16 @@ pub(crate) struct Settings {
     own: Table,
     pub(crate) registry: Registry,
     pub(crate) completing_time: Duration,
+    pub(crate) site: Site,
 }
 
 impl Settings {
-    pub(crate) fn new(source: Source, registry: Registry, completing_time: Duration) -> Result<Self, Error> {
+    pub(crate) fn new(
+        source: Source,
+        registry: Registry,
+        completing_time: Duration,
+        site: Site,
+    ) -> Result<Self, Error> {
         let (own, document) = (source.text().parse::<Table>(), Document::toml(source));
         let config: Config = document.decode()?;
         let builder = Posse::builder()
@@ -32,7 +39,7 @@ impl Settings {
             .map_or_else(|| builder.config(config).check(), |invalid| Err(posse::Error::Config(invalid)))
         {
             Err(posse::Error::Config(invalid)) => Err(document.locate(&invalid).into()),
-            checked => Ok(checked.map(|()| Self { own, registry, completing_time })?),
+            checked => Ok(checked.map(|()| Self { own, registry, completing_time, site })?),
         }
     }
 

@@ -49,6 +49,8 @@ pub struct GangStatus {
     pub state: GangState,
     /// When it arrived.
     pub arrived: Time,
+    /// Whether it is below its minimum and has not ended, so that it has a reason.
+    pub is_waiting: bool,
     /// When the oldest of its running tasks started.
     pub started: Option<Time>,
     /// Its running tasks, by role and index.

@@ -328,6 +328,7 @@ impl Published {
             repair_by,
             name: self.info.name().clone(),
             info: self.info.clone(),
+            is_waiting: self.is_waiting,
             state: state_now(self.state, self.fits_limits.as_deref()),
             arrived: self.arrived,
             started,

@@ -25,11 +25,16 @@ impl Bridge {
             let _ = self.replace(object.kind, &object.key(), None);
             self.complain((object.clone(), cause));
         }
+        if let (Some(originals), Kind::Node | Kind::Pod) = (&self.originals, object.kind) {
+            let waits = || self.pods.get(&object.key()).is_some_and(|pod| pod.object.node.is_none());
+            originals.set(object.kind, &object.key(), (object.kind == Kind::Node || waits()).then_some(json));
+        }
     }
 
     pub(crate) fn remove(&mut self, kind: Kind, key: &Name) {
         let _ = self.replace(kind, key, None);
         self.outbox.forget(kind, key);
+        self.originals.iter().for_each(|originals| originals.set(kind, key, None));
     }
 
     fn replace(&mut self, kind: Kind, key: &Name, json: Option<&str>) -> Result<(), String> {

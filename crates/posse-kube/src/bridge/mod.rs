@@ -15,12 +15,15 @@ mod report;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use posse::{Builder, Change, Config, Error, Events, Gang, Name, Posse, Queue, Role, Time};
+use posse::{Builder, Change, Config, Error, Events, Gang, Name, Posse, Queue, Role, Task, Time};
+use posse_http::{Shown, Site};
 
 pub(crate) use tracked::Tracked;
 
+use crate::originals::{self, Originals};
 use crate::plugins;
 use crate::translate::queues;
 use crate::translate::tags::{PodSelector, Tags};
@@ -39,6 +42,8 @@ pub(crate) struct Bridge {
     base: Config,
     next_base: Option<Config>,
     builder: Builder,
+    originals: Option<Arc<Originals>>,
+    site: Site,
     runtime: Option<Runtime>,
     now: Time,
     world: World,
@@ -72,6 +77,7 @@ struct Runtime {
     config: Config,
     /// Whether it has yet to be told anything.
     is_empty: bool,
+    _shown: Shown,
 }
 
 /// What has to be worked out again.
@@ -121,10 +127,13 @@ async fn breathe(step: usize) {
 
 impl Bridge {
     /// `builder` has everything but the configuration and the plugins of this crate.
-    pub(crate) fn new(scheduler_names: Vec<Name>, config: Config, builder: Builder) -> Self {
-        let world = World::default();
+    pub(crate) fn new(scheduler_names: Vec<Name>, config: Config, builder: Builder, site: Site) -> Self {
+        let (world, originals) = (World::default(), Arc::new(Originals::default()));
+        let builder = builder.registry(posse_extender::registry_with(Some(originals.clone())));
         Self {
             scheduler_names,
+            originals: originals::are_needed(&config).then_some(originals),
+            site,
             base: config,
             next_base: None,
             builder: builder.registry(plugins::registry(&world.storage)).event_buffer(usize::MAX),
@@ -151,6 +160,16 @@ impl Bridge {
     /// The next `sync` starts a runtime with this configuration.
     pub(crate) fn reconfigure(&mut self, config: Config) {
         self.next_base = Some(config);
+    }
+
+    /// False if it needs objects that have not been kept, so that they have to be listed again.
+    pub(crate) fn can_take(&self, config: &Config) -> bool {
+        self.originals.is_some() || !originals::are_needed(config)
+    }
+
+    /// Whether a gang waits for pods to stop. A new runtime would not hold their room for it.
+    pub(crate) fn has_victims(&self) -> bool {
+        self.pods.values().any(|pod| pod.eviction.as_ref().is_some_and(|eviction| eviction.taker.is_some()))
     }
 
     /// Tells posse all that has changed, and takes in all that it has decided.
@@ -212,7 +231,9 @@ impl Bridge {
     /// A pod as a gang of its own, in a queue that can hold one. `None` if no node may be chosen for it.
     pub(crate) fn alone(&self, pod: &Tracked) -> Option<Gang> {
         let (wishes, config) = (self.wishes(pod), &self.runtime.as_ref()?.config);
-        let gang = Gang::new("alone").evicts(false).role(Role::new("pod").needs(wishes.needs));
+        let gang = Gang::new("alone")
+            .evicts(false)
+            .role(Role::of_tasks("pod", [Task::new(pod.reference().key()).needs(wishes.needs)]));
         let queues =
             [&Name::from(queues::DEFAULT)].into_iter().chain(self.queues.keys()).cloned().collect::<Vec<_>>();
         let mut gangs = queues.into_iter().map(|queue| gang.clone().queue(queue));
@@ -301,7 +322,13 @@ impl Bridge {
             let _ = posse.restore_history(LEARNER, history).await;
         }
         let (_, events) = posse.subscribe().await?;
-        self.runtime = Some(Runtime { posse, events, config, is_empty: true });
+        self.runtime = Some(Runtime {
+            _shown: self.site.show("default", &posse),
+            posse,
+            events,
+            config,
+            is_empty: true,
+        });
 
         self.changes.clear();
         self.nodes.clear();

@@ -1,22 +1,27 @@
 //! The probes.
 
 use axum::Router;
-use axum::routing::get;
-use http::StatusCode;
+use posse_http::Site;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 /// A standby is ready too, or a rolling update would wait for it for ever.
-pub(super) async fn serve(listener: TcpListener, is_in_touch: watch::Receiver<bool>) {
-    let ready = move || {
-        let answer = match *is_in_touch.borrow() {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "the Lease cannot be read\n"),
-        };
-        std::future::ready(answer)
-    };
-    let router = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
-    if let Err(error) = axum::serve(listener, router).await {
+pub(super) async fn follow(site: Site, mut is_in_touch: watch::Receiver<bool>) {
+    loop {
+        site.set_trouble((!*is_in_touch.borrow_and_update()).then_some("the Lease cannot be read"));
+        if is_in_touch.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// They need no token, and so may listen where the other routes do not.
+pub(super) async fn serve(listener: TcpListener, site: Site) {
+    let all = site.router();
+    let probes = Router::new()
+        .route("/healthz", axum::routing::get_service(all.clone()))
+        .route("/readyz", axum::routing::get_service(all));
+    if let Err(error) = axum::serve(listener, probes).await {
         tracing::error!("the health checks have stopped: {error}");
     }
 }

@@ -16,13 +16,14 @@ use kube::Client;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use posse::plugin::Registry;
 use posse::{Invalid, Name, Posse};
+use posse_http::Site;
 use tokio::task::JoinSet;
 
 use crate::Error;
 use crate::error::chain;
 use config_file::ConfigFile;
 use lease::Election;
-use term::Term;
+use term::{End, Term};
 
 pub(crate) const DEFAULT_NAME: &str = "posse";
 const LEASE_DURATIONS: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_hours(24);
@@ -39,14 +40,25 @@ pub struct Scheduler {
     lease_namespace: Option<Name>,
     lease_duration: Duration,
     health: Option<SocketAddr>,
+    site: Site,
 }
 
 impl Default for Scheduler {
     fn default() -> Self {
-        let (kubeconfig, names, config_file, registry, lease_name, lease_namespace, health) =
+        let (kubeconfig, names, config_file, registry, lease_name, lease_namespace, health, site) =
             Default::default();
         let lease_duration = Duration::from_secs(15);
-        Self { kubeconfig, names, config_file, registry, lease_name, lease_namespace, lease_duration, health }
+        Self {
+            kubeconfig,
+            names,
+            config_file,
+            registry,
+            lease_name,
+            lease_namespace,
+            lease_duration,
+            health,
+            site,
+        }
     }
 }
 
@@ -97,6 +109,11 @@ impl Scheduler {
         Self { health: Some(address), ..self }
     }
 
+    /// Shows its runtime on this site while it leads, and says there whether it is ready.
+    pub fn site(self, site: Site) -> Self {
+        Self { site, ..self }
+    }
+
     /// Schedules whenever it holds the Lease, until `stop` is ready. It needs a tokio runtime with I/O and timers.
     ///
     /// An API server that cannot be reached is no error: it is logged and tried again.
@@ -114,9 +131,10 @@ impl Scheduler {
         // They end with this call, however it ends.
         let mut helpers = JoinSet::new();
         helpers.spawn(file.follow());
+        helpers.spawn(health::follow(self.site.clone(), election.is_in_touch()));
         if let Some(address) = self.health {
             let listener = tokio::net::TcpListener::bind(address).await.map_err(Error::Listen)?;
-            helpers.spawn(health::serve(listener, election.is_in_touch()));
+            helpers.spawn(health::serve(listener, self.site.clone()));
         }
 
         let mut stop = pin!(stop);
@@ -126,18 +144,26 @@ impl Scheduler {
                 () = &mut stop => return Ok(()),
             }
             tracing::info!("leading");
-            let term =
-                Term::new(&client, self.names.clone(), builder.clone(), config.clone(), election.mandate());
+            let term = Term::new(
+                &client,
+                self.names.clone(),
+                builder.clone(),
+                config.clone(),
+                election.mandate(),
+                self.site.clone(),
+            );
             tokio::select! {
                 biased;
                 cause = election.keep() => tracing::warn!("standing by: {cause}"),
-                ended = term.serve(&mut stop) => {
+                ended = term.serve(&mut stop) => match ended? {
+                    End::Outdated => tracing::info!("listing everything again, for the new configuration"),
                     // The next leader may begin at once only if no bind can still land.
-                    if matches!(ended, Ok(true)) {
+                    End::Settled => {
                         election.resign().await;
+                        return Ok(());
                     }
-                    return ended.map(drop);
-                }
+                    End::Unsettled => return Ok(()),
+                },
             }
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kube::Client;
 use posse::{Builder, Config, Name};
+use posse_http::Site;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -28,10 +29,26 @@ const REPORT_REST: u32 = 10;
 /// How long binds may go on after the request to stop, so that gangs are left whole.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
+/// How long a new configuration waits for evicted pods to stop.
+const RELOAD_WITHIN: Duration = Duration::from_mins(2);
+
+/// How a term ends.
+#[derive(PartialEq)]
+pub(super) enum End {
+    /// It was asked to stop, and every bind has had its answer.
+    Settled,
+    /// It was asked to stop, and a bind may still land.
+    Unsettled,
+    /// Another term has to follow at once.
+    Outdated,
+}
+
 pub(super) struct Term {
     bridge: Bridge,
     writer: Writer,
     config: watch::Receiver<Config>,
+    /// Since when that has been newer than the bridge's.
+    reload_since: Option<Instant>,
     inbox: mpsc::Receiver<Seen>,
     _watches: JoinSet<()>,
     /// Nothing is told to posse or written while any kind is among these.
@@ -49,17 +66,19 @@ impl Term {
         builder: Builder,
         mut config: watch::Receiver<Config>,
         mandate: Mandate,
+        site: Site,
     ) -> Self {
         let ((sender, inbox), mut watches) = (mpsc::channel(INBOX), JoinSet::new());
         for kind in Kind::all() {
             let watch = follow(client.clone(), kind, sender.clone());
             watches.spawn(async { drop(watch.await) });
         }
-        let bridge = Bridge::new(names, config.borrow_and_update().clone(), builder);
+        let bridge = Bridge::new(names, config.borrow_and_update().clone(), builder, site);
         Self {
             bridge,
             writer: Writer::new(client.clone(), mandate),
             config,
+            reload_since: None,
             inbox,
             _watches: watches,
             stale: Kind::all().collect(),
@@ -68,12 +87,19 @@ impl Term {
         }
     }
 
-    /// Returns after `stop`, with whether every bind has had its answer.
-    pub(super) async fn serve(
-        mut self,
-        stop: &mut (impl Future<Output = ()> + Unpin),
-    ) -> Result<bool, Error> {
+    pub(super) async fn serve(mut self, stop: &mut (impl Future<Output = ()> + Unpin)) -> Result<End, Error> {
         loop {
+            if self
+                .reload_since
+                .take_if(|since| since.elapsed() > RELOAD_WITHIN || !self.bridge.has_victims())
+                .is_some()
+            {
+                let config = self.config.borrow_and_update().clone();
+                if !self.bridge.can_take(&config) {
+                    return self.wind_down().await.map(|_| End::Outdated);
+                }
+                self.bridge.reconfigure(config);
+            }
             self.act().await?;
             let is_open = Instant::now() >= self.next_intake;
             let wake = self.next_wake(is_open);
@@ -82,10 +108,7 @@ impl Term {
                 (purpose, outcome) = self.writer.answer() => self.bridge.settle(purpose, outcome),
                 Some(seen) = self.inbox.recv(), if is_open => self.take_in(seen),
                 news = self.bridge.news(), if self.stale.is_empty() => news?,
-                Ok(()) = self.config.changed() => {
-                    let config = self.config.borrow_and_update().clone();
-                    self.bridge.reconfigure(config);
-                }
+                Ok(()) = self.config.changed() => self.reload_since = self.reload_since.or(Some(Instant::now())),
                 () = sleep_until(wake) => {}
             }
         }
@@ -144,17 +167,17 @@ impl Term {
     }
 
     /// Finishes the binds that posse has decided, and takes in nothing new.
-    async fn wind_down(mut self) -> Result<bool, Error> {
+    async fn wind_down(mut self) -> Result<End, Error> {
         let deadline = Instant::now() + WIND_DOWN;
         while self.writer.is_binding() {
             let Ok((purpose, outcome)) = tokio::time::timeout_at(deadline, self.writer.answer()).await else {
-                return Ok(false);
+                return Ok(End::Unsettled);
             };
             self.bridge.settle(purpose, outcome);
             if self.stale.is_empty() && Instant::now() + WIND_DOWN / 2 < deadline {
                 self.fill().await?;
             }
         }
-        Ok(true)
+        Ok(End::Settled)
     }
 }

@@ -110,7 +110,7 @@ impl Dump {
                 names.push(pod.scheduler);
             }
         }
-        let mut bridge = Bridge::new(names, config, builder);
+        let mut bridge = Bridge::new(names, config, builder, Default::default());
         items.iter().for_each(|item| bridge.put(&item.object, item.json));
         if let Some((item, cause)) = bridge.complaints().iter().find_map(|(object, cause)| {
             // Without one of these, every answer about room could be wrong.

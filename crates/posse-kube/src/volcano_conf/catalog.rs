@@ -88,7 +88,7 @@ pub(super) const PLUGINS: &[Known] = &[
     row("rescheduling", Lost("posse evicts no pod to even out load"), "*"),
     row("tdm", Lost("revocable nodes take any pod at any hour"), "*"),
     row("cdp", Lost("`min_runtime` sets one cooldown for all pods"), "*"),
-    row("extender", Lost("it is never called, so its filters do not apply"), "*"),
+    row("extender", Lost("it is never called, since posse's own `extender` speaks other protocols"), "*"),
 ];
 
 pub(super) const TOPOLOGY: &str = "network-topology-aware";

@@ -55,6 +55,11 @@ impl Cluster {
         self.revision
     }
 
+    /// The topology levels, widest first.
+    pub fn levels(&self) -> &[Name] {
+        self.topology.levels()
+    }
+
     /// The nodes that are not cordoned.
     pub fn uncordoned(&self) -> &NodeSet {
         &self.uncordoned

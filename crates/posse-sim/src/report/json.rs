@@ -1,9 +1,7 @@
 use std::collections::BTreeMap;
 
-use posse::{
-    Event, EventKind, EvictionCause, GangState, Name, PlacedTask, QueueResource, QueueState, QueueStatus,
-    Reason, ReleaseCause, Seconds, Total,
-};
+use posse::{Event, EventKind, EvictionCause, GangState, Name, PlacedTask, Reason, ReleaseCause, Seconds};
+use posse_wire::views;
 use serde::{Serialize, Serializer};
 
 use super::{GangReport, Report, Usage, Waits, seconds};
@@ -110,36 +108,6 @@ fn gangs_by_name<S: Serializer>(gangs: &[GangReport], serializer: S) -> Result<S
     serializer.collect_map(gangs.iter().map(|gang| (&gang.name, gang_json(gang))))
 }
 
-/// A resource that is left out of a table is 0, or for `capability`, unlimited.
-#[derive(Serialize)]
-struct QueueJson<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parent: Option<&'a Name>,
-    state: QueueState,
-    running: u32,
-    waiting: u32,
-    #[serde(flatten)]
-    tables: BTreeMap<&'static str, BTreeMap<&'a Name, Total>>,
-}
-
-fn queue_json(queue: &QueueStatus) -> QueueJson<'_> {
-    let table = |figure: fn(&QueueResource) -> Total| {
-        let figures = queue.resources.iter().map(|(name, resource)| (name, figure(resource)));
-        figures.filter(|(_, amount)| *amount > Total::default()).collect()
-    };
-    let capability = queue.resources.iter().filter_map(|(name, resource)| Some((name, resource.capability?)));
-    let tables = [
-        ("guarantee", table(|resource| resource.guarantee)),
-        ("capability", capability.collect()),
-        ("deserved", table(|resource| resource.deserved)),
-        ("allocated", table(|resource| resource.usage)),
-        ("real_capacity", table(|resource| resource.real_capacity)),
-        ("backlog", table(|resource| resource.backlog)),
-    ];
-    let QueueStatus { state, running, waiting, .. } = *queue;
-    QueueJson { parent: queue.parent.as_ref(), state, running, waiting, tables: tables.into() }
-}
-
 #[derive(Serialize)]
 struct Summary<'a> {
     end: Seconds,
@@ -158,7 +126,7 @@ struct ReportJson<'a, E> {
     events: E,
     #[serde(serialize_with = "gangs_by_name")]
     gangs: &'a [GangReport],
-    queues: BTreeMap<&'a Name, QueueJson<'a>>,
+    queues: BTreeMap<&'a Name, views::Queue>,
     summary: Summary<'a>,
     stats: Stats,
 }
@@ -168,7 +136,7 @@ impl Serialize for Report {
         let json = ReportJson {
             events: List(self.events.iter().filter_map(event_json)),
             gangs: &self.gangs,
-            queues: self.queues.iter().map(|queue| (&queue.name, queue_json(queue))).collect(),
+            queues: self.queues.iter().map(|queue| (&queue.name, views::Queue::of(queue))).collect(),
             summary: Summary {
                 end: seconds(self.end),
                 waits: self.waits(),

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use posse::{Event, Evicted, GangState, Name, Node, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
+use posse_wire::views::seconds;
 use serde::Serialize;
 
 pub use explained::Explained;
 pub(crate) use meter::Meter;
 pub(crate) use recorder::Recorder;
-pub(crate) use text::table;
 
 /// The outcome of a scenario. It displays as a summary, and serializes to what `--output json` prints.
 #[derive(Clone, Debug)]
@@ -35,10 +35,10 @@ pub struct Report {
     pub usage: Vec<Usage>,
     /// The real time that was spent waiting for the runtime.
     pub scheduling: Duration,
-    notes: Vec<String>,
-    positions: HashMap<Name, usize>,
-    levels: Vec<Name>,
-    nodes: HashMap<Name, Arc<Node>>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) positions: HashMap<Name, usize>,
+    pub(crate) levels: Vec<Name>,
+    pub(crate) nodes: HashMap<Name, Arc<Node>>,
 }
 
 /// How one gang fared.
@@ -128,8 +128,4 @@ impl Report {
             max,
         })
     }
-}
-
-fn seconds(time: Time) -> Seconds {
-    Seconds(time - Time::ZERO)
 }

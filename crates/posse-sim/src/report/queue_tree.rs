@@ -6,7 +6,7 @@ use std::fmt;
 use posse::{Name, QueueResource, QueueState, QueueStatus, Total};
 
 use super::Report;
-use super::text::{MAX_ROWS, rest, table};
+use posse_wire::text::{MAX_ROWS, rest, table};
 
 impl Report {
     /// A lone queue with no quota has nothing to add to the cluster's figures.

@@ -1,43 +1,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
-use std::time::Duration;
 
-use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask, Seconds};
+use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask};
 use posse_input::printable;
+use posse_wire::text::{MAX_ROWS, rest, rounded, table};
 
 use super::{GangReport, Report, seconds};
 
-/// Rows past this are counted and not listed. The JSON output has them all.
-pub(super) const MAX_ROWS: usize = 20;
 const MAX_NODES_LISTED: usize = 4;
-
-/// Writes aligned columns with no borders.
-pub(crate) fn table<const N: usize>(
-    f: &mut fmt::Formatter<'_>,
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> fmt::Result {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell, usize::MAX))));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    writeln!(f, "\n{}", table.trim_fmt())
-}
-
-pub(super) fn rest(f: &mut fmt::Formatter<'_>, rows: usize, what: &str) -> fmt::Result {
-    if rows > MAX_ROWS {
-        writeln!(f, "... and {} more {what}; --output json lists them all", rows - MAX_ROWS)
-    } else {
-        Ok(())
-    }
-}
-
-/// To the second from a minute up, where milliseconds are noise.
-fn rounded(time: Duration) -> Seconds {
-    Seconds(if time.as_secs() >= 60 { Duration::from_secs(time.as_secs_f64().round() as u64) } else { time })
-}
 
 impl Report {
     /// The narrowest domain that holds all these tasks, and their nodes.

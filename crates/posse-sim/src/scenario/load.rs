@@ -3,9 +3,10 @@
 use posse::plugin::Registry;
 use posse::{Config, Invalid, Name, Node, Posse, Taint, Time};
 use posse_input::Document;
+use posse_wire::entries::GangEntry;
 
 use super::event_entry::{Action, EventEntry};
-use super::file::{GangEntry, ScenarioFile};
+use super::file::ScenarioFile;
 use super::names::Names;
 use super::queue_events::queue_events;
 use super::{Batch, Happening, Job, NodeChange, Scenario};

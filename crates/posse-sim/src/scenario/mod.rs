@@ -30,9 +30,7 @@ impl<T> Batch<T> {
     }
 
     pub(crate) fn names(&self, base: &Name) -> impl Iterator<Item = Name> {
-        (0..self.len()).map(move |index| {
-            if self.count.is_some() { format!("{base}-{index}").into() } else { base.clone() }
-        })
+        posse_wire::entries::names(base, self.count)
     }
 }
 

@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use posse::{Config, Gang, Invalid, Needs, Node, Quantity, Requirement, Role, Time};
+use posse_wire::text::table;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -9,9 +10,9 @@ use serde::Serialize;
 
 use super::at_second;
 use super::sheet::{self, Row};
-use crate::report::table;
+
 use crate::scenario::{Batch, Job};
-use crate::{Error, Scenario, Simulator};
+use crate::{Error, Page, Report, Scenario, Simulator};
 
 /// Pods are drawn until they ask for this share of the GPUs.
 const LOAD_PERCENT: u64 = 130;
@@ -79,6 +80,32 @@ impl Openb {
         simulator: &Simulator,
         seeds: impl IntoIterator<Item = u64>,
     ) -> Result<Packing, Error> {
+        self.pack_with(simulator, seeds, |scenario| simulator.run(scenario))
+    }
+
+    /// The same, with the first seed's run added to a page under a label.
+    ///
+    /// # Errors
+    /// As for [`Openb::pack`].
+    pub fn pack_onto(
+        &self,
+        page: &mut Page,
+        label: &str,
+        simulator: &Simulator,
+        seeds: impl IntoIterator<Item = u64>,
+    ) -> Result<Packing, Error> {
+        let mut page = Some(page);
+        self.pack_with(simulator, seeds, |scenario| {
+            page.take().map_or_else(|| simulator.run(scenario), |page| page.run(label, simulator, scenario))
+        })
+    }
+
+    fn pack_with(
+        &self,
+        simulator: &Simulator,
+        seeds: impl IntoIterator<Item = u64>,
+        mut run: impl FnMut(&Scenario) -> Result<Report, Error>,
+    ) -> Result<Packing, Error> {
         let config = simulator.config_or_default();
         let nodes = sheet::read(&self.nodes, &["sn", "cpu_milli", "memory_mib", "gpu", "model"], read_node)?;
         let mut pods =
@@ -112,8 +139,7 @@ impl Openb {
             };
             scenario.jobs = arrivals.iter().zip(0..).map(job).collect();
             // Nothing leaves, so a pod that waits is a pod that was dropped.
-            let placed: Vec<bool> =
-                simulator.run(&scenario)?.gangs.iter().map(|gang| gang.started.is_some()).collect();
+            let placed: Vec<bool> = run(&scenario)?.gangs.iter().map(|gang| gang.started.is_some()).collect();
             let [allocated_at_100, allocated_at_130] =
                 [100, LOAD_PERCENT].map(|load| allocated_at(load, &arrivals, &placed, capacity));
             runs.push(PackingRun {

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use posse::{Events, Name, Posse};
+use posse_http::Shown;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -57,6 +58,7 @@ pub(crate) enum Request {
 
 pub(crate) struct Partition {
     posse: Posse,
+    _shown: Shown,
     events: Events,
     rules: SharedRules,
     cx: Context,
@@ -74,9 +76,9 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    /// `name` is the long form. The task ends when the sender is dropped.
+    /// It has a short name and a long one. The task ends when the sender is dropped.
     pub(crate) async fn start(
-        name: String,
+        (short_name, name): (&str, String),
         tree: QueueTree,
         settings: Arc<Settings>,
         manager: Arc<dyn ResourceManager>,
@@ -89,10 +91,12 @@ impl Partition {
             builder.registry(plugins::registry(Some(manager.clone()), &rules)).event_buffer(usize::MAX);
         let posse = builder.start().await?;
         let (_, events) = posse.subscribe().await?;
+        let _shown = settings.site.show(short_name, &posse);
         let cx = Context::new(name, tree, config, settings, manager, Outbox::new(deliveries));
         let (applications, serials, last_serial, in_queue, gate, touched) = Default::default();
         let partition = Self {
             posse,
+            _shown,
             events,
             rules,
             cx,

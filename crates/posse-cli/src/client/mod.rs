@@ -1,0 +1,195 @@
+//! The commands that talk to a server.
+
+mod file;
+mod text;
+
+use std::path::Path;
+use std::time::Duration;
+
+use posse_input::printable;
+use posse_wire::client;
+use posse_wire::text::MAX_ROWS;
+use posse_wire::views::{Explanation, Gang, GangPage, GangRow, NamedQueue, Page, Problem};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::args::{Output, Remote, Server};
+use crate::error::Error;
+use crate::output::{Worded, show, warn};
+use crate::service;
+
+const TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_REPLY_BYTES: usize = 1 << 30;
+
+struct Client {
+    http: reqwest::Client,
+    base: Url,
+}
+
+#[derive(Serialize)]
+struct Overview {
+    states: std::collections::BTreeMap<posse::GangState, usize>,
+    gangs: Vec<GangRow>,
+    queues: Vec<NamedQueue>,
+    #[serde(skip)]
+    totals: [usize; 2],
+}
+
+#[derive(Serialize)]
+struct Submitted {
+    nodes: usize,
+    gangs: usize,
+    /// The first few gangs.
+    first: Vec<Gang>,
+}
+
+impl Client {
+    fn new(Server { server }: &Server) -> Result<Self, Error> {
+        let text = if server.contains("://") { server.clone() } else { format!("http://{server}") };
+        let base =
+            client::parse_url(&text).map_err(|cause| Error::bad_input(format!("--server: {cause}")))?;
+        let http = client::builder(&base)
+            .timeout(TIMEOUT)
+            .build()
+            .map_err(|error| Error::failure(client::cause(error)))?;
+        Ok(Self { http, base })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut()
+            .iter_mut()
+            .for_each(|segments| _ = segments.pop_if_empty().push("v1").extend(path));
+        service::token()
+            .iter()
+            .fold(self.http.request(method, url), |request, token| request.bearer_auth(token.trim()))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
+        self.send(self.request(Method::GET, path).query(query)).await
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        self.send(self.request(Method::POST, &[path]).json(body)).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        let failed = |cause: String| {
+            Error::failure(format!(
+                "{}: {}",
+                self.base.origin().ascii_serialization(),
+                printable(&cause, 2000)
+            ))
+        };
+        let unreachable = |error| {
+            failed(format!("{}; start `posse serve`, or name a server with --server", client::cause(error)))
+        };
+        let response = request.send().await.map_err(unreachable)?;
+        let (status, body) =
+            (response.status(), client::read_body(response, MAX_REPLY_BYTES).await.map_err(failed)?);
+        if status.is_success() {
+            return serde_json::from_slice(&body)
+                .map_err(|error| failed(format!("this is not posse's answer: {error}")));
+        }
+        match serde_json::from_slice::<Problem>(&body) {
+            Ok(problem) if status.is_client_error() && status != StatusCode::UNAUTHORIZED => {
+                Err(Error::bad_input(printable(&problem.detail, 2000)))
+            }
+            Ok(problem) => Err(failed(problem.detail)),
+            Err(_) => Err(failed(format!("it answered {status}"))),
+        }
+    }
+
+    /// Text has the first page, and JSON all of them.
+    async fn list<T, P: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &[(&str, &str)],
+        output: Output,
+        mut page_of: impl FnMut(P) -> Page<T>,
+    ) -> Result<(Vec<T>, usize), Error> {
+        let limit = if matches!(output, Output::Text) { MAX_ROWS } else { 1000 }.to_string();
+        let (mut items, mut after) = (Vec::new(), String::new());
+        loop {
+            let page = page_of(
+                self.get(&[path], &[filter, &[("limit", &limit), ("after", &after)]].concat()).await?,
+            );
+            items.extend(page.items);
+            match (page.next, output) {
+                (Some(next), Output::Json) if next != after => after = next,
+                _ => return Ok((items, page.total)),
+            }
+        }
+    }
+}
+
+pub(crate) fn status(gang: Option<&str>, Remote { server, output }: &Remote) -> Result<(), Error> {
+    let client = Client::new(server)?;
+    service::run(async {
+        if let Some(gang) = gang {
+            return show(*output, &Worded(client.get(&["gangs", gang], &[]).await?, text::gang));
+        }
+        let mut states = Default::default();
+        let (gangs, all_gangs) = client
+            .list("gangs", &[("state", "live")], *output, |page: GangPage| {
+                states = page.states;
+                page.page
+            })
+            .await?;
+        let (queues, all_queues) = client.list("queues", &[], *output, |page| page).await?;
+        show(
+            *output,
+            &Worded(Overview { states, gangs, queues, totals: [all_gangs, all_queues] }, text::overview),
+        )
+    })
+}
+
+pub(crate) fn explain(gang: &str, server: &Server, output: Output) -> Result<(), Error> {
+    if Path::new(gang).is_file() && [".toml", ".json"].iter().any(|end| gang.ends_with(end)) {
+        return Err(Error::bad_input(format!(
+            "name a gang after the file, as in `posse explain {gang} GANG`"
+        )));
+    }
+    let client = Client::new(server)?;
+    service::run(async {
+        show(output, &Worded(client.get(&["gangs", gang, "explanation"], &[]).await?, text::explanation))
+    })
+}
+
+pub(crate) fn submit(path: &Path, is_dry_run: bool, Remote { server, output }: &Remote) -> Result<(), Error> {
+    let (client, file) = (Client::new(server)?, file::read(path)?);
+    warn(&file.warnings);
+    let in_file = |error: Error| {
+        if error.is_bad_input {
+            Error::bad_input(format!("{}: {}", path.display(), error.message))
+        } else {
+            error
+        }
+    };
+    service::run(async {
+        if is_dry_run {
+            let mut answers: Vec<Explanation> = Vec::new();
+            for mut gang in file.gangs {
+                gang.remove("count");
+                answers.push(client.post("dry-run", &gang).await.map_err(in_file)?);
+            }
+            return show(
+                *output,
+                &Worded(answers, |all, f| all.iter().try_for_each(|answer| text::explanation(answer, f))),
+            );
+        }
+        let _: IgnoredAny = client
+            .post("batch", &serde_json::json!({"nodes": file.nodes, "gangs": file.gangs}))
+            .await
+            .map_err(in_file)?;
+        let mut first = Vec::new();
+        for name in &file.first_gangs {
+            first.push(client.get(&["gangs", name], &[]).await?);
+        }
+        show(
+            *output,
+            &Worded(Submitted { nodes: file.totals[0], gangs: file.totals[1], first }, text::submitted),
+        )
+    })
+}

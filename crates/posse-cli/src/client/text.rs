@@ -1,0 +1,128 @@
+//! A server's answers for a terminal.
+
+use std::fmt::{Formatter, Result};
+use std::time::{Duration, SystemTime};
+
+use posse::Seconds;
+use posse_input::printable;
+use posse_wire::text::{MAX_ROWS, rest, table};
+use posse_wire::views::{Amounts, Explanation, Gang, GangRow, NamedQueue, Task};
+
+use super::{Overview, Submitted};
+
+fn line(f: &mut Formatter<'_>, text: &str) -> Result {
+    writeln!(f, "{}", printable(text, 2000))
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn between(earlier: Duration, later: Duration) -> Seconds {
+    Seconds(Duration::from_secs(later.saturating_sub(earlier).as_secs()))
+}
+
+fn gang_table<'a>(
+    f: &mut Formatter<'_>,
+    gangs: impl ExactSizeIterator<Item = &'a GangRow>,
+    total: usize,
+) -> Result {
+    let row = |gang: &GangRow| {
+        let (age, reason) = (between(gang.arrived.0, now()), gang.reason.clone().unwrap_or_default());
+        [
+            gang.name.to_string(),
+            gang.queue.to_string(),
+            gang.state.to_string(),
+            age.to_string(),
+            gang.running.to_string(),
+            reason,
+        ]
+    };
+    if gangs.len() > 0 {
+        table(f, ["GANG", "QUEUE", "STATE", "AGE", "TASKS", "WHY IT WAITS"], gangs.map(row))?;
+    }
+    rest(f, total, "gangs")
+}
+
+fn task_table(f: &mut Formatter<'_>, title: &str, tasks: &[Task]) -> Result {
+    let row = |task: &Task| {
+        let devices: Vec<String> = task.devices.values().flatten().map(ToString::to_string).collect();
+        [task.name.to_string(), task.node.to_string(), devices.join(",")]
+    };
+    if !tasks.is_empty() {
+        table(f, [title, "NODE", "DEVICES"], tasks.iter().take(MAX_ROWS).map(row))?;
+    }
+    rest(f, tasks.len(), "tasks")
+}
+
+pub(super) fn overview(overview: &Overview, f: &mut Formatter<'_>) -> Result {
+    let states: Vec<String> =
+        overview.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    line(
+        f,
+        &if states.is_empty() {
+            "There are no gangs.".to_owned()
+        } else {
+            format!("Gangs: {}.", states.join(", "))
+        },
+    )?;
+    gang_table(f, overview.gangs.iter(), overview.totals[0])?;
+    let listed = |amounts: &Amounts| {
+        amounts.iter().map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(" ")
+    };
+    let row = |NamedQueue { name, depth, figures, .. }: &NamedQueue| {
+        let name = format!("{}{name}", "  ".repeat((*depth).min(32)));
+        [
+            name,
+            figures.running.to_string(),
+            figures.waiting.to_string(),
+            listed(&figures.deserved),
+            listed(&figures.allocated),
+        ]
+    };
+    table(f, ["QUEUE", "RUNNING", "WAITING", "DESERVED", "USAGE"], overview.queues.iter().map(row))?;
+    rest(f, overview.totals[1], "queues")
+}
+
+pub(super) fn submitted(Submitted { nodes, gangs, first }: &Submitted, f: &mut Formatter<'_>) -> Result {
+    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    writeln!(f, "The server has taken {} and {}.", count(*nodes, "node"), count(*gangs, "gang"))?;
+    gang_table(f, first.iter().map(|gang| &gang.row), first.len())?;
+    if *gangs > first.len() {
+        writeln!(f, "... and {} more; see `posse status`", gangs - first.len())
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn gang(Gang { row, tasks, draining, evicted, .. }: &Gang, f: &mut Formatter<'_>) -> Result {
+    line(
+        f,
+        &format!(
+            "{} in {} is {}. It arrived {} ago.",
+            row.name,
+            row.queue,
+            row.state,
+            between(row.arrived.0, now())
+        ),
+    )?;
+    evicted.iter().try_for_each(|of| {
+        line(f, &format!("It was last evicted {} ago: {}.", between(of.t.0, now()), of.message))
+    })?;
+    row.reason.iter().try_for_each(|reason| line(f, &format!("It waits: {reason}")))?;
+    task_table(f, "TASK", tasks)?;
+    task_table(f, "EVICTED TASK", draining)
+}
+
+pub(super) fn explanation(of: &Explanation, f: &mut Formatter<'_>) -> Result {
+    let verdict = match (of.outcome.as_str(), &of.reason) {
+        (_, Some(reason)) => format!("waits: {reason}"),
+        ("fits", _) => "fits.".to_owned(),
+        ("evicts", _) => "fits if others are evicted.".to_owned(),
+        _ => "has nothing to place.".to_owned(),
+    };
+    line(f, &format!("{} {verdict}", of.gang))?;
+    of.write_prospects(f, |start| format!("in {}", between(now(), start.0)))?;
+    task_table(f, "TASK", &of.tasks)?;
+    of.write_tables(f)
+}

@@ -1,0 +1,46 @@
+//! A read-only view of a posse runtime over HTTP: status, explanations, events, metrics and a dashboard.
+//!
+//! ```
+//! # fn main() -> Result<(), posse::Error> {
+//! let posse = posse::Posse::builder().start().wait()?;
+//! let app: axum::Router = axum::Router::new().nest("/posse", posse_http::router(&posse));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - A [`Site`] is for a service whose runtimes come and go.
+//! - A [`Server`] serves a router with a bearer token, and with bounds on connections and slow clients.
+
+mod dashboard;
+mod feed;
+mod guard;
+mod lists;
+mod map;
+mod metrics;
+mod openapi;
+mod params;
+mod problem;
+mod routes;
+mod server;
+mod site;
+
+pub use server::{Error, Server};
+pub use site::{Shown, Site};
+
+/// The routes for one runtime, which they keep from stopping by itself.
+pub fn router(posse: &posse::Posse) -> axum::Router {
+    let site = Site::new();
+    let shown = std::sync::Arc::new(site.show(site::DEFAULT, posse));
+    site.router().layer(axum::Extension(shown))
+}
+
+/// What `posse-serve` adds its routes with. This is not an API.
+#[doc(hidden)]
+pub mod extend {
+    pub use crate::lists::{gang, node};
+    pub use crate::openapi::{Api, Operation};
+    pub use crate::params::Names;
+    pub use crate::problem::{Answer, Problem};
+    pub use crate::routes::{api, finish};
+    pub use crate::site::{DEFAULT, Gate, Runtime, show_behind};
+}

@@ -1,0 +1,112 @@
+
+// The sections. Each has a column for each run.
+
+const { runs } = DATA;
+const MAX_QUEUES = 8;
+const highest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
+const percent = (part) => `${+(100 * part).toFixed(1)}%`;
+const lastInstant = highest(runs.map(({ end }) => end));
+// What starts at the last instant needs some width too.
+const END = lastInstant * (runs.some(({ timeline }) => timeline.running.length) ? 1.05 : 1) || 1;
+
+function columns(id, draw) {
+  const boxes = runs.map(({ label }) => el("div", {}, runs.length > 1 ? el("h3", {}, label) : null));
+  $(id).replaceChildren(...boxes);
+  boxes.forEach((box, at) => draw(box, runs[at], at));
+}
+
+function showSummary() {
+  const wait = (key, title) => [title, (run) => run.waits?.[key], duration];
+  const use = (name) => [`Utilisation of ${name}`, (run) => run.usage.find(({ resource }) => resource === name)?.utilisation, percent];
+  const figures = [
+    ["Last instant", (run) => run.end, duration],
+    ...[["finished", "Gangs finished"], ["running", "Running at the end"], ["waiting", "Waiting at the end"], ["evictions", "Evictions"]].map(([key, title]) => [title, (run) => run[key], amount]),
+    ...runs[0].resources.map(use),
+    wait("mean", "Mean wait"), wait("p50", "Median wait"), wait("p99", "Wait, 99th percentile"), wait("max", "Longest wait"),
+  ];
+  const row = ([title, of, format]) => {
+    const values = runs.map(of);
+    const change = values[1] - values[0];
+    const difference = change ? `${change > 0 ? "+" : "−"}${format(Math.abs(change))}` : "";
+    return [title, ...values.map((value) => (value == null ? "–" : format(value))), ...(runs.length === 2 ? [difference] : [])];
+  };
+  const headings = ["", ...runs.map(({ label }) => `#${runs.length > 1 ? label : ""}`), ...(runs.length === 2 ? ["#Change"] : [])];
+  const notes = [...new Set(runs.flatMap(({ notes }) => notes))].map((note) => el("p", { className: "faint" }, note));
+  $("summary").replaceChildren(table(headings, figures.map(row)), ...notes);
+}
+
+function utilisationOf({ timeline, resources }, resource, spans) {
+  const moments = [
+    ...timeline.capacity.map(([time, , gains]) => [time, 0, gains[resources.indexOf(resource)] ?? 0]),
+    ...spans.flatMap(({ from, to, size, isRunning }) => (isRunning ? [[from, size, 0]] : [[from, size, 0], [to, -size, 0]])),
+  ].sort((a, b) => a[0] - b[0]);
+  let [used, capacity] = [0, 0];
+  const points = moments.map(([time, use, gain]) => [time, (used += use) / Math.max((capacity += gain), 1e-9)]);
+  return thinned(points.filter(([time], at) => time !== points[at + 1]?.[0]), END);
+}
+
+function showShares(resource) {
+  const series = runs.map(({ shares, resources }) => new Map(shares.queues.map(([queue, samples]) =>
+    [queue, [0, 1].map((kind) => shares.times.map((time, at) => [time, samples[at]?.[resources.indexOf(resource)]?.[kind] ?? 0]))])));
+  const peak = (queue) => highest(series.flatMap((of) => of.get(queue)?.flat().map(([, value]) => value) ?? []));
+  const all = [...new Set(series.flatMap((of) => [...of.keys()]))].map((queue) => [queue, peak(queue)]).filter(([, most]) => most > 0);
+  const shown = all.sort((a, b) => b[1] - a[1]).slice(0, MAX_QUEUES);
+  columns("shares", (box, _, at) => {
+    for (const [queue] of shown) {
+      const [used, deserved] = (series[at].get(queue) ?? [[], []]).map((points) => thinned(points, END));
+      const lines = [{ points: used, color: themed("accent") }, { points: deserved, color: themed("text"), isDashed: true }];
+      box.append(el("p", { className: "faint" }, queue));
+      stepChart(box, `Usage and share of ${queue}`, { height: 70, end: END, top: shown[0][1], format: amount, lines });
+    }
+    if (all.length > shown.length) box.append(el("p", { className: "faint" }, `These are the ${MAX_QUEUES} largest queues.`));
+  });
+  $("shares-legend").replaceChildren(...[[themed("accent"), `usage of ${resource}`], [themed("text"), "deserved share (dashed)"]].map(legendItem));
+}
+
+function showWaits() {
+  const end = highest(runs.map(({ waits }) => waits?.max ?? 0)) * 1.05 || 1;
+  columns("waits", (box, { gangs, label }) => {
+    const waits = gangs.filter((gang) => gang[3] !== null).map(([, , arrived, started]) => started - arrived).sort((a, b) => a - b);
+    const lines = [{ points: waits.map((wait, at) => [wait, (at + 1) / gangs.length]), color: themed("accent") }];
+    stepChart(box, `Waits of ${label}`, { height: 120, end, top: 1, format: percent, lines });
+  });
+}
+
+let layouts = [];
+
+function showTimelines() {
+  columns("timeline", (box, run, at) => drawTimeline(box, run, layouts[at].bands, $("resource").value, END));
+  $("timeline-legend").replaceChildren(...[[themed("idle"), `idle ${$("resource").value}`], [themed("warn"), "evicted here"]].map(legendItem));
+}
+
+function showCharts() {
+  showTimelines();
+  columns("utilisation", (box, { label }, at) =>
+    stepChart(box, `Utilisation of ${label}`, { height: 120, end: END, top: 1, format: percent, lines: [{ points: layouts[at].use, color: themed("accent") }] }));
+  showShares($("resource").value);
+  showWaits();
+}
+
+function showResource() {
+  const resource = $("resource").value;
+  layouts = runs.map((run) => {
+    const spans = spansOf(run, resource, END);
+    return { bands: bandsOf(run, resource, spans), use: utilisationOf(run, resource, spans) };
+  });
+  showCharts();
+}
+
+document.title = `${DATA.title} · posse report`;
+$("title").textContent = DATA.title;
+if (runs.length) {
+  $("resource").append(...runs[0].resources.map((value) => el("option", { value }, value)));
+  $("resource").onchange = showResource;
+  $("search").oninput = $("color").onchange = showTimelines;
+  showSummary();
+  $("left").hidden = runs.every(({ reasons }) => !reasons.length);
+  columns("reasons", (box, { reasons, waiting }) => box.append(
+    reasons.length ? table(["Gang", "Why"], reasons) : el("p", { className: "faint" }, "No gang waits."),
+    waiting > reasons.length ? el("p", { className: "faint" }, `and ${amount(waiting - reasons.length)} more`) : ""));
+  showResource();
+  onRestyle(showCharts);
+}
