@@ -12,7 +12,7 @@ use posse_http::Server;
 const PATHS: [&str; 6] = [
     "/v1/partitions",
     "/dashboard/map",
-    "/v1/gangs?limit=20&state=waiting",
+    "/v1/gangs?limit=15&state=waiting",
     "/v1/queues?limit=50",
     "/v1/gangs/backlog-0/explanation",
     "/metrics",

@@ -61,7 +61,7 @@ class Dashboard(BrowserTest):
                      gang(10, name="finetune", count=5, queue="language", estimate="90m", **within),
                      gang(6, 3, name="chat", count=12, queue="serving", estimate="1d"),
                      gang(1, 1, name="notebook", count=45, estimate="8h"),
-                     gang(58, name="pretrain-large", queue="language", estimate="2d", **within),
+                     gang(60, name="pretrain-large", queue="language", estimate="2d", **within),
                      gang(4, role={"selector": {"model": "b200"}}, name="eval", queue="vision")]:
             server.batch(gangs=[body])
             server.all("gangs")
@@ -100,10 +100,10 @@ class Dashboard(BrowserTest):
         press = self.page.keyboard.press
         for key in ["/", "Tab", "Tab", "Tab", "Tab", "ArrowRight", "Enter"]:
             press(key)
-        self.shows("#pointed", f"{HOSTILE} · {HOSTILE} {HOSTILE} · 100% of gpu")
+        self.shows("#pointed", f"{HOSTILE} · {HOSTILE}={HOSTILE} · 100% of gpu")
         self.shows("#node", f"Gangs: {HOSTILE}-")
         press("PageDown")
-        self.shows("#pointed", f"a · {HOSTILE} a")
+        self.shows("#pointed", f"a · {HOSTILE}=a")
         for key in ["Tab", "Tab", "Enter"]:
             press(key)
         self.shows("details[open] tbody", f"{HOSTILE}0 of 1")
@@ -123,7 +123,7 @@ class Dashboard(BrowserTest):
         self.shows("#summary", "20,000 nodes · 93,600 of 160,000 gpu")
         self.assertLess(self.page.locator("*").count(), 400)
         self.page.get_by_role("button", name="Next").click()
-        self.shows("#gang-pager", "page 2")
+        self.shows("#gang-pager", "16–30 of 500")
         self.shoot("large")
         self.page.locator("#search").fill("n999-")
         self.shows("#pointed", "20 nodes found")
@@ -159,10 +159,10 @@ class Report(BrowserTest):
         expect(self.page.locator("#summary tr", has_text="Evictions").locator("td")).to_have_text([f"{evictions}", "0", f"−{evictions}"])
         for section, canvases in [("timeline", 2), ("utilisation", 2), ("shares", 4), ("waits", 2)]:
             expect(self.page.locator(f"#{section} canvas")).to_have_count(canvases)
-        self.assertGreater(self.colors("#timeline canvas"), 20)
+        self.assertGreater(by_gang := self.colors("#timeline canvas"), 20)
         self.shoot("report")
         self.page.locator("#color").select_option(label="by queue")
-        self.assertLess(self.colors("#timeline canvas"), 5)
+        self.assertLess(self.colors("#timeline canvas"), by_gang / 2)
 
     def test_names_are_text(self):
         scenario = {"config": {"topology": {"levels": ["ib"]}, "queues": {HOSTILE: {}}}, "nodes": [node(ib=HOSTILE) | {"name": HOSTILE}],

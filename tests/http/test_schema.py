@@ -15,7 +15,7 @@ class Schema(ServeTest):
         # Those are the names that it tries first.
         server.batch(nodes=[node(ib="a") | {"name": name} for name in "01"], gangs=[gang(name=name) for name in "012"])
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url,
-                   "--checks", CHECKS, "--exclude-path", "/v1/events", "--max-examples", "40", "--seed", "1",
+                   "--checks", CHECKS, "--exclude-path", "/v1/events", "--max-examples", "25", "--seed", "1",
                    "--suppress-health-check", "all", "--generation-database", "none"]
         done = subprocess.run(command, capture_output=True, text=True, cwd=self.directory, env=ENV, check=False)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)

@@ -27,7 +27,7 @@ function colorOf(name) {
   let hash = 2166136261;
   for (const character of name) hash = Math.imul(hash ^ character.codePointAt(0), 16777619);
   hash = Math.imul(hash ^ (hash >>> 15), 2246822519) >>> 8;
-  return `hsl(${hash % 360} 58% ${46 + ((hash >> 9) % 3) * 9}%)`;
+  return `hsl(${hash % 360} 52% ${38 + ((hash >> 9) % 3) * 7}%)`;
 }
 
 /** The two largest units, as in `1h30m`. */
@@ -41,9 +41,9 @@ function duration(seconds) {
 
 const BINARY_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
-/** From Mi up in binary units, so that 2,048 GPUs stay a count. */
+/** From 64Mi up in binary units, so that a backlog of GPUs stays a count. */
 function amount(number) {
-  const power = number < 2 ** 20 ? 0 : Math.min(6, Math.floor(Math.log2(number) / 10));
+  const power = number < 2 ** 26 ? 0 : Math.min(6, Math.floor(Math.log2(number) / 10));
   return (number / 1024 ** power).toLocaleString("en", { maximumFractionDigits: 2 }) + BINARY_UNITS[power];
 }
 

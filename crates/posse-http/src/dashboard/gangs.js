@@ -11,7 +11,7 @@ function gangRow(name) {
 }
 
 /** A runtime on a manual clock counts from zero. */
-const ago = (time, now) => (time < 1e9 ? `at ${duration(time)}` : `${duration(Math.max(0, now - time))} ago`);
+const ago = (time, now) => (time < 1e9 ? `at ${duration(time)}` : `${duration(Math.max(0, Math.round(now - time)))} ago`);
 
 function showGangs({ items }, now) {
   const names = new Set(items.map(({ name }) => name));
@@ -37,16 +37,16 @@ function showGangs({ items }, now) {
 const more = (total, noun) => (total > MAX_LISTED ? el("p", { className: "faint" }, `and ${count(total - MAX_LISTED, `more ${noun}`)}`) : null);
 
 function explanationParts({ expected_start, place_in_line, no_eviction, victims, level, domains, total_domains }, now) {
-  const when = expected_start < 1e9 ? `at ${duration(expected_start)}` : `in ${duration(Math.max(0, expected_start - now))}, at ${new Date(expected_start * 1000).toLocaleString()}`;
+  const when = expected_start === null ? "no estimate says when" : expected_start < 1e9 ? `at ${duration(expected_start)}` : `in ${duration(Math.max(0, expected_start - now))}, at ${new Date(expected_start * 1000).toLocaleString()}`;
   const rows = domains.slice(0, MAX_LISTED).flatMap(({ name, nodes, roles }) =>
     roles.map(({ role, room, needed, obstacles }) => [name ?? (level ? "(none)" : "(all)"), amount(nodes), role, `${room} of ${needed}`, obstacles.join(", ")]));
   const taken = Object.entries(victims);
   return [
-    el("p", {}, `Expected start: ${expected_start === null ? "no estimate says when" : when}.`, place_in_line && ` It is number ${place_in_line} in its queue.`),
+    el("p", {}, `Expected start: ${when}.`, place_in_line && ` It is number ${place_in_line} in its queue.`),
     no_eviction && el("p", {}, `It evicts nobody: ${no_eviction}.`),
     taken.length ? el("p", {}, `Its victims: ${taken.slice(0, MAX_LISTED).map(([gang, tasks]) => `${gang} (${tasks})`).join(", ")}.`) : null,
     more(taken.length, "victim"),
-    rows.length ? table([level ?? "Domain", "#Nodes", "Role", "#Room", "What took the rest (nodes)"].map((text, at) => (at ? text : ` ${text}`)), rows) : null,
+    rows.length ? table([level ?? "Domain", "#Nodes", "Role", "#Room", "What took the rest (nodes)"], rows) : null,
     more(total_domains, "domain"),
   ];
 }

@@ -45,12 +45,13 @@ function pager(box, limit) {
       next = page.next;
       [back.disabled, on.disabled] = [!cursors.length, next === null];
       back.hidden = on.hidden = back.disabled && on.disabled;
-      setText(place, back.hidden ? amount(page.total) : `page ${cursors.length + 1} of ${amount(page.total)} in all`);
+      const before = cursors.length * limit;
+      setText(place, back.hidden ? "" : `${amount(before + 1)}–${amount(before + page.items.length)} of ${amount(page.total)}`);
     },
   };
 }
 
-const [gangPager, queuePager] = [pager($("gang-pager"), 20), pager($("queue-pager"), 50)];
+const [gangPager, queuePager] = [pager($("gang-pager"), 15), pager($("queue-pager"), 50)];
 
 async function load() {
   const partitions = await read("v1/partitions", {});

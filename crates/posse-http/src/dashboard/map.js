@@ -13,7 +13,7 @@ function blocksOf({ domains, levels }) {
   const isLabelled = levels.length > 0 && new Set(domains.map(({ path }) => path[0])).size <= MAX_LABELLED_BLOCKS;
   const blocks = new Map();
   for (const domain of domains.sort((a, b) => byName(a.path.join(" "), b.path.join(" ")))) {
-    const label = !isLabelled ? "" : domain.path.length ? `${levels[0]} ${domain.path[0]}` : `no ${levels[0]}`;
+    const label = !isLabelled ? "" : domain.path.length ? `${levels[0]}=${domain.path[0]}` : `no ${levels[0]}`;
     if (!blocks.has(label)) blocks.set(label, []);
     const nodes = domain.nodes.map(([name, percent, gang, flags]) => ({ name, percent, gang, flags, path: domain.path, block: label }));
     blocks.get(label).push(nodes.sort((a, b) => byName(a.name, b.name)));
@@ -79,7 +79,7 @@ function drawMap() {
 function describeCell({ name, path, percent, gang, flags }) {
   const { levels, resource, gangs } = map.data;
   const use = percent === null ? `no ${resource}` : `${percent}% of ${resource}`;
-  const parts = [name, path.map((value, at) => `${levels[at]} ${value}`).join(", "), use, gangs[gang], flags & IS_CLOSED && "cordoned or tainted"];
+  const parts = [name, path.map((value, at) => `${levels[at]}=${value}`).join(", "), use, gangs[gang], flags & IS_CLOSED && "cordoned or tainted"];
   return parts.filter(Boolean).join(" · ");
 }
 

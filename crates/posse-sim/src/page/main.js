@@ -55,7 +55,7 @@ function showShares(resource) {
     for (const [queue] of shown) {
       const [used, deserved] = (series[at].get(queue) ?? [[], []]).map((points) => thinned(points, END));
       const lines = [{ points: used, color: themed("accent") }, { points: deserved, color: themed("text"), isDashed: true }];
-      box.append(el("p", { className: "faint" }, queue));
+      box.append(el("p", { className: "faint" }, `queue ${queue}`));
       stepChart(box, `Usage and share of ${queue}`, { height: 70, end: END, top: shown[0][1], format: amount, lines });
     }
     if (all.length > shown.length) box.append(el("p", { className: "faint" }, `These are the ${MAX_QUEUES} largest queues.`));
@@ -76,7 +76,7 @@ let layouts = [];
 
 function showTimelines() {
   columns("timeline", (box, run, at) => drawTimeline(box, run, layouts[at].bands, $("resource").value, END));
-  $("timeline-legend").replaceChildren(...[[themed("idle"), `idle ${$("resource").value}`], [themed("warn"), "evicted here"]].map(legendItem));
+  $("timeline-legend").replaceChildren(...[[themed("idle"), `idle ${$("resource").value}`], [themed("text"), "evicted here"]].map(legendItem));
 }
 
 function showCharts() {

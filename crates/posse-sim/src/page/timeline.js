@@ -41,7 +41,7 @@ function bandsOf({ timeline, resources }, resource, spans) {
     band.capacity = Math.max(band.capacity, (band.now += gains[resources.indexOf(resource)] ?? 0));
   }
   for (const span of spans) bands.get(span.group).spans.push(span);
-  const label = ({ name }) => (timeline.level === null ? "all nodes" : name === null ? `no ${timeline.level}` : `${timeline.level} ${name}`);
+  const label = ({ name }) => (timeline.level === null ? "all nodes" : name === null ? `no ${timeline.level}` : `${timeline.level}=${name}`);
   const all = [...bands.values()].filter(({ capacity }) => capacity > 0).map((band) => ({ ...band, label: label(band) })).sort((a, b) => order(a.label, b.label));
   const rest = all.splice(all.length > MAX_BANDS ? MAX_BANDS - 1 : MAX_BANDS);
   if (rest.length) all.push({ label: `${rest.length} more`, capacity: rest.reduce((sum, { capacity }) => sum + capacity, 0), spans: rest.flatMap(({ spans }) => spans) });
@@ -54,7 +54,7 @@ function drawTimeline(box, run, bands, resource, end) {
   const heights = bands.map(({ capacity }) => Math.max(18, Math.round((capacity / total) * 320)));
   const { canvas, context, x } = plot(box, `Timeline of ${run.label}`, heights.reduce((sum, height) => sum + height + 6, 0), end);
   const [search, colorBy, boxes] = [$("search").value.trim().toLowerCase(), $("color").value, []];
-  const [idle, faint, warn, card] = ["idle", "faint", "warn", "card"].map(themed);
+  const [idle, faint, text, card] = ["idle", "faint", "text", "card"].map(themed);
   let top = 0;
   bands.forEach((band, at) => {
     const [height, scale] = [heights[at], heights[at] / band.capacity];
@@ -73,7 +73,7 @@ function drawTimeline(box, run, bands, resource, end) {
         if (wide > 5 && tall > 3) context.strokeRect(left, y, wide, tall);
         context.fillStyle = "#fff";
         if (wide > 40 && tall > 13) context.fillText(shortened(context, gang[0], wide - 8), left + 4, y + tall / 2 + 4);
-        context.fillStyle = warn;
+        context.fillStyle = text;
         if (span.isEvicted) context.fillRect(left + wide - Math.min(3, wide), y, Math.min(3, wide), tall);
       }
     }

@@ -20,9 +20,10 @@ pub(super) fn number(amount: Total) -> f64 {
 
 /// Those that were used, devices first, and then the busiest.
 pub(super) fn resources(report: &Report) -> Vec<Name> {
-    let mut usage: Vec<_> = report.usage.iter().collect();
+    let is_idle = report.usage.iter().all(|of| of.utilisation == 0.0);
+    let mut usage: Vec<_> = report.usage.iter().filter(|of| is_idle || of.utilisation > 0.0).collect();
     let is_device = |name: &Name| name.ends_with("gpu");
-    let rank = |of: &crate::Usage| (of.utilisation > 0.0 && is_device(&of.resource), of.utilisation);
+    let rank = |of: &crate::Usage| (is_device(&of.resource), of.utilisation);
     usage.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
     usage.iter().take(MAX_RESOURCES).map(|of| of.resource.clone()).collect()
 }
