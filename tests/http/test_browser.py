@@ -57,11 +57,11 @@ class Dashboard(BrowserTest):
         server.put("nodes", "e2-4", node(ib="e", rack="r2") | {"taints": ["repair:NoSchedule"]})
         within = {"topology": {"required": "ib", "preferred": "rack"}}
         for body in [gang(48, name="pretrain", queue="language", estimate="6h", **within),
-                     gang(16, name="diffusion", count=4, queue="vision", estimate="2h", **within),
+                     gang(16, name="diffusion", count=7, queue="vision", estimate="2h", **within),
                      gang(10, name="finetune", count=5, queue="language", estimate="90m", **within),
                      gang(6, 3, name="chat", count=12, queue="serving", estimate="1d"),
                      gang(1, 1, name="notebook", count=45, estimate="8h"),
-                     gang(60, name="pretrain-large", queue="language", estimate="2d", **within),
+                     gang(48, name="pretrain-large", queue="language", estimate="2d", **within),
                      gang(4, role={"selector": {"model": "b200"}}, name="eval", queue="vision")]:
             server.batch(gangs=[body])
             server.all("gangs")

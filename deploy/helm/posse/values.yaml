@@ -34,6 +34,12 @@ health:
   host: 0.0.0.0
   port: 8080
 
+# The dashboard, the status API and /metrics, on health.host. They are on if tokenSecret names a Secret in the release's
+# namespace, whose key `token` is what clients have to send.
+http:
+  tokenSecret: ""
+  port: 7700
+
 # RUST_LOG. Empty means warnings, evictions and changes of leader.
 logLevel: ""
 

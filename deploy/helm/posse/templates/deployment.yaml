@@ -70,10 +70,24 @@ spec:
             - --lease-name={{ include "posse.leaseName" . }}
             - --lease-duration={{ .Values.lease.duration }}
             - --health={{ .Values.health.host }}:{{ .Values.health.port }}
+            {{- if .Values.http.tokenSecret }}
+            - --http={{ .Values.health.host }}:{{ .Values.http.port }}
+            {{- end }}
           env:
             - name: RUST_LOG
               value: {{ .Values.logLevel | quote }}
+            {{- with .Values.http.tokenSecret }}
+            - name: POSSE_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: {{ . | quote }}
+                  key: token
+            {{- end }}
           ports:
+            {{- if .Values.http.tokenSecret }}
+            - name: http
+              containerPort: {{ .Values.http.port }}
+            {{- end }}
             - name: health
               containerPort: {{ .Values.health.port }}
           livenessProbe:
