@@ -61,7 +61,7 @@ class Dashboard(BrowserTest):
                      gang(10, name="finetune", count=5, queue="language", estimate="90m", **within),
                      gang(6, 3, name="chat", count=12, queue="serving", estimate="1d"),
                      gang(1, 1, name="notebook", count=45, estimate="8h"),
-                     gang(48, name="pretrain-large", queue="language", estimate="2d", **within),
+                     gang(56, name="pretrain-large", queue="language", estimate="2d", **within),
                      gang(4, role={"selector": {"model": "b200"}}, name="eval", queue="vision")]:
             server.batch(gangs=[body])
             server.all("gangs")

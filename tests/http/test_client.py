@@ -37,3 +37,11 @@ class Client(ServeTest):
         self.assertIn("POSSE_TOKEN", self.run_client("status", status=1, token="wrong").stderr)
         self.server.kill()
         self.assertIn("start `posse serve`", self.run_client("status", status=1).stderr)
+
+    def test_a_name_runs_again_once_it_is_deleted(self):
+        file = self.file("one.json", json.dumps(gang(name="one")))
+        self.run_client("submit", file)
+        self.server.act("one", "finish")
+        self.assertIn("finished already", self.run_client("submit", file).stderr)
+        self.run_client("delete", "one")
+        self.assertRegex(self.run_client("submit", file).stdout, "one +default +running")

@@ -138,6 +138,23 @@ class Durability(ServeTest):
             self.assertEqual(record(server), before)
         self.assert_goes_on(server)
 
+    def test_the_placement_of_a_finished_task_still_ends_its_gang(self):
+        server = self.start()
+        server.put("nodes", "n", node())
+        placement = server.put("gangs", "job", gang(2, 1))["tasks"][0]["placement"]
+        server.act("job", "finish", task="worker-0")
+        server.act("job", "fail", task="worker-1")
+        server.kill()
+        self.assertEqual(self.start().act("job", "finish", placement=placement)["state"], "finished")
+
+    def test_a_gang_whose_placement_fills_the_disk_can_be_deleted(self):
+        server = self.start(restore_signals=False, stderr=subprocess.DEVNULL)
+        server.put("gangs", "huge", {"roles": [{"name": "r" * 400, "replicas": 8000, "requests": {"cpu": "1m"}}]})
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (2_500_000, resource.RLIM_INFINITY))
+        self.until("the node to be taken", lambda: server.call("PUT", "/v1/nodes/n", node()).status < 300)
+        self.until("the gang to be deleted", lambda: server.call("DELETE", "/v1/gangs/huge").status == 204)
+        self.until("the service to be ready", lambda: server.call("GET", "/readyz").status == 200)
+
     def test_format_1_opens_whole(self):
         Path(self.data).mkdir()
         with closing(sqlite3.connect(Path(self.data, "posse.db"))) as database:

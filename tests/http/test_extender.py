@@ -44,7 +44,7 @@ class Extender(ServeTest):
 
     def test_a_refusal_is_asked_about_again(self):
         refused = {"n-0": "busy"}
-        server = self.serve(lambda _: {"not_now": refused}, ", refresh = 0.1", nodes=1)
+        server = self.serve(lambda _: {"not_now": refused, "never": None}, ", refresh = 0.1", nodes=1)
         server.put("gangs", "job", gang())
         self.until_reason(server, "job", "1 refused: busy")
         refused.clear()

@@ -49,7 +49,9 @@ class Guards(ServeTest):
         self.assertIn(b" 200 ", deaf.recv(20))
         server.batch(gangs=[gang(name="x" * 500, count=20_000)])
         no_head, no_body = self.connect(server, head), self.connect(server, f"{head}Content-Length: 9\r\n\r\n{{")
-        self.assertEqual(server.call("GET", "/readyz").status, 200)
+        for _ in range(40):
+            self.connect(server, f"{head}Transfer-Encoding: chunked\r\n\r\n")
+        server.put("nodes", "n", node(0))
         self.assertEqual(no_head.recv(99), b"")
         self.assertIn(b" 408 ", no_body.recv(99))
         time.sleep(3)

@@ -61,6 +61,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         remote: Remote,
     },
+    /// Cancel a server's gang if it is live, and free its name
+    Delete {
+        /// The gang
+        gang: String,
+        #[command(flatten)]
+        server: Server,
+    },
     /// Check a configuration file
     Check {
         /// A TOML file, a volcano-scheduler.conf or a queues.yaml

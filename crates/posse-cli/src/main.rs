@@ -79,6 +79,7 @@ fn run(command: Command) -> Result<(), Error> {
         Command::Yunikorn(args) => yunikorn::serve(args),
         Command::Serve(args) => service::serve(args),
         Command::Submit { file, dry_run, remote } => client::submit(&file, dry_run, &remote),
+        Command::Delete { gang, server } => client::delete(&gang, &server),
         Command::Status { gang, remote } => client::status(gang.as_deref(), &remote),
         Command::Convert { file, partition } if partition.is_some() || yunikorn::is_its_file(&file)? => {
             let conversion = posse_yunikorn::convert(file, partition.as_deref())?;

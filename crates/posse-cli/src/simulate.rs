@@ -97,10 +97,19 @@ fn compare<T: Display + Serialize>(
         .collect::<Simulated<Vec<_>>>()?;
     let results = configs.iter().zip(&simulators).map(|(config, simulator)| {
         let config = config.unwrap_or(input).display().to_string();
-        let result = work(simulator, options.report.as_ref().map(|_| (&mut page, config.as_str())))?;
+        let result = work(simulator, options.report.as_ref().map(|_| (&mut page, config.as_str())))
+            .map_err(Error::from);
+        let name_config = |error: Error| {
+            if configs.len() > 1 {
+                Error { message: format!("with {config}: {}", error.message), ..error }
+            } else {
+                error
+            }
+        };
+        let result = result.map_err(name_config)?;
         Ok(Compared { config, result })
     });
-    let results = results.collect::<Simulated<Vec<_>>>();
+    let results = results.collect::<Result<Vec<_>, Error>>();
     bar.finish_and_clear();
     match &results?[..] {
         [only] => show(options.common.output, &only.result),

@@ -34,13 +34,13 @@ struct Node<'a> {
     taints: Vec<String>,
 }
 
-/// A misspelt key would let every node pass, so it is refused.
+/// A misspelt key would let every node pass, so it is refused. Go writes an empty map as null.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Reply {
-    never: BTreeMap<String, String>,
-    not_now: BTreeMap<String, String>,
-    scores: BTreeMap<String, f64>,
+    never: Option<BTreeMap<String, String>>,
+    not_now: Option<BTreeMap<String, String>>,
+    scores: Option<BTreeMap<String, f64>>,
 }
 
 fn amounts(resources: &Resources) -> BTreeMap<&Name, Quantity> {
@@ -60,9 +60,6 @@ pub(crate) async fn ask(webhook: &Webhook, cx: &Context<'_>, ask: &Ask) -> Plugi
     let request = Request { task, reservation: cx.is_for_reservation(), nodes: nodes.collect() };
     let reply = posse_input::decode(&webhook.post(None, &request).await?);
     let Reply { never, not_now, scores } = reply.map_err(|invalid| format!("its reply is bad: {invalid}"))?;
-    Ok(Judgement {
-        never,
-        not_now,
-        scores: scores.into_iter().map(|(node, score)| (node, score / HIGHEST_SCORE)).collect(),
-    })
+    let scores = scores.into_iter().flatten().map(|(node, score)| (node, score / HIGHEST_SCORE)).collect();
+    Ok(Judgement { never: never.unwrap_or_default(), not_now: not_now.unwrap_or_default(), scores })
 }

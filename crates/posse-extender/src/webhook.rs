@@ -24,8 +24,11 @@ impl Webhook {
     pub(crate) fn new(arguments: &Arguments) -> PluginResult<Self> {
         let mut builder = client::builder(&arguments.url);
         if let Some(path) = &arguments.ca_file {
-            builder =
-                builder.tls_certs_only(Certificate::from_pem_bundle(Source::read(path)?.text().as_bytes())?);
+            let source = Source::read(path)?;
+            let authorities =
+                Certificate::from_pem_bundle(source.text().as_bytes()).ok().filter(|found| !found.is_empty());
+            builder = builder
+                .tls_certs_only(authorities.ok_or_else(|| source.error("expected certificates as PEM"))?);
         }
         Ok(Self {
             client: builder.build().map_err(client::cause)?,

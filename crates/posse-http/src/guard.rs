@@ -58,7 +58,7 @@ fn refusal(token: Option<&str>, request: &Request) -> Option<Response> {
         true => dashboard::page(),
         false => Problem::new(
             StatusCode::UNAUTHORIZED,
-            "send the server's POSSE_TOKEN as `Authorization: Bearer TOKEN`",
+            "this needs the server's token: set POSSE_TOKEN for the posse command, or send `Authorization: Bearer TOKEN`",
         )
         .into_response(),
     };

@@ -32,6 +32,7 @@ pub(crate) struct Plan {
     pub(crate) recipes: Vec<Recipe>,
     pub(crate) threads: usize,
     pub(crate) has_manual_clock: bool,
+    pub(crate) is_lockstep: bool,
     pub(crate) is_paused: bool,
     pub(crate) event_buffer: usize,
 }
@@ -67,7 +68,12 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     let cache = cache_context.address();
 
     let builtins = plan.recipes.iter().filter(|recipe| recipe.is_builtin).count();
-    let mut fleet = Fleet::new(plan.threads.min(builtins), plan.cookbook, cache.clone())?;
+    let mut fleet = Fleet::new(
+        if plan.is_lockstep { 1 } else { plan.threads.min(builtins) },
+        plan.is_lockstep,
+        plan.cookbook,
+        cache.clone(),
+    )?;
     let recruits = fleet.recruit(plan.recipes).await?;
 
     let clock = (!plan.has_manual_clock).then(WallClock::start);
@@ -79,6 +85,6 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock, meters.clone()).start();
     let statuses = Arc::new(Statuses::default());
     let publisher = Publisher::new(statuses.clone(), meters.clone(), plan.event_buffer);
-    cache_context.run(NodeCache::new(record, clock, publisher, allocator));
+    cache_context.run(NodeCache::new(record, clock, plan.is_lockstep, publisher, allocator));
     Ok(Posse::new(cache, statuses, meters, thread))
 }

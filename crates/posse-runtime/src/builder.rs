@@ -21,6 +21,7 @@ pub struct Builder {
     registry: Registry,
     threads: Option<usize>,
     has_manual_clock: bool,
+    is_lockstep: bool,
     is_paused: bool,
     event_buffer: usize,
 }
@@ -32,6 +33,7 @@ impl Builder {
             registry: Registry::new(),
             threads: None,
             has_manual_clock: false,
+            is_lockstep: false,
             is_paused: false,
             event_buffer: DEFAULT_EVENT_BUFFER,
         }
@@ -69,6 +71,14 @@ impl Builder {
     /// Starts the clock at zero, and moves it only by [`Change::advance_clock`](posse_engine::api::Change::advance_clock).
     pub fn manual_clock(self) -> Self {
         Self { has_manual_clock: true, ..self }
+    }
+
+    /// For tests of failures: [`Builder::manual_clock`], with every plugin on the core thread, where none may block.
+    ///
+    /// [`Posse::idle`] then does not wait for a plugin that awaits something else. So a test can hold an answer back,
+    /// move the clock past its deadline, and get the same result on every run.
+    pub fn lockstep(self) -> Self {
+        Self { is_lockstep: true, ..self.manual_clock() }
     }
 
     /// Places nothing until [`Change::resume`](posse_engine::api::Change::resume), so that running tasks can be adopted first.
@@ -114,7 +124,19 @@ impl Builder {
             .or(Settings::of(&config).threads)
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
 
-        let Self { has_manual_clock, is_paused, event_buffer, .. } = *self;
-        Ok((Plan { config, cookbook, recipes, threads, has_manual_clock, is_paused, event_buffer }, locator))
+        let Self { has_manual_clock, is_lockstep, is_paused, event_buffer, .. } = *self;
+        Ok((
+            Plan {
+                config,
+                cookbook,
+                recipes,
+                threads,
+                has_manual_clock,
+                is_lockstep,
+                is_paused,
+                event_buffer,
+            },
+            locator,
+        ))
     }
 }

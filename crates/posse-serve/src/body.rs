@@ -16,20 +16,24 @@ const MAX_BODY_MIB: usize = 16;
 const MAX_BODY: usize = MAX_BODY_MIB << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
 
-/// The bytes that all bodies may have at once. A request waits for its share.
+/// Bodies that state no more than this take no turn, so that slow large ones cannot hold them up.
+const SMALL_BODY: u64 = 256 << 10;
+const LARGE_BODIES: usize = 8;
+
+/// The turns of large bodies, which bound their memory.
 #[derive(Clone)]
 pub(crate) struct Budget(Arc<Semaphore>);
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(8 * MAX_BODY + (1 << 20))))
+        Self(Arc::new(Semaphore::new(LARGE_BODIES)))
     }
 }
 
 /// An empty body reads as `{}`.
 pub(crate) struct Body {
     pub(crate) json: Value,
-    _share: Option<OwnedSemaphorePermit>,
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Body {
@@ -53,7 +57,16 @@ impl<S: Sync> FromRequest<S> for Body {
             return Err(too_large());
         }
         let Budget(budget) = request.extensions().get().cloned().unwrap_or_default();
-        let share = budget.acquire_many_owned(size as u32).await.ok();
+        let is_busy = |_| {
+            Problem::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many large bodies are under way; state a Content-Length, or ask again",
+            )
+        };
+        let turn = match size > SMALL_BODY {
+            true => tokio::time::timeout(BODY_WITHIN, budget.acquire_owned()).await.map_err(is_busy)?.ok(),
+            false => None,
+        };
         let late = |_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not come within {BODY_WITHIN:?}"))
         };
@@ -62,6 +75,6 @@ impl<S: Sync> FromRequest<S> for Body {
         let bytes = bytes.map_err(|_| too_large())?;
         let text = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
         let json = Document::json(Source::from_bytes("body", text)).decode();
-        Ok(Self { json: json.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?, _share: share })
+        Ok(Self { json: json.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?, _turn: turn })
     }
 }

@@ -21,6 +21,7 @@ use crate::store::{Bodies, Store};
 
 const INBOX: usize = 1024;
 const PROBE_EVERY: Duration = Duration::from_secs(1);
+const MAX_REST: Duration = Duration::from_mins(1);
 /// The one built-in plugin that learns. A crash costs it what it has learnt since it was last saved.
 const LEARNER: &str = "fairshare";
 const SAVE_HISTORY_EVERY: Duration = Duration::from_secs(30);
@@ -73,6 +74,9 @@ pub(crate) struct Keeper {
     live: Live,
     /// Why writes are refused.
     failure: Option<String>,
+    /// How long placements wait after the next good probe. What filled the disk may be a placement, which a write can call off.
+    rest: Duration,
+    resume_at: Option<Instant>,
     /// The first error of the open transaction.
     error: Option<rusqlite::Error>,
     next_chore: Instant,
@@ -116,7 +120,15 @@ impl Keeper {
         let mut home = Home { store: Store::open(data)?, builder, config_file, site, desk, runtimes: 0 };
         let live = home.start().await?;
         live.posse.apply([Change::resume()]).await?;
-        Ok(Self { home, live, failure: None, error: None, next_chore: Instant::now() + SAVE_HISTORY_EVERY })
+        Ok(Self {
+            home,
+            live,
+            failure: None,
+            rest: Duration::ZERO,
+            resume_at: None,
+            error: None,
+            next_chore: Instant::now() + SAVE_HISTORY_EVERY,
+        })
     }
 
     pub(crate) async fn run(
@@ -211,19 +223,27 @@ impl Keeper {
         let ahead = std::mem::replace(&mut self.live, self.home.start().await?);
         ahead.posse.apply([Change::pause()]).await?;
         ahead.posse.shutdown().await?;
-        self.next_chore = Instant::now() + PROBE_EVERY;
+        (self.next_chore, self.resume_at) = (Instant::now() + PROBE_EVERY, None);
         Ok(Problem::new(StatusCode::INSUFFICIENT_STORAGE, self.failure.insert(failure)))
     }
 
     async fn do_chore(&mut self) -> posse::Result<()> {
-        if self.failure.is_some() && self.home.store.probe().is_ok() {
-            tracing::warn!("the data folder can be written again");
-            self.failure = None;
+        let now = Instant::now();
+        match &self.failure {
+            Some(_) if self.home.store.probe().is_ok() => {
+                tracing::warn!("the data folder can be written again");
+                (self.failure, self.resume_at) = (None, Some(now + self.rest));
+                self.rest = (self.rest * 4).clamp(PROBE_EVERY * 4, MAX_REST);
+            }
+            None if self.resume_at.is_none() => self.rest = Duration::ZERO,
+            _ => {}
+        }
+        if self.resume_at.take_if(|time| *time <= now).is_some() {
             self.home.site.set_trouble(None);
             self.live.posse.apply([Change::resume()]).await?;
         }
-        self.next_chore =
-            Instant::now() + if self.failure.is_some() { PROBE_EVERY } else { SAVE_HISTORY_EVERY };
+        let usual = if self.failure.is_some() { PROBE_EVERY } else { SAVE_HISTORY_EVERY };
+        self.next_chore = self.resume_at.unwrap_or(now + usual);
         self.save_history().await;
         Ok(())
     }

@@ -161,7 +161,7 @@ impl Simulator {
         while let Some(now) = run.next_instant() {
             let is_last = pause_at == Some(now);
             run.instant(now, is_last.then(Change::pause))?;
-            shares.iter_mut().try_for_each(|shares| shares.after_instant(now, posse))?;
+            shares.iter_mut().try_for_each(|shares| shares.after_instant(now, run.next_instant(), posse))?;
             self.progress.iter().for_each(|progress| progress(run.arrived(), gangs));
             if is_last {
                 break;

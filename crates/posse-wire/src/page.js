@@ -22,12 +22,11 @@ function table(headings, rows) {
 const legendItem = ([color, text]) => el("span", {}, el("span", { className: "swatch", style: { background: color } }), text);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-/** The same name has the same colour on every page. */
+/** Names that differ in one character get hues that are far apart. */
 function colorOf(name) {
-  let hash = 2166136261;
-  for (const character of name) hash = Math.imul(hash ^ character.codePointAt(0), 16777619);
-  hash = Math.imul(hash ^ (hash >>> 15), 2246822519) >>> 8;
-  return `hsl(${hash % 360} 52% ${38 + ((hash >> 9) % 3) * 7}%)`;
+  let hash = 0;
+  for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 100003;
+  return `oklch(${0.52 + (hash % 3) * 0.06} 0.13 ${(hash * 137.508) % 360})`;
 }
 
 /** The two largest units, as in `1h30m`. */
@@ -58,10 +57,13 @@ function pen(canvas, width, height) {
   return context;
 }
 
+/** Cuts in the middle, since names tend to differ at their ends. */
 function shortened(context, text, width) {
-  let kept = text.slice(0, 120);
-  while (kept && context.measureText(kept === text ? kept : `${kept}…`).width > width) kept = kept.slice(0, -1);
-  return kept === text || !kept ? kept : `${kept}…`;
+  for (let kept = Math.min(text.length, 60); kept > 1; kept--) {
+    const cut = kept === text.length ? text : `${text.slice(0, kept >> 1)}…${text.slice(-((kept + 1) >> 1))}`;
+    if (context.measureText(cut).width <= width) return cut;
+  }
+  return "";
 }
 
 function onRestyle(redraw) {

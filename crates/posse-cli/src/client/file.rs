@@ -67,7 +67,11 @@ pub(super) fn read(path: &Path) -> Result<File, FileError> {
             .take(MAX_ROWS)
             .collect(),
         warnings: (!left_out.is_empty())
-            .then(|| format!("only a simulation reads `{left_out}`, so that is not sent"))
+            .then(|| {
+                format!(
+                    "only a simulation reads `{left_out}`, so that is not sent; a server has its own --config"
+                )
+            })
             .into_iter()
             .collect(),
     })

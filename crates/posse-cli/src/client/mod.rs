@@ -89,7 +89,7 @@ impl Client {
         let (status, body) =
             (response.status(), client::read_body(response, MAX_REPLY_BYTES).await.map_err(failed)?);
         if status.is_success() {
-            return serde_json::from_slice(&body)
+            return serde_json::from_slice(if status == StatusCode::NO_CONTENT { b"null" } else { &body })
                 .map_err(|error| failed(format!("this is not posse's answer: {error}")));
         }
         match serde_json::from_slice::<Problem>(&body) {
@@ -145,6 +145,11 @@ pub(crate) fn status(gang: Option<&str>, Remote { server, output }: &Remote) -> 
     })
 }
 
+pub(crate) fn delete(gang: &str, server: &Server) -> Result<(), Error> {
+    let client = Client::new(server)?;
+    service::run(client.send(client.request(Method::DELETE, &["gangs", gang])))
+}
+
 pub(crate) fn explain(gang: &str, server: &Server, output: Output) -> Result<(), Error> {
     if Path::new(gang).is_file() && [".toml", ".json"].iter().any(|end| gang.ends_with(end)) {
         return Err(Error::bad_input(format!(
@@ -160,6 +165,9 @@ pub(crate) fn explain(gang: &str, server: &Server, output: Output) -> Result<(),
 pub(crate) fn submit(path: &Path, is_dry_run: bool, Remote { server, output }: &Remote) -> Result<(), Error> {
     let (client, file) = (Client::new(server)?, file::read(path)?);
     warn(&file.warnings);
+    if file.totals == [0, 0] {
+        return Err(Error::bad_input(format!("{}: it has no node and no gang", path.display())));
+    }
     let in_file = |error: Error| {
         if error.is_bad_input {
             Error::bad_input(format!("{}: {}", path.display(), error.message))
@@ -169,6 +177,9 @@ pub(crate) fn submit(path: &Path, is_dry_run: bool, Remote { server, output }: &
     };
     service::run(async {
         if is_dry_run {
+            if !file.nodes.is_empty() {
+                warn(&["a dry run is on the server's nodes, and leaves the file's out".to_owned()]);
+            }
             let mut answers: Vec<Explanation> = Vec::new();
             for mut gang in file.gangs {
                 gang.remove("count");
@@ -183,10 +194,19 @@ pub(crate) fn submit(path: &Path, is_dry_run: bool, Remote { server, output }: &
             .post("batch", &serde_json::json!({"nodes": file.nodes, "gangs": file.gangs}))
             .await
             .map_err(in_file)?;
-        let mut first = Vec::new();
+        let mut first: Vec<Gang> = Vec::new();
         for name in &file.first_gangs {
             first.push(client.get(&["gangs", name], &[]).await?);
         }
+        let ended = first.iter().map(|gang| &gang.row).filter(|gang| gang.state.has_ended());
+        let hint = |gang: &GangRow| {
+            format!(
+                "`{}` is {} already; `posse delete` frees its name",
+                printable(&gang.name, 80),
+                gang.state
+            )
+        };
+        warn(&ended.map(hint).collect::<Vec<_>>());
         show(
             *output,
             &Worded(Submitted { nodes: file.totals[0], gangs: file.totals[1], first }, text::submitted),

@@ -30,8 +30,8 @@ fn gang_table<'a>(
     let row = |gang: &GangRow| {
         let (age, reason) = (between(gang.arrived.0, now()), gang.reason.clone().unwrap_or_default());
         [
-            gang.name.to_string(),
-            gang.queue.to_string(),
+            printable(&gang.name, 80),
+            printable(&gang.queue, 80),
             gang.state.to_string(),
             age.to_string(),
             gang.running.to_string(),

@@ -142,6 +142,8 @@ impl Allocator {
                         && self.line.is_doubtful(id)
                         && !self.has_hope(record, &demand) =>
                 {
+                    // Its verdicts have come. Were it to wake as still gathering, it would never ask for newer ones.
+                    self.line.classes[id].is_gathering = false;
                     self.rest(Sleeper::Class(id), &demand, readiness, Vec::new());
                     continue;
                 }

@@ -49,7 +49,7 @@ pub(crate) enum GangChange {
     /// Starts the time for a repair, or stops it.
     TimeRepair(bool),
     Adopt(Box<(Name, Running)>),
-    AdoptFinished(Name),
+    AdoptFinished(Name, PlacementId),
     AdoptEviction(Box<Evicted>),
 }
 
@@ -165,7 +165,12 @@ impl Change {
 
     /// Records that a task of a submitted gang finished before a restart, so that it is not run again.
     pub fn adopt_finished(gang: impl Into<Name>, task: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::AdoptFinished(task.into()))
+        Self::gang(gang, GangChange::AdoptFinished(task.into(), PlacementId(0)))
+    }
+
+    /// The same, for a host that may still quote the task's placement to end the gang.
+    pub fn adopt_finished_in(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::AdoptFinished(task.into(), placement))
     }
 
     /// Records the latest eviction that a gang had before a restart, for its status. Send it before its draining tasks.

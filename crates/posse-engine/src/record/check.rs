@@ -256,7 +256,7 @@ impl<'a> Overlay<'a> {
                 draft.unchecked_edit = Some(at);
                 Arc::make_mut(&mut draft.spec).edit(edit).map(drop).map_err(refuse)
             }
-            (GangChange::AdoptFinished(task), Some(draft)) if !draft.has_ended => {
+            (GangChange::AdoptFinished(task, _), Some(draft)) if !draft.has_ended => {
                 draft.task(task).map(drop).map_err(refuse)
             }
             (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended => {

@@ -84,6 +84,7 @@ impl Record {
         self.board.pools = PoolMap::new(Settings::of(&config).pools.clone(), &self.board.store);
         self.policies = policies;
         self.set_config(config, leaves);
+        self.forget_oldest();
         self.close_accounts();
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use posse_model::cluster::{DeviceAsk, PlacedTask, PlacementId};
+use posse_model::config::Settings;
 use posse_model::spec::{Edit, GangSpec, TaskKey};
 
 use super::entry::{Entry, Slot};
@@ -74,6 +75,14 @@ impl Record {
         let entry = &self.gangs[id];
         if !entry.spec.is_open() && !entry.is_running() && entry.present() >= entry.spec.tasks().max(1) {
             self.end(id, GangState::Finished);
+        }
+    }
+
+    pub(super) fn forget_oldest(&mut self) {
+        while self.ended.len() > Settings::of(&self.config).remember_ended
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.forget(oldest);
         }
     }
 

@@ -195,11 +195,7 @@ impl Record {
                 Kind::Clock(time) => self.advance(time),
             }
         }
-        while self.ended.len() > Settings::of(&self.config).remember_ended
-            && let Some(oldest) = self.ended.pop_front()
-        {
-            self.forget(oldest);
-        }
+        self.forget_oldest();
         self.close_accounts();
         Ok(())
     }
@@ -223,7 +219,7 @@ impl Record {
             GangChange::Checkpoint(time) => self.checkpoint(id, time),
             GangChange::TimeRepair(true) => self.expect_repair(id),
             GangChange::TimeRepair(false) => self.waive_repair(id),
-            GangChange::AdoptFinished(task) => self.adopt_finished(id, &task),
+            GangChange::AdoptFinished(task, placement) => self.adopt_finished(id, &task, placement),
             GangChange::Adopt(adoption) => self.adopt(id, &adoption.0, &adoption.1),
         }
     }

@@ -77,11 +77,11 @@ impl Record {
         }
     }
 
-    pub(super) fn adopt_finished(&mut self, id: GangId, task: &str) {
+    pub(super) fn adopt_finished(&mut self, id: GangId, task: &str, placement: PlacementId) {
         let entry = &mut self.gangs[id];
         if let Some(key) = entry.spec.find_task(task).filter(|key| matches!(entry.slot(*key), Slot::Pending))
         {
-            entry.set_slot(key, Slot::Finished(PlacementId(0)));
+            entry.set_slot(key, Slot::Finished(placement));
             entry.has_started = true;
             self.mark_dirty(id);
             self.touch(id);

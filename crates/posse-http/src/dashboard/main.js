@@ -66,6 +66,7 @@ async function load() {
   ]);
   [$("main").hidden, $("sign-in").hidden] = [false, true];
   setOptions($("resource"), nodes.resources, nodes.resource);
+  $("resources").hidden = !nodes.resources.length;
   const [capacity, used] = [nodes.capacity, nodes.used].map(quantity);
   showMap(nodes);
   showNode(node);

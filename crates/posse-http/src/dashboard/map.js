@@ -5,9 +5,9 @@ const [IS_CLOSED, IS_FOUND] = [1, 2];
 const MAX_LABELLED_BLOCKS = 600;
 const [BLOCK_GAP, LABEL_HEIGHT] = [14, 18];
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-const colorOfUse = (percent) => (percent ? `hsl(215 72% ${80 - percent * 0.4}%)` : themed("idle"));
+const colorOfUse = (percent) => (percent ? `color-mix(in oklab, ${themed("accent")} ${percent}%, ${themed("low")})` : themed("idle"));
 
-const map = { data: null, cells: [], labels: [], step: 0, width: 0, height: 0, pointed: null, opened: null };
+const map = { data: null, cells: [], labels: [], step: 0, width: 0, height: 0, hint: "", pointed: null, opened: null };
 
 function blocksOf({ domains, levels }) {
   const isLabelled = levels.length > 0 && new Set(domains.map(({ path }) => path[0])).size <= MAX_LABELLED_BLOCKS;
@@ -25,7 +25,7 @@ function layOutMap() {
   const blocks = blocksOf(map.data);
   const total = map.data.domains.reduce((sum, { nodes }) => sum + nodes.length, 0);
   const width = Math.max(100, $("map-box").clientWidth - 8);
-  const step = Math.max(4, Math.min(26, Math.floor(Math.sqrt((width * 230) / Math.max(total, 1)))));
+  const step = Math.max(4, Math.min(24, Math.floor(Math.sqrt((width * 230) / Math.max(total, 1)))));
   const most = Math.floor(width / step);
   Object.assign(map, { cells: [], labels: [], step, width, height: 1 });
   let [left, top] = [0, 0];
@@ -65,13 +65,9 @@ function drawMap() {
       context.fillRect(x, y + side - Math.ceil(side / 5), side, Math.ceil(side / 5));
     }
   }
-  const pointed = cells.find(({ name }) => name === map.pointed);
-  if (pointed) {
-    Object.assign(context, { globalAlpha: 1, lineWidth: 2, strokeStyle: themed("text") });
-    context.strokeRect(pointed.x + 0.5, pointed.y + 0.5, side - 1, side - 1);
-  }
   const found = isSearch ? `${count(cells.filter(({ flags }) => flags & IS_FOUND).length, "node")} found. ` : "";
-  setText($("pointed"), pointed ? describeCell(pointed) : cells.length ? `${found}Point at a node, or move over the map with the arrow keys. A click or Enter opens it.` : "There are no nodes yet.");
+  map.hint = cells.length ? `${found}Point at a node, or move over the map with the arrow keys. A click or Enter opens it.` : "There are no nodes yet.";
+  point(cells.find(({ name }) => name === map.pointed));
   const scale = isByGang ? [[idle, "idle"], [colorOf("a"), "the gang with the node's largest task"]] : [0, 25, 50, 100].map((percent) => [uses[percent], `${percent}%`]);
   $("legend").replaceChildren(...[...scale, [warn, "cordoned or tainted"]].map(legendItem));
 }
@@ -103,10 +99,9 @@ function showNode(node) {
 }
 
 function point(cell) {
-  if (map.data && (cell?.name ?? null) !== map.pointed) {
-    map.pointed = cell?.name ?? null;
-    drawMap();
-  }
+  [map.pointed, $("cursor").hidden] = [cell?.name ?? null, !cell];
+  if (cell) Object.assign($("cursor").style, { left: `${cell.x}px`, top: `${cell.y}px`, width: `${map.step}px`, height: `${map.step}px` });
+  setText($("pointed"), cell ? describeCell(cell) : map.hint);
 }
 
 function openNode(name) {

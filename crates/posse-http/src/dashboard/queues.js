@@ -15,7 +15,7 @@ function showQueues({ items }, resource, capacity) {
       queue.warnings.map((warning) => el("div", { className: "warn" }, warning)));
     return [name, ...[queue.running, queue.waiting, guarantee, deserved, used, backlog].map((figure) => (figure ? amount(figure) : "–")), bar];
   };
-  const headings = ["Queue", "#Running", "#Waiting", "#Guarantee", "#Deserved", "#Usage", "#Backlog", `Of all ${resource}`];
+  const headings = ["Queue", "#Running", "#Waiting", "#Guarantee", "#Deserved", "#Usage", "#Backlog", resource && `Of all ${resource}`];
   $("queues").replaceChildren(items.length ? table(headings, items.map(row)) : el("p", { className: "faint" }, "No queue matches."));
   const legend = [[themed("accent"), "usage"], [themed("warn"), "usage above the share"], [themed("text"), "deserved share"]];
   $("queue-legend").replaceChildren(...legend.map(legendItem));

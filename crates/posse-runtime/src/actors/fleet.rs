@@ -28,18 +28,26 @@ pub(crate) struct Fleet {
     /// For the built-in plugins.
     shared: Vec<Worker>,
     next_shared: usize,
+    /// Whether the other plugins use those threads too.
+    shares_all: bool,
     pub(super) cookbook: Cookbook,
     cache: Addr<NodeCache>,
 }
 
 impl Fleet {
-    pub(crate) fn new(threads: usize, cookbook: Cookbook, cache: Addr<NodeCache>) -> Result<Self> {
+    pub(crate) fn new(
+        threads: usize,
+        shares_all: bool,
+        cookbook: Cookbook,
+        cache: Addr<NodeCache>,
+    ) -> Result<Self> {
         let shared =
             (0..if threads > 1 { threads } else { 0 }).map(|at| Worker::start(format!("posse-builtin-{at}")));
         Ok(Self {
             hosts: Vec::new(),
             shared: shared.collect::<Result<_, _>>()?,
             next_shared: 0,
+            shares_all,
             cookbook,
             cache,
         })
@@ -85,7 +93,7 @@ impl Fleet {
     fn host(&mut self, recipe: Recipe) -> PluginHost {
         let (cache, plugin) = (self.cache.clone(), recipe.entry.name.clone());
         let waker = host::waker(move |time| cache.do_send(Wake { plugin: plugin.clone(), time }));
-        let arbiter = recipe.is_builtin.then(|| {
+        let arbiter = (recipe.is_builtin || self.shares_all).then(|| {
             self.next_shared += 1;
             let shared = self.next_shared.checked_rem(self.shared.len());
             shared.map_or_else(Arbiter::current, |at| self.shared[at].handle().clone())

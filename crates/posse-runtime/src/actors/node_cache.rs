@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, WrapFuture,
+};
 use foldhash::HashMap;
 use posse_engine::api::{Change, Snapshot};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
@@ -22,6 +24,9 @@ use crate::{Error, Events, Result};
 
 /// How long a shutdown waits for plugins that owe an answer.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
+
+/// More than the messages between a plugin's answer and the round that it starts.
+const QUIET_TURNS: usize = 12;
 
 pub(crate) enum Request {
     Apply(Vec<Change>, oneshot::Sender<Result<()>>),
@@ -79,6 +84,8 @@ pub(crate) struct NodeCache {
     askers: HashMap<u64, oneshot::Sender<Result<Answer>>>,
     next_query: u64,
     idlers: Vec<oneshot::Sender<Option<Time>>>,
+    /// In lockstep: how many messages have come.
+    messages: Option<u64>,
     needs_round: bool,
     is_round_posted: bool,
     awaits_plugins: bool,
@@ -92,8 +99,8 @@ impl NodeCache {
     pub(crate) fn new(
         record: Box<Record>,
         clock: Option<WallClock>,
+        is_lockstep: bool,
         publisher: Publisher,
-
         allocator: Addr<AllocatorActor>,
     ) -> Self {
         Self {
@@ -107,6 +114,7 @@ impl NodeCache {
             askers: HashMap::default(),
             next_query: 0,
             idlers: Vec::new(),
+            messages: is_lockstep.then_some(0),
             needs_round: false,
             is_round_posted: false,
             awaits_plugins: false,
@@ -173,8 +181,27 @@ impl NodeCache {
         self.permits.extend(permit.filter(|_| self.needs_round));
     }
 
+    fn report_idle(&mut self) {
+        self.idlers.drain(..).for_each(|idler| idler.send(self.next_due).unwrap_or(()));
+    }
+
+    /// Every actor is on this thread, so if their turns bring no message, nothing can happen without the host.
+    fn report_idle_once_quiet(&self, ctx: &mut Context<Self>) {
+        let (before, turns) = (self.messages, async {
+            for _ in 0..QUIET_TURNS {
+                tokio::task::yield_now().await;
+            }
+        });
+        ctx.spawn(turns.into_actor(self).map(move |(), cache, _| {
+            if cache.messages == before {
+                cache.report_idle();
+            }
+        }));
+    }
+
     /// Does whatever comes next: a round, or else waiting for a timer, reporting idleness or stopping.
     fn go_on(&mut self, ctx: &mut Context<Self>) {
+        self.messages = self.messages.map(|count| count + 1);
         let Some(record) = &self.record else { return };
         let now = self.clock.map_or(record.now(), WallClock::now);
         let next_due = self.next_due;
@@ -186,8 +213,10 @@ impl NodeCache {
             }
             return;
         }
-        if !self.awaits_plugins {
-            self.idlers.drain(..).for_each(|idler| idler.send(next_due).unwrap_or(()));
+        match self.messages {
+            None if !self.awaits_plugins => self.report_idle(),
+            Some(_) if !self.idlers.is_empty() => self.report_idle_once_quiet(ctx),
+            _ => {}
         }
         if self.life == Life::Closing || (self.life == Life::Draining && !self.awaits_plugins) {
             return ctx.stop();

@@ -67,10 +67,11 @@ impl Store {
             let running = Running::on(text(row, "node")?)
                 .devices(devices)
                 .since(time(row, "since")?.unwrap_or_default());
-            let running = running.placement(PlacementId(row.get::<_, i64>("placement")?.try_into()?));
+            let placement = PlacementId(row.get::<_, i64>("placement")?.try_into()?);
+            let running = running.placement(placement);
             match text(row, "state")?.as_str() {
                 "draining" => draining.push(Change::adopt(gang, task, running.stops_by(stops_by))),
-                "finished" => others.push(Change::adopt_finished(gang, task)),
+                "finished" => others.push(Change::adopt_finished_in(gang, placement, task)),
                 _ => others.push(Change::adopt(gang, task, running)),
             }
             reach.entry(role).and_modify(|most| *most = replica.max(*most)).or_insert(replica);

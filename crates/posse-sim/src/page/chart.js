@@ -1,7 +1,7 @@
 
 // Axes and step lines on a canvas.
 
-const [LEFT, RIGHT, AXIS] = [84, 14, 20];
+const [LEFT, RIGHT, AXIS] = [innerWidth > 700 ? 110 : 64, 14, 20];
 const STEPS = [0.01, 0.1, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400];
 
 function timeTicks(end, width) {

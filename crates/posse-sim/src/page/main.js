@@ -19,10 +19,11 @@ function showSummary() {
   const wait = (key, title) => [title, (run) => run.waits?.[key], duration];
   const use = (name) => [`Utilisation of ${name}`, (run) => run.usage.find(({ resource }) => resource === name)?.utilisation, percent];
   const figures = [
+    ...runs[0].percentages.map(([title], at) => [title, (run) => run.percentages[at][1], (part) => `${part.toFixed(2)}%`]),
     ["Last instant", (run) => run.end, duration],
     ...[["finished", "Gangs finished"], ["running", "Running at the end"], ["waiting", "Waiting at the end"], ["evictions", "Evictions"]].map(([key, title]) => [title, (run) => run[key], amount]),
     ...runs[0].resources.map(use),
-    wait("mean", "Mean wait"), wait("p50", "Median wait"), wait("p99", "Wait, 99th percentile"), wait("max", "Longest wait"),
+    wait("mean", "Mean wait of those that started"), wait("p50", "Median wait"), wait("p99", "Wait, 99th percentile"), wait("max", "Longest wait"),
   ];
   const row = ([title, of, format]) => {
     const values = runs.map(of);
@@ -35,9 +36,10 @@ function showSummary() {
   $("summary").replaceChildren(table(headings, figures.map(row)), ...notes);
 }
 
-function utilisationOf({ timeline, resources }, resource, spans) {
+/** What these spans use over time, as a part of a capacity that comes as times and gains. */
+function levelsOf(spans, gains = [[0, 1]]) {
   const moments = [
-    ...timeline.capacity.map(([time, , gains]) => [time, 0, gains[resources.indexOf(resource)] ?? 0]),
+    ...gains.map(([time, gain]) => [time, 0, gain]),
     ...spans.flatMap(({ from, to, size, isRunning }) => (isRunning ? [[from, size, 0]] : [[from, size, 0], [to, -size, 0]])),
   ].sort((a, b) => a[0] - b[0]);
   let [used, capacity] = [0, 0];
@@ -51,12 +53,13 @@ function showShares(resource) {
   const peak = (queue) => highest(series.flatMap((of) => of.get(queue)?.flat().map(([, value]) => value) ?? []));
   const all = [...new Set(series.flatMap((of) => [...of.keys()]))].map((queue) => [queue, peak(queue)]).filter(([, most]) => most > 0);
   const shown = all.sort((a, b) => b[1] - a[1]).slice(0, MAX_QUEUES);
-  columns("shares", (box, _, at) => {
+  columns("shares", (box, run, at) => {
     for (const [queue] of shown) {
-      const [used, deserved] = (series[at].get(queue) ?? [[], []]).map((points) => thinned(points, END));
+      const deserved = thinned(series[at].get(queue)?.[1] ?? [], END);
+      const used = levelsOf(layouts[at].spans.filter(({ gang }) => run.gangs[gang][1] === queue));
       const lines = [{ points: used, color: themed("accent") }, { points: deserved, color: themed("text"), isDashed: true }];
       box.append(el("p", { className: "faint" }, `queue ${queue}`));
-      stepChart(box, `Usage and share of ${queue}`, { height: 70, end: END, top: shown[0][1], format: amount, lines });
+      stepChart(box, `Usage and share of ${queue}`, { height: 70, end: END, top: 2 * Math.ceil(shown[0][1] / 2), format: amount, lines });
     }
     if (all.length > shown.length) box.append(el("p", { className: "faint" }, `These are the ${MAX_QUEUES} largest queues.`));
   });
@@ -64,7 +67,8 @@ function showShares(resource) {
 }
 
 function showWaits() {
-  const end = highest(runs.map(({ waits }) => waits?.max ?? 0)) * 1.05 || 1;
+  const end = highest(runs.map(({ waits }) => waits?.max ?? 0)) * 1.05;
+  if (!end) return $("waits").replaceChildren(el("p", {}, "No gang that started had to wait."));
   columns("waits", (box, { gangs, label }) => {
     const waits = gangs.filter((gang) => gang[3] !== null).map(([, , arrived, started]) => started - arrived).sort((a, b) => a - b);
     const lines = [{ points: waits.map((wait, at) => [wait, (at + 1) / gangs.length]), color: themed("accent") }];
@@ -91,7 +95,8 @@ function showResource() {
   const resource = $("resource").value;
   layouts = runs.map((run) => {
     const spans = spansOf(run, resource, END);
-    return { bands: bandsOf(run, resource, spans), use: utilisationOf(run, resource, spans) };
+    const gains = run.timeline.capacity.map(([time, , of]) => [time, of[run.resources.indexOf(resource)] ?? 0]);
+    return { spans, bands: bandsOf(run, resource, spans), use: levelsOf(spans, gains) };
   });
   showCharts();
 }

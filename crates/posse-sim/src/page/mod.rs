@@ -47,6 +47,7 @@ impl Page {
             "label": label,
             "end": seconds(report.end),
             "notes": report.notes,
+            "percentages": [],
             "finished": count(GangState::Finished),
             "running": count(GangState::Running),
             "waiting": count(GangState::Pending) + count(GangState::Admitted),
@@ -60,6 +61,13 @@ impl Page {
             "resources": resources,
         }));
         Ok(report)
+    }
+
+    /// Heads the last run's summary with figures in percent, and adds a note.
+    pub(crate) fn add_percentages(&mut self, figures: &[(&str, f64)], note: &str) {
+        if let Some(run) = self.runs.last_mut() {
+            (run["percentages"], run["notes"]) = (json!(figures), json!([note]));
+        }
     }
 
     /// The document.

@@ -9,29 +9,41 @@ use serde_json::{Value, json};
 use super::timeline::number;
 use crate::Report;
 
-/// When there are so many, every other one goes.
-const MAX_SAMPLES: usize = 1024;
+/// Past so many, the slices grow.
+const MAX_SAMPLES: usize = 2048;
 /// The busiest at each sample.
 const MAX_QUEUES_SAMPLED: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Shares {
     samples: Vec<(Time, Vec<QueueStatus>)>,
-    instants: usize,
-    thinnings: u32,
+    /// The run is cut into slices of this length, each with at most one sample.
+    slice_millis: u64,
 }
 
 impl Shares {
-    pub(crate) fn after_instant(&mut self, now: Time, posse: &Posse) -> posse::Result<()> {
-        if self.instants.is_multiple_of(1 << self.thinnings) {
+    /// A slice's sample is of its last instant, since that holds until the next.
+    pub(crate) fn after_instant(
+        &mut self,
+        now: Time,
+        next: Option<Time>,
+        posse: &Posse,
+    ) -> posse::Result<()> {
+        if next.is_none_or(|next| self.slice(next) > self.slice(now)) {
             self.add(now, posse.queues().wait()?);
         }
-        self.instants += 1;
-        if self.samples.len() == MAX_SAMPLES {
-            self.samples = self.samples.drain(..).step_by(2).collect();
-            self.thinnings += 1;
+        while self.samples.len() > MAX_SAMPLES {
+            self.slice_millis = (self.slice_millis * 2).max(2);
+            let mut samples = std::mem::take(&mut self.samples);
+            samples.reverse();
+            samples.dedup_by_key(|(time, _)| self.slice(*time));
+            self.samples.extend(samples.into_iter().rev());
         }
         Ok(())
+    }
+
+    fn slice(&self, time: Time) -> u64 {
+        time.as_millis() / self.slice_millis.max(1)
     }
 
     fn add(&mut self, now: Time, mut queues: Vec<QueueStatus>) {

@@ -69,7 +69,7 @@ function drawTimeline(box, run, bands, resource, end) {
         const [left, y, wide, tall] = [x(span.from), top + height - high * scale, x(span.to) - x(span.from), (high - low) * scale];
         boxes.push({ left, y, wide, tall, span });
         Object.assign(context, { fillStyle: colorOf(gang[colorBy]), strokeStyle: card, lineWidth: 1 });
-        context.fillRect(left, y, wide, tall);
+        context.fillRect(left, y, Math.max(wide, band.spans.length < 200 ? 1.5 : 0), tall);
         if (wide > 5 && tall > 3) context.strokeRect(left, y, wide, tall);
         context.fillStyle = "#fff";
         if (wide > 40 && tall > 13) context.fillText(shortened(context, gang[0], wide - 8), left + 4, y + tall / 2 + 4);

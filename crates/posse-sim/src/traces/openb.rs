@@ -94,10 +94,16 @@ impl Openb {
         simulator: &Simulator,
         seeds: impl IntoIterator<Item = u64>,
     ) -> Result<Packing, Error> {
-        let mut page = Some(page);
-        self.pack_with(simulator, seeds, |scenario| {
-            page.take().map_or_else(|| simulator.run(scenario), |page| page.run(label, simulator, scenario))
-        })
+        let mut is_first = true;
+        let packing = self.pack_with(simulator, seeds, |scenario| match std::mem::take(&mut is_first) {
+            true => page.run(label, simulator, scenario),
+            false => simulator.run(scenario),
+        })?;
+        if !is_first {
+            page.add_percentages(&[("GPUs allocated at 100% load", packing.mean_at_100), ("GPUs allocated at 130% load", packing.mean_at_130)],
+"The first two figures are means over the seeds, and the rest is the first seed. A pod arrives each second, and one that waits was dropped.");
+        }
+        Ok(packing)
     }
 
     fn pack_with(

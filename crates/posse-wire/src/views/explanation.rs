@@ -9,6 +9,7 @@ use super::{Task, count_by_gang, seconds};
 use crate::text::{MAX_ROWS, rest, table};
 
 const MAX_DOMAINS: usize = 1000;
+const MAX_TASKS: usize = 10_000;
 const MAX_OBSTACLES_LISTED: usize = 6;
 
 /// What posse would do with a gang now, and what each domain has for it.
@@ -20,7 +21,7 @@ pub struct Explanation {
     pub outcome: String,
     /// Why it waits.
     pub reason: Option<String>,
-    /// Where a dry run would put its minimum.
+    /// Where a dry run would put its minimum, up to 10,000 tasks.
     pub tasks: Vec<Task>,
     /// How many tasks of each gang it would evict, or waits for.
     pub victims: BTreeMap<Name, usize>,
@@ -63,8 +64,8 @@ impl Explanation {
     /// The JSON of an explanation.
     pub fn of(gang: &Name, of: &posse::Explanation) -> Self {
         let (outcome, reason, tasks) = match &of.outcome {
-            Outcome::Fits(tasks) => ("fits", None, Task::all(tasks)),
-            Outcome::Evicts(tasks) => ("evicts", None, Task::all(tasks)),
+            Outcome::Fits(tasks) => ("fits", None, Task::all(&tasks[..tasks.len().min(MAX_TASKS)])),
+            Outcome::Evicts(tasks) => ("evicts", None, Task::all(&tasks[..tasks.len().min(MAX_TASKS)])),
             Outcome::Waits(reason) => ("waits", Some(reason.to_string()), Vec::new()),
             _ => ("settled", None, Vec::new()),
         };

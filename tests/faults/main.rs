@@ -1,0 +1,72 @@
+//! The real actors under a hostile host and hostile plugins, on one thread and a driven clock.
+//!
+//! `FAULT_SEEDS=FIRST..END` chooses the seeds. A failure prints its seed's whole story.
+
+mod books;
+mod host;
+mod plugins;
+mod progress;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use host::Host;
+
+const STEPS: usize = 40;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FAULT_SEEDS") else { return 0..300 };
+    let (first, end) = text.split_once("..").expect("FAULT_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Every step, fault and event, in order.
+fn story(seed: u64) -> Vec<String> {
+    let mut host = Host::new(seed);
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        (0..STEPS).for_each(|_| host.step());
+        host.recover();
+    }));
+    let story = host.end();
+    assert!(outcome.is_ok(), "{}\nFAULT_SEEDS={seed}..{} failed", story.join("\n"), seed + 1);
+    story
+}
+
+#[test]
+fn no_fault_breaks_a_rule_and_all_that_fits_runs_once_faults_stop() {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            scope.spawn(move || seeds().skip(first).step_by(threads).for_each(|seed| drop(story(seed))));
+        }
+    });
+}
+
+#[test]
+fn a_seed_repeats_and_the_seeds_reach_every_fault() {
+    let stories: Vec<_> = (0..40).map(story).collect();
+    stories.iter().zip(0..).for_each(|(first, seed)| assert_eq!(*first, story(seed), "seed {seed}"));
+    let all = stories.concat().join("\n");
+    for fault in [
+        "filter panics",
+        "filter stalls",
+        "confirm stalls",
+        "confirm refuses",
+        "score panics",
+        "order panics",
+        "guard panics",
+        "in mid-round",
+        "answers late",
+        "Preempt",
+        "Reclaim",
+        "RepairTimeout",
+        "NodeLost",
+        "Returned",
+        "Adopted",
+        "Reconfigured",
+        "lagged",
+    ] {
+        assert!(all.contains(fault), "no story has `{fault}`");
+    }
+}
