@@ -14,6 +14,7 @@ mod input;
 mod neighbours;
 mod observing;
 mod orders;
+mod packing;
 mod plugin_failures;
 mod plugin_jobs;
 mod pools;

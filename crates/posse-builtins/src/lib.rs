@@ -8,6 +8,7 @@ mod disruption_budget;
 mod drf;
 mod fairshare;
 mod fifo;
+mod fragmentation;
 mod fullness;
 mod neighbours;
 mod node_preferences;
@@ -57,6 +58,7 @@ pub fn registry() -> Registry {
         .register("drf", drf::plugin)
         .register("fairshare", fairshare::plugin)
         .register("fifo", fifo::plugin)
+        .register("fragmentation", fragmentation::plugin)
         .register("neighbour-preferences", neighbours::preferences::plugin)
         .register("neighbours", neighbours::plugin)
         .register("node-preferences", node_preferences::plugin)

@@ -127,6 +127,13 @@ pub trait NodeScore: Send + 'static {
         nodes: &[NodeId],
         scores: &mut [i32],
     ) -> PluginResult;
+
+    /// For a task that asks for a share of a device: which one on the node that was chosen. By default, the tightest.
+    ///
+    /// One without room for it is passed over. So may any be, where only another lets a gang of several shapes fit.
+    fn device(&mut self, _cx: &Context<'_>, _task: &TaskInfo, _node: NodeId) -> Option<u16> {
+        None
+    }
 }
 
 /// Ranks the groups that are otherwise equally good. The allocator calls it directly: never block.

@@ -96,6 +96,25 @@ impl Plugins {
         sums.iter().zip(nodes).for_each(|(sum, node)| visit(NodeRank::new(*sum, *node)));
     }
 
+    /// The first device with room for a share that a scorer names.
+    pub(crate) fn choose_device(
+        &mut self,
+        among: PluginSet,
+        cluster: &Cluster,
+        task: &TaskInfo,
+        node: NodeId,
+        share: u32,
+    ) -> Option<u16> {
+        (among & self.kinds.node_scores).find_map(|plugin| {
+            let named = self.call(plugin, cluster, |local, cx| {
+                Ok(local.node_score.as_mut().and_then(|scorer| scorer.device(cx, task, node)))
+            });
+            named.filter(|device| {
+                cluster.free_devices(node).nth((*device).into()).is_some_and(|free| free >= share)
+            })
+        })
+    }
+
     pub(crate) fn score_groups(
         &mut self,
         among: PluginSet,

@@ -15,7 +15,7 @@ mod tally;
 
 use std::cmp::Reverse;
 
-use posse_model::cluster::{Devices, DomainId, PlacedTask, PlacementId, Seat};
+use posse_model::cluster::{DeviceAsk, Devices, DomainId, PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{NodeId, TaskInfo};
 use posse_plugin::Verdicts;
@@ -175,7 +175,16 @@ impl<'a> Search<'a> {
         if self.has_ledger && self.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
             return false;
         }
-        let devices = devices.cloned().unwrap_or_else(|| store.pick_devices(node, &shape.footprint));
+        let devices = match (devices, shape.footprint.devices) {
+            (Some(devices), _) => devices.clone(),
+            (None, DeviceAsk::Share(share))
+                if let Some(device) =
+                    self.plugins.choose_device(shape.plugins, store, &task, node, share) =>
+            {
+                smallvec![device]
+            }
+            (None, _) => store.pick_devices(node, &shape.footprint),
+        };
         let (node_name, placement) = (store.node(node).name().clone(), self.subject.placement);
         let task =
             PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
