@@ -8,6 +8,7 @@ mod draining;
 mod eviction;
 mod explanations;
 mod fairshare;
+mod fuzz;
 mod gangs;
 mod handle;
 mod input;

@@ -22,6 +22,9 @@ struct Args {
     /// Only the rows whose name has this text
     #[arg(long, default_value = "")]
     only: String,
+    /// In place of the rows: submit and finish so many gangs, and watch the memory
+    #[arg(long, value_name = "GANGS")]
+    churn: Option<usize>,
     /// Fills a cluster with gangs of so many tasks, in a process of its own
     #[arg(long, hide = true)]
     fill: Option<u32>,
@@ -35,15 +38,21 @@ fn main() -> Result<()> {
     if let Some(tasks) = args.fill {
         return fill(tasks);
     }
+    if let Some(gangs) = args.churn {
+        return churn(gangs);
+    }
     let flat = Config::default;
     let fabric = || Config::default().topology(["ib", "rack"]);
     type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
-    let cases: [Case<'_>; 9] = [
+    let cases: [Case<'_>; 12] = [
         ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
         ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
         ("a gang on 5,000 nodes, two levels", &|| cost(fabric(), 5_000, 0)),
         ("a gang on 50,000 nodes, two levels", &|| cost(fabric(), 50_000, 0)),
+        ("a gang with a shape of its own", &|| cost_of(flat(), 5_000, 0, GANGS / 10, needs)),
+        ("a gang that avoids its job's others", &|| cost_of(flat(), 5_000, 0, GANGS / 10, apart)),
+        ("a gang on a full cluster, 20,000 waiting", &|| turnover(fabric())),
         ("4,000 tasks in one of 40 groups", &|| large_gang(fabric())),
         ("victims for 64 nodes: preempt", &|| victims(fabric(), 1, "default")),
         ("victims for 64 nodes: reclaim", &|| victims(fabric(), 1, "other")),
@@ -66,7 +75,7 @@ fn main() -> Result<()> {
         });
         let range = format!("({:.1} to {:.1})", runs[0] * 1e6, runs[runs.len() - 1] * 1e6);
         println!(
-            "{name:<36} {:>8.1} us {range:<22} {:>7.2}x the first  {}",
+            "{name:<42} {:>8.1} us {range:<22} {:>7.2}x the first  {}",
             median * 1e6,
             median / first,
             in_pod_times.unwrap_or_default()
@@ -102,6 +111,22 @@ fn count(posse: &Posse, state: GangState) -> Result<usize> {
 
 /// From the first submission until the last gang is placed, with every cache cold, divided by the gangs.
 fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
+    cost_of(config, nodes, sleeping, GANGS, |index| needs(index % SHAPES))
+}
+
+/// Each of 16 jobs keeps its tasks on different hosts.
+fn apart(index: usize) -> Needs {
+    let job = format!("job-{}", index % SHAPES);
+    needs(index % SHAPES).tag(&job).apart_from(job, "host")
+}
+
+fn cost_of(
+    config: Config,
+    nodes: usize,
+    sleeping: usize,
+    gangs: usize,
+    needs_of: fn(usize) -> Needs,
+) -> Result<Duration> {
     let posse = cluster(config, nodes)?;
     // A thousand shapes, in a hundred sizes, that no node is large enough for.
     let sleeper = |index: usize| {
@@ -109,15 +134,55 @@ fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
     };
     submit_all(&posse, batches((0..sleeping).map(sleeper)))?;
     let work: Vec<_> =
-        batches((0..GANGS).map(|index| gang(format!("gang-{index}"), 1, needs(index % SHAPES)))).collect();
+        batches((0..gangs).map(|index| gang(format!("gang-{index}"), 1, needs_of(index)))).collect();
 
     let started = Instant::now();
     submit_all(&posse, work)?;
     let elapsed = started.elapsed();
 
-    assert_eq!((count(&posse, GangState::Running)?, count(&posse, GangState::Admitted)?), (GANGS, sleeping));
+    assert_eq!((count(&posse, GangState::Running)?, count(&posse, GangState::Admitted)?), (gangs, sleeping));
     posse.shutdown().wait()?;
-    Ok(elapsed / GANGS as u32)
+    Ok(elapsed / gangs as u32)
+}
+
+/// Gangs of whole nodes end in batches, and as many of the backlog take their places.
+fn turnover(config: Config) -> Result<Duration> {
+    const NODES: usize = 5_000;
+    let posse = cluster(config, NODES)?;
+    let whole =
+        |index: usize| gang(format!("gang-{index}"), 1, needs(index % SHAPES * 5 + 1).request("gpu", 8));
+    submit_all(&posse, batches((0..NODES + GANGS).map(whole)))?;
+    let ends: Vec<Change> = (0..NODES).map(|index| Change::cancel(format!("gang-{index}"))).collect();
+
+    let started = Instant::now();
+    submit_all(&posse, ends.chunks(BATCH).map(<[Change]>::to_vec))?;
+    let elapsed = started.elapsed();
+
+    assert_eq!(count(&posse, GangState::Running)?, NODES);
+    posse.shutdown().wait()?;
+    Ok(elapsed / NODES as u32)
+}
+
+/// Gangs of ever new shapes, users and names come and finish. It prints the peak memory after each tenth.
+fn churn(gangs: usize) -> Result<()> {
+    let posse = cluster(Config::default().topology(["ib", "rack"]), 500)?;
+    let (mut peaks, mut submitted) = (Vec::new(), 0);
+    while submitted < gangs {
+        let names = || (submitted..submitted + BATCH).map(|index| format!("gang-{index}"));
+        let needs_of = |at: usize| {
+            needs(at % 4).annotate("batch", submitted.to_string()).request("memory", submitted / 4096 + 1)
+        };
+        submit_all(
+            &posse,
+            batches(names().enumerate().map(|(at, name)| gang(name.clone(), 1, needs_of(at)).user(name))),
+        )?;
+        let finish = |name: String| Ok(Change::finish(&name, posse.status(&name)?.tasks[0].placement()));
+        posse.apply(names().map(finish).collect::<Result<Vec<_>>>()?).wait()?;
+        submitted += BATCH;
+        peaks.extend((submitted * 10 / gangs > peaks.len()).then(|| shown(peak_mib(), "MiB")));
+    }
+    println!("peak memory after each tenth of {gangs} gangs: {}", peaks.join(", "));
+    Ok(())
 }
 
 /// From submission until the host has the placement, with every cache cold.
