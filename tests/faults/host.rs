@@ -175,11 +175,16 @@ impl Host {
     fn recount(&mut self) -> Vec<PlacedTask> {
         let mut last = None;
         loop {
-            let seen = (self.posse.queues().wait().unwrap(), self.chaos.lock().story.len());
+            let (before, is_stalled) = {
+                let chaos = self.chaos.lock();
+                (chaos.story.len(), !chaos.stalled.is_empty())
+            };
+            let queues = self.posse.queues().wait().unwrap();
             self.settle();
-            if last.replace(seen.clone()).as_ref() == Some(&seen) && seen.1 == self.chaos.lock().story.len() {
-                return self.books.recount(&self.posse, &seen.0);
+            if self.chaos.lock().story.len() == before && (!is_stalled || last.as_ref() == Some(&queues)) {
+                return self.books.recount(&self.posse, &queues);
             }
+            last = Some(queues);
         }
     }
 

@@ -64,14 +64,10 @@ fn explain_shows_a_running_gang_the_room_that_it_chose_from() {
 
 #[test]
 fn the_shipped_configurations_are_valid_and_the_default_one_is_the_default() {
-    let files = fs::read_dir(root().join("config"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file());
-    assert_eq!(
-        files.filter(|path| stdout(&["check", path.to_str().unwrap()]).ends_with("is valid.\n")).count(),
-        4
-    );
+    let entries = fs::read_dir(root().join("config")).unwrap().map(|entry| entry.unwrap().path());
+    for file in entries.filter(|path| path.is_file()) {
+        assert!(stdout(&["check", file.to_str().unwrap()]).ends_with("is valid.\n"), "{file:?}");
+    }
     assert_eq!(posse::Config::load(root().join("config/default.toml")).unwrap(), posse::Config::default());
 }
 

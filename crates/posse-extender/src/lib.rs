@@ -23,7 +23,7 @@ pub use kube::Objects;
 use webhook::Webhook;
 
 /// The names under which tiers can list a webhook each.
-pub const NAMES: [&str; 4] = ["extender", "extender-2", "extender-3", "extender-4"];
+pub const NAMES: &[&str] = &["extender", "extender-2", "extender-3", "extender-4"];
 
 const DEFAULT_REFRESH: Duration = Duration::from_secs(30);
 
@@ -35,7 +35,7 @@ pub fn registry() -> Registry {
 /// The same, for a host that has Kubernetes objects. This is not an API.
 #[doc(hidden)]
 pub fn registry_with(objects: Option<Arc<dyn Objects>>) -> Registry {
-    NAMES.into_iter().fold(Registry::new(), |registry, name| {
+    NAMES.iter().fold(Registry::new(), |registry, &name| {
         let objects = objects.clone();
         registry.register(name, move |arguments: Arguments| plugin(arguments, objects.clone()))
     })
