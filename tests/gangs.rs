@@ -155,6 +155,7 @@ fn a_restart_adopts_running_tasks_with_their_devices_times_and_ids() {
             Running::on("n").devices([0, 3]).since(at(150)).placement(PlacementId(77)),
         )
     };
+    let mut early = fixture.0.ticket("running").wait().unwrap();
     fixture.apply([adopt(), adopt(), Change::resume()]);
 
     let running = fixture.0.status("running").unwrap();
@@ -164,8 +165,22 @@ fn a_restart_adopts_running_tasks_with_their_devices_times_and_ids() {
     );
     assert_eq!(fixture.0.status("old").unwrap().tasks[0].devices(), [1, 2]);
     assert!(fixture.placement("old") > PlacementId(77));
+    let [mut old, mut new] = ["old", "new"].map(|gang| fixture.0.ticket(gang).wait().unwrap());
     fixture.apply([Change::finish("running", PlacementId(77))]);
     assert_eq!(fixture.0.status("new").unwrap().tasks[0].devices(), [0, 3]);
+    let is_new = |ticket: &mut posse::Ticket| ticket.placed().wait().unwrap().unwrap().is_new();
+    assert_eq!([is_new(&mut early), is_new(&mut old), is_new(&mut new)], [false, false, true]);
+}
+
+#[test]
+fn needs_that_would_drop_an_earlier_request_are_refused() {
+    let check = |role: Role| Gang::new("job").role(role).check(&posse::Config::default());
+    let spot = || Needs::new().tolerate("spot");
+    assert_eq!(check(Role::new("main").needs(spot()).request("gpu", 8)), Ok(()));
+    assert_eq!(
+        check(Role::new("main").request("gpu", 8).needs(spot())).unwrap_err().field(),
+        "roles[0].needs"
+    );
 }
 
 #[test]

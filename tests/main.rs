@@ -20,6 +20,7 @@ mod plugin_failures;
 mod plugin_jobs;
 mod pools;
 mod queues;
+mod ranking;
 mod recount;
 mod reload;
 mod repair;

@@ -28,7 +28,7 @@ fn a_gangs_own_tasks_count_as_neighbours() {
         (Needs::new().port(Port::new(80)), 3, "a-0 a-1 b-0"),
         (Needs::new().port(Port::new(80)), 6, ""),
         (web().apart_from("web", "zone"), 3, "a-0 b-0 c-0"),
-        (web().near("web", "zone"), 4, "b-0 b-0 b-0 b-0"),
+        (web().near("web", "zone"), 4, "c-0 c-0 c-0 c-0"),
         (web().near("web", "host"), 6, "c-0 c-0 c-0 c-0 c-0 c-0"),
         (Needs::new().near("web", "zone"), 1, ""),
         (web().spread(Spread::new("web", "zone")), 6, "a-0 a-1 b-0 b-0 c-0 c-0"),

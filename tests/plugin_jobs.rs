@@ -459,6 +459,24 @@ fn a_gang_that_failed_sleeps_and_gangs_equal_to_it_are_not_tried() {
 }
 
 #[test]
+fn a_large_gang_sleeps_until_all_the_room_that_it_lacks_has_come() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    let count = move || {
+        let counter = counter.clone();
+        filter(move |_, _, _| _ = counter.fetch_add(1, SeqCst)).only(|task| task.gang().name() == "large")
+    };
+    let config = "reserve_after = '1h'\ntiers = [{ plugins = ['count'] }]";
+    let fixture = Fixture::with_plugins(config, plugin("count", count), ib_cluster("a", 1));
+    fixture.submit([gang("large", 4, 8)]);
+    let join = |index: u32| {
+        fixture.apply([Change::upsert_node(gpu_node(&format!("new-{index}"), 8))]);
+        (calls.load(SeqCst), fixture.nodes("large").len())
+    };
+    assert_eq!([1, 2, 3].map(join), [(1, 0), (1, 0), (2, 4)]);
+}
+
+#[test]
 fn a_promise_outlasts_repeated_calls_but_not_a_pause() {
     let repeats = || {
         [

@@ -50,7 +50,7 @@ fn main() -> Result<()> {
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
         ("a gang on 5,000 nodes, two levels", &|| cost(fabric(), 5_000, 0)),
         ("a gang on 50,000 nodes, two levels", &|| cost(fabric(), 50_000, 0)),
-        ("a gang with a shape of its own", &|| cost_of(flat(), 5_000, 0, GANGS / 10, needs)),
+        ("a gang with a shape of its own", &|| cost_of(flat(), 5_000, 0, GANGS, unique)),
         ("a gang that avoids its job's others", &|| cost_of(flat(), 5_000, 0, GANGS / 10, apart)),
         ("a gang on a full cluster, 20,000 waiting", &|| turnover(fabric())),
         ("4,000 tasks in one of 40 groups", &|| large_gang(fabric())),
@@ -112,6 +112,11 @@ fn count(posse: &Posse, state: GangState) -> Result<usize> {
 /// From the first submission until the last gang is placed, with every cache cold, divided by the gangs.
 fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
     cost_of(config, nodes, sleeping, GANGS, |index| needs(index % SHAPES))
+}
+
+/// The 16 shapes, each time with another KiB of memory.
+fn unique(index: usize) -> Needs {
+    needs(index % SHAPES).request("memory", (8 << 30) + (index << 10))
 }
 
 /// Each of 16 jobs keeps its tasks on different hosts.

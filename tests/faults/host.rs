@@ -283,12 +283,10 @@ impl Host {
         );
         for (status, (at, job)) in statuses.iter().zip(&self.books.jobs) {
             let adopt = |task: &PlacedTask, stops_by: Option<Time>| {
-                let running =
-                    Running::on(task.node()).devices(task.devices().to_vec()).placement(task.placement());
                 Change::adopt(
                     &status.name,
                     task.name(),
-                    stops_by.into_iter().fold(running, Running::stops_by),
+                    stops_by.into_iter().fold(Running::from(task), Running::stops_by),
                 )
             };
             // A task may still drain after its role has shrunk past it.

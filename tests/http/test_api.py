@@ -90,6 +90,7 @@ class Api(ServeTest):
 
     def test_pages_hold_each_item_once(self):
         self.server.batch(gangs=[gang(name="g", count=25), gang(name="Other", queue="team", gpu=9)])
+        self.assertEqual(self.server.gang("g-0")["state"], "running")
         self.server.act("g-0", "finish")
         names = lambda kind, query: [item["name"] for item in self.server.all(kind, f"limit=2&{query}")]
         self.assertCountEqual(names("gangs", ""), [f"g-{at}" for at in range(25)] + ["Other"])

@@ -61,6 +61,10 @@ impl NodeScore for Fullness {
         }
         Ok(())
     }
+
+    fn reads_only_room(&self, _: &TaskInfo) -> bool {
+        true
+    }
 }
 
 /// Outweighs any difference in room, which is below 2^44, and leaves space for the largest weight.

@@ -51,4 +51,13 @@ impl NodeScore for NodePreferences {
         }
         Ok(())
     }
+
+    fn reads_only_room(&self, task: &TaskInfo) -> bool {
+        preferred(task).is_empty()
+    }
+
+    fn ceiling(&self, task: &TaskInfo) -> i32 {
+        let weights = preferred(task).iter().map(|(weight, _)| *weight.max(&0));
+        weights.fold(0, i32::saturating_add).saturating_mul(POINT)
+    }
 }

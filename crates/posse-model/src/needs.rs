@@ -12,7 +12,7 @@ pub struct Needs {
     tolerations: Vec<Toleration>,
     annotations: Labels,
     pub(crate) relations: Option<Box<Relations>>,
-    flaw: Flaw,
+    pub(crate) flaw: Flaw,
 }
 
 impl Needs {

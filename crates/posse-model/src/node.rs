@@ -50,6 +50,7 @@ impl Node {
     }
 
     /// Removes every taint.
+    #[doc(hidden)]
     pub fn untainted(self) -> Self {
         Self { taints: Vec::new(), ..self }
     }

@@ -51,6 +51,7 @@ impl NodeSet {
     }
 
     /// Whether some node is in both sets.
+    #[doc(hidden)]
     pub fn meets(&self, other: &Self) -> bool {
         !self.0.is_disjoint(&other.0)
     }

@@ -35,6 +35,7 @@ impl Port {
     }
 
     /// Whether two tasks on one node could not have both.
+    #[doc(hidden)]
     pub fn conflicts_with(&self, other: &Self) -> bool {
         (self.number, &self.protocol) == (other.number, &other.protocol)
             && self.address.zip(other.address).is_none_or(|(own, other)| own == other)

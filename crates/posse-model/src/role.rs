@@ -73,8 +73,11 @@ impl Role {
         self
     }
 
-    /// Sets what each task asks of its node, in place of all that was asked so far.
-    pub fn needs(mut self, needs: Needs) -> Self {
+    /// Sets what each task asks of its node. A gang is refused if this would drop what its role had asked before.
+    pub fn needs(mut self, mut needs: Needs) -> Self {
+        if *self.0.needs != Needs::default() {
+            needs.flaw.note(Invalid::new("call `needs` once, before `request` and `select`").under("needs"));
+        }
         self.0.needs = Arc::new(needs);
         self
     }

@@ -26,6 +26,7 @@ pub struct GroupFacts<'a> {
     pub wanted: u64,
 }
 
+#[doc(hidden)]
 impl<'a> From<GroupFacts<'a>> for Group<'a> {
     #[inline]
     fn from(facts: GroupFacts<'a>) -> Self {

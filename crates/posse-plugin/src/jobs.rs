@@ -134,6 +134,18 @@ pub trait NodeScore: Send + 'static {
     fn device(&mut self, _cx: &Context<'_>, _task: &TaskInfo, _node: NodeId) -> Option<u16> {
         None
     }
+
+    /// Whether the task's scores follow from a node's resources, free room and taints alone.
+    ///
+    /// It only saves time: of nodes that are equal in those, one may then be scored for all.
+    fn reads_only_room(&self, _task: &TaskInfo) -> bool {
+        false
+    }
+
+    /// The highest score that the task can get. It only saves time: groups that cannot win are not scored.
+    fn ceiling(&self, _task: &TaskInfo) -> i32 {
+        i32::MAX
+    }
 }
 
 /// Ranks the groups that are otherwise equally good. The allocator calls it directly: never block.

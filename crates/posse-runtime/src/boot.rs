@@ -17,6 +17,7 @@ use crate::actors::publisher::{Publisher, Statuses};
 
 use crate::clock::WallClock;
 use crate::handle::CoreThread;
+use crate::lockstep::Lockstep;
 use crate::metrics::Meters;
 use crate::recipes::{Cookbook, Recipe};
 use crate::worker::tokio_runtime;
@@ -85,6 +86,7 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock, meters.clone()).start();
     let statuses = Arc::new(Statuses::default());
     let publisher = Publisher::new(statuses.clone(), meters.clone(), plan.event_buffer);
-    cache_context.run(NodeCache::new(record, clock, plan.is_lockstep, publisher, allocator));
-    Ok(Posse::new(cache, statuses, meters, thread))
+    let lockstep = plan.is_lockstep.then(Lockstep::on_this_thread);
+    cache_context.run(NodeCache::new(record, clock, lockstep.clone(), publisher, allocator));
+    Ok(Posse::new(cache, lockstep, statuses, meters, thread))
 }

@@ -18,6 +18,7 @@ use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::actors::publisher::Statuses;
 use crate::config_source::ConfigSource;
 use crate::error::refused;
+use crate::lockstep::Lockstep;
 use crate::metrics::{Meters, Metrics};
 use crate::needs_pool::NeedsPool;
 
@@ -35,7 +36,7 @@ pub(crate) struct CoreThread {
 
 struct Shared {
     cache: Addr<NodeCache>,
-
+    lockstep: Option<Lockstep>,
     statuses: Arc<Statuses>,
     meters: Meters,
     permits: Arc<Semaphore>,
@@ -66,12 +67,14 @@ pub struct Posse(Arc<Shared>);
 impl Posse {
     pub(crate) fn new(
         cache: Addr<NodeCache>,
+        lockstep: Option<Lockstep>,
         statuses: Arc<Statuses>,
         meters: Meters,
         thread: CoreThread,
     ) -> Self {
         Self(Arc::new(Shared {
             cache,
+            lockstep,
             statuses,
             meters,
             permits: Arc::new(Semaphore::new(BACKLOG as usize)),
@@ -345,7 +348,14 @@ impl Posse {
         let permits = self.0.permits.clone().acquire_many_owned(weight.clamp(1, BACKLOG as usize) as u32);
         let permit = permits.await.map_err(|_| Error::Stopped)?;
         let (reply, answer) = oneshot::channel();
-        self.0.cache.do_send(FromHost(request(reply), Some(permit)));
+        let message = FromHost(request(reply), Some(permit));
+        match (&message.0, &self.0.lockstep) {
+            (Request::Idle(_), Some(lockstep)) => {
+                let cache = self.0.cache.clone();
+                lockstep.once_quiet(move || cache.do_send(message));
+            }
+            _ => self.0.cache.do_send(message),
+        }
         answer.await.map_err(|_| Error::Stopped)
     }
 }

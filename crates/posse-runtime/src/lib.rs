@@ -11,6 +11,7 @@ mod config_source;
 mod error;
 mod events;
 mod handle;
+mod lockstep;
 mod metrics;
 mod needs_pool;
 mod recipes;

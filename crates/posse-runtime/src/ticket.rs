@@ -21,7 +21,7 @@ pub(crate) struct Fate {
 #[derive(Clone, Debug)]
 pub(crate) enum Notice {
     Admitted,
-    Placed { id: PlacementId, tasks: Arc<[PlacedTask]>, fate: watch::Receiver<Fate> },
+    Placed { id: PlacementId, tasks: Arc<[PlacedTask]>, is_new: bool, fate: watch::Receiver<Fate> },
     Ended,
 }
 
@@ -53,11 +53,12 @@ impl Ticket {
                 self.receive().await?;
             }
             Ok(match self.next.take_if(|next| !matches!(next, Notice::Ended)) {
-                Some(Notice::Placed { id, tasks, fate }) => Some(Placement {
+                Some(Notice::Placed { id, tasks, is_new, fate }) => Some(Placement {
                     posse: self.posse.clone(),
                     gang: self.gang.clone(),
                     id,
                     tasks,
+                    is_new,
                     fate,
                     told: Arc::default(),
                 }),
@@ -105,6 +106,7 @@ pub struct Placement {
     gang: Name,
     id: PlacementId,
     tasks: Arc<[PlacedTask]>,
+    is_new: bool,
     fate: watch::Receiver<Fate>,
     /// How many evicted tasks have been handed out.
     told: Arc<AtomicUsize>,
@@ -119,6 +121,13 @@ impl Placement {
     /// The tasks, with their nodes and devices.
     pub fn tasks(&self) -> &[PlacedTask] {
         &self.tasks
+    }
+
+    /// Whether posse chose these nodes after the ticket was made, so that the tasks have yet to be launched.
+    ///
+    /// It is `false` for tasks that the gang had before, and for those that the host adopted or swapped in.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// Returns when one of the tasks is evicted, or loses its node other than by finishing, or the gang ends; at once
@@ -152,7 +161,7 @@ impl Placement {
         })
     }
 
-    /// Short for [`Change::finish`]: ends the gang.
+    /// Short for [`Change::finish`]: ends the whole gang, with its other placements.
     pub fn finish(&self) -> Call<'_, ()> {
         self.posse.apply([Change::finish(&self.gang, self.id)])
     }

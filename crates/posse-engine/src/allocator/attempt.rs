@@ -68,7 +68,7 @@ impl Allocator {
                     Some(tasks) => self.place(record, gang, demand, tasks, Ousting::default()),
                     None => {
                         self.end_errands(lane);
-                        self.rest(Sleeper::Lane(lane), demand, readiness, vec![Trigger::Reservation]);
+                        self.rest(record, Sleeper::Lane(lane), demand, readiness, vec![Trigger::Reservation]);
                     }
                 }
                 return true;
@@ -87,7 +87,7 @@ impl Allocator {
         }
         tracing::debug!(gang = %record.gangs[gang].spec.info.name(), "does not fit; it sleeps, with the gangs equal to it");
         self.end_errands(lane);
-        failure.into_iter().for_each(|failure| self.fail(lane, demand, readiness, &failure));
+        failure.into_iter().for_each(|failure| self.fail(record, lane, demand, readiness, &failure));
         true
     }
 
@@ -155,15 +155,22 @@ impl Allocator {
         self.propose(record, gang, demand, tasks, confirms, ousting);
     }
 
-    fn fail(&mut self, lane: LaneId, demand: &Demand, readiness: Readiness, failure: &Failure) {
+    fn fail(
+        &mut self,
+        record: &Record,
+        lane: LaneId,
+        demand: &Demand,
+        readiness: Readiness,
+        failure: &Failure,
+    ) {
         let class = self.line.lanes[lane].class;
         self.line.classes[class].failure =
             failure.broken.map(|plugin| Box::new(self.plugins.reason(plugin, None)));
         let reliefs = failure.limiting.iter().copied().map(Trigger::Relief).collect();
         if failure.is_for_all || failure.broken.is_some() {
-            self.rest(Sleeper::Class(class), demand, readiness, Vec::new());
+            self.rest(record, Sleeper::Class(class), demand, readiness, Vec::new());
         } else if failure.concerns_room() {
-            self.rest(Sleeper::Lane(lane), demand, readiness, reliefs);
+            self.rest(record, Sleeper::Lane(lane), demand, readiness, reliefs);
         } else {
             self.line.sleep(Sleeper::Lane(lane), reliefs);
         }
@@ -172,12 +179,16 @@ impl Allocator {
     /// Puts what found no room to sleep, until one of `triggers` or whatever else could help it.
     pub(super) fn rest(
         &mut self,
+        record: &Record,
         sleeper: Sleeper,
         demand: &Demand,
         readiness: Readiness,
         mut triggers: Vec<Trigger>,
     ) {
         let is_broken = matches!(sleeper, Sleeper::Class(id) if self.line.classes[id].failure.is_some());
+        if let Sleeper::Class(id) = sleeper {
+            self.line.classes[id].lack = self.shapes.lack(demand, &record.board);
+        }
         let (kinds, involved) = (&self.plugins.kinds, self.shapes.plugins_of(demand));
         let judges = involved & (kinds.pre_filters | kinds.filters | kinds.ledgers | kinds.group_filters);
         match readiness {

@@ -144,7 +144,7 @@ impl Allocator {
                 {
                     // Its verdicts have come. Were it to wake as still gathering, it would never ask for newer ones.
                     self.line.classes[id].is_gathering = false;
-                    self.rest(Sleeper::Class(id), &demand, readiness, Vec::new());
+                    self.rest(record, Sleeper::Class(id), &demand, readiness, Vec::new());
                     continue;
                 }
                 _ => {}

@@ -28,7 +28,7 @@ slotmap::new_key_type! {
 /// What a sleeper waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Trigger {
-    /// A node that gains room for this shape.
+    /// Nodes that gain room for this shape. See [`Line::gain`].
     Room(ShapeId),
     /// A queue whose limits may leave more.
     Relief(QueueId),
@@ -71,6 +71,8 @@ pub(super) struct Class {
     pub(super) since: u64,
     pub(super) is_gathering: bool,
     has_slept: bool,
+    /// While it sleeps: the room, in tasks, that has to come free before it could fit.
+    pub(super) lack: u64,
     /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
     pub(super) failure: Option<Box<Reason>>,
     /// Whether no empty domain could hold it, and for which state of the nodes that holds.
@@ -245,6 +247,7 @@ impl Line {
                 is_gathering,
                 has_slept,
                 failure,
+                lack: 0,
                 too_large: (0, false),
                 least: None,
             };
@@ -358,6 +361,24 @@ impl Line {
     #[inline]
     pub(super) fn fire(&mut self, trigger: Trigger, tick: u64) {
         self.sleepers.remove(&trigger).into_iter().flatten().for_each(|sleeper| self.wake(sleeper, tick));
+    }
+
+    /// Wakes those that wait for room for a shape, but for classes that lack more than has come.
+    pub(super) fn gain(&mut self, shape: ShapeId, tasks: u64, tick: u64) {
+        let has_enough = |sleeper: &Sleeper| match sleeper {
+            Sleeper::Class(id) => {
+                let lack = &mut self.classes[*id].lack;
+                *lack = lack.saturating_sub(tasks);
+                *lack == 0
+            }
+            Sleeper::Lane(_) => true,
+        };
+        let sleepers = self.sleepers.get(&Trigger::Room(shape)).into_iter().flatten().copied();
+        sleepers
+            .filter(has_enough)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|sleeper| self.wake(sleeper, tick));
     }
 
     pub(super) fn wake(&mut self, sleeper: Sleeper, tick: u64) {

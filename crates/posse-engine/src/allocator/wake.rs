@@ -85,19 +85,20 @@ impl Allocator {
         board.gains.each_since(since, |node| gained.push(node));
         // Most sleepers ask for more of something than any of these nodes has, which is quick to see.
         let mut most_free: HashMap<ResourceId, i64> = HashMap::default();
-        let is_helped = |id: &ShapeId| {
-            let shape = &mut self.shapes[*id];
+        let gain = |id: ShapeId| {
+            let shape = &mut self.shapes[id];
             shape.renew_footprint(&board.store);
             let could_fit = shape.footprint.amounts().all(|(resource, amount)| {
                 let most = || gained.iter().map(|node| board.store.free(*node, resource)).max().unwrap_or(0);
                 amount <= *most_free.entry(resource).or_insert_with(most)
             });
-            could_fit
-                && gained.iter().any(|node| {
-                    board.store.slots(*node, &shape.footprint) > 0 && !shape.is_ruled_out(*node, board)
-                })
+            let slots = |node: &NodeId| match board.store.slots(*node, &shape.footprint) {
+                slots @ 1.. if !shape.is_ruled_out(*node, board) => u64::from(slots),
+                _ => 0,
+            };
+            could_fit.then(|| (id, gained.iter().map(slots).sum())).filter(|(_, tasks)| *tasks > 0)
         };
-        let helped: Vec<ShapeId> = self.line.sleeping_shapes().filter(is_helped).collect();
-        helped.into_iter().for_each(|shape| self.line.fire(Trigger::Room(shape), self.tick));
+        let gains: Vec<(ShapeId, u64)> = self.line.sleeping_shapes().filter_map(gain).collect();
+        gains.into_iter().for_each(|(shape, tasks)| self.line.gain(shape, tasks, self.tick));
     }
 }

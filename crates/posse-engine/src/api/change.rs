@@ -252,6 +252,13 @@ pub struct Running {
     pub(crate) placement: Option<PlacementId>,
 }
 
+/// With the task's node, devices and placement id.
+impl From<&PlacedTask> for Running {
+    fn from(task: &PlacedTask) -> Self {
+        Self::on(task.node()).devices(task.devices().iter().copied()).placement(task.placement())
+    }
+}
+
 impl Running {
     /// On this node, from now.
     pub fn on(node: impl Into<Name>) -> Self {

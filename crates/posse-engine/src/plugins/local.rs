@@ -19,6 +19,8 @@ pub(crate) type GroupScores = [i64; TIERS];
 pub(crate) struct Scorers<'a> {
     pub(crate) plugins: PluginSet,
     pub(crate) given: &'a [GivenScores],
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) task: &'a TaskInfo,
 }
 
 pub(crate) type GivenScores = (PluginId, Arc<Vec<i32>>);
@@ -67,14 +69,32 @@ impl Plugins {
         })
     }
 
+    /// A rank that no node will exceed, and whether some scorer may tell twins apart.
+    pub(crate) fn score_outlook(&mut self, scorers: &Scorers<'_>) -> (NodeRank, bool) {
+        let (mut ceilings, mut tells_twins_apart) = ([0; TIERS], false);
+        for plugin in scorers.plugins & self.kinds.node_scores {
+            let said = self.call(plugin, scorers.cluster, |local, _| {
+                let scorer = local.node_score.as_ref();
+                Ok(scorer.map(|scorer| (scorer.ceiling(scorers.task), scorer.reads_only_room(scorers.task))))
+            });
+            let is_given = scorers.given.iter().any(|(giver, _)| *giver == plugin);
+            let (ceiling, reads_only_room) =
+                if is_given { (i32::MAX, false) } else { said.unwrap_or((0, true)) };
+            // A scorer that fails later on gives every node 0.
+            let setup = self.setup(plugin);
+            ceilings[setup.score_tier] += i64::from(ceiling.max(0)) * i64::from(setup.weight);
+            tells_twins_apart |= !reads_only_room;
+        }
+        (NodeRank::new(ceilings, Store::node_id(0)), tells_twins_apart)
+    }
+
     pub(crate) fn rank_nodes(
         &mut self,
         scorers: &Scorers<'_>,
-        cluster: &Cluster,
-        task: &TaskInfo,
         nodes: &[NodeId],
         mut visit: impl FnMut(NodeRank),
     ) {
+        let Scorers { cluster, task, .. } = scorers;
         let mut sums: SmallVec<[[i64; TIERS]; 8]> = smallvec![[0; TIERS]; nodes.len()];
         for (plugin, scores) in scorers.given {
             let setup = self.setup(*plugin);

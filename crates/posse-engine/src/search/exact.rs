@@ -112,7 +112,7 @@ impl<'s, 'a> Solver<'s, 'a> {
                 let cap = caps[at] * demand.parts[part].count;
                 let field = if bulk == Some(at) { None } else { Some(packing.add_field(cap)?) };
                 small_tasks += field.map_or(0, |_| cap);
-                search.shapes[demand.parts[part].shape].rank(search.board, search.plugins);
+                search.shapes[demand.parts[part].shape].ranker(search.board, search.plugins).rank_all();
                 parts.push(Counted {
                     part,
                     kind: at,
@@ -236,7 +236,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             let mut ranks: Vec<_> = nodes
                 .iter()
                 .filter(may_use)
-                .filter_map(|node| search.shape(part.part).view().rank_of(*node))
+                .filter_map(|node| search.shape(part.part).rank_of(*node))
                 .collect();
             ranks.sort_unstable_by_key(|rank| Reverse(*rank));
             for node in ranks.into_iter().take(all_tasks).map(|rank| rank.node()) {

@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 use super::Search;
 use super::room::group;
-use crate::plugins::GroupScores;
+use crate::plugins::{GroupScores, NodeRank};
+use crate::shapes::Ranker;
 
 /// Where the next node may come from. A view keeps its cells' nodes in order, so wide domains need no scan.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,8 +19,18 @@ enum Source {
     Node(NodeId),
 }
 
-/// A source's best node, with its rank first.
-type Offer = (([(i64, u32); limits::SCORE_TIERS], u32), NodeId, Source);
+impl Source {
+    #[inline]
+    fn best(self, ranker: &mut Ranker<'_>) -> Option<NodeRank> {
+        match self {
+            Self::Cell(cell) => ranker.best_in(cell),
+            Self::Node(node) => ranker.rank(node),
+        }
+    }
+}
+
+/// A source's best node, or with `None` the best that it could have. Greater is better.
+type Offer = (([(i64, u32); limits::SCORE_TIERS], u32), Option<NodeId>, Source);
 
 impl Search<'_> {
     /// Places up to `count` tasks of a part, and returns how many.
@@ -41,7 +52,7 @@ impl Search<'_> {
 
     fn pass(&mut self, part: usize, count: u32, domain: DomainId, refused: &mut Vec<NodeId>) -> u32 {
         let id = self.demand.parts[part].shape;
-        self.shapes[id].rank(self.board, self.plugins);
+        self.shapes[id].refresh(self.board);
         let view = self.shapes[id].view();
         let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
         if self.topology().depth(domain) <= 1 {
@@ -56,7 +67,13 @@ impl Search<'_> {
         let mut offers = BinaryHeap::with_capacity(sources.len());
         self.offer(part, &sources, scores_groups, &mut offers);
         let mut placed = 0;
-        while let Some((_, node, source)) = offers.pop() {
+        while let Some(((tiers, _), node, source)) = offers.pop() {
+            let Some(node) = node else {
+                let rank = source.best(&mut self.shapes[id].ranker(self.board, self.plugins));
+                let group = tiers.map(|(group, _)| group);
+                offers.extend(rank.map(|rank| (rank.within(group), Some(rank.node()), source)));
+                continue;
+            };
             if self.take(part, node, None) {
                 placed += 1;
             } else {
@@ -66,7 +83,7 @@ impl Search<'_> {
             if placed == count {
                 break;
             }
-            self.shapes[id].rank(self.board, self.plugins);
+            self.shapes[id].refresh(self.board);
             self.offer(part, &[source], scores_groups, &mut offers);
         }
         placed
@@ -91,12 +108,14 @@ impl Search<'_> {
                 cells.map(|cell| group(store, shape, cell.domain, Some(cell.has_devices), wanted)).collect();
             scores = self.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
         }
+        let mut ranker = self.shapes[self.demand.parts[part].shape].ranker(self.board, self.plugins);
         offers.extend(sources.iter().enumerate().filter_map(|(at, source)| {
-            let rank = match *source {
-                Source::Cell(cell) => view.cells()[cell as usize].best(),
-                Source::Node(node) => view.rank_of(node),
-            }?;
-            Some((rank.within(scores.get(at).copied().unwrap_or_default()), rank.node(), *source))
+            let group = scores.get(at).copied().unwrap_or_default();
+            // Group scores put most cells out of the running, and then their nodes are never scored.
+            if matches!(*source, Source::Cell(cell) if scores_groups && !ranker.knows(cell)) {
+                return Some((ranker.ceiling.within(group), None, *source));
+            }
+            source.best(&mut ranker).map(|rank| (rank.within(group), Some(rank.node()), *source))
         }));
     }
 }

@@ -3,12 +3,16 @@
 mod entries;
 mod gather;
 mod heap;
+mod ranker;
+mod ranks;
+mod twins;
 mod view;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use posse_model::cluster::{Footprint, Store};
+use posse_model::cluster::{DomainId, Footprint, Store};
 use posse_model::config::PoolId;
 use posse_model::{NodeSet, TaskInfo};
 use posse_plugin::host::{self, Purpose, shield};
@@ -18,15 +22,18 @@ use smallvec::SmallVec;
 
 pub(crate) use entries::{Entries, EntryId};
 pub(crate) use gather::Readiness;
+pub(crate) use ranker::Ranker;
 pub(crate) use view::View;
 
 use crate::api::Reason;
 use crate::demand::Demand;
-use crate::plugins::{GivenScores, PluginId, PluginSet, Plugins, Scorers};
+use crate::plugins::{GivenScores, PluginId, PluginSet, Plugins};
 use crate::record::board::Board;
 
 /// How many nodes all views may cover together, at about 32 bytes each.
 const VIEW_BUDGET_NODES: usize = 8 << 20;
+/// Views that only one search has used are dropped early, so that shapes which never return reuse the same memory.
+const NEW_VIEWS_KEPT: usize = 4;
 /// Shapes that no gang uses are dropped once there are this many, or as many as those in use.
 const IDLE_SHAPES_KEPT: usize = 1024;
 
@@ -80,7 +87,7 @@ impl Shape {
     fn set_given(&mut self, given: Vec<GivenScores>) {
         let address = |(_, scores): &GivenScores| Arc::as_ptr(scores);
         if !given.iter().map(address).eq(self.given.iter().map(address)) {
-            self.view.iter_mut().for_each(|view| view.forget_scores());
+            self.view.iter_mut().for_each(|view| view.ranks.forget_scores());
         }
         self.given = given;
     }
@@ -90,20 +97,6 @@ impl Shape {
     pub(crate) fn refresh(&mut self, board: &Board) {
         if let Some(view) = &mut self.view {
             view.refresh(board, &self.eligible, &self.footprint);
-        }
-    }
-
-    /// Brings the room and the order of the nodes up to date.
-    #[inline]
-    pub(crate) fn rank(&mut self, board: &Board, plugins: &mut Plugins) {
-        self.refresh(board);
-        if let Some(view) = &mut self.view {
-            view.rank(
-                plugins,
-                &Scorers { plugins: self.plugins, given: &self.given },
-                &board.store,
-                &self.task,
-            );
         }
     }
 }
@@ -116,7 +109,11 @@ pub(crate) struct Shapes {
     variants: HashMap<(ShapeId, Option<PoolId>), ShapeId>,
     pub(crate) entries: Entries,
     scratch: Key,
+    twins: twins::Twins,
+    /// The shapes with a view, but for the newcomers.
     with_view: Vec<ShapeId>,
+    /// The latest shapes to get their first view, each with that search.
+    newcomers: VecDeque<(ShapeId, u64)>,
     /// Counts searches, to tell which views were used least recently.
     searches: u64,
     in_use_at_last_sweep: usize,
@@ -254,10 +251,35 @@ impl Shapes {
         demand.parts.iter().fold(PluginSet::default(), |all, part| all | self[part.shape].plugins)
     }
 
+    /// How many more tasks' room some domain needs at least, before a demand whose verdicts are in could fit.
+    pub(crate) fn lack(&mut self, demand: &Demand, board: &Board) -> u64 {
+        for part in &demand.parts {
+            let shape = &mut self[part.shape];
+            if !shape.view.as_ref().is_some_and(|view| view.fits(board)) {
+                return 0;
+            }
+            shape.renew_footprint(&board.store);
+            shape.refresh(board);
+        }
+        let depth = if demand.kinds.iter().any(|kind| kind.is_anywhere) { 0 } else { demand.required };
+        let mut most = 0;
+        board.store.topology().each_domain(DomainId::ROOT, depth, &mut |domain| {
+            most = most.max(demand.parts.iter().map(|part| self[part.shape].view().room(domain)).sum());
+        });
+        u64::from(demand.total_short).saturating_sub(most)
+    }
+
     /// Starts a search. Views that earlier ones opened may be dropped from now on.
     #[inline]
     pub(crate) fn begin_search(&mut self, store: &Store) {
         self.searches += 1;
+        for (id, first) in self.newcomers.drain(..self.newcomers.len().saturating_sub(NEW_VIEWS_KEPT)) {
+            match self.shapes.get_mut(id) {
+                Some(shape) if shape.last_used == first => shape.view = None,
+                Some(_) => self.with_view.push(id),
+                None => {}
+            }
+        }
         let most = (VIEW_BUDGET_NODES / store.id_bound().max(1)).max(16);
         if self.with_view.len() > most {
             self.with_view.sort_unstable_by_key(|id| std::cmp::Reverse(self.shapes[*id].last_used));
@@ -269,21 +291,24 @@ impl Shapes {
     #[inline]
     pub(crate) fn open_view(&mut self, id: ShapeId, board: &Board, plugins: &Plugins) {
         let shape = &mut self.shapes[id];
-        shape.last_used = self.searches;
+        let is_new = std::mem::replace(&mut shape.last_used, self.searches) == 0;
         shape.renew_footprint(&board.store);
         match &mut shape.view {
             Some(view) if view.fits(board) => {
                 view.refresh(board, &shape.eligible, &shape.footprint);
                 let kinds = &plugins.kinds;
                 if !(shape.plugins & kinds.node_scores & (kinds.watch_domains | kinds.outside)).is_empty() {
-                    view.forget_scores();
+                    view.ranks.forget_scores();
                 }
             }
             stale => {
-                if stale.is_none() {
-                    self.with_view.push(id);
+                match stale {
+                    None if is_new => self.newcomers.push_back((id, self.searches)),
+                    None => self.with_view.push(id),
+                    Some(_) => {}
                 }
-                *stale = Some(Box::new(View::new(board, &shape.eligible, &shape.footprint)));
+                self.twins.follow(board);
+                *stale = Some(Box::new(View::new(board, &self.twins, &shape.eligible, &shape.footprint)));
             }
         }
     }

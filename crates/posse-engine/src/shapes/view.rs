@@ -1,24 +1,18 @@
-//! One shape's room on every node and in every domain, and its best nodes. It follows the journal.
+//! One shape's room on every node and in every domain. It follows the journal.
 
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, Footprint, Store};
-use posse_model::{NodeId, NodeSet, TaskInfo};
+use posse_model::{NodeId, NodeSet};
 
-use super::heap::Heap;
-use crate::plugins::{NodeRank, Plugins, Scorers};
+use super::ranks::Ranks;
+use super::twins::{BLOCK, Twins, block_and_bit, first_of, runs_of};
 use crate::record::board::Board;
 
-const UNRANKED: u32 = u32::MAX;
-/// Nodes per call to a scorer, so that its scratch space stays in the processor's cache.
-const SCORE_BATCH: usize = 1024;
-
 #[derive(Clone, Copy)]
-struct NodeState {
-    slots: u32,
+pub(super) struct NodeState {
+    pub(super) slots: u32,
     home: DomainId,
-    cell: u32,
-    /// Its position in its cell's heap.
-    position: u32,
+    pub(super) cell: u32,
 }
 
 /// The nodes of one widest-level domain, or of none, that have devices or lack them.
@@ -27,18 +21,10 @@ pub(crate) struct Cell {
     pub(crate) has_devices: bool,
     /// The room on these nodes.
     room: u64,
-    heap: Heap,
-}
-
-impl Cell {
-    #[inline]
-    pub(crate) fn best(&self) -> Option<NodeRank> {
-        self.heap.best()
-    }
 }
 
 pub(crate) struct View {
-    nodes: Vec<NodeState>,
+    pub(super) nodes: Vec<NodeState>,
     /// By domain: on nodes without devices, and on those with.
     room: Vec<[u64; 2]>,
     cells: Vec<Cell>,
@@ -47,19 +33,16 @@ pub(crate) struct View {
     topology_sweeps: u64,
     /// Nodes whose verdict changed.
     to_recheck: Vec<NodeId>,
-    /// Scoring waits until a search gets far enough to need it.
-    to_score: Vec<NodeId>,
-    is_to_score: NodeSet,
-    /// The nodes with slots. On a full cluster most updates end here, without a cache miss in `nodes`.
-    has_room: NodeSet,
-    score_epoch: Option<u64>,
+    /// By block, the nodes with slots. On a full cluster most updates end here, without a cache miss in `nodes`.
+    has_room: Vec<usize>,
+    pub(super) ranks: Ranks,
 }
 
 impl View {
-    pub(super) fn new(board: &Board, eligible: &NodeSet, footprint: &Footprint) -> Self {
-        let (nodes, room, cells, cell_ids, to_recheck, to_score, is_to_score, has_room, score_epoch) =
-            Default::default();
-        let (journal_position, topology_sweeps) = (board.room.position(), board.store.topology().sweeps());
+    pub(super) fn new(board: &Board, twins: &Twins, eligible: &NodeSet, footprint: &Footprint) -> Self {
+        let (nodes, room, cells, cell_ids, to_recheck, has_room, ranks) = Default::default();
+        let store = &board.store;
+        let (journal_position, topology_sweeps) = (board.room.position(), store.topology().sweeps());
         let mut view = Self {
             nodes,
             room,
@@ -68,13 +51,26 @@ impl View {
             journal_position,
             topology_sweeps,
             to_recheck,
-            to_score,
-            is_to_score,
             has_room,
-            score_epoch,
+            ranks,
         };
-        view.grow(&board.store);
-        eligible.iter().for_each(|node| view.update(node, board, eligible, footprint));
+        view.grow(store);
+        let mut cell = 0;
+        for block in 0..view.has_room.len() {
+            let open = Store::word(eligible, block) & !Store::word(&board.hidden, block);
+            for set in twins.sets(block, open, footprint.devices) {
+                let first = first_of(block, set);
+                let slots = store.slots(first, footprint);
+                if slots > 0 {
+                    let state = view.state_of(store, first, slots, cell);
+                    cell = state.cell;
+                    view.add_room(store, state, i64::from(slots) * i64::from(set.count_ones()));
+                    runs_of(block, set).for_each(|run| view.nodes[run].fill(state));
+                    view.has_room[block] |= set;
+                    view.ranks.add_twins(block, set, cell);
+                }
+            }
+        }
         view
     }
 
@@ -117,13 +113,6 @@ impl View {
         self.room[domain.index()][0]
     }
 
-    /// The rank of a node that has room.
-    #[inline]
-    pub(crate) fn rank_of(&self, node: NodeId) -> Option<NodeRank> {
-        let state = self.nodes[node.index()];
-        (state.position != UNRANKED).then(|| self.cells[state.cell as usize].heap.get(state.position))
-    }
-
     pub(super) fn recheck(&mut self, nodes: &NodeSet) {
         self.to_recheck.extend(nodes.iter());
         // A shape can be folded many times without being searched.
@@ -131,10 +120,6 @@ impl View {
             self.to_recheck.sort_unstable();
             self.to_recheck.dedup();
         }
-    }
-
-    pub(super) fn forget_scores(&mut self) {
-        self.score_epoch = None;
     }
 
     #[inline]
@@ -147,109 +132,73 @@ impl View {
         board.room.each_since(since, |node| self.update(node, board, eligible, footprint));
     }
 
-    pub(super) fn rank(
-        &mut self,
-        plugins: &mut Plugins,
-        scorers: &Scorers<'_>,
-        store: &Store,
-        task: &TaskInfo,
-    ) {
-        if self.score_epoch.replace(plugins.score_epoch) != Some(plugins.score_epoch) {
-            let ranked = self.cells.iter().flat_map(|cell| cell.heap.nodes());
-            self.to_score.extend(ranked.filter(|node| !self.is_to_score.contains(*node)));
-        }
-        let Self { nodes, cells, to_score, is_to_score, .. } = self;
-        to_score.retain(|node| {
-            is_to_score.set(*node, false);
-            nodes[node.index()].slots > 0
-        });
-        for batch in to_score.chunks(SCORE_BATCH) {
-            plugins.rank_nodes(scorers, store, task, batch, |rank| {
-                let NodeState { cell, position, .. } = nodes[rank.node().index()];
-                let at = (position != UNRANKED).then_some(position);
-                cells[cell as usize].heap.put(at, rank, |node, at| nodes[node.index()].position = at);
-            });
-        }
-        to_score.clear();
-        to_score.shrink_to(SCORE_BATCH);
-    }
-
     #[inline]
     fn grow(&mut self, store: &Store) {
         if self.nodes.len() < store.id_bound() || self.room.len() < store.topology().id_bound() {
-            self.nodes.resize(
-                store.id_bound(),
-                NodeState { slots: 0, home: DomainId::ROOT, cell: 0, position: UNRANKED },
-            );
+            self.nodes.resize(store.id_bound(), NodeState { slots: 0, home: DomainId::ROOT, cell: 0 });
             self.room.resize(store.topology().id_bound(), [0; 2]);
+            self.has_room.resize(store.id_bound().div_ceil(BLOCK), 0);
+            self.ranks.grow(store.id_bound());
         }
     }
 
     #[inline]
     fn update(&mut self, node: NodeId, board: &Board, eligible: &NodeSet, footprint: &Footprint) {
-        let store = &board.store;
+        let (store, (block, bit)) = (&board.store, block_and_bit(node));
         let slots = if eligible.contains(node) && !board.hidden.contains(node) {
             store.slots(node, footprint)
         } else {
             0
         };
-        if slots == 0 && !self.has_room.contains(node) {
+        if slots == 0 && self.has_room[block] & bit == 0 {
             return;
         }
-        self.has_room.set(node, slots > 0);
+        self.has_room[block] = self.has_room[block] & !bit | if slots > 0 { bit } else { 0 };
+        self.ranks.part_twins(block, &self.nodes);
         let before = self.nodes[node.index()];
-        if before.slots > 0 {
+        let after = match slots {
+            0 => NodeState { slots, ..before },
+            _ => self.state_of(store, node, slots, before.cell),
+        };
+        if (before.home, before.cell) == (after.home, after.cell) {
+            self.add_room(store, after, i64::from(slots) - i64::from(before.slots));
+        } else {
             self.add_room(store, before, -i64::from(before.slots));
-        }
-        let mut after = NodeState { slots, ..before };
-        if slots > 0 {
-            after.home = store.topology().home(node);
-            after.cell = self.cell_of(store, node, after.home, before.cell);
             self.add_room(store, after, slots.into());
-            if !self.is_to_score.contains(node) {
-                self.is_to_score.set(node, true);
-                self.to_score.push(node);
-            }
+            self.ranks.remove(node, before.cell);
         }
-        if before.position != UNRANKED && (slots == 0 || after.cell != before.cell) {
-            let nodes = &mut self.nodes;
-            self.cells[before.cell as usize]
-                .heap
-                .remove(before.position, |node, at| nodes[node.index()].position = at);
-            after.position = UNRANKED;
-        }
+        self.ranks.outdate(node, after.cell);
         self.nodes[node.index()] = after;
     }
 
     #[inline]
     fn add_room(&mut self, store: &Store, state: NodeState, change: i64) {
+        if change == 0 {
+            return;
+        }
         let add = |room: &mut u64| *room = room.wrapping_add_signed(change);
         let cell = &mut self.cells[state.cell as usize];
         let half = usize::from(cell.has_devices);
         add(&mut cell.room);
         add(&mut self.room[DomainId::ROOT.index()][half]);
-        store
-            .topology()
-            .domain(state.home)
-            .path
-            .iter()
-            .for_each(|domain| add(&mut self.room[domain.index()][half]));
+        let path = &store.topology().domain(state.home).path;
+        path.iter().for_each(|domain| add(&mut self.room[domain.index()][half]));
     }
 
+    /// `guess` is the cell that the node is likely to be in.
     #[inline]
-    fn cell_of(&mut self, store: &Store, node: NodeId, home: DomainId, guess: u32) -> u32 {
+    fn state_of(&mut self, store: &Store, node: NodeId, slots: u32, guess: u32) -> NodeState {
+        let (home, has_devices) = (store.topology().home(node), store.free_devices(node).len() > 0);
         let domain = store.topology().ancestor(home, 1).unwrap_or(DomainId::ROOT);
-        let has_devices = store.free_devices(node).len() > 0;
-        if self
-            .cells
-            .get(guess as usize)
-            .is_some_and(|cell| (cell.domain, cell.has_devices) == (domain, has_devices))
-        {
-            return guess;
+        let is_right = |cell: &Cell| (cell.domain, cell.has_devices) == (domain, has_devices);
+        if self.cells.get(guess as usize).is_some_and(is_right) {
+            return NodeState { slots, home, cell: guess };
         }
-        *self.cell_ids.entry((domain, has_devices)).or_insert_with(|| {
-            self.cells.push(Cell { domain, has_devices, room: 0, heap: Heap::default() });
+        let cell = *self.cell_ids.entry((domain, has_devices)).or_insert_with(|| {
+            self.cells.push(Cell { domain, has_devices, room: 0 });
+            self.ranks.add_cell();
             self.cells.len() as u32 - 1
-        })
+        });
+        NodeState { slots, home, cell }
     }
 }

@@ -167,9 +167,16 @@ impl Bridge {
         self.originals.is_some() || !originals::are_needed(config)
     }
 
-    /// Whether a gang waits for pods to stop. A new runtime would not hold their room for it.
-    pub(crate) fn has_victims(&self) -> bool {
-        self.pods.values().any(|pod| pod.eviction.as_ref().is_some_and(|eviction| eviction.taker.is_some()))
+    /// Whether a pod has room that is not bound yet, or waits for victims. A new runtime would not hold it.
+    pub(crate) async fn holds_room(&mut self, now: Time) -> posse::Result<bool> {
+        // A taker gets its seats in the round after its last victim has gone.
+        self.sync(now).await?;
+        self.posse()?.idle().await?;
+        self.sync(now).await?;
+        Ok(self.pods.values().any(|pod| {
+            (pod.seat.is_some() && pod.node().is_none())
+                || pod.eviction.as_ref().is_some_and(|eviction| eviction.taker.is_some())
+        }))
     }
 
     /// Tells posse all that has changed, and takes in all that it has decided.

@@ -29,7 +29,7 @@ const REPORT_REST: u32 = 10;
 /// How long binds may go on after the request to stop, so that gangs are left whole.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
-/// How long a new configuration waits for evicted pods to stop.
+/// How long a new configuration waits for evicted pods to stop, and placed ones to be bound.
 const RELOAD_WITHIN: Duration = Duration::from_mins(2);
 
 /// How a term ends.
@@ -89,11 +89,11 @@ impl Term {
 
     pub(super) async fn serve(mut self, stop: &mut (impl Future<Output = ()> + Unpin)) -> Result<End, Error> {
         loop {
-            if self
-                .reload_since
-                .take_if(|since| since.elapsed() > RELOAD_WITHIN || !self.bridge.has_victims())
-                .is_some()
+            if let Some(since) = self.reload_since
+                && (since.elapsed() > RELOAD_WITHIN
+                    || (self.stale.is_empty() && !self.bridge.holds_room(now()).await?))
             {
+                self.reload_since = None;
                 let config = self.config.borrow_and_update().clone();
                 if !self.bridge.can_take(&config) {
                     return self.wind_down().await.map(|_| End::Outdated);

@@ -51,6 +51,7 @@ impl Cluster {
     }
 
     /// Goes up whenever a node joins, changes or leaves. What a plugin worked out from the nodes holds until then.
+    #[doc(hidden)]
     pub fn revision(&self) -> u64 {
         self.revision
     }

@@ -48,6 +48,7 @@ impl Seat {
     }
 }
 
+#[doc(hidden)]
 impl From<Seat> for PlacedTask {
     #[inline]
     fn from(seat: Seat) -> Self {

@@ -1,10 +1,13 @@
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
+
+use foldhash::fast::FixedState;
 
 use super::inventory::{NameIndex, NodePage};
 use super::usage::UsagePage;
 use super::{Cluster, Devices, Footprint, PlacedTask, ResourceId, Seat, Topology, locate};
-use crate::{Name, Node, NodeId, Resources};
+use crate::{Name, Node, NodeId, NodeSet, Resources};
 
 /// The one writable copy of the cluster. It dereferences to the view that plugins read.
 #[derive(Debug)]
@@ -79,6 +82,31 @@ impl Store {
     #[inline]
     pub fn node_id(index: u32) -> NodeId {
         NodeId(index)
+    }
+
+    /// So many of a set's nodes as a word has bits, from the word at this index.
+    #[inline]
+    pub fn word(nodes: &NodeSet, index: usize) -> usize {
+        nodes.0.as_slice().get(index).copied().unwrap_or(0)
+    }
+
+    /// Whether two nodes are equal in resources, free room, taints and narrowest domain.
+    #[inline]
+    pub fn are_twins(&self, one: NodeId, other: NodeId) -> bool {
+        let ((page, at), (other_page, other_at)) = (locate(one), locate(other));
+        let taints = |node| if self.tainted().contains(node) { self.node(node).taints() } else { &[] };
+        self.topology().home(one) == self.topology().home(other)
+            && self.cluster.usage[page].has_equal(at, &self.cluster.usage[other_page], other_at)
+            && taints(one) == taints(other)
+    }
+
+    /// A number that is equal for twins, and seldom for other nodes.
+    #[inline]
+    pub fn fingerprint(&self, node: NodeId) -> u64 {
+        let ((page, at), mut hasher) = (locate(node), FixedState::default().build_hasher());
+        self.topology().home(node).hash(&mut hasher);
+        self.cluster.usage[page].hash_free(at, &mut hasher);
+        hasher.finish()
     }
 
     /// How many resource names nodes have brought so far.

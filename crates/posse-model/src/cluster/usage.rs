@@ -1,5 +1,7 @@
 //! What is free on each node, as columns, and the tasks that use the rest.
 
+use std::hash::Hasher;
+
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -9,7 +11,7 @@ use crate::{Name, Node, limits};
 
 type Columns = HashMap<Name, ResourceId>;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Account {
     pub(super) capacity: i64,
     pub(super) free: i64,
@@ -49,6 +51,21 @@ impl UsagePage {
     #[inline]
     pub(super) fn free_devices(&self, at: usize) -> impl ExactSizeIterator<Item = u32> {
         self.free_devices[at].iter().map(|free| u32::from(*free))
+    }
+
+    #[inline]
+    pub(super) fn has_equal(&self, at: usize, other: &Self, other_at: usize) -> bool {
+        let mut resources = (0..self.columns.len().max(other.columns.len()) as u32).map(ResourceId);
+        self.doors[at] == other.doors[other_at]
+            && self.free_devices[at] == other.free_devices[other_at]
+            && resources.all(|resource| self.account(resource, at) == other.account(resource, other_at))
+    }
+
+    /// A column that came later leaves the hash of a node without that resource as it was.
+    #[inline]
+    pub(super) fn hash_free(&self, at: usize, hasher: &mut impl Hasher) {
+        let free = self.columns.iter().flatten().map(|column| column[at].free);
+        free.filter(|free| *free != 0).for_each(|free| hasher.write_i64(free));
     }
 
     pub(super) fn tasks(&self, at: usize) -> &[PlacedTask] {

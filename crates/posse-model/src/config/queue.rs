@@ -118,6 +118,7 @@ impl Queue {
     }
 }
 
+#[doc(hidden)]
 impl From<QueueSettings> for Queue {
     fn from(settings: QueueSettings) -> Self {
         Self(settings)

@@ -124,6 +124,7 @@ pub struct GangFacts {
     pub tasks: Vec<QueuedTask>,
 }
 
+#[doc(hidden)]
 impl From<GangFacts> for QueuedGang {
     #[inline]
     fn from(facts: GangFacts) -> Self {

@@ -74,6 +74,7 @@ pub struct ContenderFacts<'a> {
     pub shares: &'a [Share<'a>],
 }
 
+#[doc(hidden)]
 impl<'a> From<ContenderFacts<'a>> for Contender<'a> {
     #[inline]
     fn from(facts: ContenderFacts<'a>) -> Self {

@@ -46,6 +46,7 @@ pub struct TaskFacts {
     pub is_waiting: bool,
 }
 
+#[doc(hidden)]
 impl From<TaskFacts> for QueuedTask {
     fn from(facts: TaskFacts) -> Self {
         Self(facts)

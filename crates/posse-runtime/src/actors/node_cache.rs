@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, WrapFuture,
-};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
 use foldhash::HashMap;
 use posse_engine::api::{Change, Snapshot};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
@@ -19,14 +17,12 @@ use super::publisher::Publisher;
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
 use crate::error::refused;
+use crate::lockstep::Lockstep;
 use crate::ticket::Notice;
 use crate::{Error, Events, Result};
 
 /// How long a shutdown waits for plugins that owe an answer.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
-
-/// More than the messages between a plugin's answer and the round that it starts.
-const QUIET_TURNS: usize = 12;
 
 pub(crate) enum Request {
     Apply(Vec<Change>, oneshot::Sender<Result<()>>),
@@ -84,8 +80,7 @@ pub(crate) struct NodeCache {
     askers: HashMap<u64, oneshot::Sender<Result<Answer>>>,
     next_query: u64,
     idlers: Vec<oneshot::Sender<Option<Time>>>,
-    /// In lockstep: how many messages have come.
-    messages: Option<u64>,
+    lockstep: Option<Lockstep>,
     needs_round: bool,
     is_round_posted: bool,
     awaits_plugins: bool,
@@ -99,7 +94,7 @@ impl NodeCache {
     pub(crate) fn new(
         record: Box<Record>,
         clock: Option<WallClock>,
-        is_lockstep: bool,
+        lockstep: Option<Lockstep>,
         publisher: Publisher,
         allocator: Addr<AllocatorActor>,
     ) -> Self {
@@ -114,7 +109,7 @@ impl NodeCache {
             askers: HashMap::default(),
             next_query: 0,
             idlers: Vec::new(),
-            messages: is_lockstep.then_some(0),
+            lockstep,
             needs_round: false,
             is_round_posted: false,
             awaits_plugins: false,
@@ -181,31 +176,13 @@ impl NodeCache {
         self.permits.extend(permit.filter(|_| self.needs_round));
     }
 
-    fn report_idle(&mut self) {
-        self.idlers.drain(..).for_each(|idler| idler.send(self.next_due).unwrap_or(()));
-    }
-
-    /// Every actor is on this thread, so if their turns bring no message, nothing can happen without the host.
-    fn report_idle_once_quiet(&self, ctx: &mut Context<Self>) {
-        let (before, turns) = (self.messages, async {
-            for _ in 0..QUIET_TURNS {
-                tokio::task::yield_now().await;
-            }
-        });
-        ctx.spawn(turns.into_actor(self).map(move |(), cache, _| {
-            if cache.messages == before {
-                cache.report_idle();
-            }
-        }));
-    }
-
     /// Does whatever comes next: a round, or else waiting for a timer, reporting idleness or stopping.
     fn go_on(&mut self, ctx: &mut Context<Self>) {
-        self.messages = self.messages.map(|count| count + 1);
         let Some(record) = &self.record else { return };
         let now = self.clock.map_or(record.now(), WallClock::now);
         let next_due = self.next_due;
         self.needs_round |= self.life == Life::Open && next_due.is_some_and(|due| due <= now);
+        self.lockstep.iter().for_each(|lockstep| lockstep.note_message(self.needs_round));
         if self.needs_round {
             // It goes to the back of the mailbox, so that the changes which are already there share the round.
             if !std::mem::replace(&mut self.is_round_posted, true) {
@@ -213,10 +190,9 @@ impl NodeCache {
             }
             return;
         }
-        match self.messages {
-            None if !self.awaits_plugins => self.report_idle(),
-            Some(_) if !self.idlers.is_empty() => self.report_idle_once_quiet(ctx),
-            _ => {}
+        // In lockstep the question comes only once all is quiet, so a plugin that owes an answer has stalled.
+        if !self.awaits_plugins || self.lockstep.is_some() {
+            self.idlers.drain(..).for_each(|idler| idler.send(next_due).unwrap_or(()));
         }
         if self.life == Life::Closing || (self.life == Life::Draining && !self.awaits_plugins) {
             return ctx.stop();

@@ -55,7 +55,13 @@ impl Watched {
 }
 
 impl Watchers {
-    fn notice(&mut self, id: PlacementId, tasks: Arc<[PlacedTask]>, evicted: Vec<PlacedTask>) -> Notice {
+    fn notice(
+        &mut self,
+        id: PlacementId,
+        tasks: Arc<[PlacedTask]>,
+        is_new: bool,
+        evicted: Vec<PlacedTask>,
+    ) -> Notice {
         let interruption = evicted.first().map(|_| ReleaseCause::Evicted);
         let (sender, fate) = watch::channel(Fate { interruption, evicted, is_over: false });
         self.placements.push(Watched {
@@ -63,15 +69,20 @@ impl Watchers {
             tasks: tasks.iter().map(|task| Seat::of(task).key).collect(),
             fate: sender,
         });
-        Notice::Placed { id, tasks, fate }
+        Notice::Placed { id, tasks, is_new, fate }
     }
 
     /// False once nobody is listening.
     fn follow(&mut self, event: &EventKind) -> bool {
         match event {
             EventKind::Admitted { .. } => self.tickets.retain(|ticket| ticket.send(Notice::Admitted).is_ok()),
-            EventKind::Placed { placement, tasks, .. } => {
-                let notice = self.notice(*placement, tasks.as_slice().into(), Vec::new());
+            EventKind::Placed { placement, tasks, origin, .. } => {
+                let notice = self.notice(
+                    *placement,
+                    tasks.as_slice().into(),
+                    *origin == Origin::Scheduled,
+                    Vec::new(),
+                );
                 self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
             }
             EventKind::Evicted { tasks, .. } => {
@@ -194,7 +205,7 @@ impl Publisher {
         let watchers = self.watchers.entry(gang).or_default();
         for (id, tasks) in placements {
             let evicted = status.draining.iter().filter(|task| task.placement() == id).cloned().collect();
-            let _ = ticket.send(watchers.notice(id, tasks.into(), evicted));
+            let _ = ticket.send(watchers.notice(id, tasks.into(), false, evicted));
         }
         watchers.tickets.retain(|ticket| !ticket.is_closed());
         watchers.placements.retain(Watched::is_of_use);
