@@ -186,11 +186,14 @@ impl Allocator {
         mut triggers: Vec<Trigger>,
     ) {
         let is_broken = matches!(sleeper, Sleeper::Class(id) if self.line.classes[id].failure.is_some());
-        if let Sleeper::Class(id) = sleeper {
-            self.line.classes[id].lack = self.shapes.lack(demand, &record.board);
-        }
+
         let (kinds, involved) = (&self.plugins.kinds, self.shapes.plugins_of(demand));
         let judges = involved & (kinds.pre_filters | kinds.filters | kinds.ledgers | kinds.group_filters);
+        if let Sleeper::Class(id) = sleeper {
+            // Such plugins may open nodes that have gained nothing.
+            let is_counted = (judges & (kinds.outside | kinds.watch_tasks)).is_empty();
+            self.line.classes[id].lack = if is_counted { self.shapes.lack(demand, &record.board) } else { 0 };
+        }
         match readiness {
             // It would only break the plugin again, for everyone, so it waits out its back-off.
             _ if is_broken => triggers.extend(involved.map(Trigger::Invalidation)),

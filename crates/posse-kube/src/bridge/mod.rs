@@ -16,10 +16,12 @@ mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use posse::{Builder, Change, Config, Error, Events, Gang, Name, Posse, Queue, Role, Task, Time};
 use posse_http::{Shown, Site};
+use tokio::time::timeout;
 
 pub(crate) use tracked::Tracked;
 
@@ -35,6 +37,8 @@ use outbox::Outbox;
 
 /// The one built-in plugin that learns, and so has something to carry into a new runtime.
 const LEARNER: &str = "fairshare";
+/// A slow webhook must not keep binds waiting.
+const IDLE_WITHIN: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bridge {
     scheduler_names: Vec<Name>,
@@ -169,14 +173,19 @@ impl Bridge {
 
     /// Whether a pod has room that is not bound yet, or waits for victims. A new runtime would not hold it.
     pub(crate) async fn holds_room(&mut self, now: Time) -> posse::Result<bool> {
-        // A taker gets its seats in the round after its last victim has gone.
-        self.sync(now).await?;
-        self.posse()?.idle().await?;
-        self.sync(now).await?;
-        Ok(self.pods.values().any(|pod| {
+        let holds = |pod: &Tracked| {
             (pod.seat.is_some() && pod.node().is_none())
                 || pod.eviction.as_ref().is_some_and(|eviction| eviction.taker.is_some())
-        }))
+        };
+        self.sync(now).await?;
+        // A taker gets its seats in the round after its last victim has gone.
+        if self.pods.values().any(|pod| holds(pod))
+            || timeout(IDLE_WITHIN, self.posse()?.idle()).await.is_err()
+        {
+            return Ok(true);
+        }
+        self.sync(now).await?;
+        Ok(self.pods.values().any(|pod| holds(pod)))
     }
 
     /// Tells posse all that has changed, and takes in all that it has decided.
