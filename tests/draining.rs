@@ -200,3 +200,19 @@ fn a_gang_is_repaired_while_an_extra_replica_drains() {
     let status = fixture.0.status("elastic").unwrap();
     assert_eq!((status.tasks.len(), status.draining.len(), status.repair_by), (2, 1, None));
 }
+
+#[test]
+fn a_task_that_drains_is_not_placed_again_even_in_a_repair() {
+    let fixture = Fixture::new("", []);
+    let stopping = posse::Running::on("a-0").stops_by(Time::from_millis(30_000));
+    let adopted = [
+        Change::submit(gang("job", 2, 8)),
+        Change::adopt("job", "worker-0", stopping),
+        Change::adopt("job", "worker-1", posse::Running::on("a-1")),
+    ];
+    fixture.apply(ib_cluster("a", 3).map(Change::upsert_node).chain(adopted));
+    assert_eq!(fixture.nodes("job"), ["a-1"]);
+    assert_eq!(fixture.reason("job"), "waiting for the release of its own evicted tasks (1 left)");
+    release(&fixture, "job");
+    assert_eq!(fixture.nodes("job").len(), 2);
+}

@@ -120,3 +120,17 @@ fn openb_pods_are_brought_to_130_percent_and_packed_by_device_and_model() {
     assert!(pack(1, "2,500,").unwrap_err().contains("pods.csv:2:1: gpu_milli = \"500\""));
     assert!(pack(1, "0,0,").unwrap_err().contains("no row has a GPU"));
 }
+
+#[test]
+fn nothing_is_reserved_for_an_openb_pod_that_was_dropped() {
+    let folder = TempDir::new().unwrap();
+    let nodes: String = (0..10).map(|index| format!("n{index},64000,262144,4,T4\n")).collect();
+    let nodes = file(&folder, "nodes.csv", &format!("sn,cpu_milli,memory_mib,gpu,model\n{nodes}"));
+    let pods =
+        file(&folder, "pods.csv", "name,cpu_milli,memory_mib,num_gpu,gpu_milli\na,1,1,3,1000\nb,1,1,1,300\n");
+    let pack = |config: &str| {
+        let simulator = Simulator::new().config(posse::Config::from_toml(config).unwrap());
+        Openb::new(&pods, &nodes).pack(&simulator, 0..4).unwrap()
+    };
+    assert_eq!(pack("reserve_after = 0"), pack("actions = ['enqueue', 'allocate']"));
+}

@@ -10,10 +10,13 @@ mod world;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
 use host::Host;
 
 const STEPS: usize = 40;
+/// By each thread.
+const FAILURES_SHOWN: usize = 10;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FAULT_SEEDS") else { return 0..300 };
@@ -35,12 +38,18 @@ fn story(seed: u64) -> Vec<String> {
 
 #[test]
 fn no_fault_breaks_a_rule_and_all_that_fits_runs_once_faults_stop() {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let (threads, failed) =
+        (std::thread::available_parallelism().map_or(1, usize::from), &Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
         for first in 0..threads {
-            scope.spawn(move || seeds().skip(first).step_by(threads).for_each(|seed| drop(story(seed))));
+            let failures =
+                seeds().skip(first).step_by(threads).filter(|seed| catch_unwind(|| story(*seed)).is_err());
+            scope.spawn(move || {
+                failures.take(FAILURES_SHOWN).for_each(|seed| failed.lock().unwrap().push(seed))
+            });
         }
     });
+    assert_eq!(*failed.lock().unwrap(), [0_u64; 0], "these seeds failed");
 }
 
 #[test]

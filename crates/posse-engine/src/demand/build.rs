@@ -63,6 +63,7 @@ pub(crate) fn demand_of(
         picks: Picks::default(),
         ranked: Vec::new(),
         subgroups: BTreeMap::new(),
+        draining: entry.draining().iter().map(|drain| Seat::of(&drain.task).key).collect(),
     };
     for (spec, role) in spec.roles.iter().zip(0..) {
         match &spec.named {
@@ -92,6 +93,8 @@ struct Builder<'a, F> {
     demand: Demand,
     picks: Picks,
     subgroups: BTreeMap<&'a Name, (&'a Subgroup, Vec<TaskKey>)>,
+    /// These still run, so they cannot be placed again yet.
+    draining: HashSet<TaskKey>,
 }
 
 impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
@@ -170,7 +173,10 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
                 key.index,
             ));
         }
-        if pending.is_empty() {
+        let drains = |(role, _, index): &(u16, ShapeId, u32)| {
+            self.draining.contains(&TaskKey { role: *role, index: *index })
+        };
+        if pending.is_empty() || pending.iter().any(drains) {
             return Ok(());
         }
         pending.sort_unstable();
@@ -243,6 +249,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         let lacking =
             demand.roles_lacking(&all).into_iter().zip(&self.entry.spec.roles).find(|(lacks, _)| *lacks > 0);
         Err(match lacking {
+            _ if !self.draining.is_empty() => Reason::Draining { tasks: self.entry.draining().len() as u32 },
             _ if absent > 0 => Reason::TooFewTasks { role: None, missing: absent },
             Some((missing, role)) => Reason::TooFewTasks { role: Some(role.name.clone()), missing },
             None => Reason::TooFewTasks { role: None, missing: demand.total_short - demand.tasks_in(&all) },

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use posse::{Config, Gang, Invalid, Needs, Node, Quantity, Requirement, Role, Time};
+use posse::{Action, Config, Gang, Invalid, Needs, Node, Quantity, Requirement, Role, Time};
 use posse_wire::text::table;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -112,7 +112,8 @@ impl Openb {
         seeds: impl IntoIterator<Item = u64>,
         mut run: impl FnMut(&Scenario) -> Result<Report, Error>,
     ) -> Result<Packing, Error> {
-        let config = simulator.config_or_default();
+        // A pod that fits nowhere is dropped, so nothing may be evicted or reserved for it.
+        let config = simulator.config_or_default().actions([Action::Enqueue, Action::Allocate]);
         let nodes = sheet::read(&self.nodes, &["sn", "cpu_milli", "memory_mib", "gpu", "model"], read_node)?;
         let mut pods =
             sheet::read(&self.pods, &["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"], |row| {
