@@ -216,3 +216,26 @@ fn a_task_that_drains_is_not_placed_again_even_in_a_repair() {
     release(&fixture, "job");
     assert_eq!(fixture.nodes("job").len(), 2);
 }
+
+#[test]
+fn a_gang_stops_evicting_if_every_release_comes_too_late() {
+    let fixture = Fixture::new("actions = ['allocate', 'preempt']", ib_cluster("a", 6));
+    fixture.submit((0..6).map(|at| gang(&format!("low-{at}"), 1, 8)));
+    fixture.advance_to(1000);
+    fixture.submit([gang("high", 1, 8).priority(2)]);
+    (1..10).for_each(|minutes| fixture.advance_to(minutes * 120_000));
+    assert_eq!(fixture.running().len(), 3);
+}
+
+#[test]
+fn a_second_taker_does_not_cost_the_first_its_room() {
+    let fixture = Fixture::new("", [gpu_node("n", 8)]);
+    fixture.submit([gang("low-0", 1, 4), gang("low-1", 1, 4).priority(1)]);
+    fixture.advance_to(1000);
+    fixture.submit([gang("first", 1, 4).priority(2)]);
+    fixture.submit([gang("second", 1, 4).priority(2)]);
+    release(&fixture, "low-0");
+    assert_eq!(fixture.running(), ["first"]);
+    release(&fixture, "low-1");
+    assert_eq!(fixture.running(), ["first", "second"]);
+}

@@ -52,6 +52,12 @@ fn no_fault_breaks_a_rule_and_all_that_fits_runs_once_faults_stop() {
     assert_eq!(*failed.lock().unwrap(), [0_u64; 0], "these seeds failed");
 }
 
+/// Each of these once found a fault.
+#[test]
+fn rare_seeds_pass() {
+    [1037, 1624, 14_625, 20_762, 27_757, 49_742].into_iter().for_each(|seed| drop(story(seed)));
+}
+
 #[test]
 fn a_seed_repeats_and_the_seeds_reach_every_fault() {
     let stories: Vec<_> = (0..40).map(story).collect();

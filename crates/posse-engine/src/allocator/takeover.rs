@@ -14,19 +14,35 @@ use crate::record::{GangId, Record};
 use crate::search::Subject;
 use crate::shapes::Readiness;
 
+/// A gang whose promises keep ending, as when every release comes late, stops evicting after so many.
+const FRUITLESS_TAKEOVERS: u32 = 3;
+
 /// Who has evicted whom since the host last changed anything.
 #[derive(Default)]
 pub(super) struct Feuds {
     evicted_by: HashMap<GangId, HashSet<GangId>>,
+    /// By taker: its latest placement when it evicted, and how often it has evicted since that one.
+    takeovers: HashMap<GangId, (u64, u32)>,
     inputs: u64,
 }
 
 impl Feuds {
-    /// The gangs whose evictions have led to this one's.
-    fn behind(&mut self, gang: Option<GangId>, inputs: u64) -> HashSet<GangId> {
+    fn follow(&mut self, inputs: u64) {
         if std::mem::replace(&mut self.inputs, inputs) != inputs {
             self.evicted_by.clear();
+            self.takeovers.clear();
         }
+    }
+
+    fn fruitless(&mut self, gang: GangId, record: &Record) -> u32 {
+        self.follow(record.inputs);
+        let since = self.takeovers.get(&gang).filter(|(placed, _)| *placed == record.gangs[gang].last_placed);
+        since.map_or(0, |(_, count)| *count)
+    }
+
+    /// The gangs whose evictions have led to this one's.
+    fn behind(&mut self, gang: Option<GangId>, inputs: u64) -> HashSet<GangId> {
+        self.follow(inputs);
         let (mut found, mut next) = (HashSet::default(), Vec::from_iter(gang));
         while let Some(gang) = next.pop() {
             next.extend(
@@ -67,6 +83,7 @@ impl Allocator {
         let Seeker { gang, spec, demand, picks, payer } = *seeker;
         let (refusals, no_tries) = (gang.and_then(|gang| self.refusals.get(&gang)), HashMap::default());
         let excluded = refusals.map_or(&[][..], |refusals| &refusals.excluded);
+        let being_cleared = record.nodes_being_cleared();
         let stage = Stage {
             subject: Subject { spec, demand, picks, placement: record.fresh_placement(), excluded },
             board: &mut record.board,
@@ -81,7 +98,14 @@ impl Allocator {
         };
         let (spared, tries) =
             (&self.feuds.behind(gang, record.inputs), refusals.map_or(&no_tries, |refusals| &refusals.tries));
-        work(Evictor { stage, powers: self.settings.powers, spared, tries, findings: Findings::default() })
+        work(Evictor {
+            stage,
+            powers: self.settings.powers,
+            spared,
+            tries,
+            being_cleared,
+            findings: Findings::default(),
+        })
     }
 
     /// Runs `work` for the first gang of a lane, and notes what it came across.
@@ -130,6 +154,10 @@ impl Allocator {
         demand: &Demand,
     ) -> bool {
         let Lane { class, claimant, errands, .. } = &mut self.line.lanes[lane];
+        if self.feuds.fruitless(gang, record) >= FRUITLESS_TAKEOVERS {
+            self.rousing.note_failure(errands, record, 0);
+            return false;
+        }
         let key = (*class, claimant.payer.clone(), claimant.priority);
         // A gang that has been evicted may have to spare some whom its equals need not.
         let is_typical = !self.feuds.evicted_by.contains_key(&gang);
@@ -175,6 +203,10 @@ impl Allocator {
             return;
         };
         let has_victims = !evictions.is_empty();
+        if has_victims {
+            let count = self.feuds.fruitless(gang, record) + 1;
+            self.feuds.takeovers.insert(gang, (record.gangs[gang].last_placed, count));
+        }
         for Eviction { gang: victim, tasks, cause, .. } in evictions {
             self.feuds.evicted_by.entry(victim).or_default().insert(gang);
             record.evict(victim, tasks, cause, Some((gang, placement)));

@@ -61,6 +61,8 @@ pub(crate) struct Evictor<'a> {
     pub(crate) spared: &'a HashSet<GangId>,
     /// For a node that a filter calls "not now", how many choices of victims have not changed its mind.
     pub(crate) tries: &'a HashMap<NodeId, u32>,
+    /// A second promise on such a node would leave it overfull when the first taker comes for its room.
+    pub(crate) being_cleared: NodeSet,
     pub(crate) findings: Findings,
 }
 
@@ -74,6 +76,7 @@ impl Evictor<'_> {
             (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), Some(until));
             return None;
         }
+        self.being_cleared.iter().for_each(|node| self.stage.board.set_hidden(node, true));
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
             // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
@@ -83,6 +86,7 @@ impl Evictor<'_> {
                 sizes.into_iter().find_map(|units| self.in_best_pool(&demand.only(kind, units)))
             }),
         };
+        self.being_cleared.iter().for_each(|node| self.stage.board.set_hidden(node, false));
         if found.is_none() {
             self.findings.note(NoEviction::NotEnough);
         }

@@ -1,9 +1,9 @@
 //! Tasks that are evicted, that drain until their host releases them, and gangs whose repair runs out of time.
 
-use posse_model::Time;
 use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::config::Settings;
 use posse_model::spec::TaskKey;
+use posse_model::{NodeSet, Time};
 
 use super::entry::{Entry, Slot};
 use super::{GangId, Record};
@@ -91,6 +91,16 @@ impl Record {
             .filter(|drain| drain.taker.is_some_and(|(taker, _)| taker == id))
             .map(|drain| drain.task.clone())
             .collect()
+    }
+
+    /// The nodes that are promised to gangs which wait for their victims.
+    pub(crate) fn nodes_being_cleared(&self) -> NodeSet {
+        let takers = self
+            .deadlines
+            .values()
+            .map(|id| &self.gangs[*id])
+            .filter(|entry| entry.promised_wait().is_some());
+        takers.flat_map(|entry| entry.promise.iter().flatten()).map(|task| Seat::of(task).node).collect()
     }
 
     fn troubles(&mut self, id: GangId) -> &mut Troubles {
