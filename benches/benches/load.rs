@@ -18,7 +18,6 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 const FULL: f64 = 0.9;
-const BATCH: usize = 32;
 /// Submitters pause while so many of their gangs wait.
 const MOST_WAITING: usize = 2000;
 const PAUSE: Duration = Duration::from_micros(200);
@@ -31,6 +30,9 @@ struct Args {
     shapes: usize,
     #[arg(long, default_value_t = 4)]
     submitters: usize,
+    /// Gangs that a submitter sends at once
+    #[arg(long, default_value_t = 32)]
+    batch: usize,
     /// Gangs that are too large for any InfiniBand cluster, and so wait throughout
     #[arg(long, default_value_t = 10_000)]
     backlog: usize,
@@ -160,8 +162,8 @@ fn phase(args: &Args, teams: &Teams, name: &str, pace: Pace) -> Result<f64> {
     let mut waits = Histogram::<u64>::new(3).expect("3 digits are in range");
     let figures = scope(|threads| {
         for submitter in 0..args.submitters {
-            let interval =
-                gangs_per_second.map(|rate| Duration::from_secs_f64((BATCH * args.submitters) as f64 / rate));
+            let interval = gangs_per_second
+                .map(|rate| Duration::from_secs_f64((args.batch * args.submitters) as f64 / rate));
             threads.spawn(move || load.submit(submitter, interval).expect("the runtime runs"));
         }
         threads.spawn(|| load.churn().expect("the runtime runs"));
@@ -218,7 +220,7 @@ impl Load<'_> {
             }
             let gangs: Vec<Gang> = serials
                 .by_ref()
-                .take(BATCH)
+                .take(self.args.batch)
                 .map(|serial| self.random_gang(format!("{submitter}-{serial}"), &mut rng))
                 .collect();
             due += interval.unwrap_or_default();
@@ -228,7 +230,7 @@ impl Load<'_> {
                 .lock()
                 .expect("no thread panics")
                 .extend(gangs.iter().map(|gang| (gang.info().name().clone(), now)));
-            self.waiting.fetch_add(BATCH, Relaxed);
+            self.waiting.fetch_add(self.args.batch, Relaxed);
             self.posse.apply(gangs.into_iter().map(Change::submit)).wait()?;
         }
         Ok(())

@@ -3,10 +3,14 @@
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, Footprint, Store};
 use posse_model::{NodeId, NodeSet};
+use smallvec::SmallVec;
 
 use super::ranks::Ranks;
 use super::twins::{BLOCK, Twins, block_and_bit, first_of, runs_of};
 use crate::record::board::Board;
+
+/// Nodes whose states are read together.
+const RUN: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct NodeState {
@@ -126,10 +130,22 @@ impl View {
     pub(super) fn refresh(&mut self, board: &Board, eligible: &NodeSet, footprint: &Footprint) {
         self.grow(&board.store);
         while let Some(node) = self.to_recheck.pop() {
-            self.update(node, board, eligible, footprint);
+            self.update(&board.store, self.recount(node, board, eligible, footprint).as_slice());
         }
         let since = std::mem::replace(&mut self.journal_position, board.room.position());
-        board.room.each_since(since, |node| self.update(node, board, eligible, footprint));
+        let mut run: SmallVec<[_; RUN]> = SmallVec::new();
+        board.room.each_since(since, |node| {
+            if let Some(count) = self.recount(node, board, eligible, footprint) {
+                run.push(count);
+                if run.len() == RUN {
+                    self.update(&board.store, &run);
+                    run.clear();
+                }
+            }
+        });
+        if !run.is_empty() {
+            self.update(&board.store, &run);
+        }
     }
 
     #[inline]
@@ -142,20 +158,36 @@ impl View {
         }
     }
 
+    /// A node with its slots, unless it had none and has none.
     #[inline]
-    fn update(&mut self, node: NodeId, board: &Board, eligible: &NodeSet, footprint: &Footprint) {
-        let (store, (block, bit)) = (&board.store, block_and_bit(node));
-        let slots = if eligible.contains(node) && !board.hidden.contains(node) {
-            store.slots(node, footprint)
-        } else {
-            0
-        };
-        if slots == 0 && self.has_room[block] & bit == 0 {
-            return;
+    fn recount(
+        &self,
+        node: NodeId,
+        board: &Board,
+        eligible: &NodeSet,
+        footprint: &Footprint,
+    ) -> Option<(NodeId, u32)> {
+        let is_open = eligible.contains(node) && !board.hidden.contains(node);
+        let (slots, (block, bit)) =
+            (if is_open { board.store.slots(node, footprint) } else { 0 }, block_and_bit(node));
+        (slots > 0 || self.has_room[block] & bit != 0).then_some((node, slots))
+    }
+
+    /// Takes in the counts of up to [`RUN`] different nodes.
+    #[inline]
+    fn update(&mut self, store: &Store, counts: &[(NodeId, u32)]) {
+        // With many shapes these reads miss the processor's cache. In a loop of their own, the misses overlap.
+        let states: SmallVec<[_; RUN]> = counts.iter().map(|(node, _)| self.nodes[node.index()]).collect();
+        for ((node, slots), before) in counts.iter().zip(states) {
+            self.set_slots(store, *node, *slots, before);
         }
+    }
+
+    #[inline]
+    fn set_slots(&mut self, store: &Store, node: NodeId, slots: u32, before: NodeState) {
+        let (block, bit) = block_and_bit(node);
         self.has_room[block] = self.has_room[block] & !bit | if slots > 0 { bit } else { 0 };
         self.ranks.part_twins(block, &self.nodes);
-        let before = self.nodes[node.index()];
         let after = match slots {
             0 => NodeState { slots, ..before },
             _ => self.state_of(store, node, slots, before.cell),
