@@ -225,6 +225,8 @@ fn a_gang_stops_evicting_if_every_release_comes_too_late() {
     fixture.submit([gang("high", 1, 8).priority(2)]);
     (1..10).for_each(|minutes| fixture.advance_to(minutes * 120_000));
     assert_eq!(fixture.running().len(), 3);
+    let explanation = fixture.explain("high");
+    assert_eq!((explanation.no_eviction, explanation.victims.len()), (Some(NoEviction::InVain), 0));
 }
 
 #[test]

@@ -20,6 +20,7 @@ impl Allocator {
             _ if !powers.preempts && !powers.reclaims => Err(Some(NoEviction::Off)),
             _ if !seeker.spec.info.evicts() => Err(Some(NoEviction::OptedOut)),
             Some(gang) if record.gangs[gang].wait().is_some() => Err(Some(NoEviction::Draining)),
+            Some(gang) if self.feuds.has_given_up(gang, record) => Err(Some(NoEviction::InVain)),
             _ => self
                 .with_stage(record, seeker, |mut evictor| evictor.search().ok_or(evictor.findings.obstacle)),
         };

@@ -40,6 +40,10 @@ impl Feuds {
         since.map_or(0, |(_, count)| *count)
     }
 
+    pub(super) fn has_given_up(&mut self, gang: GangId, record: &Record) -> bool {
+        self.fruitless(gang, record) >= FRUITLESS_TAKEOVERS
+    }
+
     /// The gangs whose evictions have led to this one's.
     fn behind(&mut self, gang: Option<GangId>, inputs: u64) -> HashSet<GangId> {
         self.follow(inputs);
@@ -154,7 +158,7 @@ impl Allocator {
         demand: &Demand,
     ) -> bool {
         let Lane { class, claimant, errands, .. } = &mut self.line.lanes[lane];
-        if self.feuds.fruitless(gang, record) >= FRUITLESS_TAKEOVERS {
+        if self.feuds.has_given_up(gang, record) {
             self.rousing.note_failure(errands, record, 0);
             return false;
         }

@@ -59,6 +59,8 @@ pub enum NoEviction {
     OptedOut,
     /// Its earlier victims have not been released, or tasks that drain for others will leave it room.
     Draining,
+    /// It has evicted three times in a row and not been placed, and the host has changed nothing since.
+    InVain,
     /// Nothing preemptible runs at a lower priority in its queue, or in a queue that is above its share.
     NoVictims,
     /// Victims have not run for `min_runtime`, or were placed at this instant.
@@ -85,6 +87,7 @@ impl fmt::Display for NoEviction {
             Self::Off => "the actions preempt and reclaim are off",
             Self::OptedOut => "it has opted out of evicting others",
             Self::Draining => "it waits for evicted tasks to be released",
+            Self::InVain => "it has evicted three times in vain, and waits for a release or another change",
             Self::NoVictims => "no task that it could take has a lower priority in its queue, or is in a queue above its share",
             Self::TooYoung => "what it could evict has not run for min_runtime, or was placed at this instant",
             Self::AboveShare => "its queue would end above its share and its guarantee",
