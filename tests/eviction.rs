@@ -72,6 +72,15 @@ fn an_explanation_says_why_a_gang_may_not_evict() {
 }
 
 #[test]
+fn extra_replicas_say_that_they_spare_whole_gangs() {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    fixture.submit([brittle("low", 2, 8)]);
+    fixture.advance_to(1000);
+    fixture.submit([Gang::new("high").priority(2).role(workers(3, 8).min(1))]);
+    assert_eq!(fixture.explain("high").no_eviction, Some(NoEviction::NoExtras));
+}
+
+#[test]
 fn a_dry_run_counts_what_the_gang_would_add_to_its_queues_share() {
     let fixture = full("[queues.a]\n[queues.b]", |_, gang| gang.queue("a"));
     let before = fixture.0.queues().wait().unwrap();

@@ -41,7 +41,10 @@ fn a_reason_names_the_real_obstacle() {
             job().role(Role::new("ps").request("cpu", 1)).role(workers(3, 8)),
             "the cluster holds 3 of 4 tasks; 2/4 nodes fit worker: 1 cordoned, 1 insufficient gpu",
         ),
-        (gang("job", 1, 1).within("host"), "no node is in a domain of the level host"),
+        (
+            gang("job", 1, 1).within("host"),
+            "no node is in a domain of the level host, which takes its label and those of all wider levels",
+        ),
     ] {
         let fixture = Fixture::new("topology.levels = ['ib', 'rack', 'host']", nodes.clone());
         fixture.submit([gang]);

@@ -26,6 +26,40 @@ fn log(report: &Report) -> Vec<String> {
 }
 
 #[test]
+fn an_estimate_that_has_run_out_by_the_end_gives_no_expected_start() {
+    let expected_start = |until: u32| {
+        let gangs = format!("{{ name = 'a', estimate = 60, {ROLES} }}, {{ name = 'b', at = 1, {ROLES} }}");
+        let simulator = Simulator::new();
+        let scenario = simulator.scenario_from_toml(&format!("until = {until}\n{NODE}gangs = [{gangs}]"));
+        let explanation = simulator.explain(&scenario.unwrap(), "b").unwrap().explanation.unwrap();
+        explanation.expected_start.map(|time| time.as_millis())
+    };
+    assert_eq!([59, 61].map(expected_start), [Some(60_000), None]);
+}
+
+#[test]
+fn a_run_ends_with_its_last_release_unless_that_leads_to_an_eviction() {
+    let gang = |name: &str, at: u32| {
+        format!("{{ name = '{name}', at = {at}, priority = {at}, grace = 30, {ROLES} }}")
+    };
+    let end = |gangs: &[String]| run(&format!("{NODE}gangs = [{}]", gangs.join(", "))).end.as_millis();
+    let gangs = [gang("low", 0), gang("mid", 10), gang("top", 20)];
+    assert_eq!((end(&gangs[..2]), end(&gangs)), (40_000, 70_001));
+}
+
+#[test]
+fn a_reasons_times_are_seconds_like_the_rest() {
+    let gangs = format!(
+        "{{ name = 'low', grace = 30, {ROLES} }}, {{ name = 'high', at = 10, priority = 1, {ROLES} }}"
+    );
+    let report = serde_json::to_value(run(&format!("until = 20\n{NODE}gangs = [{gangs}]"))).unwrap();
+    assert_eq!(
+        report["gangs"]["high"]["reason_detail"],
+        json!({"code": "awaiting-victims", "tasks": 2, "until": 100})
+    );
+}
+
+#[test]
 fn a_duration_starts_over_after_the_loss_of_all_tasks_but_not_of_some() {
     let events = |lost: &str| {
         format!(

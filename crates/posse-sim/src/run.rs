@@ -44,6 +44,8 @@ pub(crate) struct Run<'a> {
     posse: &'a Posse,
     events: Events,
     now: Time,
+    /// The latest instant at which anything happened.
+    end: Time,
     next_timer: Option<Time>,
     joins: Agenda<&'a Batch<Node>>,
     arrivals: Agenda<usize>,
@@ -51,6 +53,8 @@ pub(crate) struct Run<'a> {
     finishes: BinaryHeap<Reverse<(Time, PlacementId, Name)>>,
     /// Evicted tasks, by the time at which they will have stopped.
     drains: BTreeMap<Time, Vec<PlacedTask>>,
+    /// What is placed on a release can be evicted a moment later, by a gang that came during the wait.
+    second_look: Option<Time>,
     /// Gangs that have lost tasks, and may be running out of time for a repair.
     damaged: BTreeSet<Name>,
     live: HashMap<Name, Live>,
@@ -70,12 +74,14 @@ impl<'a> Run<'a> {
             posse,
             events: posse.subscribe().wait()?.1,
             now: Time::ZERO,
+            end: Time::ZERO,
             next_timer: None,
             joins: Agenda::new(scenario.nodes.iter().map(|batch| (batch.at, batch))),
             arrivals: Agenda::new(scenario.jobs.iter().map(|batch| batch.at).zip(0..)),
             happenings: Agenda::new(scenario.events.iter().map(|(at, happening)| (*at, happening))),
             finishes: BinaryHeap::new(),
             drains: BTreeMap::new(),
+            second_look: None,
             damaged: BTreeSet::new(),
             live: HashMap::new(),
             changed_nodes: HashMap::new(),
@@ -91,25 +97,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn next_instant(&mut self) -> Option<Time> {
-        while self.finishes.peek().is_some_and(|Reverse((_, run, gang))| !self.is_current(gang, *run)) {
-            self.finishes.pop();
-        }
-        let finish = self.finishes.peek().map(|Reverse((time, ..))| *time);
-        let repair_by = |gang: &Name| self.posse.status(gang).ok()?.repair_by;
-        self.damaged.retain(|gang| repair_by(gang).is_some());
-        let (repair, drain) =
-            (self.damaged.iter().filter_map(repair_by).min(), self.drains.keys().next().copied());
-        let input = [
-            finish,
-            repair,
-            drain,
-            self.joins.next_time(),
-            self.arrivals.next_time(),
-            self.happenings.next_time(),
-        ]
-        .into_iter()
-        .flatten()
-        .min();
+        let input = self.next_input().into_iter().chain(self.second_look).min();
         // The runtime's other timers do not keep a scenario going.
         let timer = self.next_timer.filter(|_| input.is_some() || self.scenario.until.is_some());
         input
@@ -119,9 +107,37 @@ impl<'a> Run<'a> {
             .filter(|time| self.scenario.until.is_none_or(|until| *time <= until))
     }
 
+    fn next_input(&mut self) -> Option<Time> {
+        while self.finishes.peek().is_some_and(|Reverse((_, run, gang))| !self.is_current(gang, *run)) {
+            self.finishes.pop();
+        }
+        let finish = self.finishes.peek().map(|Reverse((time, ..))| *time);
+        let repair_by = |gang: &Name| self.posse.status(gang).ok()?.repair_by;
+        self.damaged.retain(|gang| repair_by(gang).is_some());
+        let (repair, drain) =
+            (self.damaged.iter().filter_map(repair_by).min(), self.drains.keys().next().copied());
+        [
+            finish,
+            repair,
+            drain,
+            self.joins.next_time(),
+            self.arrivals.next_time(),
+            self.happenings.next_time(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+
     pub(crate) fn instant(&mut self, now: Time, last_change: Option<Change>) -> Result<(), Error> {
         self.now = now;
-        self.meter.advance(now);
+        if self.next_input() == Some(now) {
+            self.extend_to_now();
+        }
+        self.second_look.take_if(|time| *time <= now);
+        if self.drains.contains_key(&now) {
+            self.second_look = Some(now + Duration::from_millis(1));
+        }
         let mut changes = vec![Change::advance_clock(now)];
         while self.finishes.peek().is_some_and(|Reverse((time, ..))| *time <= now)
             && let Some(Reverse((_, run, gang))) = self.finishes.pop()
@@ -158,6 +174,7 @@ impl<'a> Run<'a> {
         self.next_timer = self.posse.idle().wait()?;
         self.scheduling += started.elapsed();
         while let Some(event) = self.events.try_recv()? {
+            self.extend_to_now();
             self.follow(&event.kind);
             self.meter.follow(&event.kind);
             self.recorder.follow(event);
@@ -166,9 +183,15 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<Report, Error> {
-        let end = self.scenario.until.unwrap_or(self.now);
+        let end = self.scenario.until.unwrap_or(self.end);
         self.meter.advance(end);
         self.recorder.into_report(self.scenario, self.posse, end, self.meter.usage(), self.scheduling)
+    }
+
+    fn extend_to_now(&mut self) {
+        if std::mem::replace(&mut self.end, self.now) < self.now {
+            self.meter.advance(self.now);
+        }
     }
 
     fn is_current(&self, gang: &str, run: PlacementId) -> bool {
@@ -261,8 +284,6 @@ impl<'a> Run<'a> {
                     tasks.first().map(|task| task.gang().grace()).filter(|grace| !grace.is_zero())
                 {
                     self.drains.entry(self.now + grace).or_default().extend_from_slice(tasks);
-                    // What is placed then can be evicted a moment later, by a gang that came during the wait.
-                    self.drains.entry(self.now + grace + Duration::from_millis(1)).or_default();
                 }
             }
             EventKind::Released { cause: ReleaseCause::Evicted, .. } => {}

@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::Path;
 
 use posse::plugin::Registry;
-use posse::{Change, Config, Invalid, Outcome, Posse, Time};
+use posse::{Change, Config, Explanation, Invalid, Outcome, Posse, Reason, Time};
 use posse_input::{Document, Source};
 
 use crate::page::Shares;
@@ -94,7 +94,7 @@ impl Simulator {
         let (report, at_end) = self.with_runtime(scenario, |posse| {
             let report = self.play(scenario, posse, None, None)?.finish()?;
             let is_live = report.gang(gang).is_some_and(|gang| !gang.state.has_ended());
-            let explanation = if is_live { Some(posse.explain(gang).wait()?) } else { None };
+            let explanation = is_live.then(|| explain_at(posse, gang, scenario.until)).transpose()?;
             Ok((report, explanation.filter(|explanation| matches!(explanation.outcome, Outcome::Waits(_)))))
         })?;
         let Some(found) = report.gang(gang) else {
@@ -169,6 +169,18 @@ impl Simulator {
         }
         Ok(run)
     }
+}
+
+/// Estimates may have run out between the last instant and `until`, so the start is foreseen again from there.
+fn explain_at(posse: &Posse, gang: &str, until: Option<Time>) -> Result<Explanation, Error> {
+    let mut explanation = posse.explain(gang).wait()?;
+    // A reservation has a timer of its own, so its start is current.
+    let is_reserved = matches!(explanation.outcome, Outcome::Waits(Reason::Reserved { .. }));
+    if let Some(until) = until.filter(|_| explanation.expected_start.is_some() && !is_reserved) {
+        posse.apply([Change::pause(), Change::advance_clock(until)]).wait()?;
+        explanation.expected_start = posse.explain(gang).wait()?.expected_start;
+    }
+    Ok(explanation)
 }
 
 impl fmt::Debug for Simulator {

@@ -61,8 +61,10 @@ pub enum NoEviction {
     Draining,
     /// It has evicted three times in a row and not been placed, and the host has changed nothing since.
     InVain,
-    /// Nothing preemptible runs at a lower priority in its queue, or in a queue that is above its share.
+    /// Nothing preemptible runs at a lower priority in its queue, or in a reclaimable queue above its share.
     NoVictims,
+    /// Only its extra replicas wait, and the gangs that it could take from have none.
+    NoExtras,
     /// Victims have not run for `min_runtime`, or were placed at this instant.
     TooYoung,
     /// Its own queue would end above its share and its guarantee.
@@ -88,7 +90,8 @@ impl fmt::Display for NoEviction {
             Self::OptedOut => "it has opted out of evicting others",
             Self::Draining => "it waits for evicted tasks to be released",
             Self::InVain => "it has evicted three times in vain, and waits for a release or another change",
-            Self::NoVictims => "no task that it could take has a lower priority in its queue, or is in a queue above its share",
+            Self::NoVictims => "nothing preemptible runs at a lower priority in its queue, or in a reclaimable queue above its share",
+            Self::NoExtras => "extra replicas take only other gangs' extra replicas, and there are none to take",
             Self::TooYoung => "what it could evict has not run for min_runtime, or was placed at this instant",
             Self::AboveShare => "its queue would end above its share and its guarantee",
             Self::VictimTooLarge => "a gang that it could reclaim from is over reclaim_ratio times its size",

@@ -1,8 +1,8 @@
 use std::fmt::{self, Write};
 
 use posse_input::printable;
-use posse_model::{Cause, Name, Time};
-use serde::Serialize;
+use posse_model::{Cause, Name, Seconds, Time};
+use serde::{Serialize, Serializer};
 
 use super::Excess;
 
@@ -72,6 +72,7 @@ pub enum Reason {
         /// How many tasks.
         tasks: u32,
         /// When it stops waiting for them.
+        #[serde(serialize_with = "in_seconds")]
         until: Time,
     },
     /// It was evicted, and the host has yet to release some of its own tasks.
@@ -86,12 +87,21 @@ pub enum Reason {
         /// That gang.
         gang: Name,
         /// When that gang should start, if estimates say so.
+        #[serde(serialize_with = "in_seconds")]
         start: Option<Time>,
     },
     /// It fits, but the runtime is paused or `actions` lacks `allocate`.
     Paused,
     /// It fits, and its turn is coming.
     Queued,
+}
+
+/// A reason is shown beside a gang's other times, which are in seconds.
+fn in_seconds<S: Serializer>(
+    time: &(impl Into<Option<Time>> + Copy),
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    (*time).into().map(|time| Seconds(time - Time::ZERO)).serialize(serializer)
 }
 
 /// How far the best group is from holding a gang.
@@ -150,7 +160,11 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoRoom(shortfall) => shortfall.fmt(f),
-            Self::NoDomain { level } => write!(f, "no node is in a domain of the level {}", short(level)),
+            Self::NoDomain { level } => write!(
+                f,
+                "no node is in a domain of the level {}, which takes its label and those of all wider levels",
+                short(level)
+            ),
             Self::Scattered { level } => {
                 write!(f, "its running tasks are not in one {} domain", short(level))
             }

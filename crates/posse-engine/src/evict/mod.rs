@@ -163,7 +163,8 @@ impl Evictor<'_> {
     ) -> Option<Takeover> {
         let victims = &self.victims(judge, candidates, !demand.is_growth);
         if victims.list.is_empty() {
-            self.findings.note(NoEviction::NoVictims);
+            let spares_whole_gangs = demand.is_growth && !candidates.is_empty();
+            self.findings.note(if spares_whole_gangs { NoEviction::NoExtras } else { NoEviction::NoVictims });
             return None;
         }
         let keys = self.keys(victims, demand);
