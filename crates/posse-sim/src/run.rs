@@ -44,8 +44,6 @@ pub(crate) struct Run<'a> {
     posse: &'a Posse,
     events: Events,
     now: Time,
-    /// The latest instant at which anything happened.
-    end: Time,
     next_timer: Option<Time>,
     joins: Agenda<&'a Batch<Node>>,
     arrivals: Agenda<usize>,
@@ -74,7 +72,6 @@ impl<'a> Run<'a> {
             posse,
             events: posse.subscribe().wait()?.1,
             now: Time::ZERO,
-            end: Time::ZERO,
             next_timer: None,
             joins: Agenda::new(scenario.nodes.iter().map(|batch| (batch.at, batch))),
             arrivals: Agenda::new(scenario.jobs.iter().map(|batch| batch.at).zip(0..)),
@@ -131,8 +128,9 @@ impl<'a> Run<'a> {
 
     pub(crate) fn instant(&mut self, now: Time, last_change: Option<Change>) -> Result<(), Error> {
         self.now = now;
+        // An instant with no input and no event does not lengthen the run.
         if self.next_input() == Some(now) {
-            self.extend_to_now();
+            self.meter.advance(now);
         }
         self.second_look.take_if(|time| *time <= now);
         if self.drains.contains_key(&now) {
@@ -174,7 +172,7 @@ impl<'a> Run<'a> {
         self.next_timer = self.posse.idle().wait()?;
         self.scheduling += started.elapsed();
         while let Some(event) = self.events.try_recv()? {
-            self.extend_to_now();
+            self.meter.advance(now);
             self.follow(&event.kind);
             self.meter.follow(&event.kind);
             self.recorder.follow(event);
@@ -183,15 +181,9 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<Report, Error> {
-        let end = self.scenario.until.unwrap_or(self.end);
+        let end = self.scenario.until.unwrap_or(self.meter.now());
         self.meter.advance(end);
         self.recorder.into_report(self.scenario, self.posse, end, self.meter.usage(), self.scheduling)
-    }
-
-    fn extend_to_now(&mut self) {
-        if std::mem::replace(&mut self.end, self.now) < self.now {
-            self.meter.advance(self.now);
-        }
     }
 
     fn is_current(&self, gang: &str, run: PlacementId) -> bool {

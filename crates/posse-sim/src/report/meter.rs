@@ -26,12 +26,19 @@ impl Meter {
     }
 
     pub(crate) fn advance(&mut self, now: Time) {
+        if now == self.now {
+            return;
+        }
         let seconds = if self.has_started { (now - self.now).as_secs_f64() } else { 0.0 };
         self.resources
             .values_mut()
             .flatten()
             .for_each(|level| level.integral += level.thousandths as f64 * seconds);
         self.now = now;
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.now
     }
 
     pub(crate) fn add_capacity(&mut self, resources: &Resources, nodes: i128) {
