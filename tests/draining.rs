@@ -25,7 +25,10 @@ fn release(fixture: &Fixture, gang: &str) {
 fn the_room_is_the_takers_until_the_last_victim_is_released() {
     let fixture = draining();
     assert_eq!(gangs_of(&fixture.explain("high").victims), ["low-1", "low-2"]);
-    assert_eq!(fixture.reason("low-1"), "waiting for the release of its own evicted tasks (1 left)");
+    assert_eq!(
+        fixture.reason("low-1"),
+        "waiting for the release of its own evicted or stopped tasks (1 left)"
+    );
 
     release(&fixture, "low-1");
     fixture.submit([gang("small", 1, 1).priority(1).evicts(false)]);
@@ -212,7 +215,7 @@ fn a_task_that_drains_is_not_placed_again_even_in_a_repair() {
     ];
     fixture.apply(ib_cluster("a", 3).map(Change::upsert_node).chain(adopted));
     assert_eq!(fixture.nodes("job"), ["a-1"]);
-    assert_eq!(fixture.reason("job"), "waiting for the release of its own evicted tasks (1 left)");
+    assert_eq!(fixture.reason("job"), "waiting for the release of its own evicted or stopped tasks (1 left)");
     release(&fixture, "job");
     assert_eq!(fixture.nodes("job").len(), 2);
 }

@@ -93,13 +93,22 @@ fn history_outlives_a_reload_and_a_restart() {
     }
 }
 
+/// The release f955ef6 wrote the file.
 #[test]
-fn a_history_of_format_1_opens() {
-    let fixture = Fixture::new(CONFIG, [gpu_node("n", 8)]);
-    let saved = r#"{"format":1,"usage":[{"queue":"a","resource":"gpu","average":4000.0,"time":0},{"queue":"a","user":"u1","resource":"gpu","average":4000.0,"time":0}]}"#;
+fn a_history_of_format_1_opens_whole() {
+    let saved = include_str!("fairshare-format-1.json");
+    let fixture = Fixture::new("tiers = [{ plugins = ['fairshare'] }]\nqueues.team = {}", [gpu_node("n", 8)]);
+    // The last digit of an average may differ once it has been read.
+    let rows = |text: &str| {
+        let mut history: serde_json::Value = serde_json::from_str(text).unwrap();
+        for row in history["usage"].as_array_mut().unwrap() {
+            row["average"] = format!("{:.12}", row["average"].as_f64().unwrap()).into();
+        }
+        history
+    };
+    fixture.advance_to(rows(saved)["usage"][0]["time"].as_u64().unwrap());
     fixture.0.restore_history("fairshare", saved).wait().unwrap();
-    assert_eq!(
-        (fixture.0.save_history("fairshare").wait().unwrap().as_str(), winner(&fixture).as_str()),
-        (saved, "b")
-    );
+    assert_eq!(rows(&fixture.0.save_history("fairshare").wait().unwrap()), rows(saved));
+    fixture.submit([gang("heavy", 1, 8), gang("light", 1, 8).queue("team")]);
+    assert_eq!(fixture.running(), ["light"]);
 }

@@ -26,5 +26,7 @@ mod reload;
 mod repair;
 mod scenarios;
 mod search;
+mod second_stage;
+mod stopping;
 mod support;
 mod traces;

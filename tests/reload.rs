@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use posse::plugin::{Registry, Verdict};
-use posse::{Cause, Change, Config, GangState, Requirement};
+use posse::{Cause, Change, Config, GangState, Posse, Queue, Requirement};
 use serde::Deserialize;
 
 use crate::support::{Fixture, filter, gang, gate, gpu_node, ib_cluster, plugin};
@@ -127,4 +127,50 @@ fn reloads_from_many_threads_lose_no_gang() {
     });
     fixture.apply([]);
     assert_eq!(fixture.running().len(), 200);
+}
+
+#[test]
+fn a_file_keeps_the_queues_that_the_host_made() {
+    let (fixture, file) =
+        (Fixture::new("queues = { org = {}, old = {} }", []), tempfile::NamedTempFile::new().unwrap());
+    let reload = |text: &str| {
+        std::fs::write(file.path(), text).unwrap();
+        fixture.0.reload_file(file.path()).wait().map_err(|error| error.to_string())?;
+        let queues = fixture.0.queues().wait().unwrap().into_iter();
+        Ok::<_, String>(
+            queues.map(|queue| format!("{}={}", queue.name, queue.weight)).collect::<Vec<_>>().join(" "),
+        )
+    };
+    fixture.apply([
+        Change::upsert_queue("team", Queue::new().parent("org").weight(2)),
+        Change::upsert_queue("default", Queue::new().weight(3)),
+        Change::upsert_queue("old", Queue::new().weight(4)),
+    ]);
+    assert_eq!(reload("queues.org = {}").unwrap(), "default=3 org=1 team=2");
+    let orphaning = reload("queues.other = {}").unwrap_err();
+    assert!(orphaning.contains("`org` is missing, and it is the parent of `team`"), "{orphaning}");
+    assert!(reload("queues.org.reclaimable = false").unwrap_err().contains("no children"));
+    fixture.0.reload(fixture.0.config().wait().unwrap()).wait().unwrap();
+    assert_eq!(reload("queues = { org = {}, default = {} }").unwrap(), "default=1 org=1 team=2");
+    assert_eq!(reload("queues.team.weight = 5").unwrap(), "default=1 team=5");
+    assert_eq!(reload("").unwrap(), "default=1");
+
+    fixture.apply([Change::upsert_queue("team", Queue::new())]);
+    fixture.reload("");
+    assert_eq!(reload("").unwrap(), "default=1");
+}
+
+#[test]
+fn an_order_that_drops_a_plugin_which_holds_gangs_back_draws_a_warning() {
+    let config = "tiers = [{ plugins = ['priority', 'drf', 'strict-fifo'] }]
+        queues = { drops.order = ['fifo'], keeps.order = ['strict-fifo'], plain = {} }";
+    let warnings = Posse::builder().config(Config::from_toml(config).unwrap()).warnings().unwrap();
+    let fixture = Fixture::new(config, []);
+    let warned = fixture.0.queues().wait().unwrap().into_iter().flat_map(|queue| {
+        queue.warnings.into_iter().map(move |warning| format!("queue {}: {warning}", queue.name))
+    });
+    assert_eq!(warned.collect::<Vec<_>>(), warnings);
+    assert!(
+        matches!(&warnings[..], [only] if only.starts_with("queue drops: its order leaves out `strict-fifo`"))
+    );
 }

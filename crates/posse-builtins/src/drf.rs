@@ -14,4 +14,8 @@ impl GangOrder for Drf {
         // The bits of numbers that are not negative sort as the numbers do.
         Ok(Rank::new(gang.dominant_share().to_bits() as i64))
     }
+
+    fn holds_gangs_back(&self) -> bool {
+        false
+    }
 }

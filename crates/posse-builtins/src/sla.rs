@@ -42,4 +42,8 @@ impl GangOrder for Sla {
             false => rank,
         })
     }
+
+    fn holds_gangs_back(&self) -> bool {
+        self.block
+    }
 }

@@ -96,6 +96,11 @@ impl Gang {
         self.set_rare(|rare| rare.grace = Some(grace))
     }
 
+    /// Frees the room of evicted tasks when their grace ends, even if the host has not released them; by default not.
+    pub fn freed_after_grace(self, is_freed: bool) -> Self {
+        self.set_rare(|rare| rare.is_freed_after_grace = is_freed)
+    }
+
     /// Says how long the gang is expected to run.
     pub fn estimate(self, estimate: Duration) -> Self {
         self.set_rare(|rare| rare.estimate = Some(estimate))
@@ -151,6 +156,7 @@ impl Gang {
 struct Rare {
     estimate: Option<Duration>,
     grace: Option<Duration>,
+    is_freed_after_grace: bool,
     arrived: Option<Time>,
     user: Option<Name>,
     group: Option<Name>,
@@ -219,6 +225,11 @@ impl GangInfo {
     /// How long its evicted tasks may take to stop.
     pub fn grace(&self) -> Duration {
         self.rare.as_ref().and_then(|rare| rare.grace).unwrap_or(DEFAULT_GRACE)
+    }
+
+    /// See [`Gang::freed_after_grace`].
+    pub fn is_freed_after_grace(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_freed_after_grace)
     }
 
     /// The level given to [`Gang::within`].

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use posse_model::Time;
 use posse_model::cluster::Cluster;
@@ -11,6 +12,7 @@ pub struct Context<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) waker: &'a Waker,
     pub(crate) is_for_reservation: bool,
+    pub(crate) deadline: Option<Duration>,
 }
 
 impl<'a> Context<'a> {
@@ -30,6 +32,11 @@ impl<'a> Context<'a> {
     /// Only `Never` then rules a node out. These answers are cached apart from the others.
     pub fn is_for_reservation(&self) -> bool {
         self.is_for_reservation
+    }
+
+    /// How long a pre-filter, filter or confirm may take, as its `deadline` key says. `None` in other calls.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
     }
 
     /// The way to say that earlier answers no longer hold. A plugin may clone it and keep it.

@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use posse_model::cluster::{Cluster, PlacedTask, Store};
@@ -161,7 +162,12 @@ pub fn factories(registry: &Registry) -> &[(Name, Arc<dyn Factory>)] {
 /// The context for a call.
 #[inline]
 pub fn context<'a>(now: Time, cluster: &'a Cluster, waker: &'a Waker) -> Context<'a> {
-    Context { now, cluster, waker, is_for_reservation: false }
+    Context { now, cluster, waker, is_for_reservation: false, deadline: None }
+}
+
+/// The context for a call in a plugin's actor.
+pub fn with_deadline(cx: Context<'_>, deadline: Duration) -> Context<'_> {
+    Context { deadline: Some(deadline), ..cx }
 }
 
 /// A waker that calls `wake_at`.

@@ -48,6 +48,14 @@ impl Plugin {
         self
     }
 
+    /// Has its filter asked only about the nodes that passed the other filters and are large enough for the task.
+    ///
+    /// It is for a filter that is costly for each node. The gang waits for two answers in a row, in place of one.
+    pub fn second_stage(mut self) -> Self {
+        self.scope.is_second_stage = true;
+        self
+    }
+
     /// Lets it confirm placements.
     pub fn confirm(mut self, confirm: impl Confirm) -> Self {
         self.remote.confirm = Some(Shielded::new(Box::new(Confirming(confirm))));

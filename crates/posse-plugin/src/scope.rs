@@ -53,6 +53,8 @@ pub struct Scope {
     pub(crate) key: Option<WriteKey>,
     /// What the answers depend on.
     pub depends: Depends,
+    /// See [`Plugin::second_stage`](crate::Plugin::second_stage).
+    pub is_second_stage: bool,
 }
 
 impl Scope {

@@ -102,6 +102,17 @@ impl Builder {
         checked.map_err(|invalid| locator.locate(Error::Config(invalid)))
     }
 
+    /// What the configuration allows, and may still not be meant. A running posse logs these itself.
+    ///
+    /// If a queue has its own `order`, the plugins of the tiers are made, to see which can hold gangs back.
+    ///
+    /// # Errors
+    /// [`Error::File`] or [`Error::Config`].
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let (plan, _) = self.plan()?;
+        Ok(plan.cookbook.warnings(&plan.config, plan.recipes))
+    }
+
     /// Starts the actors, on threads that the runtime owns.
     ///
     /// # Errors

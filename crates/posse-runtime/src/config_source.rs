@@ -1,7 +1,11 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use posse_input::{Document, Source};
+use posse_model::Name;
 use posse_model::config::Config;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::{Error, Result};
 
@@ -28,6 +32,17 @@ impl ConfigSource {
 }
 
 impl Locator {
+    /// The queues that the file names, if there is one. Its configuration has `default` either way.
+    pub(crate) fn named_queues(&self) -> Result<Option<BTreeSet<Name>>> {
+        #[derive(Deserialize)]
+        struct Names {
+            #[serde(default)]
+            queues: BTreeMap<Name, IgnoredAny>,
+        }
+        let names = self.0.as_ref().map(Document::decode::<Names>).transpose()?;
+        Ok(names.map(|names| names.queues.into_keys().collect()))
+    }
+
     pub(crate) fn locate(&self, error: Error) -> Error {
         match (&self.0, error) {
             (Some(document), Error::Config(invalid)) => Error::File(document.locate(&invalid)),

@@ -219,10 +219,10 @@ impl Posse {
         Call::new(self.reload_from(ConfigSource::Given(Box::new(config))))
     }
 
-    /// [`Posse::reload`] from a TOML file.
+    /// [`Posse::reload`] from a TOML file. The queues that [`Change::upsert_queue`] made stay, unless the file names them.
     ///
     /// # Errors
-    /// [`Error::File`], which names the line, or [`Error::Plugin`].
+    /// [`Error::File`], which names the line, or [`Error::Plugin`]. A file is refused if it lacks such a queue's parent.
     pub fn reload_file(&self, path: impl Into<PathBuf>) -> Call<'_, ()> {
         Call::new(self.reload_from(ConfigSource::File(path.into())))
     }
@@ -336,7 +336,9 @@ impl Posse {
 
     async fn reload_from(&self, source: ConfigSource) -> Result<()> {
         let (config, locator) = source.read()?;
-        let reloaded = self.request(1, |reply| Request::Reload(Box::new(Reload { config, reply }))).await?;
+        let queues_in_file = locator.named_queues()?;
+        let reload = |reply| Request::Reload(Box::new(Reload { config, queues_in_file, reply }));
+        let reloaded = self.request(1, reload).await?;
         reloaded.map_err(|error| locator.locate(error))
     }
 

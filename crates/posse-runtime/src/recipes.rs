@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, PREFERENCES, REFINEMENT};
 use posse_engine::Catalog;
-use posse_input::also_allowing;
+use posse_input::{also_allowing, printable};
 use posse_model::config::{Config, PluginEntry, Settings};
 use posse_model::{Invalid, Name};
 use posse_plugin::Registry;
@@ -96,6 +96,20 @@ impl Cookbook {
         Catalog::new(Vec::new(), create)
             .check(&Settings::of(config).queues)
             .map_err(|invalid| invalid.under("queues"))
+    }
+
+    /// What is valid in a configuration, and may still not be meant. It makes the tiers' plugins if it has to.
+    pub(crate) fn warnings(&self, config: &Config, recipes: Vec<Recipe>) -> Vec<String> {
+        let queues = &Settings::of(config).queues;
+        if queues.iter().all(|(_, queue)| queue.order.is_none()) {
+            return Vec::new();
+        }
+        let with_orders =
+            |recipe: Recipe| self.orders(&recipe.entry).ok().map(|orders| (recipe.entry, orders));
+        let catalog =
+            Catalog::new(recipes.into_iter().filter_map(with_orders).collect(), |_| Ok(Makers::default()));
+        let shown = |(queue, text): (Name, String)| format!("queue {}: {text}", printable(&queue, 80));
+        catalog.warnings(queues).into_iter().map(shown).collect()
     }
 
     /// Makes a plugin for its gang and task orders alone.

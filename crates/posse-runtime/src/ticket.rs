@@ -12,7 +12,7 @@ use crate::{Call, Error, Posse};
 #[derive(Debug, Default)]
 pub(crate) struct Fate {
     pub(crate) interruption: Option<ReleaseCause>,
-    /// Every task that has been evicted, in order.
+    /// Every task that has been evicted or stopped, in order.
     pub(crate) evicted: Vec<PlacedTask>,
     /// Whether no task is left.
     pub(crate) is_over: bool,
@@ -93,6 +93,11 @@ impl Ticket {
         &self.gang
     }
 
+    /// Short for [`Change::stop`].
+    pub fn stop(&self) -> Call<'_, ()> {
+        self.posse.apply([Change::stop(&self.gang)])
+    }
+
     /// Short for [`Change::cancel`].
     pub fn cancel(&self) -> Call<'_, ()> {
         self.posse.apply([Change::cancel(&self.gang)])
@@ -143,7 +148,7 @@ impl Placement {
         })
     }
 
-    /// Waits for tasks to be evicted, and returns those that no earlier call has. Stop them, then release them.
+    /// Waits for tasks to be evicted or [stopped](Change::stop), and returns those that no earlier call has. Stop them, then release them.
     ///
     /// It returns none once the placement has no tasks left.
     ///

@@ -256,6 +256,7 @@ impl Allocator {
     fn take_input(&mut self, record: &mut Record, input: RoundInput) {
         self.round.queries = input.queries;
         self.line.begin_round();
+        record.end_graces();
         let has_changed = self.backfill.settled != rouse::stamp(record);
         self.tell_ledgers(record);
         self.round.has_news = self.take_replies(record);
@@ -287,7 +288,8 @@ impl Allocator {
         self.backfill.settled = rouse::stamp(record);
         // One that is overdue waits for an answer or for a resume, and either starts a round.
         let deadline = record.next_deadline().filter(|time| *time > record.now);
-        let next_timer = self.timers.first().map(|(time, _)| *time).into_iter().chain(deadline).min();
+        let next_timer = self.timers.first().map(|(time, _)| *time).into_iter().chain(deadline);
+        let next_timer = next_timer.chain(record.next_end_of_grace()).min();
         let is_behind = has_work_left || self.line.is_waiting_for(Trigger::NextRound);
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.
         let is_gathering = self.plugins.is_gathering(record.now);
@@ -370,7 +372,7 @@ impl Allocator {
         let (board, asks_admission) = (&record.board, entry.awaits_admission() && entry.lacks_tasks());
         let demand = match asks_admission && self.settings.enqueues {
             // A repair cannot wait for that.
-            _ if !(entry.draining().is_empty() || entry.needs_repair()) => {
+            _ if entry.draining().iter().any(|drain| !drain.is_stopped) && !entry.needs_repair() => {
                 Err(Reason::Draining { tasks: entry.draining().len() as u32 })
             }
             true => Ok((

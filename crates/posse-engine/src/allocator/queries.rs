@@ -100,7 +100,7 @@ impl Allocator {
                 Query::Reasons(among) => {
                     Answer::Reasons(self.reasons(record, among.as_deref(), &mut inquiry))
                 }
-                Query::Queues => Answer::Queues(record.accounts.statuses()),
+                Query::Queues => Answer::Queues(record.queue_statuses()),
                 Query::Save(plugin) => Answer::History(self.check_plugin(plugin).and_then(|()| {
                     let saved = self.plugins.save(plugin, record.cluster());
                     saved.ok_or_else(|| Invalid::new("it keeps no history, or is out of service"))

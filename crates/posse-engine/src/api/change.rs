@@ -35,12 +35,20 @@ pub(crate) enum Kind {
     Clock(Time),
 }
 
+/// When the room of tasks that the host takes from their gang is free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Freed {
+    AtOnce,
+    /// They drain until the host releases them, or until their gang's grace ends.
+    OnceStopped,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum GangChange {
-    Cancel,
-    Forget,
+    Cancel(Freed),
+    Forget(Freed),
     Finish(PlacementId),
-    Edit(Box<Edit>),
+    Edit(Box<Edit>, Freed),
     /// One task of a placement, or all of them.
     Release(PlacementId, Option<Name>, ReleaseCause),
     ReleaseEvicted(PlacementId),
@@ -69,14 +77,37 @@ impl Change {
         Self(Kind::Submit(Arc::new(gang.into())))
     }
 
-    /// Ends a gang, running or not, as cancelled.
+    /// Ends a gang, running or not, as cancelled. Its room is free at once; see [`Change::stop`].
     pub fn cancel(gang: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Cancel)
+        Self::gang(gang, GangChange::Cancel(Freed::AtOnce))
     }
 
-    /// Cancels a gang if it is live, and frees its name.
+    /// Cancels a gang if it is live, and frees its name and its room.
     pub fn forget(gang: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Forget)
+        Self::gang(gang, GangChange::Forget(Freed::AtOnce))
+    }
+
+    /// Ends a gang as cancelled, while its tasks still run.
+    ///
+    /// They drain: they keep their room until the host releases them, or until the gang's grace ends.
+    pub fn stop(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Cancel(Freed::OnceStopped))
+    }
+
+    /// [`Change::stop`], and frees the gang's name at once. Its tasks are still released under that name.
+    pub fn stop_and_forget(gang: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Forget(Freed::OnceStopped))
+    }
+
+    /// [`Change::resize`], but the replicas from `replicas` up drain, as after [`Change::stop`].
+    pub fn stop_replicas(gang: impl Into<Name>, role: impl Into<Name>, replicas: u32, min: u32) -> Self {
+        let edit = Edit::Resize { role: role.into(), replicas, min };
+        Self::gang(gang, GangChange::Edit(Box::new(edit), Freed::OnceStopped))
+    }
+
+    /// [`Change::remove_task`], but the task drains, as after [`Change::stop`].
+    pub fn stop_task(gang: impl Into<Name>, task: impl Into<Name>) -> Self {
+        Self::gang(gang, GangChange::Edit(Box::new(Edit::Remove(task.into())), Freed::OnceStopped))
     }
 
     /// Ends a gang as finished, unless every task of `placement` has been lost or handed back.
@@ -89,7 +120,7 @@ impl Change {
         Self::gang(gang, GangChange::Release(placement, None, ReleaseCause::Returned))
     }
 
-    /// Says that the evicted tasks of a placement have stopped. Its other tasks run on.
+    /// Says that the draining tasks of a placement, evicted or stopped, have ended. Its other tasks run on.
     pub fn release_evicted(gang: impl Into<Name>, placement: PlacementId) -> Self {
         Self::gang(gang, GangChange::ReleaseEvicted(placement))
     }
@@ -237,7 +268,7 @@ impl Change {
     }
 
     fn edit(gang: impl Into<Name>, edit: Edit) -> Self {
-        Self::gang(gang, GangChange::Edit(Box::new(edit)))
+        Self::gang(gang, GangChange::Edit(Box::new(edit), Freed::AtOnce))
     }
 }
 
@@ -249,6 +280,7 @@ pub struct Running {
     pub(crate) devices: Devices,
     pub(crate) since: Option<Time>,
     pub(crate) stops_by: Option<Time>,
+    pub(crate) is_stopped: bool,
     pub(crate) placement: Option<PlacementId>,
 }
 
@@ -262,7 +294,14 @@ impl From<&PlacedTask> for Running {
 impl Running {
     /// On this node, from now.
     pub fn on(node: impl Into<Name>) -> Self {
-        Self { node: node.into(), devices: Devices::new(), since: None, stops_by: None, placement: None }
+        Self {
+            node: node.into(),
+            devices: Devices::new(),
+            since: None,
+            stops_by: None,
+            is_stopped: false,
+            placement: None,
+        }
     }
 
     /// Names its devices. Otherwise posse picks them.
@@ -280,6 +319,13 @@ impl Running {
     /// A gang's task then counts as evicted, and drains until the host releases it.
     pub fn stops_by(self, time: Time) -> Self {
         Self { stops_by: Some(time), ..self }
+    }
+
+    /// Says that a gang's task drains after [`Change::stop`] or its kin. Its grace starts over.
+    ///
+    /// The gang may have ended, and a replica's role may have shrunk past it.
+    pub fn stopped(self) -> Self {
+        Self { is_stopped: true, ..self }
     }
 
     /// Keeps the placement id that it had before a restart.

@@ -77,6 +77,16 @@ pub enum EventKind {
         /// The tasks, as they were placed.
         tasks: Vec<PlacedTask>,
     },
+    /// The host is stopping tasks. They no longer count for their gang, and hold their room until they are `Released`.
+    #[non_exhaustive]
+    Stopping {
+        /// The gang.
+        gang: Name,
+        /// `Cancelled` or `Resized`.
+        cause: ReleaseCause,
+        /// The tasks, as they were placed.
+        tasks: Vec<PlacedTask>,
+    },
     /// Tasks left their nodes.
     #[non_exhaustive]
     Released {
@@ -87,7 +97,7 @@ pub enum EventKind {
         /// The tasks, as they were placed.
         tasks: Vec<PlacedTask>,
     },
-    /// A gang ended. Its tasks have been released.
+    /// A gang ended. Its tasks have been released, or are `Stopping`.
     #[non_exhaustive]
     Ended {
         /// The gang.
@@ -149,4 +159,6 @@ pub enum ReleaseCause {
     Returned,
     /// Another task took their place.
     Swapped,
+    /// They had been `Stopping`, whatever then took them off their nodes.
+    Stopped,
 }

@@ -29,15 +29,15 @@ pub struct QueueStatus {
     pub waiting: u32,
     /// Each resource that the cluster has, or that the queue has a quota on.
     pub resources: BTreeMap<Name, QueueResource>,
-    /// Its quotas on resources that no node has, and its guarantees that cannot be met.
+    /// Its quotas on resources that no node has, its guarantees that cannot be met, and what its `order` leaves out.
     pub warnings: Vec<Warning>,
 }
 
-/// A quota that cannot do what it seems to be meant for. It displays as the cause.
+/// A setting that cannot do what it seems to be meant for. It displays as the cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Warning {
-    /// The resource.
+    /// The resource. It is empty unless the setting is a quota.
     pub resource: Name,
     pub(crate) text: String,
 }

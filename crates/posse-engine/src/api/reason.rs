@@ -75,7 +75,7 @@ pub enum Reason {
         #[serde(serialize_with = "in_seconds")]
         until: Time,
     },
-    /// It was evicted, and the host has yet to release some of its own tasks.
+    /// Some of its own tasks still drain.
     #[non_exhaustive]
     Draining {
         /// How many.
@@ -187,7 +187,7 @@ impl fmt::Display for Reason {
                 write!(f, "waiting for the release of its victims ({tasks} left)")
             }
             Self::Draining { tasks } => {
-                write!(f, "waiting for the release of its own evicted tasks ({tasks} left)")
+                write!(f, "waiting for the release of its own evicted or stopped tasks ({tasks} left)")
             }
             Self::Reserved { gang, .. } => write!(f, "it fits, but the room is reserved for {}", short(gang)),
             Self::Paused => f.write_str("it fits, but scheduling is paused or the allocate action is off"),

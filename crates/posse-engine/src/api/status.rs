@@ -55,7 +55,7 @@ pub struct GangStatus {
     pub started: Option<Time>,
     /// Its running tasks, by role and index.
     pub tasks: Vec<PlacedTask>,
-    /// Its evicted tasks that the host has yet to release.
+    /// Its evicted and stopped tasks, which still hold their room.
     pub draining: Vec<PlacedTask>,
     /// Who last took its room, and why.
     pub evicted: Option<Evicted>,
@@ -91,4 +91,6 @@ pub struct Snapshot {
     pub gangs: Vec<GangStatus>,
     /// The foreign tasks, by name.
     pub foreign: Vec<PlacedTask>,
+    /// The tasks that still drain after their gangs were forgotten.
+    pub forgotten: Vec<PlacedTask>,
 }

@@ -8,6 +8,7 @@ use super::Evictor;
 use super::victims::Victims;
 use crate::demand::Demand;
 use crate::plugins::PluginId;
+use crate::shapes::{FILTERS, SECOND_STAGE};
 
 impl Evictor<'_> {
     /// For each node that a filter calls "not now", the victims that may be why: each in turn, and at last all.
@@ -42,9 +43,16 @@ impl Evictor<'_> {
         let (shapes, mut doubts) = (&*self.stage.shapes, Vec::new());
         for part in &demand.parts {
             let own = || tasks.iter().filter(|task| Seat::of(task).key.role == part.role);
-            for entry in shapes[part.shape].filters.iter().map(|entry| &shapes.entries[*entry]) {
+            for id in shapes[part.shape].stages[FILTERS..].iter().flatten() {
+                let entry = &shapes.entries[*id];
                 let mut nodes: NodeSet = own().map(|task| Seat::of(task).node).collect();
+                // A second-stage filter has not seen the nodes that another filter refused.
+                let unseen = match shapes[part.shape].stages[SECOND_STAGE].contains(id) {
+                    true => nodes.without(&entry.judged).without(&shapes[part.shape].eligible),
+                    false => NodeSet::new(),
+                };
                 nodes.intersect_with(entry.verdicts.refused());
+                nodes.union_with(&unseen);
                 doubts.extend(
                     own()
                         .find(|task| nodes.contains(Seat::of(task).node))

@@ -78,6 +78,8 @@ struct Slot {
 pub(crate) struct Kinds {
     pub(crate) pre_filters: PluginSet,
     pub(crate) filters: PluginSet,
+    /// The filters that are asked only about the nodes which passed the others.
+    pub(crate) second_stage: PluginSet,
     pub(crate) confirms: PluginSet,
     pub(crate) ledgers: PluginSet,
     pub(crate) group_filters: PluginSet,
@@ -126,6 +128,7 @@ impl Plugins {
             let (jobs, depends) = (setup.jobs, &setup.scope.depends);
             kinds.pre_filters.set(id, jobs.pre_filter);
             kinds.filters.set(id, jobs.filter);
+            kinds.second_stage.set(id, jobs.filter && setup.scope.is_second_stage);
             kinds.confirms.set(id, jobs.confirm);
             kinds.ledgers.set(id, jobs.ledger);
             kinds.group_filters.set(id, jobs.group_filter);

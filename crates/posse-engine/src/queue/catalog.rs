@@ -52,6 +52,25 @@ impl Catalog {
         self.resolve(queues).map(drop)
     }
 
+    /// Each queue whose own `order` leaves out a plugin of the tiers that can hold gangs back, with a warning.
+    pub fn warnings(&self, queues: &Queues) -> Vec<(Name, String)> {
+        let holds_back = |makers: &Makers| makers.gangs.as_ref().is_some_and(|maker| maker.holds_gangs_back);
+        let mut warnings = Vec::new();
+        for (plugin, _) in self.tiers.iter().filter(|(_, makers)| holds_back(makers)) {
+            let plugin = &plugin.name;
+            for (name, queue) in queues.iter() {
+                if queue.order.as_ref().is_some_and(|order| order.iter().all(|own| own.name != *plugin)) {
+                    let text = format!(
+                        "its order leaves out `{plugin}`, so nothing that this plugin of the tiers would hold \
+                         back is held here; add it to the order to keep it"
+                    );
+                    warnings.push((name.clone(), text));
+                }
+            }
+        }
+        warnings
+    }
+
     /// Keeps the instances that an earlier catalog made, so that queues whose lists stay keep their orders.
     pub(crate) fn inherit(&mut self, earlier: &Self) {
         self.made = earlier.made.clone();

@@ -134,17 +134,19 @@ impl Record {
 
     /// Brings the accounts up to date at the end of a batch.
     pub(super) fn close_accounts(&mut self) {
-        if std::mem::take(&mut self.needs_recount) {
+        let is_reconfigured = std::mem::take(&mut self.needs_recount);
+        if is_reconfigured {
             self.recount();
         }
         let mut uncounted = std::mem::take(&mut self.uncounted);
         uncounted.drain(..).for_each(|id| self.count_wants(id));
         self.uncounted = uncounted;
         self.count_nodes();
-        if self.accounts.has_new_warnings() {
+        if self.accounts.has_new_warnings() || is_reconfigured {
             let warnings = self.accounts.warnings().into_iter();
-            let warnings: Vec<_> =
-                warnings.map(|(queue, text)| (self.accounts[queue].name.clone(), text.to_string())).collect();
+            let warnings =
+                warnings.map(|(queue, text)| (self.accounts[queue].name.clone(), text.to_string()));
+            let warnings: Vec<_> = warnings.chain(self.order_warnings()).collect();
             for (queue, warning) in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
                 tracing::warn!(%queue, "{warning}");
             }

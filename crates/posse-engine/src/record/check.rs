@@ -48,7 +48,7 @@ pub fn prepare_changes(
                 let needs = foreign.0.task(FOREIGN_TASK).needs().check();
                 (foreign.0.info.name(), needs.and_then(|()| foreign.0.check()))
             }
-            Kind::Gang(name, GangChange::Edit(edit)) => {
+            Kind::Gang(name, GangChange::Edit(edit, _)) => {
                 edit.each_needs(&mut share);
                 (&*name, Ok(()))
             }
@@ -99,12 +99,7 @@ impl Record {
         }
         let Some(config) = config.filter(|config| *config != self.config) else { return Ok(None) };
         let queues = &Settings::of(&config).queues;
-        let named = self.policies.named_queues.iter().try_for_each(|(plugin, queue)| {
-            queues.check_leaf(queue).map_err(|_| {
-                Invalid::new(format!("the plugin `{plugin}` needs it as a queue with no children"))
-                    .under(queue)
-            })
-        });
+        let named = self.policies.check_named_queues(queues);
         let leaves = queues.check().and(named).and_then(|()| leaves(queues, &mut self.policies.catalog));
         Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
     }
@@ -140,10 +135,11 @@ fn blame_queue(changes: &[Change], invalid: Invalid) -> Refusal {
 }
 
 impl Draft {
-    fn task(&self, name: &str) -> Result<TaskInfo, Invalid> {
+    fn task(&self, name: &str, may_have_left: bool) -> Result<TaskInfo, Invalid> {
         let unknown =
             || Invalid::new(format!("the gang has no task `{}`", printable(name, 80))).under("task");
-        self.spec.find_task(name).map(|key| self.spec.task(key)).ok_or_else(unknown)
+        let key = if may_have_left { self.spec.find_former_task(name) } else { self.spec.find_task(name) };
+        key.map(|key| self.spec.task(key)).ok_or_else(unknown)
     }
 
     fn check(&mut self, config: &Config) -> Result<(), Refusal> {
@@ -228,14 +224,14 @@ impl<'a> Overlay<'a> {
     }
 
     fn change_gang(&mut self, at: usize, name: &'a Name, change: &GangChange) -> Result<(), Refusal> {
-        if matches!(change, GangChange::Cancel | GangChange::Forget)
+        if matches!(change, GangChange::Cancel(_) | GangChange::Forget(_))
             && !std::ptr::eq(self.leaves, &self.record.leaves)
         {
             self.ending.insert(name);
         }
         if matches!(
             change,
-            GangChange::Cancel
+            GangChange::Cancel(_)
                 | GangChange::Finish(_)
                 | GangChange::Release(..)
                 | GangChange::ReleaseEvicted(_)
@@ -249,19 +245,19 @@ impl<'a> Overlay<'a> {
         let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
         let slot = self.gang(name);
         match (change, slot.as_mut()) {
-            (GangChange::Forget, _) => slot.take().map_or(Ok(()), |mut draft| draft.check(config)),
-            (GangChange::Edit(edit), None) if matches!(**edit, Edit::Remove(_)) => Ok(()),
+            (GangChange::Forget(_), _) => slot.take().map_or(Ok(()), |mut draft| draft.check(config)),
+            (GangChange::Edit(edit, _), None) if matches!(**edit, Edit::Remove(_)) => Ok(()),
             (_, None) => Err(Refusal::UnknownGang(name.clone())),
-            (GangChange::Edit(edit), Some(draft)) if !draft.has_ended => {
+            (GangChange::Edit(edit, _), Some(draft)) if !draft.has_ended => {
                 draft.unchecked_edit = Some(at);
                 Arc::make_mut(&mut draft.spec).edit(edit).map(drop).map_err(refuse)
             }
             (GangChange::AdoptFinished(task, _), Some(draft)) if !draft.has_ended => {
-                draft.task(task).map(drop).map_err(refuse)
+                draft.task(task, false).map(drop).map_err(refuse)
             }
-            (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended => {
+            (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended || adoption.1.is_stopped => {
                 let (task, running) = &**adoption;
-                let task = draft.task(task).map_err(refuse)?;
+                let task = draft.task(task, running.is_stopped).map_err(refuse)?;
                 task.needs().check().map_err(refuse)?;
                 self.check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
             }

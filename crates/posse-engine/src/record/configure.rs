@@ -1,15 +1,17 @@
 //! Changes to the configuration: of single queues in a batch, or of all of it in a reload.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use posse_model::config::{Config, Queues, Settings};
+use posse_model::config::{Config, DEFAULT_QUEUE, Queues, Settings};
 use posse_model::spec::GangSpec;
 use posse_model::{Invalid, Name};
 
 use super::pools::PoolMap;
 use super::{GangId, Record};
-use crate::api::EventKind;
+use crate::api::change::Kind;
+use crate::api::{Change, EventKind, QueueStatus, Warning};
 use crate::queue::{Catalog, Orders};
 
 /// What the record has to know of the plugins.
@@ -22,6 +24,16 @@ pub struct Policies {
     pub catalog: Catalog,
     /// Whether a queue order has the users of each queue take turns.
     pub orders_users: bool,
+}
+
+impl Policies {
+    /// Refuses a tree in which a queue that a plugin names is no leaf. The field starts with the queue.
+    pub(super) fn check_named_queues(&self, queues: &Queues) -> Result<(), Invalid> {
+        self.named_queues.iter().try_for_each(|(plugin, queue)| {
+            let cause = || format!("the plugin `{plugin}` needs it as a queue with no children");
+            queues.check_leaf(queue).map_err(|_| Invalid::new(cause()).under(queue))
+        })
+    }
 }
 
 /// The orders of each queue that can hold gangs.
@@ -56,9 +68,52 @@ impl Record {
         &self.config
     }
 
+    pub(super) fn order_warnings(&self) -> Vec<(Name, String)> {
+        self.policies.catalog.warnings(&Settings::of(&self.config).queues)
+    }
+
+    /// Every queue, each followed by those below it.
+    pub(crate) fn queue_statuses(&mut self) -> Vec<QueueStatus> {
+        let mut warnings: HashMap<Name, Vec<Warning>> = HashMap::default();
+        for (queue, text) in self.order_warnings() {
+            warnings.entry(queue).or_default().push(Warning { resource: Name::default(), text });
+        }
+        let mut statuses = self.accounts.statuses();
+        statuses.iter_mut().for_each(|of| of.warnings.extend(warnings.remove(&of.name).unwrap_or_default()));
+        statuses
+    }
+
     /// Refuses a gang that names a queue or a topology level which is not there.
     pub fn check_gang(&self, spec: &GangSpec) -> Result<(), Invalid> {
         check_names(spec, &self.config, &self.leaves)
+    }
+
+    /// Takes on a file's checked configuration, and keeps the queues that the host made and the file does not name.
+    pub fn reconfigure_from_file(
+        &mut self,
+        mut config: Config,
+        named: &BTreeSet<Name>,
+        policies: Policies,
+    ) -> Result<(), Invalid> {
+        let kept: BTreeSet<Name> = self.hosts_queues.difference(named).cloned().collect();
+        let settings = Settings::of_mut(&mut config);
+        kept.iter().for_each(|name| settings.queues.copy(name, &Settings::of(&self.config).queues));
+        let parents =
+            kept.iter().filter_map(|name| Some((name, settings.queues.get(name)?.parent.as_ref()?)));
+        if let Some((queue, parent)) =
+            parents.into_iter().find(|(_, parent)| settings.queues.get(parent).is_none())
+        {
+            let cause = format!(
+                "`{parent}` is missing, and it is the parent of `{queue}`, which was added while posse ran; \
+                 keep it, or remove `{queue}` first"
+            );
+            return Err(Invalid::new(cause).under("queues"));
+        }
+        settings.check()?;
+        policies.check_named_queues(&settings.queues).map_err(|invalid| invalid.under("queues"))?;
+        self.reconfigure(config, policies)?;
+        self.hosts_queues = kept;
+        Ok(())
     }
 
     /// Takes on a whole checked configuration, unless a gang that has not ended would lose its queue or level.
@@ -89,7 +144,23 @@ impl Record {
         Ok(())
     }
 
+    /// Notes which queues a batch makes. It has to come before the batch's tree applies.
+    pub(super) fn note_hosts_queues(&mut self, changes: &[Change]) {
+        for Change(change) in changes {
+            match change {
+                Kind::Queue(name, Some(_))
+                    if name == DEFAULT_QUEUE || Settings::of(&self.config).queues.get(name).is_none() =>
+                {
+                    self.hosts_queues.insert(name.clone());
+                }
+                Kind::Queue(name, None) if name == DEFAULT_QUEUE => _ = self.hosts_queues.remove(name),
+                _ => {}
+            }
+        }
+    }
+
     pub(super) fn set_config(&mut self, config: Config, leaves: Leaves) {
+        self.hosts_queues.retain(|name| Settings::of(&config).queues.get(name).is_some());
         let before = std::mem::replace(&mut self.leaves, leaves);
         self.policies.catalog.prune(self.leaves.values());
         let mut reordered: Vec<Name> = before

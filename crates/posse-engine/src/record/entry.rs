@@ -66,6 +66,8 @@ pub(crate) struct Entry {
     pub(crate) promise: Option<Box<[PlacedTask]>>,
     pub(crate) troubles: Option<Box<Troubles>>,
     pub(crate) ended: Option<GangState>,
+    /// Whether its name is free again. It then stays in the record only while its tasks drain.
+    pub(crate) is_forgotten: bool,
     /// How many times tasks were seated since it last had none.
     pub(crate) allocations: u32,
     /// Whether its minimum fits its queue's limits. Gangs that ask for the same share it, so that it flips for all at once.
@@ -97,6 +99,7 @@ impl Entry {
             promise: None,
             troubles: None,
             ended: None,
+            is_forgotten: false,
             allocations: 0,
             fits_limits: None,
             was_admitted: false,

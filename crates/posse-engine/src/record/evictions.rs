@@ -10,9 +10,13 @@ use super::{GangId, Record};
 use crate::api::change::{GangChange, Kind};
 use crate::api::{EventKind, Evicted, EvictionCause, ReleaseCause};
 
-/// An evicted task that still holds its node's room.
+/// An evicted or stopped task that still holds its node's room.
 pub(crate) struct Drain {
     pub(crate) task: PlacedTask,
+    /// Whether the host is stopping it for reasons of its own.
+    pub(crate) is_stopped: bool,
+    /// When its room is free even without a release.
+    freed_at: Option<Time>,
     /// The gang that waits for the room, and the placement that it was promised.
     pub(crate) taker: Option<(GangId, PlacementId)>,
 }
@@ -126,8 +130,68 @@ impl Record {
         let gang = entry.spec.info.name().clone();
         self.announce_in_order(EventKind::Evicted { gang, cause, taker, tasks: vec![task.clone()] });
         self.unseat(id, std::slice::from_ref(&task), |_| Slot::Pending);
-        self.board.set_draining(&task, Some(until));
-        self.troubles(id).draining.push(Drain { task, taker: None });
+        self.drain_evicted(id, vec![task], None, until);
+    }
+
+    fn drain_evicted(
+        &mut self,
+        id: GangId,
+        tasks: Vec<PlacedTask>,
+        taker: Option<(GangId, PlacementId)>,
+        until: Time,
+    ) {
+        let info = &self.gangs[id].spec.info;
+        let freed_at = info.is_freed_after_grace().then(|| self.now + info.grace());
+        self.graces.extend(freed_at.map(|time| (time, id)));
+        tasks.iter().for_each(|task| self.board.set_draining(task, Some(until)));
+        let drain = |task| Drain { task, is_stopped: false, freed_at, taker };
+        self.troubles(id).draining.extend(tasks.into_iter().map(drain));
+    }
+
+    /// Has tasks that are on the board, and no longer in their gang, drain until the gang's grace ends.
+    pub(super) fn drain_stopped(&mut self, id: GangId, tasks: Vec<PlacedTask>, cause: ReleaseCause) {
+        let info = self.gangs[id].spec.info.clone();
+        let freed_at = self.now + info.grace();
+        self.graces.insert((freed_at, id));
+        for task in &tasks {
+            self.board.set_draining(task, Some(freed_at));
+            let drain = Drain { task: task.clone(), is_stopped: true, freed_at: Some(freed_at), taker: None };
+            self.troubles(id).draining.push(drain);
+        }
+        self.mark_dirty(id);
+        self.announce_in_order(EventKind::Stopping { gang: info.name().clone(), cause, tasks });
+    }
+
+    /// The host of a gang that has ended may never release its evicted tasks, so they too go when its grace ends.
+    pub(super) fn stop_evicted(&mut self, id: GangId, cause: ReleaseCause) {
+        let entry = &mut self.gangs[id];
+        let (gang, end_of_grace) = (entry.spec.info.name().clone(), self.now + entry.spec.info.grace());
+        let drains = entry.troubles.iter_mut().flat_map(|troubles| &mut troubles.draining);
+        let mut tasks = Vec::new();
+        for drain in drains.filter(|drain| !drain.is_stopped) {
+            drain.is_stopped = true;
+            self.graces.insert((*drain.freed_at.get_or_insert(end_of_grace), id));
+            tasks.push(drain.task.clone());
+        }
+        if !tasks.is_empty() {
+            self.announce_in_order(EventKind::Stopping { gang, cause, tasks });
+        }
+    }
+
+    /// When the next grace ends that frees room by itself.
+    pub(crate) fn next_end_of_grace(&self) -> Option<Time> {
+        self.graces.first().map(|(time, _)| *time).filter(|_| !self.is_paused)
+    }
+
+    /// Frees the room of the tasks whose grace has ended.
+    pub(crate) fn end_graces(&mut self) {
+        let now = self.now;
+        while self.next_end_of_grace().is_some_and(|time| time <= now)
+            && let Some((_, id)) = self.graces.pop_first()
+        {
+            self.release_drains(id, |drain| drain.freed_at.is_some_and(|time| time <= now));
+            self.count_nodes();
+        }
     }
 
     /// Evicts those of the tasks that still run. If they take time to stop, the taker begins to wait for them.
@@ -162,15 +226,25 @@ impl Record {
             self.troubles(taker).wait = Some(Wait { placement, tasks: waited + tasks.len() as u32, until });
             self.deadlines.insert((until, Deadline::Release, self.gangs[taker].sequence), taker);
         }
-        tasks.iter().for_each(|task| self.board.set_draining(task, Some(until)));
-        self.troubles(id).draining.extend(tasks.into_iter().map(|task| Drain { task, taker }));
+        self.drain_evicted(id, tasks, taker, until);
     }
 
     /// Frees the room of those of a gang's draining tasks that `is_released` picks.
     pub(super) fn release_drained(&mut self, id: GangId, is_released: impl Fn(&PlacedTask) -> bool) {
-        let Some(troubles) = &mut self.gangs[id].troubles else { return };
-        let drains: Vec<Drain> = troubles.draining.extract_if(.., |drain| is_released(&drain.task)).collect();
-        for Drain { task, taker } in &drains {
+        self.release_drains(id, |drain| is_released(&drain.task));
+    }
+
+    fn release_drains(&mut self, id: GangId, is_released: impl Fn(&Drain) -> bool) {
+        let Some(troubles) = self.gangs.get_mut(id).and_then(|entry| entry.troubles.as_mut()) else { return };
+        let drains: Vec<Drain> = troubles.draining.extract_if(.., |drain| is_released(drain)).collect();
+        if drains.is_empty() {
+            return;
+        }
+        let mut graces: Vec<Time> = drains.iter().filter_map(|drain| drain.freed_at).collect();
+        graces.dedup();
+        graces.retain(|time| troubles.draining.iter().all(|left| left.freed_at != Some(*time)));
+        graces.into_iter().for_each(|time| _ = self.graces.remove(&(time, id)));
+        for Drain { task, taker, .. } in &drains {
             self.board.remove_task(task);
             self.board.set_draining(task, None);
             let Some((taker, placement)) = *taker else { continue };
@@ -182,15 +256,15 @@ impl Record {
                 self.drained.push_back(taker);
             }
         }
-        if !drains.is_empty() {
-            let (gang, tasks) = (
-                self.gangs[id].spec.info.name().clone(),
-                drains.into_iter().map(|drain| drain.task).collect(),
-            );
-            self.announce_in_order(EventKind::Released { gang, cause: ReleaseCause::Evicted, tasks });
-            self.tell_queue(id);
-            self.mark_dirty(id);
+        for alike in drains.chunk_by(|a, b| a.is_stopped == b.is_stopped) {
+            let cause = if alike[0].is_stopped { ReleaseCause::Stopped } else { ReleaseCause::Evicted };
+            let gang = self.gangs[id].spec.info.name().clone();
+            let tasks = alike.iter().map(|drain| drain.task.clone()).collect();
+            self.announce_in_order(EventKind::Released { gang, cause, tasks });
         }
+        self.tell_queue(id);
+        self.mark_dirty(id);
+        self.drop_if_forgotten(id);
     }
 
     pub(super) fn end_wait(&mut self, id: GangId) -> Option<Wait> {

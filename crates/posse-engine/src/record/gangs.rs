@@ -8,6 +8,7 @@ use posse_model::spec::{Edit, GangSpec, TaskKey};
 
 use super::entry::{Entry, Slot};
 use super::{GangId, Record};
+use crate::api::change::Freed;
 use crate::api::{EventKind, GangState, Origin, ReleaseCause, Running};
 use crate::queue::QueueEntry;
 
@@ -42,22 +43,27 @@ impl Record {
 
     pub(super) fn finish(&mut self, id: GangId, placement: PlacementId) {
         if self.gangs[id].has_placement(placement) {
-            self.end(id, GangState::Finished);
+            self.end(id, GangState::Finished, Freed::AtOnce);
         }
     }
 
-    pub(super) fn end(&mut self, id: GangId, state: GangState) {
+    pub(super) fn end(&mut self, id: GangId, state: GangState, freed: Freed) {
         self.uncount_wants(id);
-        if self.gangs[id].ended.replace(state).is_some() {
-            return;
+        if self.gangs[id].ended.is_some() {
+            return self.release_drained(id, |_| freed == Freed::AtOnce);
         }
+        self.gangs[id].ended = Some(state);
         self.break_promise(id);
         self.unbook(id);
         self.end_wait(id);
-        self.release_drained(id, |_| true);
-        let cause =
-            if state == GangState::Finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
-        self.take_off(id, self.gangs[id].running().cloned().collect(), cause);
+        let is_finished = state == GangState::Finished;
+        match freed {
+            Freed::AtOnce => self.release_drained(id, |_| true),
+            Freed::OnceStopped if is_finished => self.stop_evicted(id, ReleaseCause::Resized),
+            Freed::OnceStopped => self.stop_evicted(id, ReleaseCause::Cancelled),
+        }
+        let cause = if is_finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
+        self.take_from_gang(id, self.gangs[id].running().cloned().collect(), cause, freed);
         self.mark_dirty(id);
         let entry = &mut self.gangs[id];
         entry.roles.iter_mut().for_each(|role| *role = Default::default());
@@ -74,7 +80,8 @@ impl Record {
     pub(super) fn end_if_all_finished(&mut self, id: GangId) {
         let entry = &self.gangs[id];
         if !entry.spec.is_open() && !entry.is_running() && entry.present() >= entry.spec.tasks().max(1) {
-            self.end(id, GangState::Finished);
+            // Replicas that a role has shrunk past may still drain.
+            self.end(id, GangState::Finished, Freed::OnceStopped);
         }
     }
 
@@ -82,22 +89,47 @@ impl Record {
         while self.ended.len() > Settings::of(&self.config).remember_ended
             && let Some(oldest) = self.ended.pop_front()
         {
-            self.forget(oldest);
+            self.forget(oldest, Freed::OnceStopped);
         }
     }
 
-    pub(super) fn forget(&mut self, id: GangId) {
-        if self.gangs.contains_key(id) {
-            self.end(id, GangState::Cancelled);
+    pub(super) fn forget(&mut self, id: GangId, freed: Freed) {
+        if self.gangs.get(id).is_none_or(|entry| entry.is_forgotten) {
+            return;
         }
-        if let Some(entry) = self.gangs.remove(id) {
-            self.by_name.remove(entry.spec.info.name());
-            self.forgotten.push(entry.spec.info.name().clone());
-            self.announce(EventKind::Forgotten { gang: entry.spec.info.name().clone() });
+        self.end(id, GangState::Cancelled, freed);
+        let gang = self.gangs[id].spec.info.name().clone();
+        self.by_name.remove(&gang);
+        self.forgotten.push(gang.clone());
+        if self.gangs[id].draining().is_empty() {
+            self.gangs.remove(id);
+        } else {
+            self.gangs[id].is_forgotten = true;
+            self.forgotten_draining.entry(gang.clone()).or_default().push(id);
+        }
+        self.announce(EventKind::Forgotten { gang });
+    }
+
+    /// Takes a forgotten gang out of the record once its last task has drained.
+    pub(super) fn drop_if_forgotten(&mut self, id: GangId) {
+        let entry = &self.gangs[id];
+        if entry.is_forgotten && entry.draining().is_empty() {
+            let name = entry.spec.info.name();
+            let mut namesakes = self.forgotten_draining.remove(name).unwrap_or_default();
+            namesakes.retain(|other| *other != id);
+            if !namesakes.is_empty() {
+                self.forgotten_draining.insert(name.clone(), namesakes);
+            }
+            self.gangs.remove(id);
         }
     }
 
-    pub(super) fn edit(&mut self, id: GangId, edit: &Edit) {
+    /// The forgotten gangs of this name whose tasks still drain.
+    pub(super) fn forgotten_as(&self, name: &str) -> Vec<GangId> {
+        self.forgotten_draining.get(name).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn edit(&mut self, id: GangId, edit: &Edit, freed: Freed) {
         let entry = &mut self.gangs[id];
         let (leaving, cause) = match edit {
             Edit::Swap(old, _) => (entry.spec.find_task(old).into_iter().collect(), ReleaseCause::Swapped),
@@ -119,7 +151,7 @@ impl Record {
         let is_loss = matches!(edit, Edit::Remove(_)) && !running.is_empty();
         self.touch(id);
         self.mark_dirty(id);
-        self.take_off(id, running, cause);
+        self.take_from_gang(id, running, cause, freed);
         leaving.iter().for_each(|key| self.gangs[id].set_slot(*key, Slot::Pending));
         if let Some(old) = swapped {
             let count =

@@ -12,7 +12,7 @@ mod pools;
 mod queue_log;
 mod tasks;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -44,6 +44,8 @@ pub struct Record {
     config: Config,
     policies: Policies,
     leaves: Leaves,
+    /// The queues that changes made, and that no file has named since.
+    hosts_queues: BTreeSet<Name>,
     pub(crate) accounts: Accounts,
     /// Goes up whenever the accounts start over, so that no queue id or dimension keeps its meaning.
     pub(crate) epoch: u64,
@@ -54,6 +56,8 @@ pub struct Record {
     bookings: HashMap<GangId, Time>,
     lapses: BTreeMap<(Time, u64), GangId>,
     deadlines: BTreeMap<(Time, Deadline, u64), GangId>,
+    /// When draining tasks of each gang go even without a release.
+    graces: BTreeSet<(Time, GangId)>,
     /// Takers whose last victim has been released.
     pub(crate) drained: VecDeque<GangId>,
     /// Counts the host's changes, other than to the clock and the release of victims.
@@ -66,6 +70,8 @@ pub struct Record {
     pub(crate) board: Board,
     pub(crate) gangs: SlotMap<GangId, Entry>,
     by_name: HashMap<Name, GangId>,
+    /// Forgotten gangs whose tasks still drain, by the name that they had.
+    forgotten_draining: HashMap<Name, Vec<GangId>>,
     foreign: HashMap<Name, PlacedTask>,
     ended: VecDeque<GangId>,
     next_sequence: u64,
@@ -116,6 +122,7 @@ impl Record {
                 orders_users: false,
             },
             leaves: Leaves::default(),
+            hosts_queues: BTreeSet::new(),
             accounts: Accounts::new(&Settings::default(), Vec::new(), false),
             epoch: 0,
             needs_recount: false,
@@ -123,6 +130,7 @@ impl Record {
             bookings: HashMap::default(),
             lapses: BTreeMap::new(),
             deadlines: BTreeMap::new(),
+            graces: BTreeSet::new(),
             drained: VecDeque::new(),
             inputs: 0,
             warnings: Vec::new(),
@@ -131,6 +139,7 @@ impl Record {
             is_paused,
             gangs: SlotMap::with_key(),
             by_name: HashMap::default(),
+            forgotten_draining: HashMap::default(),
             foreign: HashMap::default(),
             ended: VecDeque::new(),
             next_sequence: 0,
@@ -171,7 +180,10 @@ impl Record {
     pub fn apply(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
         let tree = self.tree_after(&changes)?;
         self.check(&changes, tree.as_ref())?;
-        tree.into_iter().for_each(|tree| self.set_config(tree.config, tree.leaves));
+        if let Some(tree) = tree {
+            self.note_hosts_queues(&changes);
+            self.set_config(tree.config, tree.leaves);
+        }
         for Change(change) in changes {
             self.inputs += u64::from(self.is_input(&change));
             match change {
@@ -201,21 +213,32 @@ impl Record {
     }
 
     fn change_gang(&mut self, name: &str, change: GangChange) {
+        for id in self.forgotten_as(name) {
+            match &change {
+                GangChange::Finish(placement) => self.finish(id, *placement),
+                GangChange::ReleaseEvicted(placement) => self.release_draining(id, *placement, None),
+                GangChange::Release(placement, task, _) => {
+                    self.release_draining(id, *placement, task.as_deref())
+                }
+                _ => {}
+            }
+        }
         let Some(id) = self.find(name) else { return };
         self.uncount_wants(id);
         match change {
-            GangChange::Forget => self.forget(id),
-            GangChange::AdoptEviction(evicted) => self.adopt_eviction(id, *evicted),
-            _ if self.gangs[id].ended.is_some() => {}
-            GangChange::Cancel => self.end(id, GangState::Cancelled),
+            GangChange::Forget(freed) => self.forget(id, freed),
+            GangChange::Cancel(freed) => self.end(id, GangState::Cancelled, freed),
             GangChange::Finish(placement) => self.finish(id, placement),
-            GangChange::Edit(edit) => self.edit(id, &edit),
             GangChange::Release(placement, task, cause) => {
                 self.release_placed(id, placement, task.as_deref(), cause)
             }
-            GangChange::ReleaseEvicted(placement) => {
-                self.release_drained(id, |task| task.placement() == placement)
+            GangChange::ReleaseEvicted(placement) => self.release_draining(id, placement, None),
+            GangChange::AdoptEviction(evicted) => self.adopt_eviction(id, *evicted),
+            GangChange::Adopt(adoption) if adoption.1.is_stopped => {
+                self.adopt_stopped(id, &adoption.0, &adoption.1)
             }
+            _ if self.gangs[id].ended.is_some() => {}
+            GangChange::Edit(edit, freed) => self.edit(id, &edit, freed),
             GangChange::Checkpoint(time) => self.checkpoint(id, time),
             GangChange::TimeRepair(true) => self.expect_repair(id),
             GangChange::TimeRepair(false) => self.waive_repair(id),
@@ -243,6 +266,8 @@ impl Record {
         let store = &self.board.store;
         let mut gangs: Vec<&Entry> = self.gangs.values().collect();
         gangs.sort_unstable_by_key(|entry| entry.sequence);
+        let forgotten = gangs.extract_if(.., |entry| entry.is_forgotten).flat_map(Entry::draining);
+        let forgotten = forgotten.map(|drain| drain.task.clone()).collect();
         let mut foreign: Vec<PlacedTask> = self.foreign.values().cloned().collect();
         foreign.sort_unstable_by(|a, b| a.gang().name().cmp(b.gang().name()));
         Snapshot {
@@ -251,6 +276,7 @@ impl Record {
             nodes: store.nodes().iter().filter_map(|node| store.shared_node(node).cloned()).collect(),
             gangs: gangs.into_iter().map(Entry::status).collect(),
             foreign,
+            forgotten,
         }
     }
 
@@ -271,7 +297,7 @@ impl Record {
             publish(name, None);
         }
         for id in self.dirty.drain(..) {
-            if let Some(entry) = self.gangs.get_mut(id) {
+            if let Some(entry) = self.gangs.get_mut(id).filter(|entry| !entry.is_forgotten) {
                 entry.is_dirty = false;
                 publish(entry.spec.info.name().clone(), Some(entry.published()));
             }

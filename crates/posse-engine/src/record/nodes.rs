@@ -49,7 +49,8 @@ impl Record {
             .tasks_on(id)
             .iter()
             .filter(|task| !task.is_foreign() && !self.board.is_charged(task));
-        for gang in draining.filter_map(|task| self.find(task.gang().name())).collect::<Vec<_>>() {
+        let owners = |name: &Name| self.find(name).into_iter().chain(self.forgotten_as(name));
+        for gang in draining.flat_map(|task| owners(task.gang().name())).collect::<Vec<_>>() {
             self.release_drained(gang, |task| Seat::of(task).node == id);
         }
         for (gang, tasks) in self.tasks_by_gang(id) {

@@ -6,6 +6,7 @@ use posse_model::spec::TaskKey;
 
 use super::entry::Slot;
 use super::{GangId, Record};
+use crate::api::change::Freed;
 use crate::api::{EventKind, Origin, ReleaseCause, Running};
 
 impl Record {
@@ -77,6 +78,23 @@ impl Record {
         }
     }
 
+    pub(super) fn adopt_stopped(&mut self, id: GangId, task: &str, running: &Running) {
+        let entry = &self.gangs[id];
+        let Some(key) = entry.spec.find_former_task(task) else { return };
+        let is_known = |task: &PlacedTask| Seat::of(task).key == key && running.describes(task);
+        if entry.draining().iter().any(|drain| is_known(&drain.task)) {
+            return;
+        }
+        let cause = if entry.ended.is_some() { ReleaseCause::Cancelled } else { ReleaseCause::Resized };
+        let (spec, placement) = (entry.spec.clone(), running.placement.unwrap_or(self.fresh_placement()));
+        if let Some(task) = self.seat(&spec, key, running, placement).map(PlacedTask::from) {
+            self.next_placement = self.next_placement.max(placement.0 + 1);
+            self.board.add_task(&task);
+            self.touch(id);
+            self.drain_stopped(id, vec![task], cause);
+        }
+    }
+
     pub(super) fn adopt_finished(&mut self, id: GangId, task: &str, placement: PlacementId) {
         let entry = &mut self.gangs[id];
         if let Some(key) = entry.spec.find_task(task).filter(|key| matches!(entry.slot(*key), Slot::Pending))
@@ -106,16 +124,7 @@ impl Record {
         task: Option<&str>,
         cause: ReleaseCause,
     ) {
-        if !self.gangs[id].draining().is_empty() {
-            // An edit may have taken a draining task out of the spec.
-            let key = task.and_then(|name| self.gangs[id].spec.find_task(name));
-            let is_named = |drained: &PlacedTask, name: &str| {
-                key.is_none_or(|key| key == Seat::of(drained).key) && drained.name() == name
-            };
-            self.release_drained(id, |drained| {
-                drained.placement() == placement && task.is_none_or(|name| is_named(drained, name))
-            });
-        }
+        self.release_draining(id, placement, task);
         let entry = &self.gangs[id];
         let is_current = |task: &&PlacedTask| task.placement() == placement;
         let tasks: Vec<PlacedTask> = match task {
@@ -132,6 +141,35 @@ impl Record {
         if !tasks.is_empty() {
             self.release(id, tasks, cause);
         }
+    }
+
+    /// Frees the room of a placement's draining tasks, or of one of them.
+    pub(super) fn release_draining(&mut self, id: GangId, placement: PlacementId, task: Option<&str>) {
+        if !self.gangs[id].draining().is_empty() {
+            // An edit may have taken a draining task out of the spec.
+            let key = task.and_then(|name| self.gangs[id].spec.find_task(name));
+            let is_named = |drained: &PlacedTask, name: &str| {
+                key.is_none_or(|key| key == Seat::of(drained).key) && drained.name() == name
+            };
+            self.release_drained(id, |drained| {
+                drained.placement() == placement && task.is_none_or(|name| is_named(drained, name))
+            });
+        }
+    }
+
+    /// Takes running tasks from their gang at the host's word.
+    pub(super) fn take_from_gang(
+        &mut self,
+        id: GangId,
+        tasks: Vec<PlacedTask>,
+        cause: ReleaseCause,
+        freed: Freed,
+    ) {
+        if freed == Freed::AtOnce || tasks.is_empty() || self.gangs[id].spec.info.grace().is_zero() {
+            return self.take_off(id, tasks, cause);
+        }
+        self.unseat(id, &tasks, |_| Slot::Pending);
+        self.drain_stopped(id, tasks, cause);
     }
 
     pub(super) fn release(&mut self, id: GangId, tasks: Vec<PlacedTask>, cause: ReleaseCause) {

@@ -58,8 +58,8 @@ impl Search<'_> {
             Cause::new("cordoned"),
             nodes.extract_if(.., |node| !store.uncordoned().contains(*node)).count(),
         );
-        for phase in [&shape.pre_filters[..], &shape.filters[..]] {
-            let entries = || phase.iter().map(|id| &self.shapes.entries[*id]);
+        for stage in &shape.stages {
+            let entries = || stage.iter().map(|id| &self.shapes.entries[*id]);
             for entry in entries() {
                 for (cause, refused) in entry
                     .verdicts

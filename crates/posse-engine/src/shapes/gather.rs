@@ -7,7 +7,7 @@ use posse_model::{NodeId, NodeSet};
 use posse_plugin::host;
 use smallvec::SmallVec;
 
-use super::{Entries, EntryId, Shape, ShapeId, Shapes};
+use super::{Entries, EntryId, FILTERS, SECOND_STAGE, Shape, ShapeId, Shapes};
 use crate::plugins::{PluginId, Plugins};
 use crate::record::board::Board;
 
@@ -32,8 +32,9 @@ struct Stamp {
 
 struct Gather {
     started: u64,
-    is_past_pre_filters: bool,
-    /// For each entry of this phase, the question that was asked on this shape's behalf.
+    /// The stage whose answers it waits for.
+    stage: usize,
+    /// For each entry of this stage, the question that was asked on this shape's behalf.
     serials: SmallVec<[Option<u64>; 2]>,
 }
 
@@ -88,11 +89,8 @@ impl Shapes {
             if fold.gathered_at >= since {
                 return if fold.has_unjudged { Readiness::ReadyInPart } else { Readiness::Ready };
             }
-            let mut gather = fold.gather.take().unwrap_or(Gather {
-                started: tick,
-                is_past_pre_filters: false,
-                serials: SmallVec::new(),
-            });
+            let mut gather =
+                fold.gather.take().unwrap_or(Gather { started: tick, stage: 0, serials: SmallVec::new() });
             match shape.advance(&mut gather, entries, tick, board, plugins) {
                 Readiness::Ready => (shape.fold.gathered_at, shape.fold.stamp) = (gather.started, None),
                 waiting @ Readiness::Waiting(_) => {
@@ -115,36 +113,58 @@ impl Shape {
         plugins: &mut Plugins,
     ) -> Readiness {
         let mut candidates = board.store.uncordoned().clone();
-        if !gather.is_past_pre_filters {
-            let readiness = gather.poll(&self.pre_filters, &candidates, entries, tick, plugins);
-            if readiness != Readiness::Ready {
-                return readiness;
+        for (stage, ids) in self.stages.iter().enumerate() {
+            if stage == gather.stage {
+                if stage == SECOND_STAGE {
+                    candidates.subtract(&self.too_small(&candidates, board));
+                }
+                let readiness = gather.poll(ids, &candidates, entries, tick, plugins);
+                if readiness != Readiness::Ready {
+                    return readiness;
+                }
+                (gather.stage, gather.serials) = (stage + 1, SmallVec::new());
             }
-            (gather.is_past_pre_filters, gather.serials) = (true, SmallVec::new());
+            ids.iter().for_each(|id| _ = narrow(&mut candidates, entries, *id, plugins));
         }
-        for id in &self.pre_filters {
-            narrow(&mut candidates, entries, *id, plugins);
+        Readiness::Ready
+    }
+
+    /// The nodes that a second-stage filter is spared, since even when empty they could not hold a task.
+    fn too_small(&self, nodes: &NodeSet, board: &Board) -> NodeSet {
+        let mut too_small = NodeSet::new();
+        if !self.stages[SECOND_STAGE].is_empty() {
+            for (resource, amount) in self.task.needs().requests().iter() {
+                let column = board.store.column(resource);
+                nodes
+                    .iter()
+                    .filter(|node| column.capacity(*node) < amount)
+                    .for_each(|node| too_small.set(node, true));
+            }
         }
-        gather.poll(&self.filters, &candidates, entries, tick, plugins)
+        too_small
     }
 
     fn fold_verdicts(&mut self, entries: &mut Entries, board: &Board, plugins: &Plugins) {
-        self.pre_filters.iter().chain(&self.filters).for_each(|id| entries[*id].follow(board, plugins));
+        self.stages.iter().flatten().for_each(|id| entries[*id].follow(board, plugins));
         let mut eligible = board.store.uncordoned().clone();
         (self.fold.has_unjudged, self.fold.has_ignored) = (false, false);
-        for phase in [&self.pre_filters[..], &self.filters[..]] {
+        for (stage, ids) in self.stages.iter().enumerate().filter(|(_, ids)| !ids.is_empty()) {
+            // These stay eligible, so that a reason names the resource that they lack.
+            let too_small =
+                if stage == SECOND_STAGE { self.too_small(&eligible, board) } else { NodeSet::new() };
             // Each entry is held against the same candidates, so that their order is of no account.
-            let candidates = eligible.clone();
-            for id in phase {
+            let candidates = eligible.without(&too_small);
+            for id in ids {
                 let is_ignored = narrow(&mut eligible, entries, *id, plugins);
                 let gap = if is_ignored { &mut self.fold.has_ignored } else { &mut self.fold.has_unjudged };
                 *gap |= !candidates.without(&entries[*id].judged).is_empty();
             }
+            eligible.union_with(&too_small);
         }
         self.set_eligible(eligible);
-        let scoring = self
-            .filters
+        let scoring = self.stages[FILTERS..]
             .iter()
+            .flatten()
             .map(|id| &entries[*id])
             .filter(|entry| plugins.kinds.node_scores.contains(entry.plugin));
         self.set_given(

@@ -41,13 +41,20 @@ slotmap::new_key_type! {
     pub(crate) struct ShapeId;
 }
 
+/// Pre-filters, filters and second-stage filters. Each stage is asked about the nodes that passed those before.
+pub(crate) type Stages = [SmallVec<[EntryId; 2]>; 3];
+
+pub(crate) const PRE_FILTERS: usize = 0;
+pub(crate) const FILTERS: usize = 1;
+pub(crate) const SECOND_STAGE: usize = 2;
+
 pub(crate) struct Shape {
     /// The first task that had this shape. It stands for all of them.
     pub(crate) task: TaskInfo,
     /// The plugins that have something to say about it.
     pub(crate) plugins: PluginSet,
-    pub(crate) pre_filters: SmallVec<[EntryId; 1]>,
-    pub(crate) filters: SmallVec<[EntryId; 2]>,
+    /// The cached verdicts of those plugins, by stage.
+    pub(crate) stages: Stages,
     pub(crate) footprint: Footprint,
     resource_count: usize,
     /// The nodes that passed every filter when the verdicts were last folded.
@@ -167,8 +174,7 @@ impl Shapes {
         let mut shape = Shape {
             task: task.clone(),
             plugins: PluginSet::default(),
-            pre_filters: SmallVec::new(),
-            filters: SmallVec::new(),
+            stages: Stages::default(),
             footprint: board.store.footprint(task.needs().requests()),
             resource_count: board.store.resource_count(),
             eligible: NodeSet::new(),
@@ -180,12 +186,17 @@ impl Shapes {
         };
         for (plugin, span) in spans {
             shape.plugins.set(plugin, true);
-            for (is_pre_filter, list) in [(true, plugins.kinds.pre_filters), (false, plugins.kinds.filters)] {
-                if list.contains(plugin) {
-                    let entry =
-                        self.entries.intern(plugin, is_pre_filter, purpose, &bytes[span.clone()], task);
-                    if is_pre_filter { shape.pre_filters.push(entry) } else { shape.filters.push(entry) }
-                }
+            let kinds = &plugins.kinds;
+            let members = [kinds.pre_filters, kinds.filters & !kinds.second_stage, kinds.second_stage];
+            for stage in (0..members.len()).filter(|stage| members[*stage].contains(plugin)) {
+                let key = &bytes[span.clone()];
+                shape.stages[stage].push(self.entries.intern(
+                    plugin,
+                    stage == PRE_FILTERS,
+                    purpose,
+                    key,
+                    task,
+                ));
             }
         }
         let id = self.shapes.insert(shape);
@@ -211,10 +222,23 @@ impl Shapes {
     /// The nodes that are eligible, or that only a "not now" keeps from being so.
     pub(crate) fn hopeful_nodes(&self, id: ShapeId, board: &Board) -> NodeSet {
         let mut nodes = board.store.uncordoned().clone();
-        for entry in self[id].pre_filters.iter().chain(&self[id].filters).map(|entry| &self.entries[*entry]) {
-            nodes.intersect_with(&entry.judged);
-            let never = entry.verdicts.refusals().filter(|(verdict, _)| matches!(verdict, Verdict::Never(_)));
-            never.for_each(|(_, refused)| nodes.subtract(refused));
+        let mut refused_before = NodeSet::new();
+        for (stage, ids) in self[id].stages.iter().enumerate() {
+            for entry in ids.iter().map(|entry| &self.entries[*entry]) {
+                if stage == SECOND_STAGE {
+                    // It has not been asked about these nodes, and will be before any victim goes.
+                    nodes.subtract(&nodes.without(&entry.judged).without(&refused_before));
+                } else {
+                    nodes.intersect_with(&entry.judged);
+                    refused_before.union_with(entry.verdicts.refused());
+                }
+                let mut never = NodeSet::new();
+                let refusals = entry.verdicts.refusals();
+                let nevers = refusals.filter(|(verdict, _)| matches!(verdict, Verdict::Never(_)));
+                nevers.for_each(|(_, refused)| never.union_with(refused));
+                never.intersect_with(&entry.judged);
+                nodes.subtract(&never);
+            }
         }
         nodes.union_with(&self[id].eligible);
         nodes
@@ -222,13 +246,11 @@ impl Shapes {
 
     fn variant(&mut self, id: ShapeId, pool: Option<PoolId>, eligible: NodeSet) -> ShapeId {
         let variant = *self.variants.entry((id, pool)).or_insert_with(|| {
-            let Shape { task, plugins, pre_filters, filters, footprint, resource_count, .. } =
-                &self.shapes[id];
+            let Shape { task, plugins, stages, footprint, resource_count, .. } = &self.shapes[id];
             self.shapes.insert(Shape {
                 task: task.clone(),
                 plugins: *plugins,
-                pre_filters: pre_filters.clone(),
-                filters: filters.clone(),
+                stages: stages.clone(),
                 footprint: footprint.clone(),
                 resource_count: *resource_count,
                 eligible: NodeSet::new(),
@@ -324,13 +346,7 @@ impl Shapes {
         self.with_view.retain(|id| in_use.contains(id));
         self.variants.clear();
         self.in_use_at_last_sweep = self.shapes.len();
-        self.entries.sweep(
-            &self
-                .shapes
-                .values()
-                .flat_map(|shape| shape.pre_filters.iter().chain(&shape.filters))
-                .copied()
-                .collect(),
-        );
+        self.entries
+            .sweep(&self.shapes.values().flat_map(|shape| shape.stages.iter().flatten()).copied().collect());
     }
 }

@@ -37,6 +37,11 @@ impl Queues {
         self.0.insert(name, Arc::new(queue.0));
     }
 
+    /// Adds or replaces a queue as another tree has it.
+    pub fn copy(&mut self, name: &Name, from: &Self) {
+        self.0.extend(from.get(name).map(|queue| (name.clone(), queue.clone())));
+    }
+
     /// Removes a queue. `default` goes back to its defaults instead.
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);

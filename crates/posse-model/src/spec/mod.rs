@@ -146,6 +146,14 @@ impl GangSpec {
         })
     }
 
+    /// The same, but it also finds a replica that its role has shrunk past.
+    pub fn find_former_task(&self, name: &str) -> Option<TaskKey> {
+        let past_the_end = |(spec, role): (&RoleSpec, u16)| {
+            Some(TaskKey { role, index: replica_index(&spec.name, name).filter(|_| spec.named.is_none())? })
+        };
+        self.find_task(name).or_else(|| self.roles.iter().zip(0..).find_map(past_the_end))
+    }
+
     /// Visits the needs of every role and named task.
     pub fn each_needs(&mut self, visit: &mut impl FnMut(&mut Arc<Needs>)) {
         for role in &mut self.roles {

@@ -41,6 +41,8 @@ pub struct Maker {
     make: Arc<Shielded<Box<Make>>>,
     /// Whether it has to hear of every change. Otherwise its keys follow from what never changes.
     pub has_state: bool,
+    /// See [`GangOrder::holds_gangs_back`].
+    pub holds_gangs_back: bool,
 }
 
 /// The orders of one plugin that queues call.
@@ -54,7 +56,10 @@ pub struct Makers {
 
 impl Maker {
     pub(crate) fn of_gangs(order: impl GangOrder + Clone, has_state: bool) -> Self {
-        Self::new(OfGangs(order), has_state)
+        Self {
+            holds_gangs_back: has_state && order.holds_gangs_back(),
+            ..Self::new(OfGangs(order), has_state)
+        }
     }
 
     pub(crate) fn of_tasks(order: impl TaskOrder + Clone, has_state: bool) -> Self {
@@ -65,7 +70,7 @@ impl Maker {
         let order = Mutex::new(order);
         let make =
             move || Box::new(order.lock().unwrap_or_else(PoisonError::into_inner).clone()) as Box<dyn Order>;
-        Self { make: Arc::new(Shielded::new(Box::new(make))), has_state }
+        Self { make: Arc::new(Shielded::new(Box::new(make))), has_state, holds_gangs_back: false }
     }
 
     /// Equal for equal makers, for as long as one of them lives.

@@ -14,6 +14,13 @@ pub trait GangOrder: Send + 'static {
     /// Where a waiting gang stands. It is asked after each `add` and `update`, and after a `rerank`.
     fn rank(&mut self, cx: &mut OrderContext<'_>, gang: &QueuedGang) -> PluginResult<Rank>;
 
+    /// Whether any of its ranks is [held](Rank::held) or [blocking](Rank::blocking).
+    ///
+    /// If so, posse warns of a queue whose own `order` leaves this plugin of the tiers out.
+    fn holds_gangs_back(&self) -> bool {
+        true
+    }
+
     /// A gang came to the queue, or was there when this order took over.
     fn add(&mut self, _cx: &mut OrderContext<'_>, _gang: &QueuedGang) -> PluginResult {
         Ok(())

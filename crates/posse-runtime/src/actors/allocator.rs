@@ -1,11 +1,11 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
 use posse_engine::{Allocator, PluginId, Record, Reply, Report, RoundInput, RoundOutput};
-use posse_model::Time;
 use posse_model::config::Config;
+use posse_model::{Name, Time};
 use tokio::sync::oneshot;
 
 use super::fleet::{Fleet, Recruit};
@@ -37,7 +37,8 @@ pub(crate) struct Replied {
 /// A new configuration. Its plugins are made while scheduling goes on, and it applies at the start of a round.
 pub(crate) struct Reload {
     pub(crate) config: Config,
-
+    /// `None` unless the configuration comes from a file.
+    pub(crate) queues_in_file: Option<BTreeSet<Name>>,
     pub(crate) reply: oneshot::Sender<Result<()>>,
 }
 one_way!(Lend, Reported, Replied, Reload);
@@ -130,7 +131,11 @@ impl AllocatorActor {
 
     fn commit_reload(&mut self, record: &mut Record, ctx: &mut Context<Self>) {
         let (Some(recruits), Some(reload)) = (self.recruits.take(), self.reloads.front_mut()) else { return };
-        let result = record.reconfigure(std::mem::take(&mut reload.config), self.fleet.policies(&recruits));
+        let (config, policies) = (std::mem::take(&mut reload.config), self.fleet.policies(&recruits));
+        let result = match &reload.queues_in_file {
+            Some(named) => record.reconfigure_from_file(config, named, policies),
+            None => record.reconfigure(config, policies),
+        };
         if result.is_ok() {
             let setups = self.fleet.enlist(recruits, |plugin| self.allocator.may_be_stuck(PluginId(plugin)));
             self.watchdogs.drain(..).flatten().for_each(|(_, timer)| _ = ctx.cancel_future(timer));

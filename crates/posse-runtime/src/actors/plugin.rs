@@ -1,7 +1,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use posse_engine::{Call, Reply};
@@ -26,6 +26,7 @@ pub(super) struct Work {
     pub(super) calls: Vec<(u64, Call)>,
     pub(super) cluster: Arc<Cluster>,
     pub(super) now: Time,
+    pub(super) deadline: Duration,
     pub(super) allocator: Addr<AllocatorActor>,
 }
 one_way!(Work);
@@ -82,7 +83,7 @@ impl Handler<Start> for PluginActor {
 impl Handler<Work> for PluginActor {
     type Result = ();
 
-    fn handle(&mut self, Work { calls, cluster, now, allocator }: Work, _: &mut Context<Self>) {
+    fn handle(&mut self, Work { calls, cluster, now, deadline, allocator }: Work, _: &mut Context<Self>) {
         for (serial, call) in calls {
             let (allocator, began) = (allocator.clone(), Instant::now());
             let send = move |reply| allocator.do_send(Replied { serial, reply, took: began.elapsed() });
@@ -94,7 +95,8 @@ impl Handler<Work> for PluginActor {
                 (Call::Ask(question), Some(instance)) => {
                     let (cluster, waker) = (cluster.clone(), self.waker.clone());
                     actix_rt::spawn(async move {
-                        let reply = instance.answer(&host::context(now, &cluster, &waker), question).await;
+                        let cx = host::with_deadline(host::context(now, &cluster, &waker), deadline);
+                        let reply = instance.answer(&cx, question).await;
                         // While a snapshot lives, every page that the next round writes has to be copied.
                         drop(cluster);
                         send(reply);

@@ -72,11 +72,13 @@ impl PluginHost {
         if calls.needs_new_thread {
             self.abandon();
         }
+        let deadline = self.recipe.entry.deadline;
         match self.actor() {
             Ok(actor) => actor.do_send(Work {
                 calls: calls.calls,
                 cluster: cluster.clone(),
                 now,
+                deadline,
                 allocator: allocator.clone(),
             }),
             Err(failure) => {

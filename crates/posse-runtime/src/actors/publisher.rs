@@ -72,6 +72,16 @@ impl Watchers {
         Notice::Placed { id, tasks, is_new, fate }
     }
 
+    fn tell_to_stop(&self, tasks: &[PlacedTask], cause: ReleaseCause) {
+        for watched in &self.placements {
+            let mut own = watched.own(tasks);
+            let told: HashSet<TaskKey> =
+                watched.fate.borrow().evicted.iter().map(|task| Seat::of(task).key).collect();
+            own.retain(|task| !told.contains(&Seat::of(task).key));
+            watched.update(own.first().map(|_| cause), own);
+        }
+    }
+
     /// False once nobody is listening.
     fn follow(&mut self, event: &EventKind) -> bool {
         match event {
@@ -85,12 +95,8 @@ impl Watchers {
                 );
                 self.tickets.retain(|ticket| ticket.send(notice.clone()).is_ok());
             }
-            EventKind::Evicted { tasks, .. } => {
-                for watched in &self.placements {
-                    let own = watched.own(tasks);
-                    watched.update(own.first().map(|_| ReleaseCause::Evicted), own);
-                }
-            }
+            EventKind::Evicted { tasks, .. } => self.tell_to_stop(tasks, ReleaseCause::Evicted),
+            EventKind::Stopping { tasks, cause, .. } => self.tell_to_stop(tasks, *cause),
             EventKind::Released { cause, tasks, .. } => {
                 for watched in &mut self.placements {
                     let own = watched.own(tasks);
@@ -145,6 +151,7 @@ impl Publisher {
             if let EventKind::Admitted { gang, .. }
             | EventKind::Placed { gang, .. }
             | EventKind::Evicted { gang, .. }
+            | EventKind::Stopping { gang, .. }
             | EventKind::Released { gang, .. }
             | EventKind::Ended { gang, .. } = kind
                 && self.watchers.get_mut(gang).is_some_and(|watchers| !watchers.follow(kind))
