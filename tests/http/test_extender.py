@@ -42,6 +42,14 @@ class Extender(ServeTest):
         self.assertEqual(self.until_node(server, "late"), "n-33")
         self.assertEqual([len(request["nodes"]) for request in self.webhook.requests], [50, 1])
 
+    def test_a_second_stage_sees_only_what_passed_the_other_filters(self):
+        server = self.serve(lambda _: {}, ", second_stage = true")
+        server.put("nodes", "n-0", node() | {"taints": ["x:NoSchedule"]})
+        server.put("nodes", "n-1", node(4))
+        server.put("gangs", "job", gang())
+        self.assertEqual(self.until_node(server, "job"), "n-2")
+        self.assertEqual([[of["name"] for of in request["nodes"]] for request in self.webhook.requests], [["n-2"]])
+
     def test_a_refusal_is_asked_about_again(self):
         refused = {"n-0": "busy"}
         server = self.serve(lambda _: {"not_now": refused, "never": None}, ", refresh = 0.1", nodes=1)

@@ -16,6 +16,8 @@ pub(crate) struct Arguments {
     /// Only tasks that ask for one of these are sent.
     #[serde(default)]
     pub(crate) resources: Vec<Name>,
+    /// Whether only the nodes that passed the other filters are sent.
+    pub(crate) second_stage: Option<bool>,
     pub(crate) max_reply_mib: Option<std::num::NonZeroU16>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) filter_verb: Option<String>,

@@ -6,7 +6,7 @@ use posse::Cause;
 use posse::plugin::{Cluster, Verdict, Verdicts};
 
 /// What a full node is worth to `binpack`.
-const HIGHEST_SCORE: f64 = 1_000_000.0;
+const FULL_NODE: f64 = 1_000_000.0;
 const MAX_TEXTS: usize = 4;
 
 /// By the names of nodes. Those that the cluster lacks are passed over.
@@ -14,7 +14,7 @@ const MAX_TEXTS: usize = 4;
 pub(crate) struct Judgement {
     pub(crate) never: BTreeMap<String, String>,
     pub(crate) not_now: BTreeMap<String, String>,
-    /// From 0 to 1.
+    /// 1 weighs as much as a full node does for `binpack`.
     pub(crate) scores: Vec<(String, f64)>,
 }
 
@@ -40,9 +40,7 @@ impl Judgement {
             }
         }
         for (node, score) in self.scores {
-            cluster
-                .find(&node)
-                .inspect(|node| verdicts.set_score(*node, (score.clamp(0.0, 1.0) * HIGHEST_SCORE) as i32));
+            cluster.find(&node).inspect(|node| verdicts.set_score(*node, (score * FULL_NODE) as i32));
         }
     }
 }

@@ -51,6 +51,9 @@ fn plugin(arguments: Arguments, objects: Option<Arc<dyn Objects>>) -> PluginResu
             Some(kube::Caller::new(&arguments, objects))
         }
     };
+    if arguments.second_stage.unwrap_or(kube.is_some()) {
+        plugin = plugin.second_stage();
+    }
     // What kube-scheduler's extenders say depends on the pods that they have seen.
     let usual = if kube.is_some() { Duration::ZERO } else { DEFAULT_REFRESH };
     let (refresh, resources) = (arguments.refresh.map_or(usual, |refresh| refresh.0), arguments.resources);
@@ -70,7 +73,6 @@ struct Extender {
 
 impl AsyncFilter for Extender {
     async fn filter(&self, cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts) -> PluginResult {
-        let _turn = self.webhook.turn().await;
         let judgement = match &self.kube {
             Some(kube) => kube.ask(&self.webhook, cx, ask).await?,
             None => native::ask(&self.webhook, cx, ask).await?,

@@ -48,6 +48,7 @@ fn amounts(resources: &Resources) -> BTreeMap<&Name, Quantity> {
 }
 
 pub(crate) async fn ask(webhook: &Webhook, cx: &Context<'_>, ask: &Ask) -> PluginResult<Judgement> {
+    let _turn = webhook.turn().await;
     let (gang, needs) = (ask.task().gang(), ask.task().needs());
     let annotations = [gang.annotations(), needs.annotations()].into_iter().flat_map(Labels::iter).collect();
     let nodes = ask.nodes().iter().map(|node| cx.cluster().node(node)).map(|node| Node {
@@ -60,6 +61,7 @@ pub(crate) async fn ask(webhook: &Webhook, cx: &Context<'_>, ask: &Ask) -> Plugi
     let request = Request { task, reservation: cx.is_for_reservation(), nodes: nodes.collect() };
     let reply = posse_input::decode(&webhook.post(None, &request).await?);
     let Reply { never, not_now, scores } = reply.map_err(|invalid| format!("its reply is bad: {invalid}"))?;
-    let scores = scores.into_iter().flatten().map(|(node, score)| (node, score / HIGHEST_SCORE)).collect();
+    let scaled = |(node, score): (String, f64)| (node, score.clamp(0.0, HIGHEST_SCORE) / HIGHEST_SCORE);
+    let scores = scores.into_iter().flatten().map(scaled).collect();
     Ok(Judgement { never: never.unwrap_or_default(), not_now: not_now.unwrap_or_default(), scores })
 }

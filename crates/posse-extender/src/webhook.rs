@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::arguments::Arguments;
 
 const DEFAULT_REPLY_MIB: u16 = 64;
-const CALLS_AT_ONCE: usize = 4;
+pub(crate) const CALLS_AT_ONCE: usize = 4;
 
 pub(crate) struct Webhook {
     client: Client,

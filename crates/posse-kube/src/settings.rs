@@ -20,7 +20,9 @@ pub fn convert(path: impl AsRef<Path>) -> Result<Conversion, Error> {
 /// # Errors
 /// [`Error::File`], which names the line.
 pub fn check(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
-    Ok(parse(Source::read(path.as_ref())?, &Posse::builder())?.1)
+    let (config, mut warnings) = parse(Source::read(path.as_ref())?, &Posse::builder())?;
+    warnings.extend(Posse::builder().registry(posse_extender::registry()).config(config).warnings()?);
+    Ok(warnings)
 }
 
 /// Logs what a conversion loses.

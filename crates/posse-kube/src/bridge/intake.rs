@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Bridge, Tracked};
 use crate::objects::{self, Bare, Kind, Pod, PodGroup, Reference, decode};
+use crate::originals::likeness;
 use crate::translate::gang;
 
 /// Stores an object or removes it, and says whether that changed anything that is read.
@@ -26,8 +27,18 @@ impl Bridge {
             self.complain((object.clone(), cause));
         }
         if let (Some(originals), Kind::Node | Kind::Pod) = (&self.originals, object.kind) {
-            let waits = || self.pods.get(&object.key()).is_some_and(|pod| pod.object.node.is_none());
-            originals.set(object.kind, &object.key(), (object.kind == Kind::Node || waits()).then_some(json));
+            let key = object.key();
+            let waiting =
+                self.pods.get_mut(&key).filter(|pod| object.kind == Kind::Pod && pod.object.node.is_none());
+            originals.set(
+                object.kind,
+                &key,
+                (object.kind == Kind::Node || waiting.is_some()).then_some(json),
+            );
+            if let Some(pod) = waiting.filter(|pod| pod.node().is_none()) {
+                let likeness = likeness(json);
+                self.dirty.pods.extend((pod.likeness.replace(likeness) != Some(likeness)).then_some(key));
+            }
         }
     }
 

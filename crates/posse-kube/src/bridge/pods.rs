@@ -7,6 +7,7 @@ use posse::{Change, Name, Running};
 use super::tracked::{Bind, Told, Tracked};
 use super::{Bridge, breathe};
 use crate::objects::Kind;
+use crate::originals::LIKENESS;
 use crate::plugins::{self, tolerates_cordon};
 use crate::translate::gang;
 use crate::translate::needs::{Wishes, relations};
@@ -93,7 +94,11 @@ impl Bridge {
     }
 
     pub(super) fn wishes(&self, pod: &Tracked) -> Wishes {
-        Wishes::of(&pod.object, pod.is_ours, &self.world, &self.tags)
+        let mut wishes = Wishes::of(&pod.object, pod.is_ours, &self.world, &self.tags);
+        if let Some(likeness) = pod.likeness {
+            wishes.needs = wishes.needs.annotate(LIKENESS, format!("{likeness:x}"));
+        }
+        wishes
     }
 
     /// Tells posse of the marked pods that are in no gang.

@@ -18,6 +18,8 @@ pub(crate) struct Tracked {
     pub(super) selectors: Vec<Name>,
     /// That of its wishes.
     pub(super) digest: u64,
+    /// What it was like while it last waited, if an extender is asked about it.
+    pub(super) likeness: Option<u64>,
     pub(super) told: Told,
     /// Where posse has it.
     pub(crate) seat: Option<Seat>,
@@ -90,6 +92,7 @@ impl Tracked {
             tolerates_cordon: false,
             selectors: Vec::new(),
             digest: 0,
+            likeness: None,
             told: Told::Nothing,
             seat: None,
             bind: Bind::NotSent,

@@ -1,11 +1,16 @@
-//! Nodes and waiting pods as the API server sent them. They are kept only for an extender.
+//! Nodes and waiting pods as the API server sent them. They are kept only for an extender of kube-scheduler's.
+
+mod likeness;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use posse::{Config, Name, TaskInfo};
 use posse_extender::Objects;
+use posse_model::config::Settings;
 use serde_json::value::RawValue;
+
+pub(crate) use likeness::{LIKENESS, likeness};
 
 use crate::objects::Kind;
 
@@ -19,7 +24,10 @@ struct Original {
 }
 
 pub(crate) fn are_needed(config: &Config) -> bool {
-    posse_extender::NAMES.iter().any(|name| config.has_plugin(name))
+    let mut plugins = Settings::of(config).tiers.iter().flat_map(|tier| &tier.plugins);
+    plugins.any(|plugin| {
+        posse_extender::NAMES.contains(&plugin.name.as_str()) && plugin.arguments["protocol"] == "kube"
+    })
 }
 
 impl Originals {
@@ -47,8 +55,8 @@ impl Objects for Originals {
                 == (task.gang().name(), task.role(), task.needs())
         };
         let objects = self.lock();
-        let alike = || objects.values().find(|pod| pod.task.as_ref().is_some_and(is_alike));
-        objects.get(&(Kind::Pod, task.name())).or_else(alike).map(|pod| pod.json.clone())
+        let mut own_first = objects.get(&(Kind::Pod, task.name())).into_iter().chain(objects.values());
+        own_first.find(|pod| pod.task.as_ref().is_some_and(is_alike)).map(|pod| pod.json.clone())
     }
 
     fn node(&self, name: &str) -> Option<Arc<RawValue>> {
