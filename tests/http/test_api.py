@@ -27,6 +27,7 @@ class Api(ServeTest):
         self.assertEqual(self.server.get("/v1/nodes/b-0")["gangs"], {"ns/job": 1})
         self.assertEqual(self.server.call("DELETE", "/v1/gangs/ns%2Fjob").status, 204)
         self.assert_problem(self.server.call("GET", "/v1/gangs/ns%2Fjob"), 404)
+        self.server.act("ns/job", "release")
         self.assertEqual(self.server.gang("next")["state"], "running")
         self.assertNotIn("reason", self.server.gang("next"))
 
@@ -61,7 +62,7 @@ class Api(ServeTest):
             ("gangs", gang(name="other"), "name", "path"),
             ("gangs", gang(count=2), "count", "batch"),
             ("nodes", {"resources": {"cpu": "1 core"}}, "resources.cpu", ""),
-            ("nodes", {"taints": ["a:Never"]}, "taints[0]", "effect"),
+            ("nodes", node() | {"taints": ["a:Never"]}, "taints[0]", "effect"),
         ]:
             with self.subTest(field):
                 self.assert_problem(self.server.call("PUT", f"/v1/{kind}/x", body), 422, field, words)
@@ -77,13 +78,13 @@ class Api(ServeTest):
             self.assertEqual(self.server.ok("PUT", "/v1/nodes/x", saved)["labels"], {"where": "é"})
 
     def test_a_batch_applies_whole_or_not_at_all(self):
-        self.server.put("gangs", "job", gang(3))
+        self.server.put("gangs", "job", gang(3, grace=0))
         swap = {"changes": [{"action": "remove-gang", "gang": "job"}], "nodes": [node() | {"name": "c"}]}
         bad = self.server.call("POST", "/v1/batch", swap | {"gangs": [gang(name="job", count=2), gang(name="x", queue="org")]})
         self.assert_problem(bad, 422, "gangs[1].queue")
         typo = self.server.call("POST", "/v1/batch", {"changes": [{"action": "resize", "gang": "job", "role": "worker", "replicas": "many"}]})
         self.assert_problem(typo, 422, "changes[0].replicas")
-        self.assert_problem(self.server.call("POST", "/v1/batch", {"nodes": [{"name": "n", "count": 2**32 - 1}]}), 422, "nodes[0]")
+        self.assert_problem(self.server.call("POST", "/v1/batch", {"nodes": [node() | {"name": "n", "count": 2**32 - 1}]}), 422, "nodes[0]")
         self.assertEqual((self.server.gang("job")["running"], len(self.server.all("nodes"))), (3, 3))
         self.assertEqual(self.server.batch(**swap, gangs=[gang(4, name="job")]), {"changes": 1, "nodes": 1, "gangs": 1})
         self.assertEqual(self.server.gang("job")["running"], 4)
@@ -120,13 +121,13 @@ class Api(ServeTest):
         self.assertEqual([of.get("type") for of in second.take(4)], [None, "placed", "released", "ended"])
         second.close()
         self.server.kill()
-        self.assertEqual(Stream(self.start(), placed["id"]).take()[0]["event"], "reset")
+        self.assertEqual([of["event"] for of in Stream(self.start(), placed["id"]).take(2)], ["reset", "ready"])
 
     def test_metrics_count_what_happened_and_name_no_gang(self):
         odd = 'te"am\\'
         self.server.kill()
         server = self.start(LEVELS + f"[queues.'{odd}']")
-        server.put("gangs", "secret-low", gang(3, queue=odd))
+        server.put("gangs", "secret-low", gang(3, queue=odd, grace=0))
         time.sleep(0.01)
         server.put("gangs", "secret-high", gang(2, queue=odd, priority=1))
         text = server.call("GET", "/metrics").text
@@ -137,3 +138,11 @@ class Api(ServeTest):
         self.assertEqual([value(f"queue_{name}", queue=odd, resource="gpu") for name in ("usage", "deserved")], [[16], [24]])
         self.assertGreater(value("round_seconds_count")[0], 0)
         self.assertNotIn("secret", text)
+
+    def test_metrics_keep_the_chief_resources_and_count_those_left_out(self):
+        self.server.put("nodes", "odd", {"resources": {f"a.com/r{at}": 1 for at in range(20)}})
+        text = self.server.call("GET", "/metrics").text
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        shown = {of.labels["resource"] for of in samples if of.name == "posse_queue_usage"}
+        self.assertEqual((len(shown), {"gpu", "cpu"} - shown), (16, set()))
+        self.assertEqual([of.value for of in samples if of.name == "posse_resources_left_out"], [6])

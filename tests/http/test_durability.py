@@ -1,8 +1,10 @@
 """What was acknowledged or announced is there after a crash."""
 
 import itertools
+import json
 import random
 import resource
+import shutil
 import sqlite3
 import subprocess
 import threading
@@ -52,7 +54,7 @@ class Witness:
                     self.deleted.add(name)
                     continue
                 name = f"g{next(self.serials)}"
-                body = gang(rng.randint(1, 3), rng.choice([0.5, 1, 2, 4]), topology={"required": "ib"})
+                body = gang(rng.randint(1, 3), rng.choice([0.5, 1, 2, 4]), topology={"required": "ib"}, grace=rng.choice([0, 0.02]))
                 self.see(name, server.put("gangs", name, body)["tasks"])
                 self.acknowledged.add(name)
                 own.append(name)
@@ -117,6 +119,8 @@ class Durability(ServeTest):
         for name, action in [("done", "finish"), ("cancelled", "cancel")]:
             server.put("gangs", name, gang(1, 1, pinned("c")))
             server.act(name, action)
+        server.put("gangs", "shrunk", gang(3, 1, pinned("c")))
+        server.act("shrunk", "resize", role="worker", replicas=1)
         server.put("gangs", "taker", gang(1, role=pinned("a"), priority=1))
         server.act("victim", "resize", role="worker", replicas=2)
         self.assertEqual(len(server.gang("victim")["draining"]), 3)
@@ -156,15 +160,25 @@ class Durability(ServeTest):
         self.until("the service to be ready", lambda: server.call("GET", "/readyz").status == 200)
 
     def test_format_1_opens_whole(self):
-        Path(self.data).mkdir()
-        with closing(sqlite3.connect(Path(self.data, "posse.db"))) as database:
-            database.executescript((Path(__file__).parent / "format-1.sql").read_text(encoding="utf-8"))
-        server = self.start(TEAM)
-        self.assertEqual({row["name"]: (row["state"], row["running"]) for row in server.all("gangs")}, {
-            "victim": ("admitted", 0), "partly-done": ("running", 2), "grown": ("running", 4), "damaged": ("running", 2),
-            "done": ("finished", 0), "cancelled": ("cancelled", 0), "taker": ("admitted", 0)})
-        self.assertEqual(server.get("/v1/nodes/odd%20%C3%A9")["taints"], ["x=y:NoSchedule"])
-        self.assert_goes_on(server)
+        """The release f955ef6 wrote these files, showed `record.json`, and was killed."""
+        fixture, config = Path(__file__).parent / "format-1", TEAM + "tiers = [{ plugins = ['priority', 'fairshare'] }]"
+        shutil.copytree(fixture, self.data)
+        self.posse("backup", "--data", self.data, backup := str(self.directory / "backup.db"))
+        self.assertIn("unknown queue `team`", self.refusal())
+        self.assertEqual(self.stored("PRAGMA user_version", backup), self.stored("PRAGMA user_version"))
+        for is_restored in (False, False, True):
+            if is_restored:
+                self.posse("restore", "--data", self.data, backup)
+            server = self.start(config)
+            self.assertEqual(list(record(server)), json.loads((fixture / "record.json").read_text(encoding="utf-8")))
+            server.kill()
+        self.assertEqual(self.stored("SELECT history FROM histories"), self.stored("SELECT history FROM histories", backup))
+        self.assert_goes_on(self.start(config))
+
+    def stored(self, query, file=None):
+        with closing(sqlite3.connect(f"file:{file or Path(self.data, 'posse.db')}?mode=ro", uri=True)) as database:
+            [(value,)] = database.execute(query)
+            return value
 
     def test_a_full_disk_refuses_writes_and_loses_nothing(self):
         # Python ignores SIGXFSZ. A child that inherits that gets an error, as it does from a full disk.
@@ -207,8 +221,8 @@ class Durability(ServeTest):
 
         file = Path(self.data, "posse.db")
         with closing(sqlite3.connect(file)) as database:
-            database.execute("PRAGMA user_version = 2")
-        for words in ("format 2 is newer", "not a database"):
+            database.execute("PRAGMA user_version = 3")
+        for words in ("format 3 is newer", "not a database"):
             before = file.read_bytes()
             self.assertIn(words, self.refusal())
             self.assertEqual(file.read_bytes(), before)

@@ -44,6 +44,22 @@ pub(crate) enum Command {
     Yunikorn(Yunikorn),
     /// Run the scheduler as a service, with a dashboard
     Serve(Serve),
+    /// Copy a server's record to a file, while the server runs or not
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+        /// The server's data folder
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
+    /// Make a backup the record of a server that is stopped
+    Restore {
+        /// What `posse backup` wrote
+        file: PathBuf,
+        /// The server's data folder. The record that it has is moved to a folder inside it
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
     /// Send a file's nodes and gangs to a server
     Submit {
         /// One gang, or a scenario's `nodes` and `gangs`: TOML, or JSON if its name ends in .json

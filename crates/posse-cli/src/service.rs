@@ -2,13 +2,14 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::path::Path;
 
 use posse_http::{Server, Site};
 use posse_serve::{Builder, Service};
 
 use crate::args::Serve;
 use crate::error::Error;
-use crate::output::warn;
+use crate::output::{print, warn};
 
 /// Runs a service on this thread.
 pub(crate) fn run(service: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
@@ -35,6 +36,19 @@ pub(crate) fn serve(args: Serve) -> Result<(), Error> {
         }
         listen(args.listen, service.router(), "listening on").await?;
         Ok(service.run(stop).await?)
+    })
+}
+
+pub(crate) fn backup(data: &Path, file: &Path) -> Result<(), Error> {
+    posse_serve::backup(data, file)?;
+    print(|out| writeln!(out, "The record in {} is copied to {}.", data.display(), file.display()))
+}
+
+pub(crate) fn restore(data: &Path, file: &Path) -> Result<(), Error> {
+    let before = posse_serve::restore(data, file)?;
+    print(|out| {
+        writeln!(out, "The record in {} is now that of {}.", data.display(), file.display())?;
+        before.iter().try_for_each(|folder| writeln!(out, "The one before is in {}.", folder.display()))
     })
 }
 

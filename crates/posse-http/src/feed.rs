@@ -58,6 +58,7 @@ fn weight(event: &Event) -> usize {
     match &event.kind {
         EventKind::Placed { tasks, .. }
         | EventKind::Evicted { tasks, .. }
+        | EventKind::Stopping { tasks, .. }
         | EventKind::Released { tasks, .. } => 1 + tasks.len(),
         _ => 1,
     }
@@ -118,14 +119,17 @@ pub(crate) async fn events(runtime: Runtime, params: Params, headers: HeaderMap)
     };
     // An id is the number of the event that follows.
     let message = move |next: u64| sse::Event::default().id(format!("{epoch:x}-{next}"));
-    let ready = next.map(|next| message(next).event("ready").data("{}"));
+    let notice = move |name: &str, next: u64| message(next).event(name).data("{}");
+    // A stream that cannot go on says so first, so that its reader lists only once.
+    let is_kept = next.is_some_and(|next| log.borrow().from(next).is_some());
+    let ready = next.filter(|_| is_kept).map(|next| notice("ready", next));
     let batches = stream::unfold((log, next, place), move |(mut log, next, place)| async move {
         let (events, end) = {
             let log = log.wait_for(|log| Some(log.end) != next).await.ok()?;
             (next.and_then(|next| log.from(next)), log.end)
         };
         let Some(events) = events else {
-            return Some((vec![message(end).event("reset").data("{}")], (log, Some(end), place)));
+            return Some((vec![notice("reset", end), notice("ready", end)], (log, Some(end), place)));
         };
         let messages = events
             .iter()

@@ -1,12 +1,12 @@
-//! `/metrics`, for Prometheus. No label holds the name of a gang, a node or a user.
+//! `/metrics`, for Prometheus. No label holds the name of a gang or a node, nor a user's unless a queue is named after one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use posse::{EvictionCause, Histogram, Posse, QueueStatus};
+use posse::{EvictionCause, Histogram, Name, Posse, QueueStatus};
 use prometheus::proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
@@ -15,6 +15,8 @@ use crate::site::Site;
 
 const MAX_QUEUES: usize = 1000;
 const MAX_RESOURCES: usize = 16;
+/// These get series before any other resource, and so do a pool's parts of them.
+const CHIEF_RESOURCES: [&str; 3] = ["gpu", "cpu", "memory"];
 
 #[derive(Default)]
 struct Families(BTreeMap<&'static str, MetricFamily>);
@@ -105,7 +107,18 @@ impl Families {
         }
         self.gauge(("nodes", "The nodes."), &[own], posse.cluster().await?.nodes().len() as f64);
         let queues = posse.queues().await?;
-        queues.iter().take(MAX_QUEUES).for_each(|queue| self.add_queue(own, queue));
+        let mut resources_left_out = BTreeSet::new();
+        for queue in queues.iter().take(MAX_QUEUES) {
+            let mut resources: Vec<&Name> = queue.resources.keys().collect();
+            resources.sort_by_key(|name| importance(name));
+            resources_left_out.extend(resources.drain(MAX_RESOURCES.min(resources.len())..));
+            self.add_queue(own, queue, &resources);
+        }
+        self.gauge(
+            ("resources_left_out", "Resources that some queue has no series for, since there are too many."),
+            &[own],
+            resources_left_out.len() as f64,
+        );
         let left_out = queues.len().saturating_sub(MAX_QUEUES) as f64;
         self.gauge(
             ("queues_left_out", "Queues that have no series, since there are too many."),
@@ -115,7 +128,7 @@ impl Families {
         Ok(())
     }
 
-    fn add_queue(&mut self, own: (&str, &str), queue: &QueueStatus) {
+    fn add_queue(&mut self, own: (&str, &str), queue: &QueueStatus, resources: &[&Name]) {
         let named = ("queue", queue.name.as_str());
         for (state, gangs) in [("running", queue.running), ("waiting", queue.waiting)] {
             self.gauge(
@@ -124,7 +137,7 @@ impl Families {
                 gangs.into(),
             );
         }
-        for (resource, of) in queue.resources.iter().take(MAX_RESOURCES) {
+        for (resource, of) in resources.iter().map(|name| (*name, &queue.resources[*name])) {
             for (about, amount) in [
                 (("queue_guarantee", "A queue's guarantee."), Some(of.guarantee)),
                 (("queue_capability", "The most that a queue may use."), of.capability),
@@ -137,6 +150,12 @@ impl Families {
             }
         }
     }
+}
+
+/// Lower comes first.
+fn importance(resource: &str) -> usize {
+    let last_part = resource.rsplit('/').next().unwrap_or(resource);
+    CHIEF_RESOURCES.iter().position(|chief| *chief == last_part).unwrap_or(CHIEF_RESOURCES.len())
 }
 
 pub(crate) async fn metrics(State(site): State<Site>) -> Answer {

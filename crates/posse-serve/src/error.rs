@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-/// Why the service cannot start, or has stopped. What is stored stays as it was.
+/// Why the service cannot start or has stopped, or why a backup or a restore failed. What is stored stays as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -87,7 +87,7 @@ impl Home {
     async fn start(&mut self) -> Result<Live, Error> {
         let posse = self.builder.clone().paused().event_buffer(usize::MAX).start().await?;
         let (_, mut events) = posse.subscribe().await?;
-        self.store.restore(&posse).await?;
+        self.store.load(&posse).await?;
         while let Some(event) = events.try_recv()? {
             self.store.note_restored(&event);
         }
@@ -119,6 +119,7 @@ impl Keeper {
         builder.check()?;
         let mut home = Home { store: Store::open(data)?, builder, config_file, site, desk, runtimes: 0 };
         let live = home.start().await?;
+        home.store.begin_service()?;
         live.posse.apply([Change::resume()]).await?;
         Ok(Self {
             home,
@@ -151,7 +152,9 @@ impl Keeper {
         }
         self.save_history().await;
         self.serve(&mut calls).await?;
-        Ok(self.live.posse.shutdown().await?)
+        self.live.posse.shutdown().await?;
+        self.home.store.close();
+        Ok(())
     }
 
     async fn serve(&mut self, calls: &mut Vec<Call>) -> Result<(), Error> {
@@ -187,7 +190,7 @@ impl Keeper {
     }
 
     async fn apply(&mut self, orders: Orders) -> Result<(), Problem> {
-        let (bodies, notes) = orders.apply(&self.live.posse).await?;
+        let (bodies, notes) = orders.apply(&self.live.posse, &self.home.store).await?;
         self.record_events(&bodies)?;
         notes.iter().for_each(|note| self.write(|store| store.note(note)));
         Ok(())

@@ -12,11 +12,14 @@
 mod body;
 mod error;
 mod keeper;
+mod nodes;
 mod orders;
 mod requests;
 mod routes;
 mod service;
 mod store;
+mod tasks;
 
 pub use error::Error;
 pub use service::{Builder, Service};
+pub use store::{backup, restore};

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use posse::{Change, Error, Gang, GangStatus, Invalid, Name, Node, PlacedTask, PlacementId, Posse, Time};
+use posse::{Change, Error, Gang, Invalid, Name, Node, Posse, Time};
 use posse_http::extend::Problem;
 use posse_input::printable;
 use posse_wire::entries::{GangEntry, NodeEntry, names};
 use serde_json::Value;
 
+use crate::nodes::{NodeUpdate, Nodes};
 use crate::requests::{Applied, Batch, ChangeEntry, Entry};
-use crate::store::{Bodies, Note};
+use crate::store::{Bodies, Note, Store};
+use crate::tasks::{Refusal, TaskNews};
 
 /// With each `count` spelled out.
 const MAX_BATCH: usize = 200_000;
@@ -24,7 +26,7 @@ type Place = Option<(&'static str, usize)>;
 
 enum Order {
     Change(ChangeEntry),
-    Node(Node, Arc<str>),
+    Node(NodeUpdate),
     Gang(Gang, Arc<str>),
 }
 
@@ -38,8 +40,8 @@ impl From<ChangeEntry> for Orders {
 }
 
 impl Orders {
-    pub(crate) fn node(node: Node, body: &Value) -> Self {
-        Self(vec![(None, Order::Node(node, body.to_string().into()))])
+    pub(crate) fn node(update: NodeUpdate) -> Self {
+        Self(vec![(None, Order::Node(update))])
     }
 
     pub(crate) fn gang(gang: Gang, body: &Value) -> Self {
@@ -53,10 +55,9 @@ impl Orders {
         };
         let mut orders = Self(batch.changes.iter().enumerate().map(change).collect::<Result<_, Invalid>>()?);
         let (changes, mut bytes) = (orders.0.len(), 0);
-        let nodes =
-            orders.spell_out::<NodeEntry>("nodes", &batch.nodes, &mut bytes, |node, name, body| {
-                Order::Node(node.clone().renamed(name), body)
-            })?;
+        let nodes = orders.spell_out::<NodeEntry>("nodes", &batch.nodes, &mut bytes, |update, name, _| {
+            Order::Node(NodeUpdate { node: update.node.clone().renamed(name), ..*update })
+        })?;
         let gangs =
             orders.spell_out::<GangEntry>("gangs", &batch.gangs, &mut bytes, |gang, name, body| {
                 Order::Gang(gang.clone().renamed(name), body)
@@ -89,44 +90,17 @@ impl Orders {
         Ok(self.0.len() - before)
     }
 
-    pub(crate) async fn apply(self, posse: &Posse) -> Result<(Bodies, Vec<Note>), Problem> {
-        let now = Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (mut changes, mut places, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut bodies, mut removed) = (Bodies::default(), HashSet::new());
-        for (place, order) in self.0 {
-            match order {
-                Order::Node(node, body) => {
-                    bodies.nodes.insert(node.name().clone(), body);
-                    changes.push(Change::upsert_node(node));
-                }
-                Order::Gang(gang, body) => {
-                    // A repeat has to equal the first submission, and so takes its time.
-                    let name = gang.info().name().clone();
-                    let known = posse.status(&name).ok().filter(|_| !removed.contains(&name));
-                    let arrived = known.map_or(now, |status| status.arrived);
-                    bodies.gangs.insert(name, (body, arrived));
-                    changes.push(Change::submit(gang.arrived(arrived)));
-                }
-                Order::Change(change) => {
-                    let made = changes_for(&change, posse)
-                        .map_err(|(status, invalid)| refuse(status, invalid, place))?;
-                    changes.extend(made);
-                    match change {
-                        ChangeEntry::RemoveGang { gang } => drop(removed.insert(gang)),
-                        ChangeEntry::Checkpoint { gang } => notes.push(Note::Checkpoint { gang, time: now }),
-                        ChangeEntry::Resize { gang, role, replicas, min } => notes.push(Note::Size {
-                            gang,
-                            role,
-                            replicas,
-                            min: min.unwrap_or(replicas),
-                            needs_repair: false,
-                        }),
-                        _ => {}
-                    }
-                }
-            }
-            places.resize(changes.len(), place);
+    pub(crate) async fn apply(self, posse: &Posse, store: &Store) -> Result<(Bodies, Vec<Note>), Problem> {
+        let mut draft = Draft::new(posse, store);
+        if self.0.iter().any(|(_, order)| order.is_about_a_node()) {
+            draft.nodes = Some(Nodes::new(posse.cluster().await?));
         }
+        let mut places = Vec::new();
+        for (place, order) in self.0 {
+            draft.add(order).map_err(|(status, invalid)| refuse(status, invalid, place))?;
+            places.resize(draft.changes.len(), place);
+        }
+        let Draft { changes, bodies, mut notes, removed, .. } = draft;
         posse.apply(changes).await.map_err(|error| match error {
             Error::Invalid { position, invalid, .. } => {
                 refuse(StatusCode::UNPROCESSABLE_ENTITY, invalid, places.get(position).copied().flatten())
@@ -151,66 +125,108 @@ fn refuse(status: StatusCode, invalid: Invalid, place: Place) -> Problem {
     Problem::at(status, &place.into_iter().fold(invalid, |invalid, (key, at)| invalid.under_item(key, at)))
 }
 
-type Refusal = (StatusCode, Invalid);
-
-fn changes_for(change: &ChangeEntry, posse: &Posse) -> Result<Vec<Change>, Refusal> {
-    let status =
-        |gang: &Name| posse.status(gang).map_err(|error| (StatusCode::NOT_FOUND, Invalid::new(error)));
-    Ok(match change {
-        ChangeEntry::RemoveNode { node } => vec![Change::remove_node(node)],
-        ChangeEntry::RemoveGang { gang } => vec![Change::forget(gang)],
-        ChangeEntry::Cancel { gang } => vec![Change::cancel(status(gang)?.name)],
-        ChangeEntry::Checkpoint { gang } => vec![Change::checkpoint(status(gang)?.name)],
-        ChangeEntry::Resize { gang, role, replicas, min } => {
-            vec![Change::resize(status(gang)?.name, role, *replicas, min.unwrap_or(*replicas))]
-        }
-        ChangeEntry::Finish { gang, task, placement } => {
-            let finish = |id| {
-                task.as_ref().map_or(Change::finish(gang, id), |task| Change::finish_task(gang, id, task))
-            };
-            current(&status(gang)?, task.as_ref(), *placement)?.map(finish).into_iter().collect()
-        }
-        ChangeEntry::Fail { gang, task, placement } => current(&status(gang)?, Some(task), *placement)?
-            .map(|id| Change::fail_task(gang, id, task))
-            .into_iter()
-            .collect(),
-        ChangeEntry::Release { gang, task, placement } => {
-            let is_meant = |drains: &&PlacedTask| {
-                placement.is_none_or(|id| drains.placement().0 == id)
-                    && task.as_ref().is_none_or(|name| drains.name() == *name)
-            };
-            let draining = status(gang)?.draining;
-            let meant = draining.iter().filter(is_meant);
-            match task {
-                Some(task) => {
-                    meant.map(|drains| Change::release_task(gang, drains.placement(), task)).collect()
-                }
-                None => {
-                    let placements: std::collections::BTreeSet<_> =
-                        meant.map(PlacedTask::placement).collect();
-                    placements.into_iter().map(|id| Change::release_evicted(gang, id)).collect()
-                }
-            }
-        }
-    })
+impl Order {
+    fn is_about_a_node(&self) -> bool {
+        use ChangeEntry::{Cordon, Uncordon};
+        matches!(self, Self::Node(_) | Self::Change(Cordon { .. } | Uncordon { .. }))
+    }
 }
 
-/// The placement that news is about. With none quoted, news of what does not run is refused, unless the gang has ended.
-fn current(
-    gang: &GangStatus,
-    task: Option<&Name>,
-    quoted: Option<u64>,
-) -> Result<Option<PlacementId>, Refusal> {
-    let mut on_nodes = gang.tasks.iter().chain(&gang.draining);
-    let found = quoted.map(PlacementId).or_else(|| {
-        on_nodes.find(|of| task.is_none_or(|name| of.name() == *name)).map(PlacedTask::placement)
-    });
-    let refusal = match task {
-        _ if found.is_some() || gang.state.has_ended() => return Ok(found),
-        Some(task) => {
-            Invalid::new(format!("no task `{}` of the gang is on a node", printable(task, 80))).under("task")
+/// What the orders of one request have come to so far.
+struct Draft<'a> {
+    posse: &'a Posse,
+    news: TaskNews<'a>,
+    now: Time,
+    /// `None` if no order needs them.
+    nodes: Option<Nodes>,
+    changes: Vec<Change>,
+    bodies: Bodies,
+    notes: Vec<Note>,
+    removed: HashSet<Name>,
+}
+
+impl<'a> Draft<'a> {
+    fn new(posse: &'a Posse, store: &'a Store) -> Self {
+        Self {
+            posse,
+            news: TaskNews::new(posse, store),
+            now: Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            nodes: None,
+            changes: Vec::new(),
+            bodies: Bodies::default(),
+            notes: Vec::new(),
+            removed: HashSet::new(),
         }
-        None => Invalid::new("the gang has no task on a node; cancel it instead"),
-    };
-    Err((StatusCode::CONFLICT, refusal))
+    }
+
+    fn add(&mut self, order: Order) -> Result<(), Refusal> {
+        match order {
+            Order::Node(update) => {
+                let node = self.nodes.as_mut().map(|nodes| nodes.put(update));
+                node.into_iter().for_each(|node| self.put_node(node));
+            }
+            Order::Gang(gang, body) => {
+                // A repeat has to equal the first submission, and so takes its time.
+                let name = gang.info().name().clone();
+                let known = self.posse.status(&name).ok().filter(|_| !self.removed.contains(&name));
+                let arrived = known.map_or(self.now, |status| status.arrived);
+                self.bodies.gangs.insert(name, (body, arrived));
+                self.changes.push(Change::submit(gang.arrived(arrived)));
+            }
+            Order::Change(change) => self.change(change)?,
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, change: ChangeEntry) -> Result<(), Refusal> {
+        match change {
+            ChangeEntry::RemoveNode { node } => {
+                self.nodes.iter_mut().for_each(|nodes| nodes.remove(&node));
+                self.changes.push(Change::remove_node(node));
+            }
+            ChangeEntry::Cordon { node } => self.cordon(&node, true)?,
+            ChangeEntry::Uncordon { node } => self.cordon(&node, false)?,
+            ChangeEntry::RemoveGang { gang } => {
+                self.news.note_stop(&gang);
+                self.changes.push(Change::stop_and_forget(&gang));
+                self.removed.insert(gang);
+            }
+            ChangeEntry::Cancel { gang } => {
+                self.news.note_stop(&gang);
+                self.changes.push(Change::stop(self.news.status(&gang)?.name));
+            }
+            ChangeEntry::Checkpoint { gang } => {
+                self.changes.push(Change::checkpoint(self.news.status(&gang)?.name));
+                self.notes.push(Note::Checkpoint { gang, time: self.now });
+            }
+            ChangeEntry::Resize { gang, role, replicas, min } => {
+                let min = min.unwrap_or(replicas);
+                self.news.note_stop(&gang);
+                self.changes.push(Change::stop_replicas(self.news.status(&gang)?.name, &role, replicas, min));
+                self.notes.push(Note::Size { gang, role, replicas, min, needs_repair: false });
+            }
+            ChangeEntry::Finish { gang, task, placement } => {
+                self.changes.extend(self.news.finish(&gang, task.as_ref(), placement)?);
+            }
+            ChangeEntry::Fail { gang, task, placement } => {
+                self.changes.extend(self.news.fail(&gang, &task, placement)?);
+            }
+            ChangeEntry::Release { gang, task, placement } => {
+                self.changes.extend(self.news.release(&gang, task.as_ref(), placement)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn cordon(&mut self, name: &Name, is_cordoned: bool) -> Result<(), Refusal> {
+        let unknown = || Invalid::new(format!("there is no node `{}`", printable(name, 80)));
+        let node = self.nodes.as_mut().and_then(|nodes| nodes.cordon(name, is_cordoned));
+        self.put_node(node.ok_or_else(|| (StatusCode::NOT_FOUND, unknown()))?);
+        Ok(())
+    }
+
+    fn put_node(&mut self, node: Node) {
+        self.bodies.nodes.insert(node.name().clone(), node.clone());
+        self.changes.push(Change::upsert_node(node));
+    }
 }

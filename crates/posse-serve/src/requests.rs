@@ -1,12 +1,22 @@
 //! The bodies of requests. The doc comments here are the descriptions in the OpenAPI document.
 
-use posse::{Gang, Invalid, Name, Node};
+use std::time::Duration;
+
+use posse::{Gang, Invalid, Name};
 use posse_input::decode;
 use posse_wire::entries::{GangEntry, NodeEntry};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::nodes::NodeUpdate;
+
+/// That of a gang which states none.
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+/// A node's answer has these keys too. They are passed over, so that the answer can be sent back.
+pub(crate) const NODE_STATUS_KEYS: [&str; 2] = ["allocated", "gangs"];
 
 /// Changes that apply as one or not at all: first `changes`, then `nodes`, then `gangs`.
 #[derive(Deserialize, JsonSchema)]
@@ -38,6 +48,8 @@ pub(crate) struct Applied {
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum ChangeEntry {
     RemoveNode { node: Name },
+    Cordon { node: Name },
+    Uncordon { node: Name },
     RemoveGang { gang: Name },
     Cancel { gang: Name },
     Checkpoint { gang: Name },
@@ -103,12 +115,7 @@ pub(crate) trait Entry: DeserializeOwned + JsonSchema {
 
     fn names(&self) -> (&Name, Option<u32>);
 
-    fn build(&self) -> Result<Self::Built, Invalid>;
-
-    fn read(body: &Value) -> Result<(Self, Self::Built), Invalid> {
-        let entry: Self = decode(body)?;
-        entry.build().map(|built| (entry, built))
-    }
+    fn read(body: &Value) -> Result<(Self, Self::Built), Invalid>;
 }
 
 fn only_in_scenarios(key: &str, is_set: bool) -> Result<(), Invalid> {
@@ -116,14 +123,25 @@ fn only_in_scenarios(key: &str, is_set: bool) -> Result<(), Invalid> {
 }
 
 impl Entry for NodeEntry {
-    type Built = Node;
+    type Built = NodeUpdate;
 
     fn names(&self) -> (&Name, Option<u32>) {
         (&self.name, self.count)
     }
 
-    fn build(&self) -> Result<Node, Invalid> {
-        only_in_scenarios("at", !self.at.0.is_zero()).map(|()| NodeEntry::build(self))
+    fn read(body: &Value) -> Result<(Self, NodeUpdate), Invalid> {
+        let mut body = body.clone();
+        if let Some(keys) = body.as_object_mut() {
+            keys.retain(|key, _| !NODE_STATUS_KEYS.contains(&key.as_str()));
+        }
+        let entry: Self = decode(&body)?;
+        only_in_scenarios("at", !entry.at.0.is_zero())?;
+        if body.get("resources").is_none() {
+            let cause = "it is missing, and this replaces the whole node; a cordon has the action `cordon`";
+            return Err(Invalid::new(cause).under("resources"));
+        }
+        let update = NodeUpdate { node: entry.build(), states_cordon: body.get("cordoned").is_some() };
+        Ok((entry, update))
     }
 }
 
@@ -134,10 +152,16 @@ impl Entry for GangEntry {
         (&self.name, self.count)
     }
 
-    fn build(&self) -> Result<Gang, Invalid> {
-        only_in_scenarios("at", !self.at.0.is_zero())?;
-        only_in_scenarios("duration", self.duration.is_some())?;
-        GangEntry::build(self)
+    fn read(body: &Value) -> Result<(Self, Gang), Invalid> {
+        let entry: Self = decode(body)?;
+        only_in_scenarios("at", !entry.at.0.is_zero())?;
+        only_in_scenarios("duration", entry.duration.is_some())?;
+        let gang = match entry.grace {
+            Some(_) => entry.build()?,
+            // A client that knows nothing of graces may never release.
+            None => entry.build()?.grace(DEFAULT_GRACE).freed_after_grace(true),
+        };
+        Ok((entry, gang))
     }
 }
 

@@ -9,12 +9,12 @@ use posse_http::extend::{self, Answer, Names, Operation, Problem, Runtime};
 use posse_wire::entries::{GangEntry, NodeEntry};
 use posse_wire::views;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::body::{Body, Budget};
 use crate::keeper::{Desk, Request};
 use crate::orders::Orders;
-use crate::requests::{Applied, Batch, ChangeEntry, Entry, Failure, Size, Tasks, named};
+use crate::requests::{Applied, Batch, ChangeEntry, Entry, Failure, NODE_STATUS_KEYS, Size, Tasks, named};
 
 type AtDesk = Extension<Desk>;
 
@@ -25,7 +25,7 @@ const DRY_RUN_NAME: &str = "dry-run";
 pub(crate) fn router(site: &Site, desk: Desk) -> Router {
     let post = |path, summary| Operation::new(Method::POST, path, summary);
     let put_node_about =
-        Operation::new(Method::PUT, NODE, "Add a node, or replace it").body(unnamed::<NodeEntry>, true);
+        Operation::new(Method::PUT, NODE, "Add a node, or replace it").body(node_schema, true);
     let put_gang_about =
         Operation::new(Method::PUT, GANG, "Submit a gang. An equal one again changes nothing")
             .body(unnamed::<GangEntry>, true);
@@ -37,8 +37,12 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
             delete_node,
         )
         .route(
-            Operation::new(Method::DELETE, GANG, "Cancel a gang if it is live, and free its name")
-                .answer(204, None),
+            Operation::new(
+                Method::DELETE,
+                GANG,
+                "Cancel a gang if it is live, and free its name. Its tasks drain",
+            )
+            .answer(204, None),
             delete_gang,
         )
         .route(
@@ -53,9 +57,21 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
         )
         .route(post("/v1/reload", "Read the configuration file again").answer(204, None), reload);
 
+    for (path, summary, is_cordoned) in [
+        ("/v1/nodes/{name}/cordon", "Keep new tasks off a node", true),
+        ("/v1/nodes/{name}/uncordon", "Let a node take tasks again", false),
+    ] {
+        let handler =
+            move |runtime: Runtime, desk: AtDesk, names: Names| cordon(runtime, desk, names, is_cordoned);
+        api = api.route(post(path, summary).json::<views::Node>(200), handler);
+    }
+    let release_about = post("/v1/gangs/{name}/release", "Confirm that draining tasks have stopped")
+        .body(schema::<Tasks>, false);
+    api = api.route(release_about.json::<views::Gang>(200).answer(204, None), release);
+
     type Read = fn(Name, &Body) -> Result<ChangeEntry, Problem>;
-    let actions: [(Operation, Read); 6] = [
-        (post("/v1/gangs/{name}/cancel", "End a gang as cancelled"), |gang, _| {
+    let actions: [(Operation, Read); 5] = [
+        (post("/v1/gangs/{name}/cancel", "End a gang as cancelled. Its tasks drain"), |gang, _| {
             Ok(ChangeEntry::Cancel { gang })
         }),
         (post("/v1/gangs/{name}/checkpoint", "Say that a gang has saved its work"), |gang, _| {
@@ -73,13 +89,6 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
                 .body(schema::<Failure>, true),
             |gang, body| {
                 body.decode().map(|Failure { task, placement }| ChangeEntry::Fail { gang, task, placement })
-            },
-        ),
-        (
-            post("/v1/gangs/{name}/release", "Confirm that evicted tasks have stopped")
-                .body(schema::<Tasks>, false),
-            |gang, body| {
-                body.decode().map(|Tasks { task, placement }| ChangeEntry::Release { gang, task, placement })
             },
         ),
         (post("/v1/gangs/{name}/resize", "Change a role's size").body(schema::<Size>, true), |gang, body| {
@@ -120,16 +129,46 @@ fn unnamed<E: Entry>(schemas: &mut SchemaGenerator) -> Schema {
     schema
 }
 
+fn node_schema(schemas: &mut SchemaGenerator) -> Schema {
+    let mut schema = unnamed::<NodeEntry>(schemas);
+    schema.insert("required".into(), json!(["resources"]));
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        let cordoned = json!({"type": "boolean", "description": "Left out, a cordon stays as it is."});
+        properties.insert("cordoned".into(), cordoned);
+        let passed_over =
+            json!({"description": "It is passed over, so that a node's answer can be sent back."});
+        properties.extend(NODE_STATUS_KEYS.map(|key| (key.to_owned(), passed_over.clone())));
+    }
+    schema
+}
+
 fn created(is_new: bool) -> StatusCode {
     if is_new { StatusCode::CREATED } else { StatusCode::OK }
 }
 
 async fn put_node(runtime: Runtime, desk: AtDesk, names: Names, mut body: Body) -> Answer {
     let name = names.get("name");
-    let (node, json) = named::<NodeEntry>(&name, body.json.take())?;
+    let (update, _) = named::<NodeEntry>(&name, body.json.take())?;
     let status = created(runtime.posse().cluster().await?.find(&name).is_none());
-    desk.ask(Request::Apply(Orders::node(node, &json))).await?;
+    desk.ask(Request::Apply(Orders::node(update))).await?;
     Ok((status, runtime.tell_or_refuse(extend::node(runtime.posse(), &name).await).await?).into_response())
+}
+
+async fn cordon(runtime: Runtime, desk: AtDesk, names: Names, is_cordoned: bool) -> Answer {
+    let (name, node) = (names.get("name"), names.get("name"));
+    let change = if is_cordoned { ChangeEntry::Cordon { node } } else { ChangeEntry::Uncordon { node } };
+    desk.ask(Request::Apply(change.into())).await?;
+    runtime.tell_or_refuse(extend::node(runtime.posse(), &name).await).await
+}
+
+async fn release(runtime: Runtime, desk: AtDesk, names: Names, body: Body) -> Answer {
+    let (name, Tasks { task, placement }) = (names.get("name"), body.decode()?);
+    desk.ask(Request::Apply(ChangeEntry::Release { gang: name.clone(), task, placement }.into())).await?;
+    // The tasks were those of a deleted gang.
+    if runtime.posse().status(&name).is_err() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    runtime.tell_or_refuse(extend::gang(runtime.posse(), &name).await).await
 }
 
 async fn put_gang(runtime: Runtime, desk: AtDesk, names: Names, mut body: Body) -> Answer {

@@ -39,7 +39,7 @@ impl Builder {
     /// Reads what is stored, and starts to schedule.
     ///
     /// # Errors
-    /// If the configuration is bad, or the folder is in use, of a newer format or unreadable.
+    /// If the configuration is bad, or the folder is in use, of a newer format, damaged or unreadable.
     pub async fn open(self) -> Result<Service, Error> {
         let (site, (desk, inbox)) = (Site::new(), Desk::new());
         let ((opened, is_open), (end, ended)) = (oneshot::channel(), oneshot::channel());
@@ -49,7 +49,7 @@ impl Builder {
             .map_err(posse::Error::from)?;
         let (own_site, own_desk) = (site.clone(), desk.clone());
         let (stop, stopped) = oneshot::channel();
-        let work = async move {
+        let work = async move || {
             let builder = Posse::builder().registry(self.registry);
             let keeper = Keeper::open(builder, self.config_file, self.data, own_site, own_desk).await?;
             let _ = opened.send(());
@@ -57,7 +57,7 @@ impl Builder {
         };
         // The database blocks.
         let thread = std::thread::Builder::new().name("posse-keeper".into());
-        thread.spawn(move || drop(end.send(executor.block_on(work)))).map_err(posse::Error::from)?;
+        thread.spawn(move || drop(end.send(executor.block_on(work())))).map_err(posse::Error::from)?;
         match is_open.await {
             Ok(()) => Ok(Service { router: routes::router(&site, desk), stop, ended }),
             Err(_) => Err(ended.await.ok().and_then(Result::err).unwrap_or(posse::Error::Stopped.into())),

@@ -67,9 +67,8 @@ pub struct GangEntry {
     preemptible: Option<bool>,
     /// Whether it may evict others. Default: true.
     evicts: Option<bool>,
-    /// How long its evicted tasks take to stop. They hold their room meanwhile.
-    #[serde(default)]
-    grace: Seconds,
+    /// How long its tasks take to stop. They hold their room meanwhile. Default: 0 in a scenario, and 30 s on a server.
+    pub grace: Option<Seconds>,
     /// When it arrives.
     #[serde(default)]
     pub at: Seconds,
@@ -98,8 +97,8 @@ impl GangEntry {
         if self.roles.is_empty() {
             return Err(Invalid::new("a gang has at least one role").under("roles"));
         }
-        let mut gang =
-            Gang::new(&self.name).priority(self.priority).min_tasks(self.min_tasks).grace(self.grace.0);
+        let mut gang = Gang::new(&self.name).priority(self.priority).min_tasks(self.min_tasks);
+        gang = gang.grace(self.grace.unwrap_or_default().0);
         gang = self.evicts.into_iter().fold(gang, Gang::evicts);
         gang = self.queue.iter().fold(gang, Gang::queue);
         gang = self.user.iter().fold(gang, Gang::user);

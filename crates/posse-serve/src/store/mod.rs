@@ -1,89 +1,96 @@
 //! The database: one SQLite file, with a write-ahead log that is synced at each commit.
 
+mod backup;
+mod files;
+mod load;
 mod record;
-mod restore;
+mod seal;
 
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use posse::Name;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
+use posse::{Name, PlacementId};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OptionalExtension, Params};
 
+pub use backup::{backup, restore};
 pub(crate) use record::{Bodies, Note};
 
 use crate::Error;
+use files::{FILE, LOG, MissingLog, WAIT_FOR_LOCK};
 
-const FILE: &str = "posse.db";
-const FORMAT: u32 = 1;
+/// What makes each format out of the one before.
+const FORMATS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
+const FORMAT: u32 = FORMATS.len() as u32;
 /// "POSS".
 const APPLICATION: u32 = 0x504f_5353;
 const PROBE_BYTES: u32 = 1 << 20;
-/// A process that has just been killed may hold the file for a moment.
-const WAIT_FOR_LOCK: Duration = Duration::from_millis(500);
+/// A longer log is written into the file.
+const LOG_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Store {
     folder: PathBuf,
     connection: Connection,
+    /// `None` in memory.
+    log: Option<PathBuf>,
     sequence: i64,
     /// Ended gangs that a lower `remember_ended` has no room for. They go with the next write.
-    forgotten: Vec<Name>,
+    forgotten: HashSet<Name>,
+    _lock: Option<File>,
 }
 
 impl Store {
-    /// With no folder, it is in memory.
+    /// With no folder, it is in memory. An older format stays as it is until [`Store::begin_service`].
     pub(crate) fn open(folder: Option<PathBuf>) -> Result<Self, Error> {
+        let (mut lock, mut log, mut format) = (None, None, 0);
         let connection = match &folder {
             Some(folder) => {
-                std::fs::create_dir_all(folder)
-                    .map_err(|error| failed(folder, format!("cannot make the data folder: {error}")))?;
+                lock = Some(files::lock(folder)?);
                 // An absolute path is never read as a URI.
-                Connection::open(
-                    std::path::absolute(folder).map_err(|error| failed(folder, error))?.join(FILE),
-                )
+                let file = std::path::absolute(folder).map_err(|error| failed(folder, error))?.join(FILE);
+                format = files::inspect(&file, MissingLog::Refuse)?.map_or(0, |sound| sound.format);
+                files::keep_private(&file).map_err(|error| failed(&file, error))?;
+                log = Some(files::beside(&file, LOG));
+                Connection::open(file)
             }
             None => Connection::open_in_memory(),
         };
         let folder = folder.unwrap_or_else(|| "memory".into());
-        let unreadable = |error: rusqlite::Error| match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::InUse(folder.clone()),
-            _ => failed(&folder, format!("cannot open {FILE}: {error}")),
-        };
-        let connection = connection.map_err(unreadable)?;
-        connection
-            .busy_timeout(WAIT_FOR_LOCK)
-            .and_then(|()| connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE"))
-            .map_err(unreadable)?;
-        let header = "SELECT application_id, user_version, schema_version FROM pragma_application_id, pragma_user_version, pragma_schema_version";
-        let header: (u32, u32, u32) =
-            connection.query_row(header, [], |row| row.try_into()).map_err(unreadable)?;
-        let schema = match header {
-            (APPLICATION, FORMAT, _) => String::new(),
-            (APPLICATION, found, _) if found > FORMAT => {
-                return Err(Error::NewerFormat { path: folder, found, known: FORMAT });
-            }
-            (0, 0, 0) => format!(
-                "{} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};",
-                include_str!("schema.sql")
-            ),
-            _ => return Err(failed(&folder, format!("{FILE} is not posse's database"))),
-        };
-        let setup = format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; BEGIN EXCLUSIVE; {schema} COMMIT"
-        );
-        connection.execute_batch(&setup).map_err(unreadable)?;
-        connection.set_prepared_statement_cache_capacity(32);
-        let sequence = connection
-            .query_row("SELECT coalesce(max(sequence), 0) FROM gangs", [], |row| row.get(0))
-            .map_err(unreadable)?;
-        Ok(Self { folder, connection, sequence, forgotten: Vec::new() })
+        let cannot_open = |error| failed(&folder, format!("cannot open {FILE}: {error}"));
+        let connection = connection.map_err(cannot_open)?;
+        let sequence = set_up(&connection, format).map_err(cannot_open)?;
+        Ok(Self { folder, connection, log, sequence, forgotten: HashSet::new(), _lock: lock })
+    }
+
+    /// Keeps the newest format, once all that is stored has been loaded.
+    pub(crate) fn begin_service(&mut self) -> Result<(), Error> {
+        let begun = self.connection.execute_batch("COMMIT").and_then(|()| self.renew_log());
+        begun.map_err(|error| failed(&self.folder, format!("cannot write {FILE}: {error}")))
+    }
+
+    /// Leaves the whole record in its file. If that fails, the log stays beside it.
+    pub(crate) fn close(self) {
+        let may_close = seal::write_log_into_file(&self.connection)
+            .and_then(|()| self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false));
+        if let Err(error) = may_close {
+            tracing::warn!("cannot write the log into {FILE}: {error}");
+        }
     }
 
     pub(crate) fn commit(&mut self) -> rusqlite::Result<()> {
         if !self.connection.is_autocommit() {
             self.connection.execute_batch("COMMIT")?;
+            if self.log.as_deref().is_some_and(|log| files::size(log) > LOG_BYTES) {
+                self.renew_log()?;
+            }
         }
         Ok(())
+    }
+
+    fn renew_log(&mut self) -> rusqlite::Result<()> {
+        seal::expect_log(&self.connection).and_then(|()| seal::write_log_into_file(&self.connection))
     }
 
     pub(crate) fn roll_back(&mut self) {
@@ -93,9 +100,24 @@ impl Store {
 
     /// Fails while the disk has little room. Emptying the log first may make some.
     pub(crate) fn probe(&mut self) -> rusqlite::Result<()> {
-        self.connection.execute_batch(&format!(
-            "PRAGMA wal_checkpoint(RESTART); DELETE FROM probe; INSERT INTO probe VALUES (randomblob({PROBE_BYTES})); DELETE FROM probe"
-        ))
+        let write = format!(
+            "DELETE FROM probe; INSERT INTO probe VALUES (randomblob({PROBE_BYTES})); DELETE FROM probe"
+        );
+        let probed = seal::write_log_into_file(&self.connection)
+            .and_then(|()| self.connection.execute_batch(&write))
+            .and_then(|()| self.renew_log());
+        probed.inspect_err(|_| self.roll_back())
+    }
+
+    /// The tasks that still drain of the deleted gangs which had this name.
+    pub(crate) fn deleted_tasks(&self, gang: &str) -> rusqlite::Result<Vec<(Name, PlacementId)>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT role || '-' || replica, placement FROM deleted_gangs JOIN deleted_tasks ON gang = id WHERE name = ?",
+        )?;
+        let tasks = statement.query_map([gang], |row| {
+            Ok((row.get::<_, String>(0)?.into(), PlacementId(row.get::<_, i64>(1)? as u64)))
+        });
+        tasks?.collect()
     }
 
     pub(crate) fn history(&self, plugin: &str) -> Result<Option<String>, Error> {
@@ -117,6 +139,21 @@ impl Store {
         }
         self.connection.prepare_cached(statement)?.execute(params).map(drop)
     }
+}
+
+/// Brings the database to the newest format, in a transaction that stays open. Returns the latest sequence number.
+fn set_up(connection: &Connection, format: u32) -> rusqlite::Result<i64> {
+    connection.busy_timeout(WAIT_FOR_LOCK)?;
+    connection.set_prepared_statement_cache_capacity(32);
+    // Only `seal` writes the log into the file.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.execute_batch(&format!(
+        "PRAGMA wal_autocheckpoint = 0; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {LOG_BYTES};
+         PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+         BEGIN IMMEDIATE; {} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}",
+        FORMATS[format as usize..].concat()
+    ))?;
+    connection.query_row("SELECT coalesce(max(sequence), 0) FROM gangs", [], |row| row.get(0))
 }
 
 fn failed(folder: &Path, cause: impl Display) -> Error {

@@ -1,10 +1,11 @@
 //! Writes the runtime's events. Any prefix of them is a state that the runtime has had.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use posse::{Event, EventKind, Name, PlacedTask, ReleaseCause, Time};
+use posse::{Event, EventKind, Name, Node, PlacedTask, ReleaseCause, Time};
 use posse_wire::views::word;
+use serde_json::json;
 
 use super::Store;
 
@@ -13,7 +14,7 @@ const THE_TASK: &str = "WHERE gang = ? AND role = ? AND replica = ? AND placemen
 /// What a request said of the nodes and gangs that its events name.
 #[derive(Default)]
 pub(crate) struct Bodies {
-    pub(crate) nodes: HashMap<Name, Arc<str>>,
+    pub(crate) nodes: HashMap<Name, Node>,
     /// Each with its arrival.
     pub(crate) gangs: HashMap<Name, (Arc<str>, Time)>,
 }
@@ -41,7 +42,7 @@ impl Store {
         match &event.kind {
             EventKind::NodeUpdated { node, .. } => {
                 let upsert = "INSERT INTO nodes VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body";
-                self.run(upsert, (node.as_str(), bodies.nodes.get(node)))
+                self.run(upsert, (node.as_str(), bodies.nodes.get(node).map(node_body)))
             }
             EventKind::NodeRemoved { node, .. } => {
                 self.run("DELETE FROM nodes WHERE name = ?", [node.as_str()])
@@ -60,7 +61,7 @@ impl Store {
                 tasks.iter().try_for_each(|task| {
                     let ((gang, role, replica, placement), devices) =
                         (key(task), format!("{:?}", task.devices()));
-                    let insert = "INSERT INTO tasks VALUES (?, ?, ?, ?, 'running', ?, ?, ?)";
+                    let insert = "INSERT INTO tasks VALUES (?, ?, ?, ?, 'running', ?, ?, ?, 0)";
                     self.run(insert, (gang, role, replica, placement, task.node().as_str(), devices, time))
                 })
             }
@@ -69,6 +70,13 @@ impl Store {
                     "UPDATE gangs SET evicted_at = ?, evicted_cause = ?, evicted_for = ? WHERE name = ?";
                 self.run(update, (time, word(cause), taker.as_deref(), gang.as_str()))?;
                 self.for_tasks("UPDATE tasks SET state = 'draining'", tasks)
+            }
+            EventKind::Stopping { tasks, .. } => {
+                self.for_tasks("UPDATE tasks SET state = 'draining', is_stopped = 1", tasks)
+            }
+            EventKind::Released { gang, cause: ReleaseCause::Stopped, tasks, .. } => {
+                self.for_tasks("DELETE FROM tasks", tasks)?;
+                self.release_deleted(gang, tasks)
             }
             EventKind::Released { cause: ReleaseCause::Finished, tasks, .. } => {
                 self.for_tasks("UPDATE tasks SET state = 'finished'", tasks)
@@ -81,7 +89,7 @@ impl Store {
             }
             EventKind::Ended { gang, state, .. } => {
                 self.sequence += 1;
-                self.run("DELETE FROM tasks WHERE gang = ?", [gang.as_str()])?;
+                self.run("DELETE FROM tasks WHERE gang = ? AND state != 'draining'", [gang.as_str()])?;
                 self.run(
                     "UPDATE gangs SET ended = ?, sequence = ? WHERE name = ?",
                     (word(state), self.sequence, gang.as_str()),
@@ -94,8 +102,11 @@ impl Store {
 
     /// An event of a restore is what is stored already, unless it forgets a gang.
     pub(crate) fn note_restored(&mut self, event: &Event) {
-        if let EventKind::Forgotten { gang, .. } = &event.kind {
-            self.forgotten.push(gang.clone());
+        match &event.kind {
+            EventKind::Forgotten { gang, .. } => _ = self.forgotten.insert(gang.clone()),
+            // The gang that was forgotten under this name was a deleted one.
+            EventKind::Submitted { gang, .. } => _ = self.forgotten.remove(gang),
+            _ => {}
         }
     }
 
@@ -120,7 +131,19 @@ impl Store {
     }
 
     pub(super) fn forget(&mut self, gang: &str) -> rusqlite::Result<()> {
+        let keep = "INSERT INTO deleted_gangs (name, body) SELECT name, body FROM gangs \
+                    WHERE name = ?1 AND EXISTS (SELECT 1 FROM tasks WHERE gang = ?1)";
+        self.run(keep, [gang])?;
+        let keep_tasks = "INSERT INTO deleted_tasks SELECT ?, role, replica, placement, node, devices FROM tasks WHERE gang = ?";
+        self.run(keep_tasks, (self.connection.last_insert_rowid(), gang))?;
         self.run("DELETE FROM gangs WHERE name = ?", [gang])
+    }
+
+    fn release_deleted(&mut self, gang: &str, tasks: &[PlacedTask]) -> rusqlite::Result<()> {
+        let delete = "DELETE FROM deleted_tasks WHERE gang IN (SELECT id FROM deleted_gangs WHERE name = ?) \
+                      AND role = ? AND replica = ? AND placement = ?";
+        tasks.iter().try_for_each(|task| self.run(delete, key(task)))?;
+        self.run("DELETE FROM deleted_gangs WHERE name = ? AND NOT EXISTS (SELECT 1 FROM deleted_tasks WHERE gang = id)", [gang])
     }
 
     fn set_damaged(&mut self, gang: &str, is_damaged: bool) -> rusqlite::Result<()> {
@@ -135,4 +158,14 @@ impl Store {
 
 fn key(task: &PlacedTask) -> (&str, &str, u32, i64) {
     (task.gang().name(), task.role(), task.index(), task.placement().0 as i64)
+}
+
+/// A node as an entry of a scenario.
+fn node_body(node: &Node) -> String {
+    let resources: BTreeMap<_, _> = node.resources().iter().collect();
+    let labels: BTreeMap<_, _> = node.labels().iter().collect();
+    let taints: Vec<String> = node.taints().iter().map(ToString::to_string).collect();
+    let (name, cordoned) = (node.name(), node.is_cordoned());
+    json!({"name": name, "resources": resources, "labels": labels, "taints": taints, "cordoned": cordoned})
+        .to_string()
 }

@@ -1,4 +1,4 @@
-use posse::{EventKind, Name, Seconds};
+use posse::{EventKind, Name, ReleaseCause, Seconds};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,6 +24,9 @@ pub struct Event {
     /// The gang that evicted tasks make room for.
     #[serde(skip_serializing_if = "Option::is_none")]
     r#for: Option<Name>,
+    /// Whether released tasks have yet to be stopped, and keep their room until they are `drained`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    draining: bool,
 }
 
 impl Event {
@@ -46,9 +49,12 @@ impl Event {
             EventKind::Evicted { gang, tasks, cause, taker, .. } => {
                 Self { r#for: taker.clone(), ..with("evicted", gang, tasks, Some(word(cause))) }
             }
-            EventKind::Released { gang, tasks, cause: posse::ReleaseCause::Evicted, .. } => {
-                with("drained", gang, tasks, None)
+            EventKind::Stopping { gang, tasks, cause, .. } => {
+                Self { draining: true, ..with("released", gang, tasks, Some(word(cause))) }
             }
+            EventKind::Released {
+                gang, tasks, cause: ReleaseCause::Evicted | ReleaseCause::Stopped, ..
+            } => with("drained", gang, tasks, None),
             EventKind::Released { gang, tasks, cause, .. } => {
                 with("released", gang, tasks, Some(word(cause)))
             }

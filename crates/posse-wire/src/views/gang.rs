@@ -106,7 +106,7 @@ pub struct Gang {
     pub reason_detail: Option<serde_json::Value>,
     /// Its running tasks.
     pub tasks: Vec<Task>,
-    /// Its evicted tasks, which hold their room until they are released.
+    /// Its evicted, cancelled and shrunk tasks, which still hold their room.
     pub draining: Vec<Task>,
     /// Its latest eviction.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use posse::{Change, Evicted, Name, PlacementId, Posse, Running, Time};
+use posse::{Change, Evicted, Gang, GangState, Name, PlacementId, Posse, Running, Time};
 use posse_wire::entries::{GangEntry, NodeEntry};
 use rusqlite::Row;
 use serde::de::DeserializeOwned;
 
 use super::{Store, failed};
 use crate::Error;
+use crate::requests::Entry;
 
 type Read<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 impl Store {
-    pub(crate) async fn restore(&mut self, posse: &Posse) -> Result<(), Error> {
+    pub(crate) async fn load(&mut self, posse: &Posse) -> Result<(), Error> {
         self.forgotten.clear();
         let changes = self
             .changes()
@@ -30,16 +31,31 @@ impl Store {
     fn changes(&self) -> Read<Vec<Change>> {
         let mut changes = Vec::new();
         self.each("SELECT * FROM nodes ORDER BY rowid", [], |row| {
-            changes.push(Change::upsert_node(body::<NodeEntry>(row)?.build().renamed(text(row, "name")?)));
+            let entry: NodeEntry = posse_input::decode(&body(row)?)?;
+            changes.push(Change::upsert_node(entry.build().renamed(text(row, "name")?)));
             Ok(())
         })?;
+        // These come first, since their names may be in use again.
+        self.each("SELECT * FROM deleted_gangs", [], |row| self.add_deleted_gang(row, &mut changes))?;
         self.each("SELECT * FROM gangs ORDER BY sequence", [], |row| self.add_gang(row, &mut changes))?;
         Ok(changes)
     }
 
+    fn add_deleted_gang(&self, row: &Row<'_>, changes: &mut Vec<Change>) -> Read<()> {
+        let name = text(row, "name")?;
+        changes.push(Change::adopt_ended(gang(row)?, GangState::Cancelled));
+        self.each("SELECT * FROM deleted_tasks WHERE gang = ?", [row.get::<_, i64>("id")?], |row| {
+            let (task, running) = task(row)?;
+            changes.push(Change::adopt(&name, task, running.stopped()));
+            Ok(())
+        })?;
+        changes.push(Change::stop_and_forget(name));
+        Ok(())
+    }
+
     fn add_gang(&self, row: &Row<'_>, changes: &mut Vec<Change>) -> Read<()> {
-        let (name, entry) = (text(row, "name")?, body::<GangEntry>(row)?);
-        let gang = entry.build()?.renamed(&name).arrived(time(row, "arrived")?.unwrap_or_default());
+        let (name, gang) =
+            (text(row, "name")?, gang(row)?.arrived(time(row, "arrived")?.unwrap_or_default()));
         let (ended, grace) = (word(row, "ended")?, gang.info().grace());
         changes.push(match ended {
             Some(state) => Change::adopt_ended(gang, state),
@@ -55,28 +71,31 @@ impl Store {
             self.add_tasks(&name, evicted_at.unwrap_or_default() + grace, changes)?;
             changes.extend(row.get::<_, bool>("is_damaged")?.then(|| Change::expect_repair(&name)));
         }
-        Ok(())
+        self.each("SELECT * FROM tasks WHERE gang = ? AND is_stopped", [name.as_str()], |row| {
+            let (task, running) = task(row)?;
+            changes.push(Change::adopt(&name, task, running.stopped()));
+            Ok(())
+        })
     }
 
     fn add_tasks(&self, gang: &Name, stops_by: Time, changes: &mut Vec<Change>) -> Read<()> {
         let (mut draining, mut others, mut reach) = (Vec::new(), Vec::new(), BTreeMap::<Name, u32>::new());
-        self.each("SELECT * FROM tasks WHERE gang = ? ORDER BY placement", [gang.as_str()], |row| {
-            let (role, replica) = (text(row, "role")?, row.get::<_, u32>("replica")?);
-            let (task, devices) =
-                (format!("{role}-{replica}"), serde_json::from_str::<Vec<u16>>(&text(row, "devices")?)?);
-            let running = Running::on(text(row, "node")?)
-                .devices(devices)
-                .since(time(row, "since")?.unwrap_or_default());
-            let placement = PlacementId(row.get::<_, i64>("placement")?.try_into()?);
-            let running = running.placement(placement);
-            match text(row, "state")?.as_str() {
-                "draining" => draining.push(Change::adopt(gang, task, running.stops_by(stops_by))),
-                "finished" => others.push(Change::adopt_finished_in(gang, placement, task)),
-                _ => others.push(Change::adopt(gang, task, running)),
-            }
-            reach.entry(role).and_modify(|most| *most = replica.max(*most)).or_insert(replica);
-            Ok(())
-        })?;
+        self.each(
+            "SELECT * FROM tasks WHERE gang = ? AND NOT is_stopped ORDER BY placement",
+            [gang.as_str()],
+            |row| {
+                let (role, replica) = (text(row, "role")?, row.get::<_, u32>("replica")?);
+                let (task, running) = task(row)?;
+                let running = running.since(time(row, "since")?.unwrap_or_default());
+                match text(row, "state")?.as_str() {
+                    "draining" => draining.push(Change::adopt(gang, task, running.stops_by(stops_by))),
+                    "finished" => others.push(Change::adopt_finished_in(gang, placement(row)?, task)),
+                    _ => others.push(Change::adopt(gang, task, running)),
+                }
+                reach.entry(role).and_modify(|most| *most = replica.max(*most)).or_insert(replica);
+                Ok(())
+            },
+        )?;
         let mut sizes = Vec::new();
         self.each("SELECT * FROM sizes WHERE gang = ?", [gang.as_str()], |row| {
             let (role, replicas, min) = (text(row, "role")?, row.get::<_, u32>("replicas")?, row.get("min")?);
@@ -121,6 +140,21 @@ fn word<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> Read<Option<T>> {
     Ok(serde_json::from_value(row.get::<_, Option<String>>(column)?.into())?)
 }
 
-fn body<T: DeserializeOwned>(row: &Row<'_>) -> Read<T> {
-    Ok(posse_input::decode(&serde_json::from_str(row.get_ref("body")?.as_str()?)?)?)
+fn body(row: &Row<'_>) -> Read<serde_json::Value> {
+    Ok(serde_json::from_str(row.get_ref("body")?.as_str()?)?)
+}
+
+fn gang(row: &Row<'_>) -> Read<Gang> {
+    Ok(GangEntry::read(&body(row)?)?.1.renamed(text(row, "name")?))
+}
+
+fn placement(row: &Row<'_>) -> Read<PlacementId> {
+    Ok(PlacementId(row.get::<_, i64>("placement")?.try_into()?))
+}
+
+/// A task's name, and where it is.
+fn task(row: &Row<'_>) -> Read<(String, Running)> {
+    let name = format!("{}-{}", text(row, "role")?, row.get::<_, u32>("replica")?);
+    let devices: Vec<u16> = serde_json::from_str(&text(row, "devices")?)?;
+    Ok((name, Running::on(text(row, "node")?).devices(devices).placement(placement(row)?)))
 }

@@ -1,4 +1,5 @@
--- Format 1. Times are Unix milliseconds. A body is an entry of a scenario, as JSON; the row's name replaces its own.
+-- Format 1. Each later format is a file of changes to the one before.
+-- Times are Unix milliseconds. A body is an entry of a scenario, as JSON; the row's name replaces its own.
 CREATE TABLE nodes (
     name TEXT PRIMARY KEY,
     body TEXT NOT NULL
