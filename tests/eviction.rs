@@ -7,7 +7,8 @@ use posse::plugin::{
     Confirm, Context, Depends, Plugin, PluginResult, Proposal, Verdict, Verdicts, VictimGuard,
 };
 use posse::{
-    Cause, Change, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask, Running, Time,
+    Cause, Change, Claim, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask, Role,
+    Running, Task, Time,
 };
 
 use crate::support::{Fixture, brittle, filter, gangs_of, gpu_node, ib_cluster, plugin, workers};
@@ -40,6 +41,43 @@ fn the_least_work_is_lost_and_a_checkpoint_saves_it() {
     let evicted = fixture.0.status("low-1").unwrap().evicted.unwrap();
     assert_eq!((evicted.cause, evicted.time), (EvictionCause::Preempt, Time::from_millis(4000)));
     assert_eq!(evicted.to_string(), "preempted by high, which has a higher priority");
+}
+
+#[test]
+fn a_claim_decides_how_much_a_gang_may_take_from_other_queues() {
+    let owed = "[queues.a]\n[queues.b]\nguarantee = { gpu = 8 }\nlend = true";
+    let covered = "[queues.a]\nguarantee = { gpu = 32 }\nlend = true\n[queues.b]";
+    let capped = "[queues.a]\n[queues.b]\ncapability = { gpu = 4 }";
+    for (case, config, claim, priority, replicas, victims) in [
+        ("up to the share", owed, Claim::Share, 0, 2, 2),
+        ("up to the guarantee", owed, Claim::Guarantee, 0, 1, 1),
+        ("past the guarantee", owed, Claim::Guarantee, 0, 2, 0),
+        ("with no guarantee", "[queues.a]\n[queues.b]", Claim::Guarantee, 0, 1, 0),
+        ("from a covered queue by share", covered, Claim::Share, 0, 1, 0),
+        ("from a covered queue by priority", covered, Claim::Priority, 0, 1, 1),
+        ("from a higher priority", covered, Claim::Priority, -1, 1, 0),
+        ("past its own limit", capped, Claim::Priority, 0, 1, 0),
+    ] {
+        let fixture = full(config, |_, gang| gang.queue("a"));
+        fixture.submit([high(replicas).queue("b").priority(priority).claim(claim)]);
+        let spared = fixture.running().iter().filter(|gang| gang.starts_with("low")).count();
+        assert_eq!(4 - spared, victims, "{case}");
+    }
+}
+
+#[test]
+fn a_reluctant_task_goes_only_where_no_other_would_do() {
+    let fixture = Fixture::new("", ib_cluster("a", 3));
+    // The most reluctant has the lowest priority and the least work to lose.
+    for reluctance in 0..3_u8 {
+        let role = Role::of_tasks("worker", [Task::new("task").reluctance(reluctance)]).request("gpu", 8);
+        fixture.submit([Gang::new(format!("low-{reluctance}")).priority(-i32::from(reluctance)).role(role)]);
+        fixture.advance_to(1000 * (u64::from(reluctance) + 1));
+    }
+    for replicas in 1..=3 {
+        let victims = fixture.0.dry_run(high(replicas)).wait().unwrap().victims;
+        assert_eq!(gangs_of(&victims), ["low-0", "low-1", "low-2"][..replicas as usize]);
+    }
 }
 
 #[test]

@@ -8,6 +8,21 @@ use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Time};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
+/// What entitles a gang to the room of other queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Claim {
+    /// Its queue's share. It takes from queues that are above theirs.
+    #[default]
+    Share,
+    /// Its queue's guarantee, and no more than that. It takes from queues that no guarantee covers.
+    Guarantee,
+    /// Its priority. It takes gangs of no higher priority in any queue, its own too, whatever their guarantees.
+    ///
+    /// This is for work that a node cannot do without. Do not let a cluster's users choose it.
+    Priority,
+}
+
 /// Tasks that start together or not at all.
 ///
 /// Building one never fails: a bad value is reported when the gang is submitted, or by [`Gang::check`].
@@ -24,6 +39,7 @@ impl Gang {
             priority: 0,
             preemptible: true,
             evicts: true,
+            claim: Claim::Share,
             levels: None,
             rare: None,
         };
@@ -87,6 +103,11 @@ impl Gang {
     /// Says whether the gang may evict others; by default it may.
     pub fn evicts(self, evicts: bool) -> Self {
         self.set(|info| info.evicts = evicts)
+    }
+
+    /// Says what entitles the gang to the room of other queues; by default, its queue's share.
+    pub fn claim(self, claim: Claim) -> Self {
+        self.set(|info| info.claim = claim)
     }
 
     /// Says how long evicted tasks may take to stop; by default 30 s. They hold their room until the host releases them.
@@ -173,6 +194,7 @@ pub struct GangInfo {
     priority: i32,
     preemptible: bool,
     evicts: bool,
+    claim: Claim,
     levels: Option<Box<Levels>>,
     rare: Option<Box<Rare>>,
 }
@@ -214,6 +236,11 @@ impl GangInfo {
     /// Whether the gang may evict others.
     pub fn evicts(&self) -> bool {
         self.evicts
+    }
+
+    /// What entitles the gang to the room of other queues.
+    pub fn claim(&self) -> Claim {
+        self.claim
     }
 
     /// How long its evicted tasks may take to stop.

@@ -135,7 +135,14 @@ pub struct Task(pub(crate) TaskSpec);
 impl Task {
     /// A task with its role's needs. The name is unique in the gang.
     pub fn new(name: impl Into<Name>) -> Self {
-        Self(TaskSpec { name: name.into(), needs: None, subgroup: None, priority: None, protected: false })
+        Self(TaskSpec {
+            name: name.into(),
+            needs: None,
+            subgroup: None,
+            priority: None,
+            protected: false,
+            reluctance: 0,
+        })
     }
 
     /// Gives the task needs of its own, in place of its role's.
@@ -153,6 +160,12 @@ impl Task {
     /// Overrides the priority of its role.
     pub fn priority(mut self, priority: i32) -> Self {
         self.0.priority = Some(priority);
+        self
+    }
+
+    /// Makes the task a last resort: it is evicted only where tasks of lower reluctance would not do. The default is 0.
+    pub fn reluctance(mut self, reluctance: u8) -> Self {
+        self.0.reluctance = reluctance;
         self
     }
 

@@ -18,6 +18,7 @@ pub struct TaskInfo {
     pub(crate) index: u32,
     pub(crate) priority: i32,
     pub(crate) protected: bool,
+    pub(crate) reluctance: u8,
 }
 
 impl TaskInfo {
@@ -57,6 +58,12 @@ impl TaskInfo {
     /// Whether it is marked as not to be evicted.
     pub fn is_protected(&self) -> bool {
         self.protected
+    }
+
+    /// The number given to [`Task::reluctance`](crate::Task::reluctance).
+    #[inline]
+    pub fn reluctance(&self) -> u8 {
+        self.reluctance
     }
 
     /// The disruption budget that its eviction comes out of: its annotation `disruption-budget`, or else its gang's.

@@ -46,6 +46,22 @@ impl Accounts {
         self[queue].balance(dimension).map_or(0, |balance| balance.below.usage - balance.deserved)
     }
 
+    /// How much more a queue uses than it is guaranteed.
+    pub(crate) fn above_guarantee(&self, queue: QueueId, dimension: Dimension) -> i128 {
+        self[queue].balance(dimension).map_or(0, |balance| balance.below.usage - balance.entitled)
+    }
+
+    /// Whether some of `ask` is guaranteed on a path, and all such amounts fit the nearest guarantee of their resource.
+    pub(crate) fn is_guaranteed(&self, path: &[QueueId], ask: &Amounts) -> bool {
+        let fits = |(dimension, amount): (Dimension, i128)| {
+            let mut balances = path.iter().filter_map(|queue| self[*queue].balance(dimension));
+            let nearest = balances.find(|balance| balance.entitled > 0)?;
+            Some(nearest.below.usage + amount <= nearest.entitled)
+        };
+        let mut verdicts = ask.iter().filter_map(fits).peekable();
+        verdicts.peek().is_some() && verdicts.all(|fits| fits)
+    }
+
     /// 1 for each resource that such a leaf has too much of, in the whole cluster or in some pool.
     pub(crate) fn surplus(&mut self) -> Amounts {
         let mut surplus = Amounts::default();

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use posse_model::cluster::PlacedTask;
-use posse_model::{NodeId, Time};
+use posse_model::{Claim, NodeId, Time};
 use posse_plugin::host::Purpose;
 
 use super::line::{LaneId, Trigger};
@@ -200,12 +200,13 @@ impl Allocator {
     pub(super) fn hindrance(&self, entry: &Entry, gang: Option<GangId>, now: Time) -> Option<&Hold> {
         let hold = self.backfill.in_force().filter(|hold| Some(hold.gang) != gang)?;
         // A repair passes, since its gang holds room anyway.
-        let is_repair = entry.needs_repair();
+        // So does a claim by priority, which could take the room back at once.
+        let passes = entry.needs_repair() || entry.spec.info.claim() == Claim::Priority;
         let ends_in_time = entry
             .expected_end(now)
             .zip(hold.room.start)
             .is_some_and(|(end, start)| now < end && end <= start);
-        (!is_repair && !ends_in_time).then_some(hold)
+        (!passes && !ends_in_time).then_some(hold)
     }
 
     /// Whether the reservation leaves room for these tasks. If so it counts them in.

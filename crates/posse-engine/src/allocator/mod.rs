@@ -390,6 +390,7 @@ impl Allocator {
                     priority: entry.spec.info.priority(),
                     end: self.settings.reserve_after.and_then(|_| entry.expected_end(Time::ZERO)),
                     evicts: entry.spec.info.evicts() && entry.wait().is_none(),
+                    claim: entry.spec.info.claim(),
                 };
                 Place::InLine(self.line.join(gang, turn.clone(), demand, claimant, self.tick), picks)
             }

@@ -203,7 +203,7 @@ impl<'a> Clearing<'a> {
     #[inline]
     fn cost(&self, victim: u32) -> Cost {
         let Victim { cost, size, .. } = self.victims[victim];
-        if self.is_frugal { Cost::new((false, 0), size, 0).tied_as(cost) } else { cost }
+        if self.is_frugal { Cost::new(Tier::default(), size, 0).tied_as(cost) } else { cost }
     }
 
     /// What taking a victim adds to the loss, with the extra replicas that would have to go before it.

@@ -1,6 +1,7 @@
 //! Whom a gang may reclaim from. A *side* is a leaf and its ancestors below the two queues' common one.
 
 use foldhash::{HashMap, HashSet};
+use posse_model::Claim;
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
 use smallvec::SmallVec;
@@ -21,6 +22,7 @@ type Side = SmallVec<[QueueId; 4]>;
 /// It reads the accounts while nothing is lifted, so the taker's own victims count as still running.
 pub(super) struct Judge {
     taker: QueueId,
+    claim: Claim,
     ask: Amounts,
     powers: Powers,
     /// The queues that the taker is entitled against, each with whether a guarantee covers it.
@@ -49,9 +51,9 @@ fn asked(stage: &Stage<'_>, gang: GangId) -> Amounts {
 }
 
 impl Judge {
-    pub(super) fn new(taker: QueueId, ask: Amounts, powers: Powers) -> Self {
+    pub(super) fn new(taker: QueueId, claim: Claim, ask: Amounts, powers: Powers) -> Self {
         let (givers, given, taken) = Default::default();
-        Self { taker, ask, powers, givers, given, taken }
+        Self { taker, claim, ask, powers, givers, given, taken }
     }
 
     pub(super) fn ask(&self) -> &Amounts {
@@ -62,14 +64,15 @@ impl Judge {
         !self.givers.is_empty()
     }
 
-    /// The leaves that the taker is entitled against, and that are above their share in something that it asks for.
+    /// The leaves that the taker is entitled against, and that have too much of something that it asks for.
     pub(super) fn givers(&mut self, accounts: &mut Accounts, findings: &mut Findings) -> Vec<QueueId> {
         if !self.powers.reclaims {
             return Vec::new();
         }
         accounts.divide_all();
-        let is_above =
-            |queue: &QueueId| self.ask.iter().any(|(dimension, _)| accounts.excess(*queue, dimension) > 0);
+        let is_above = |queue: &QueueId| {
+            self.ask.iter().any(|(dimension, _)| self.excess(accounts, *queue, dimension) > 0)
+        };
         let above: Vec<QueueId> =
             accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).filter(is_above).collect();
         let mut givers = Vec::new();
@@ -84,9 +87,20 @@ impl Judge {
         givers
     }
 
+    /// How much more a queue uses than it may keep from the taker.
+    fn excess(&self, accounts: &Accounts, queue: QueueId, dimension: Dimension) -> i128 {
+        match self.claim {
+            Claim::Guarantee => accounts.above_guarantee(queue, dimension),
+            _ => accounts.excess(queue, dimension),
+        }
+    }
+
     /// Whether the taker's side would end covered, or else `None` unless it would end within its share.
     fn entitlement(&self, accounts: &Accounts, giver: QueueId) -> Option<bool> {
         let side = side(accounts, self.taker, giver);
+        if self.claim == Claim::Guarantee {
+            return accounts.is_guaranteed(&side, &self.ask).then_some(true);
+        }
         let is_covered =
             side.iter().any(|queue| accounts.is_covered(*queue, &self.ask, |of| self.ask.get(of)));
         let is_within =
@@ -131,7 +145,7 @@ impl Judge {
     }
 
     pub(super) fn may_take(&self, stage: &Stage<'_>, gang: GangId, giver: QueueId) -> bool {
-        if giver == self.taker {
+        if giver == self.taker || self.claim == Claim::Priority {
             return true;
         }
         let (accounts, asked) = (&*stage.accounts, asked(stage, gang));
@@ -144,7 +158,7 @@ impl Judge {
         }
         side(accounts, giver, self.taker).into_iter().all(|queue| {
             let given = |of| self.given.get(&queue).map_or(0, |given| given.get(of));
-            common.iter().any(|of| accounts.excess(queue, *of) > given(*of))
+            common.iter().any(|of| self.excess(accounts, queue, *of) > given(*of))
                 && !accounts.is_covered(queue, &asked, |of| -given(of))
         })
     }
@@ -171,6 +185,9 @@ impl Judge {
 
     /// Why these victims could not have been taken one by one, if they could not. It puts them back, last first.
     pub(super) fn objection(mut self, stage: &Stage<'_>, losses: &[Loss]) -> Option<NoEviction> {
+        if self.claim == Claim::Priority {
+            return None;
+        }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);
         for loss in losses.iter().filter(|loss| loss.queue != taker) {
             let Some(is_covered) = self.entitlement(stage.accounts, loss.queue) else {

@@ -19,13 +19,13 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
-use posse_model::{NodeId, NodeSet, Time};
+use posse_model::{Claim, NodeId, NodeSet, Time};
 
 pub(crate) use outcome::{Eviction, Findings, Ousting, Takeover};
 pub(crate) use reserve::Reservation;
 pub(crate) use stage::Stage;
 
-use crate::accounts::Room;
+use crate::accounts::{Amounts, Room};
 use crate::api::{EvictionCause, NoEviction};
 use crate::demand::Demand;
 
@@ -102,7 +102,7 @@ impl Evictor<'_> {
         if is_allowed(&self.stage) {
             return true;
         }
-        let mut judge = Judge::new(self.stage.payer.queue, stated.clone(), self.powers);
+        let mut judge = self.judge(stated.clone());
         let candidates = self.candidates(&mut judge);
         let victims = self.victims(&judge, &candidates, true);
         let mut order = Vec::new();
@@ -113,6 +113,10 @@ impl Evictor<'_> {
         });
         self.stage.lift_to(&victims, &order, 0);
         could_afford
+    }
+
+    fn judge(&self, ask: Amounts) -> Judge {
+        Judge::new(self.stage.payer.queue, self.stage.claim(), ask, self.powers)
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
@@ -137,7 +141,7 @@ impl Evictor<'_> {
 
     fn for_demand(&mut self, demand: &Demand, main: usize) -> Option<Takeover> {
         let (own, ask) = (self.stage.payer.queue, self.stage.least(demand));
-        let mut judge = Judge::new(own, ask.clone(), self.powers);
+        let mut judge = self.judge(ask.clone());
         let mut candidates = self.candidates(&mut judge);
         if let Some(Shortlist { candidates, hope }) = self.survey(&candidates, demand, main)
             && let Some(found) = self.among(&candidates, &mut judge, demand, main)
@@ -151,7 +155,7 @@ impl Evictor<'_> {
             return found;
         }
         // Reclaiming is a bounded search, and must not hide what preempting alone would find.
-        self.among(&candidates, &mut Judge::new(own, ask, self.powers), demand, main)
+        self.among(&candidates, &mut self.judge(ask), demand, main)
     }
 
     fn among(
@@ -246,15 +250,20 @@ impl Evictor<'_> {
             .collect();
         let (losses, own) = (self.stage.reprieve(victims, &order, &tasks, &needed), self.stage.payer.queue);
         let ask = self.stage.board.cost(&tasks, &self.stage.accounts.dimensions);
-        let objection = Judge::new(own, ask, self.powers).objection(&self.stage, &losses);
+        let objection = self.judge(ask).objection(&self.stage, &losses);
         if losses.is_empty() || objection.map(|objection| self.findings.note(objection)).is_some() {
             return None;
         }
         let cost = losses.iter().map(|loss| loss.cost).sum();
+        let is_by_priority = self.stage.claim() == Claim::Priority;
         let eviction = |loss: reprieve::Loss| Eviction {
             gang: loss.gang,
             tasks: loss.units.into_iter().flatten().collect(),
-            cause: if loss.queue == own { EvictionCause::Preempt } else { EvictionCause::Reclaim },
+            cause: if is_by_priority || loss.queue == own {
+                EvictionCause::Preempt
+            } else {
+                EvictionCause::Reclaim
+            },
             standing: standing(&self.stage.gangs[loss.gang]),
         };
         let ousting = Ousting {

@@ -7,7 +7,7 @@ use posse_model::cluster::{PlacedTask, Seat};
 use smallvec::SmallVec;
 
 use super::Stage;
-use super::victims::{Cost, Spare, Victims, units};
+use super::victims::{Cost, Spare, Tier, Victims, reluctance, units};
 use crate::accounts::{Amounts, QueueId, Room};
 use crate::record::GangId;
 
@@ -88,7 +88,9 @@ impl Stage<'_> {
             let Family { mut loss, mut doomed, .. } = family;
             loss.units.append(&mut doomed);
             loss.units.iter().for_each(|unit| self.shift(loss.gang, unit, true));
-            let cost = Cost::new((is_whole, loss.cost.tier.1), loss.cost.work() * part, 1);
+            let tier =
+                Tier { reluctance: reluctance(loss.units.iter().flatten()), is_whole, ..loss.cost.tier };
+            let cost = Cost::new(tier, loss.cost.work() * part, 1);
             losses.extend(Some(Loss { is_whole, cost, ..loss }).filter(|loss| !loss.units.is_empty()));
         }
         losses
@@ -105,7 +107,7 @@ impl Stage<'_> {
                 |task| task,
             ));
         }
-        open.sort_by_key(|unit: &Tasks| Seat::of(&unit[0]).key);
+        open.sort_by_key(|unit: &Tasks| (Reverse(reluctance(unit)), Seat::of(&unit[0]).key));
         let cost = victims.cost(lifted).tied_as(first.cost);
         let loss = Loss { gang: first.gang, queue: first.queue, units: open, is_whole: false, cost };
         let tasks = loss.units.iter().chain(&doomed).flatten().count();

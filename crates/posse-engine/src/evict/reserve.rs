@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Stage;
 use super::clearing::Clearing;
-use super::victims::{Cost, Victims};
+use super::victims::{Cost, Tier, Victims};
 use crate::accounts::{Accounts, Amounts, Payer, Room};
 use crate::record::board::Board;
 
@@ -130,7 +130,8 @@ impl Stage<'_> {
                 }
                 None => {
                     let size = entry.charged().map(|task| open_ended.size(task, self.accounts)).sum();
-                    open_ended.add_whole(gang, queue, entry, Cost::new((true, 0), size, entry.sequence));
+                    let tier = Tier { is_whole: true, ..Tier::default() };
+                    open_ended.add_whole(gang, queue, entry, Cost::new(tier, size, entry.sequence));
                 }
             }
         }

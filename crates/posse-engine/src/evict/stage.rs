@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat};
 
-use posse_model::{NodeId, NodeSet, Time};
+use posse_model::{Claim, NodeId, NodeSet, Time};
 use slotmap::SlotMap;
 
 use super::victims::Victims;
@@ -41,6 +41,10 @@ pub(crate) struct Stage<'a> {
 impl Stage<'_> {
     pub(super) fn running(&self) -> u32 {
         self.gang.map_or(0, |gang| self.gangs[gang].present())
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        self.subject.spec.info.claim()
     }
 
     /// The part that is hardest to find room for: bound by the topology, and with the most devices.

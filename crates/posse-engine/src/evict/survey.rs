@@ -34,12 +34,13 @@ struct Row {
     worth: u32,
     priority: i32,
     is_core: bool,
+    reluctance: u8,
     work: f32,
 }
 
 impl Row {
     fn tier(&self) -> Tier {
-        (self.is_core, self.priority.into())
+        Tier { reluctance: self.reluctance, is_whole: self.is_core, priority: self.priority.into() }
     }
 }
 
@@ -138,7 +139,15 @@ impl Evictor<'_> {
                 let work = size * ((now - saved.max(since)).as_secs_f32() + 0.001);
                 whole += work;
                 if ground.nodes.contains(node) && self.ripens(since) <= now && (takes_whole || !is_core) {
-                    rows.push(Row { node, candidate, worth, priority, is_core, work });
+                    rows.push(Row {
+                        node,
+                        candidate,
+                        worth,
+                        priority,
+                        is_core,
+                        reluctance: task.reluctance(),
+                        work,
+                    });
                 }
             }
             // A gang that goes whole loses all its work, and the tasks whose room is of use bear that loss.

@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{Name, Needs, Time};
+use posse_model::{Claim, Name, Needs, Time};
 use smallvec::SmallVec;
 
 use super::Evictor;
 use super::fairness::Judge;
-use crate::accounts::{Accounts, QueueId};
+use crate::accounts::{Accounts, QueueId, Room};
 use crate::api::NoEviction;
 use crate::record::GangId;
 use crate::record::entry::Entry;
@@ -19,7 +19,7 @@ use crate::record::entry::Entry;
 /// Lower is a better thing to lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
-    /// The highest among the victims: whether a gang goes whole, and its priority.
+    /// The highest among the victims.
     pub(super) tier: Tier,
     /// The bits of a number that is not negative, which sort as it does.
     work: u64,
@@ -27,10 +27,27 @@ pub(super) struct Cost {
     tie: u64,
 }
 
-pub(super) type Tier = (bool, i64);
+/// What counts before the work that is lost, weightiest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Tier {
+    pub(super) reluctance: u8,
+    /// Whether a gang goes whole.
+    pub(super) is_whole: bool,
+    pub(super) priority: i64,
+}
+
+impl Tier {
+    const LOWEST: Self = Self { reluctance: 0, is_whole: false, priority: i64::MIN };
+    const HIGHEST: Self = Self { reluctance: u8::MAX, is_whole: true, priority: i64::MAX };
+}
+
+/// Tasks that go together are as reluctant as the most reluctant of them.
+pub(super) fn reluctance<'a>(tasks: impl IntoIterator<Item = &'a PlacedTask>) -> u8 {
+    tasks.into_iter().map(|task| task.reluctance()).max().unwrap_or(0)
+}
 
 impl Cost {
-    pub(super) const UNKNOWN: Self = Self { tier: (true, i64::MAX), work: 0, tie: 0 };
+    pub(super) const UNKNOWN: Self = Self { tier: Tier::HIGHEST, work: 0, tie: 0 };
 
     pub(super) fn new(tier: Tier, work: f64, tie: u64) -> Self {
         Self { tier, work: work.to_bits(), tie }
@@ -58,7 +75,7 @@ impl std::iter::Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         let add =
             |sum: Self, cost: Self| Self::new(sum.tier.max(cost.tier), sum.work() + cost.work(), sum.tie + 1);
-        costs.fold(Self::new((false, i64::MIN), 0.0, 0), add)
+        costs.fold(Self::new(Tier::LOWEST, 0.0, 0), add)
     }
 }
 
@@ -193,6 +210,9 @@ impl Evictor<'_> {
     /// The gangs of lower priority in the taker's queue, and those of the queues that it is entitled against.
     pub(super) fn candidates(&mut self, judge: &mut Judge) -> Vec<Candidate> {
         let (own, priority) = (self.stage.payer.queue, self.stage.subject.spec.info.priority());
+        if self.stage.claim() == Claim::Priority {
+            return self.outranked(judge);
+        }
         let givers = judge.givers(self.stage.accounts, &mut self.findings);
         let of = |queue| move |&(priority, gang)| Candidate { queue, gang, priority };
         let lower = self.stage.accounts[own]
@@ -204,6 +224,24 @@ impl Evictor<'_> {
             let theirs =
                 self.stage.accounts[queue].evictable.iter().filter(|(_, gang)| !self.spared.contains(gang));
             candidates.extend(theirs.map(of(queue)));
+        }
+        candidates
+    }
+
+    /// For a claim by priority: the gangs of no higher priority, in any queue.
+    fn outranked(&mut self, judge: &Judge) -> Vec<Candidate> {
+        let (accounts, own) = (&*self.stage.accounts, self.stage.payer.queue);
+        // Such a claim is to room on nodes. It frees no quota.
+        if accounts.refusal(self.stage.payer, judge.ask(), Room::IsSearched).is_some() {
+            self.findings.note(NoEviction::AboveShare);
+            return Vec::new();
+        }
+        let (highest, mut candidates) = (self.stage.subject.spec.info.priority(), Vec::new());
+        for queue in accounts.reclaimable_leaves().filter(|queue| *queue != own).chain([own]) {
+            let outranked = accounts[queue].evictable.iter().take_while(|(priority, _)| *priority <= highest);
+            let others =
+                outranked.filter(|(_, gang)| Some(*gang) != self.stage.gang && !self.spared.contains(gang));
+            candidates.extend(others.map(|&(priority, gang)| Candidate { queue, gang, priority }));
         }
         candidates
     }
@@ -225,7 +263,10 @@ impl Evictor<'_> {
         let (mut spare, mut core) = (Spare::of(entry), Unit::new());
         let mut extras = Vec::new();
         if spare.most() > 0 {
-            for unit in units(entry, entry.running_since(), |(task, _)| task) {
+            let mut units = units(entry, entry.running_since(), |(task, _)| task);
+            // The most reluctant come last, so that they are the ones which make up the minimum.
+            units.sort_by_key(|unit| reluctance(unit.iter().map(|(task, _)| *task)));
+            for unit in units {
                 spare.add(unit.iter().map(|(task, _)| *task), -1);
                 if spare.lacks(unit.iter().map(|(task, _)| *task)) || !self.may_go(&unit) {
                     spare.add(unit.iter().map(|(task, _)| *task), 1);
@@ -251,8 +292,13 @@ impl Evictor<'_> {
                 size += own;
                 own * ((self.stage.plugins.now - saved.max(*since)).as_secs_f64() + 0.001)
             };
+            let reluctance = if is_core {
+                reluctance(entry.running())
+            } else {
+                reluctance(unit.iter().map(|(task, _)| *task))
+            };
             let cost = Cost::new(
-                (is_core, entry.spec.info.priority().into()),
+                Tier { reluctance, is_whole: is_core, priority: entry.spec.info.priority().into() },
                 unit.iter().map(work).sum(),
                 !entry.sequence,
             );

@@ -60,6 +60,7 @@ pub struct TaskSpec {
     pub subgroup: Option<Arc<(Name, Subgroup)>>,
     pub(crate) priority: Option<i32>,
     pub(crate) protected: bool,
+    pub(crate) reluctance: u8,
 }
 
 impl From<Gang> for GangSpec {
@@ -126,6 +127,7 @@ impl GangSpec {
             own_name: named.map(|task| task.name.clone()),
             index: key.index,
             protected: role.protected || named.is_some_and(|task| task.protected),
+            reluctance: named.map_or(0, |task| task.reluctance),
         }
     }
 
