@@ -1,5 +1,7 @@
 """posse's own service: predicates, events, container states and new queues for a remote resource manager."""
 
+import time
+
 from harness import RM, TIMEOUT, YunikornTest, config, extension, leaf, resource, si
 
 QUEUES = config(leaf("a", resources={"guaranteed": {"vcore": 3}}, properties={"preemption.delay": "100ms"}), leaf("b"))
@@ -16,6 +18,10 @@ class ExtensionTest(YunikornTest):
             self.calls.append((kind, subject, call.id))
             if not call.id:
                 return
+            deadline = time.monotonic() + TIMEOUT
+            while len(self.heard["Allocation.new"]) < call.after_allocations:
+                self.assertLess(time.monotonic(), deadline)
+                time.sleep(0.001)
             if kind in answers and subject.allocationKey.startswith("job"):
                 result = answers[kind](subject)
             elif kind == "preemption":
@@ -112,6 +118,47 @@ class Predicates(ExtensionTest):
         self.confirm(victim)
         self.assertEqual(self.until_placed("job"), {"job-0": "n1"})
         self.assertEqual(list(self.released()), [victim])
+
+
+class HostPorts(ExtensionTest):
+    """Each `job-port` ask needs a port that a node has once. Packing would put them all on one node."""
+
+    def setUp(self):
+        super().setUp()
+        self.start(config(leaf("a"), leaf("b"), nodesortpolicy={"type": "binpacking"}),
+                   extraConfig={"posse.predicates": "true"})
+        for name in ("n0", "n1", "n2"):
+            self.add_node(name, 8)
+
+        def is_port_free(call):
+            is_taken = call.allocationKey.startswith("job-port") and call.nodeID in self.placed("job-port").values()
+            return {"predicates": {"allowed": not is_taken, "reason": "port in use"}}
+
+        self.listen(predicates=is_port_free)
+        self.keys = [f"job-port{index}" for index in range(3)]
+
+    def assert_apart(self):
+        self.assertCountEqual(self.assert_placed("job-port", 3).values(), ["n0", "n1", "n2"])
+
+    def test_asks_that_come_together_are_judged_with_each_other(self):
+        self.submit("job")
+        self.ask(*self.keys, "job-port3", "job-port4")
+        self.assert_apart()
+
+    def test_so_are_the_placeholders_of_a_gang(self):
+        self.submit("job", placeholderAsk=resource(3))
+        self.hold(*self.keys)
+        self.assert_apart()
+        self.assertEqual(self.states("job"), ["Accepted", "Running"])
+
+    def test_and_the_asks_that_replace_placeholders(self):
+        self.submit("job", placeholderAsk=resource(3))
+        self.hold("job-hold0", "job-hold1", "job-hold2")
+        held = self.until_placed("job", 3)
+        self.ask(*self.keys, taskGroupName="workers")
+        self.until_released("PLACEHOLDER_REPLACED", *held)
+        self.confirm(*held)
+        self.assert_apart()
 
 
 class WithoutPredicates(ExtensionTest):

@@ -85,12 +85,34 @@ class Timeouts(GangTest):
         self.ask("job-0", "job-1", taskGroupName="workers")
         self.assert_placed("job", 1)
 
+    def outwait(self, queues, cores, running):
+        """A gang of two is still there long after its timeout, and is placed once `first` has gone."""
+        self.start(queues)
+        self.add_node("n", cores)
+        self.submit("first", running)
+        self.until_placed("first", running)
+        self.gang("job", 2, gangSchedulingStyle="Hard", executionTimeoutMilliSeconds=500)
+        time.sleep(2)
+        self.assertEqual((self.states("job"), self.released()), (["Accepted"], {}))
+        self.send("Application", remove=[{"applicationID": "first"}])
+        self.until_placed("job", 2)
+
+    def test_a_gang_that_waits_for_its_queues_quota_does_not_time_out(self):
+        self.outwait(config(leaf("a", resources={"max": {"vcore": 2}})), cores=8, running=1)
+
+    def test_nor_does_one_that_waits_for_its_users(self):
+        self.outwait(config(leaf("a", limits=[{"users": ["*"], "maxresources": {"vcore": 2}}])), cores=8, running=2)
+
+    def test_nor_one_that_waits_on_a_full_cluster(self):
+        self.outwait(config(leaf("a")), cores=2, running=2)
+
     def test_the_timeout_starts_again_on_placement_and_ends_unused_placeholders(self):
         self.start()
+        self.add_node("m", 1)
         keys = self.gang("job", 2, gangSchedulingStyle="Hard", executionTimeoutMilliSeconds=3000)
         time.sleep(0.5)  # What a timeout that did not start again would be short by.
         began = time.monotonic()
-        self.add_node("n", 2)
+        self.add_node("n", 1)
         self.until_placed("job", 2)
         self.ask("job-real", taskGroupName="workers")
         used, = self.until("a replacement", self.released)

@@ -82,3 +82,91 @@ class Preemption(YunikornTest):
     def test_a_fence_does_not_spare_what_is_inside(self):
         self.contend("root.fenced.b", "root.fenced.a")
         self.until_released("PREEMPTED_BY_SCHEDULER", "victim-0", "victim-1")
+
+
+class Victims(YunikornTest):
+    def fill(self, *asks, into="root.b"):
+        """A node with an allocation for each of these sets of fields. The later have less work to lose."""
+        self.add_node("n", len(asks))
+        self.submit("victim", into=into)
+        for index, fields in enumerate(asks):
+            self.ask(f"victim-{index}", **fields)
+            self.until_placed(f"victim-{index}")
+
+    def assert_preempted(self, *keys):
+        self.until_released("PREEMPTED_BY_SCHEDULER", *keys)
+        self.confirm(*keys)
+        time.sleep(0.3)  # Past every `preemption.delay`.
+        self.settle()
+        self.assertCountEqual(self.released(), keys)
+
+
+class Guarantees(Victims):
+    def take(self, into):
+        self.fill(*[{}] * 8)
+        self.submit("taker", into=into)
+        self.ask(*(f"taker-{index}" for index in range(4)), preemptionPolicy=MAY_PREEMPT)
+        self.until("a victim", self.released)
+        self.assert_preempted(next(iter(self.released())))
+        self.assert_placed("taker", 1)
+
+    def test_a_queue_takes_no_more_than_its_guarantee(self):
+        self.start(config(owed("a", vcore=1), leaf("b")))
+        self.take("root.a")
+
+    def test_nor_does_it_where_its_parent_has_more(self):
+        self.start(config(leaf("team", resources={"guaranteed": {"vcore": 4}}, queues=[owed("a", vcore=1)]), leaf("b")))
+        self.take("root.team.a")
+
+    def test_a_queue_above_its_guarantee_gives_way_though_it_is_within_its_share(self):
+        self.start(config(owed("a", vcore=2), leaf("b")))
+        self.fill({}, {})
+        for name in ("small0", "small1"):
+            self.add_node(name, 1)
+        self.submit("taker")
+        self.ask("taker-0", size=2, preemptionPolicy=MAY_PREEMPT)
+        self.assert_preempted("victim-0", "victim-1")
+        self.until_placed("taker")
+
+    def test_originators_and_asks_that_opt_out_go_last(self):
+        self.start(config(owed("a", vcore=4), leaf("b")))
+        willing = {"preemptionPolicy": {"allowPreemptSelf": True}}
+        self.fill(willing, {**willing, "originator": True}, {}, {"originator": True})
+        self.submit("taker")
+        for index in range(4):
+            self.ask(f"taker-{index}", preemptionPolicy=MAY_PREEMPT)
+            self.until("the next victim", lambda count=index + 1: len(self.released()) == count)
+            self.assertEqual(list(self.released())[index], f"victim-{index}")
+            self.confirm(f"victim-{index}")
+            self.until_placed("taker", index + 1)
+
+
+class RequiredNode(Victims):
+    def require(self, into="root.a", **fields):
+        self.submit("daemon", into=into)
+        self.ask("daemon-0", allocationTags={"yunikorn.apache.org/requiredNode": "n"}, **fields)
+
+    def test_it_needs_no_flag_delay_or_guarantee_and_no_queue_is_spared(self):
+        safe = leaf("b", resources={"guaranteed": {"vcore": 2}}, properties={"preemption.policy": "disabled"})
+        self.start(config(leaf("a"), safe, preemption={"enabled": False}))
+        self.fill({}, {"originator": True})
+        self.add_node("idle", 4)
+        self.require()
+        self.assert_preempted("victim-0")
+        self.assertEqual(self.placed("daemon"), {"daemon-0": "n"})
+
+    def test_it_spares_higher_priorities_and_other_required_asks(self):
+        self.start()
+        self.fill({"priority": 1}, {"priority": 2}, {"allocationTags": {"yunikorn.apache.org/requiredNode": "n"}})
+        self.require("root.b", priority=1)
+        self.assert_preempted("victim-0")
+        self.ask("daemon-1", allocationTags={"yunikorn.apache.org/requiredNode": "n"}, priority=1)
+        self.assert_preempted("victim-0")
+        self.assert_placed("daemon", 1)
+
+    def test_it_does_not_preempt_for_quota(self):
+        self.start(config(leaf("a", resources={"max": {"vcore": 2}})))
+        self.fill({}, {}, into="root.a")
+        self.require()
+        self.assert_placed("daemon", 0)
+        self.assertEqual(self.released(), {})

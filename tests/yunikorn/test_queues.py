@@ -1,6 +1,7 @@
 """What queues.yaml says about who goes where, and how much they get."""
 
 import json
+import time
 
 from harness import YunikornTest, config, leaf, partition
 
@@ -85,3 +86,70 @@ class Queues(YunikornTest):
         self.release("far-0", partitionName="gpu")
         self.until_released("STOPPED_BY_RM", "far-0")
         self.assertEqual(self.heard["Allocation.released"][0].partitionName, "[rm]gpu")
+
+
+class Priorities(YunikornTest):
+    def order(self, *queues, into=("root.a", "root.b")):
+        """The order in which asks get room that comes all at once."""
+        self.start(config(*queues))
+        self.submit("x", into=into[0])
+        self.submit("y", into=into[1])
+        for key, priority in (("x-5", 5), ("x-4", 4), ("y-9", 9), ("y-8", 8), ("y-1", 1)):
+            self.ask(key, priority=priority)
+        self.until_states("y", "Accepted")
+        self.settle()
+        for count in (3, 2):
+            before = set(self.placed(""))
+            self.add_node(f"n{count}", count)
+            self.until("the node to fill", lambda full=len(before) + count: len(self.placed("")) == full)
+            yield set(self.placed("")) - before
+
+    def test_a_queue_has_the_priority_of_its_highest_waiting_ask(self):
+        self.assertEqual(list(self.order(leaf("a"), leaf("b"))), [{"y-9", "y-8", "x-5"}, {"x-4", "y-1"}])
+
+    def test_offsets_add_to_it_on_the_way_up(self):
+        team = leaf("team", properties={"priority.offset": "-3"},
+                    queues=[leaf("b", properties={"priority.offset": "-3"})])
+        self.assertEqual(next(self.order(leaf("a"), team, into=("root.a", "root.team.b"))), {"x-5", "x-4", "y-9"})
+
+    def test_a_fence_shows_only_its_offset(self):
+        fenced = leaf("b", properties={"priority.policy": "fence", "priority.offset": "3"})
+        self.assertEqual(next(self.order(leaf("a"), fenced)), {"x-5", "x-4", "y-9"})
+
+
+class Overbooking(YunikornTest):
+    def test_a_node_that_has_lost_a_busy_gpu_takes_what_needs_none_and_no_gpu_too_many(self):
+        self.start()
+        self.add_node("n", {"vcore": 4000, "gpu": 3})
+        self.submit("job")
+        for index in range(3):
+            self.ask(f"job-gpu{index}", size={"gpu": 1})
+            self.until_placed("job-gpu", index + 1)
+        self.node("n", "UPDATE", {"vcore": 4000, "gpu": 2})
+        self.settle()
+        self.ask("job-gpu3", size={"gpu": 1})
+        self.ask("job-cpu0")
+        self.until_placed("job-cpu")
+        self.release("job-gpu0")
+        self.ask("job-cpu1")
+        self.until_placed("job-cpu", 2)
+        self.assert_placed("job-gpu", 3)
+        self.release("job-gpu1")
+        self.until_placed("job-gpu", 4)
+
+
+class Reservations(YunikornTest):
+    def test_small_asks_do_not_starve_a_large_one(self):
+        self.start()
+        self.add_node("n", 2)
+        self.submit("old", 2)
+        self.until_placed("old", 2)
+        self.submit("large")
+        self.ask("large-0", size=2)
+        time.sleep(2.5)
+        self.submit("small", 2)
+        self.release("old-0")
+        self.until_released("STOPPED_BY_RM", "old-0")
+        self.assert_placed("small", 0)
+        self.release("old-1")
+        self.until_placed("large")

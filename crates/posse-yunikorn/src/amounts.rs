@@ -8,6 +8,7 @@ use crate::si;
 
 /// The one resource that the wire counts in thousandths.
 const VCORE: &str = "vcore";
+const UNITS: [&str; 12] = ["k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// In the wire's units.
 pub(crate) type Amounts = BTreeMap<String, i64>;
@@ -39,12 +40,28 @@ pub(crate) fn quantity(name: &str, wire: i64) -> Result<Quantity, Invalid> {
     if name == VCORE { Quantity::from_thousandths(wire) } else { Quantity::try_from(wire) }
 }
 
-/// A quantity of `queues.yaml`, in the wire's units.
+/// An amount in the wire's units, as `queues.yaml` would have it.
+pub(crate) fn show(name: &str, wire: i64) -> String {
+    quantity(name, wire).map_or_else(|_| wire.to_string(), |quantity| quantity.to_string())
+}
+
+/// A quantity of `queues.yaml`, in the wire's units. YuniKorn allows fewer forms than posse's own files do.
 pub(crate) fn parse(name: &str, text: &str) -> Result<i64, Invalid> {
-    let thousandths = text.parse::<Quantity>()?.thousandths();
-    match name {
-        VCORE => Ok(thousandths),
-        _ if thousandths % 1000 == 0 => Ok(thousandths / 1000),
-        _ => Err(Invalid::new(format!("only {VCORE} has fractions"))),
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim_start();
+    if number.is_empty() || !unit.chars().all(char::is_alphabetic) {
+        let shown = posse_input::printable(text, 40);
+        return Err(Invalid::new(format!(
+            "`{shown}` is not a whole number with an optional unit, such as 500m or 4Gi"
+        )));
     }
+    match unit {
+        "m" if name != VCORE => return Err(Invalid::new(format!("only {VCORE} has fractions"))),
+        "" | "m" => {}
+        _ if UNITS.contains(&unit) => {}
+        _ => return Err(Invalid::unknown("unit", unit, UNITS)),
+    }
+    let thousandths = format!("{number}{unit}").parse::<Quantity>()?.thousandths();
+    Ok(if name == VCORE { thousandths } else { thousandths / 1000 })
 }

@@ -13,6 +13,7 @@ mod queues;
 mod scheduler;
 mod server;
 mod settings;
+mod users;
 
 pub use async_trait::async_trait;
 pub use error::Error;

@@ -34,6 +34,7 @@ pub trait ResourceManager: Send + Sync + 'static {
 /// What a resource manager knows of nodes that the scheduler does not.
 ///
 /// The calls come from a plugin's actor, on a tokio runtime of its own, and several may be under way at once.
+/// The last call about an ask comes after `update_allocation` has returned for every earlier allocation.
 /// One that panics or takes more than 10 s counts as an error.
 #[async_trait]
 pub trait Predicates: Send + Sync {

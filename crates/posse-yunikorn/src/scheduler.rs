@@ -305,6 +305,7 @@ async fn deliver(manager: Arc<dyn ResourceManager>, mut inbox: mpsc::UnboundedRe
                 Delivery::Allocations(response) => manager.update_allocation(response).await,
                 Delivery::Events(events) => manager.send_event(events).await,
                 Delivery::ContainerState(request) => manager.update_container_scheduling_state(request).await,
+                Delivery::Receipt(sender, number) => drop(sender.send_replace(number)),
             }
         };
         if AssertUnwindSafe(call).catch_unwind().await.is_err() {

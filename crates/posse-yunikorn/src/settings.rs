@@ -11,6 +11,9 @@ use toml::Table;
 use crate::queues::QueueTree;
 use crate::{Error, plugins};
 
+/// YuniKorn's wait before an ask that fits nowhere reserves a node.
+const RESERVE_AFTER: &str = "2s";
+
 pub(crate) struct Settings {
     /// posse's file, whose keys win.
     own: Table,
@@ -28,9 +31,11 @@ impl Settings {
     ) -> Result<Self, Error> {
         let (own, document) = (source.text().parse::<Table>(), Document::toml(source));
         let config: Config = document.decode()?;
-        let builder = Posse::builder()
-            .registry(registry.clone())
-            .registry(plugins::registry(None, &Default::default()));
+        let builder = Posse::builder().registry(registry.clone()).registry(plugins::registry(
+            None,
+            &Default::default(),
+            &Default::default(),
+        ));
         let own = own.unwrap_or_default();
         let queues = own
             .contains_key("queues")
@@ -43,15 +48,20 @@ impl Settings {
         }
     }
 
+    /// Whether asks preempt for their queues' sake. One with a required node needs no such leave.
+    pub(crate) fn preempts(&self, tree: &QueueTree) -> bool {
+        tree.preempts || self.own.contains_key("actions")
+    }
+
     pub(crate) fn config(&self, tree: &QueueTree) -> Result<Config, Error> {
         let mut table = tree.table(false);
+        table.insert("reserve_after".to_owned(), RESERVE_AFTER.into());
         table.extend(self.own.clone());
         let config: Config = table.try_into().map_err(|error| posse::Invalid::new(error.message()))?;
         let config = plugins::ALWAYS_LISTED.into_iter().fold(config, Config::plugin);
-        Ok(match (self.own.contains_key("actions"), tree.preempts) {
-            (true, _) => config,
-            (false, true) => config.actions([Action::Allocate, Action::Reclaim, Action::Backfill]),
-            (false, false) => config.actions([Action::Allocate, Action::Backfill]),
+        Ok(match self.own.contains_key("actions") {
+            true => config,
+            false => config.actions([Action::Allocate, Action::Reclaim, Action::Backfill]),
         })
     }
 }

@@ -9,6 +9,8 @@ use posse::{Gang, Name, Time};
 use super::ask::Ask;
 use super::context::Context;
 use super::placeholders::Reservation;
+use super::timeout::Timeout;
+use crate::plugins::Priorities;
 use crate::si::event_record::{ChangeDetail, ChangeType, Type};
 use crate::si::{self, TerminationType};
 
@@ -33,6 +35,8 @@ pub(super) struct Application {
     pub(super) serial: u64,
     /// What all its gangs have in common.
     pub(super) template: Gang,
+    /// Its user's groups.
+    pub(super) groups: Vec<String>,
     pub(super) state: State,
     pub(super) state_since: Time,
     /// By number, in the order of arrival.
@@ -40,6 +44,9 @@ pub(super) struct Application {
     pub(super) numbers: HashMap<Name, u64>,
     pub(super) last_number: u64,
     pub(super) reservation: Reservation,
+    pub(super) timeout: Timeout,
+    /// Those of the asks that posse has, as they were last reported to the order of queues.
+    pub(super) priorities: Priorities,
     /// Its own gang, as posse has it.
     pub(super) gang: Option<Gang>,
     /// When it was first given room.
@@ -109,11 +116,18 @@ impl Application {
         self.asks.iter().filter(|(_, ask)| test(ask)).map(|(number, _)| *number).collect()
     }
 
-    /// Gives an ask its node, and says so.
+    /// Gives an ask the node that was chosen for it, and says so.
     pub(super) fn allocate(&mut self, number: u64, node: Name, cx: &mut Context) {
+        cx.rechecks.note_announcement();
+        self.bind(number, node, cx);
+    }
+
+    /// The same for any node, also one that the resource manager has named and so knows of.
+    pub(super) fn bind(&mut self, number: u64, node: Name, cx: &mut Context) {
         let Some(ask) = self.asks.get_mut(&number) else { return };
         cx.nodes.get_mut(&node).map(|node| node.asks.insert((self.serial, number)));
         ask.node = Some(node);
+        let is_replacement = ask.inherited.take().is_some();
         cx.outbox.allocate(ask.allocation(&self.id));
         cx.outbox.record(
             (Type::App, &self.id),
@@ -121,7 +135,10 @@ impl Application {
             &ask.key,
             &ask.resource,
         );
-        self.steps = self.steps.saturating_add(u32::from(!ask.is_placeholder));
+        // A gang's first replacement is no new step: its placeholders were the first.
+        let is_first_replacement =
+            is_replacement && !std::mem::replace(&mut self.reservation.has_replaced, true);
+        self.steps = self.steps.saturating_add(u32::from(!ask.is_placeholder && !is_first_replacement));
         self.started.get_or_insert(cx.now);
     }
 

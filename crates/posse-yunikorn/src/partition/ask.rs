@@ -1,10 +1,31 @@
 //! One ask, from when it is made until it is released.
 
-use posse::{Name, Needs, PlacementId, Time};
+use posse::{Claim, Gang, Name, Needs, PlacementId, Time};
 
 use super::context::time_of;
+use super::nodes::{DRAINED, NODE_ID};
 use crate::amounts::{each, quantity};
 use crate::si::{self, TerminationType};
+
+/// Whom a waiting ask may preempt. A gang of several asks has the first of these that one of them has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Terms {
+    /// Those above their queues' guarantees, as far as its own queue's guarantee goes.
+    PreemptsForGuarantee,
+    PreemptsNobody,
+    /// Those of no higher priority on the node that it requires.
+    PreemptsOnItsNode,
+}
+
+impl Terms {
+    pub(super) fn apply(self, gang: Gang) -> Gang {
+        match self {
+            Self::PreemptsForGuarantee => gang.claim(Claim::Guarantee),
+            Self::PreemptsNobody => gang.evicts(false),
+            Self::PreemptsOnItsNode => gang.claim(Claim::Priority),
+        }
+    }
+}
 
 pub(super) struct Ask {
     pub(super) key: Name,
@@ -20,10 +41,14 @@ pub(super) struct Ask {
     pub(super) node: Option<Name>,
     /// Whether it is one of the gang that starts and goes together.
     pub(super) is_member: bool,
-    /// If posse has it: whether it may evict.
-    pub(super) offered: Option<bool>,
+    /// The terms on which posse has it, if it does.
+    pub(super) offered: Option<Terms>,
     /// Where posse has it.
     pub(super) seat: Option<Name>,
+    /// The node of the placeholder that it has replaced, until the resource manager is told of it.
+    pub(super) inherited: Option<Name>,
+    /// How many of the partition's allocations the resource manager knew of, at least, when it judged this ask.
+    pub(super) judged_after: u64,
     /// While posse holds its room as a victim's: its placement, and the gang that takes the room.
     pub(super) drain: Option<(PlacementId, Name)>,
     /// The release that the resource manager has yet to confirm, and when it was sent.
@@ -55,6 +80,8 @@ impl Ask {
             node: None,
             offered: None,
             seat: None,
+            inherited: None,
+            judged_after: 0,
             drain: None,
             release: None,
             partner: None,
@@ -65,6 +92,22 @@ impl Ask {
 
     pub(super) fn is_pending(&self) -> bool {
         self.node.is_none() && self.release.is_none()
+    }
+
+    /// Whether posse has found it room that the resource manager has not been told of.
+    pub(super) fn is_seated(&self) -> bool {
+        self.is_pending() && self.offered.is_some() && self.seat.is_some()
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        let needs = needs_of(&self.resource).unwrap_or_default();
+        self.required_node.iter().fold(needs, |needs, node| needs.select(NODE_ID, node).tolerate(DRAINED))
+    }
+
+    /// YuniKorn preempts the asks that allow it before those that do not, and among each the originators last.
+    pub(super) fn reluctance(&self) -> u8 {
+        let allows_it = self.policy.is_some_and(|policy| policy.allow_preempt_self);
+        2 * u8::from(!allows_it) + u8::from(self.is_originator)
     }
 
     pub(super) fn may_preempt(&self) -> bool {

@@ -64,7 +64,9 @@ impl Partition {
                 let is_resized =
                     std::mem::replace(&mut ask.resource, wire.resource_per_alloc) != ask.resource;
                 cx.unsettled_nodes.extend(ask.node.clone().filter(|_| is_resized));
-                if is_resized || (ask.is_pending() && node.is_some()) {
+                if is_resized && ask.inherited.is_some() {
+                    application.disinherit(number, cx);
+                } else if is_resized || (ask.is_pending() && node.is_some()) {
                     application.withdraw(number, cx);
                 }
                 number
@@ -93,7 +95,7 @@ impl Partition {
         }
         if let Some(node) = node.filter(|_| application.asks[&number].is_pending()) {
             application.unpair(number);
-            application.allocate(number, node, cx);
+            application.bind(number, node, cx);
         }
     }
 

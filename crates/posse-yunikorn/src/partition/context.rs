@@ -11,7 +11,9 @@ use tokio::task::JoinSet;
 use super::Outbox;
 use super::nodes::KnownNode;
 use super::placeholders::Check;
+use super::rechecks::Rechecks;
 use crate::ResourceManager;
+use crate::plugins::SharedPriorities;
 use crate::queues::QueueTree;
 use crate::settings::Settings;
 
@@ -41,6 +43,16 @@ pub(super) struct Context {
     /// When to look at an application again.
     pub(super) alarms: BTreeSet<(Time, u64)>,
     pub(super) checks: JoinSet<Check>,
+    pub(super) rechecks: Rechecks,
+    /// The applications whose timeouts wait for a trial.
+    pub(super) trials: BTreeSet<u64>,
+    pub(super) priorities: SharedPriorities,
+    /// Whether the order of queues has to be worked out again.
+    pub(super) has_new_priorities: bool,
+    /// The nodes that have lost devices with those changes.
+    pub(super) nodes_with_fewer_devices: HashSet<Name>,
+    /// The nodes that hold more than they have.
+    pub(super) overbooked_nodes: HashSet<Name>,
 }
 
 impl Context {
@@ -51,6 +63,7 @@ impl Context {
         settings: Arc<Settings>,
         manager: Arc<dyn ResourceManager>,
         outbox: Outbox,
+        priorities: SharedPriorities,
     ) -> Self {
         let (nodes, resource_names, foreign, changes, unsettled_nodes, alarms, checks) = Default::default();
         Self {
@@ -68,6 +81,12 @@ impl Context {
             outbox,
             alarms,
             checks,
+            rechecks: Rechecks::default(),
+            trials: BTreeSet::new(),
+            priorities,
+            has_new_priorities: false,
+            nodes_with_fewer_devices: HashSet::default(),
+            overbooked_nodes: HashSet::default(),
         }
     }
 

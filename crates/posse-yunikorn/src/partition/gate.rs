@@ -8,7 +8,7 @@ use posse::Name;
 
 use super::application::{Application, State};
 use super::context::Context;
-use crate::queues::{EVERYONE, QueueTree, Sort};
+use crate::queues::{QueueTree, Sort};
 
 /// How many applications of a leaf compete for a place that is free. Those that lose are taken back from posse.
 const CONTENDERS: i64 = 32;
@@ -36,15 +36,11 @@ fn limits<'a>(
 ) -> impl Iterator<Item = ((Name, Subject), u32)> + 'a {
     let info = application.template.info();
     tree.path(application.queue()).flat_map(move |(path, queue)| {
-        let user = info.user().and_then(|user| {
-            Some((Subject::User(user.clone()), queue.users.get(user).or(queue.users.get(EVERYONE))?))
-        });
-        let group = info.group().and_then(|group| {
-            let named = |wanted: &str| queue.groups.iter().find(|(name, _)| name == wanted);
-            named(group)
-                .or_else(|| named(EVERYONE))
-                .map(|(name, limit)| (Subject::Group(name.clone()), limit))
-        });
+        // Each user has the limit of `*` alone, and groups share it.
+        let user =
+            info.user().and_then(|user| Some((Subject::User(user.clone()), queue.users.find(user)?.1)));
+        let group = info.group().and_then(|group| queue.groups.find(group));
+        let group = group.map(|(name, limit)| (Subject::Group(name.clone()), limit));
         let limits = [Some((Subject::Queue, &queue.quota.limit)), user, group].into_iter().flatten();
         limits
             .filter(|(_, limit)| limit.applications > 0)

@@ -14,24 +14,28 @@ mod news;
 mod nodes;
 mod offers;
 mod outbox;
+mod overbooking;
 mod placeholders;
+mod rechecks;
 mod roster;
+mod timeout;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use posse::{Events, Name, Posse};
+use posse::{Change, Events, Name, Posse};
 use posse_http::Shown;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 pub(crate) use outbox::{Delivery, Outbox};
 
-use crate::plugins::{self, SharedRules};
+use crate::plugins::{self, SharedPriorities, SharedRules};
 use crate::queues::QueueTree;
 use crate::settings::Settings;
+use crate::users::Directory;
 use crate::{Error, ResourceManager, si};
 use application::Application;
 use context::{Context, now};
@@ -69,6 +73,7 @@ pub(crate) struct Partition {
     /// How many applications each leaf has.
     in_queue: HashMap<Name, u32>,
     gate: Gate,
+    directory: Directory,
     /// The applications to look at again.
     touched: BTreeSet<u64>,
     /// Whether anything has happened since autoscalers were last told of what waits.
@@ -86,13 +91,15 @@ impl Partition {
     ) -> Result<mpsc::Sender<Request>, Error> {
         let (rules, config) = (SharedRules::default(), settings.config(&tree)?);
         rules.follow(&tree);
+        let priorities = SharedPriorities::default();
         let builder = Posse::builder().config(config.clone()).registry(settings.registry.clone());
-        let builder =
-            builder.registry(plugins::registry(Some(manager.clone()), &rules)).event_buffer(usize::MAX);
+        let builder = builder
+            .registry(plugins::registry(Some(manager.clone()), &rules, &priorities))
+            .event_buffer(usize::MAX);
         let posse = builder.start().await?;
         let (_, events) = posse.subscribe().await?;
         let _shown = settings.site.show(short_name, &posse);
-        let cx = Context::new(name, tree, config, settings, manager, Outbox::new(deliveries));
+        let cx = Context::new(name, tree, config, settings, manager, Outbox::new(deliveries), priorities);
         let (applications, serials, last_serial, in_queue, gate, touched) = Default::default();
         let partition = Self {
             posse,
@@ -105,6 +112,7 @@ impl Partition {
             last_serial,
             in_queue,
             gate,
+            directory: Directory::default(),
             touched,
             has_news: false,
         };
@@ -132,6 +140,7 @@ impl Partition {
                 count = inbox.recv_many(&mut requests, INBOX) => if count == 0 { return Ok(()) },
                 event = self.events.recv() => self.hear(event?),
                 Some(Ok(answer)) = self.cx.checks.join_next() => self.take_check(answer),
+                Some(Ok(answer)) = self.cx.rechecks.under_way.join_next() => self.take_recheck(answer),
                 _ = ticks.tick() => is_tick = true,
                 () = sleep(alarm) => {}
             }
@@ -140,6 +149,11 @@ impl Partition {
                 self.take(request).await?;
             }
             self.step().await?;
+            if !self.cx.trials.is_empty() {
+                self.hold_trials().await;
+                self.step().await?;
+            }
+            self.start_recheck();
             if is_tick {
                 tick += 1;
                 self.send_hints().await?;
@@ -152,7 +166,11 @@ impl Partition {
     async fn take(&mut self, request: Request) -> posse::Result<()> {
         match request {
             Request::Nodes(nodes) => nodes.into_iter().for_each(|node| self.update_node(node)),
-            Request::AddApplications(new) => new.into_iter().for_each(|new| self.add_application(new)),
+            Request::AddApplications(new) => {
+                for application in new {
+                    self.add_application(application).await;
+                }
+            }
             Request::RemoveApplications(old) => {
                 old.iter().for_each(|old| self.remove_application(&old.application_id))
             }
@@ -205,6 +223,12 @@ impl Partition {
                 self.end_application(*serial);
             }
         }
+        self.follow_overbooking(&mut touched);
+        if !self.cx.unsettled_nodes.is_empty() {
+            // Their seats may be on those nodes.
+            touched.extend(self.cx.rechecks.waiting.iter().map(|(serial, _)| *serial));
+            touched.extend(self.cx.rechecks.latest);
+        }
         if !touched.is_empty() {
             self.gate.review(&mut self.applications, &mut self.cx, &mut touched);
         }
@@ -213,6 +237,9 @@ impl Partition {
                 .get_mut(serial)
                 .into_iter()
                 .for_each(|application| application.offer(&mut self.cx));
+        }
+        if std::mem::take(&mut self.cx.has_new_priorities) {
+            self.cx.changes.push(Change::invalidate(plugins::PRIORITY));
         }
         touched
     }

@@ -71,33 +71,49 @@ impl Application {
             self.unpair(*number);
             self.tell_release(*number, TerminationType::PreemptedByScheduler, &message, cx);
         }
-        let mut seated =
-            self.numbers_of(|ask| ask.is_pending() && ask.offered.is_some() && ask.seat.is_some());
-        if seated.is_empty() {
-            return !victims.is_empty();
-        }
-        // A node may have gone or filled up, or a placeholder changed, just as the gang was placed.
+        let has_withdrawn = self.withdraw_stale(cx);
+        self.announce_seated(cx, gate) || has_withdrawn || !victims.is_empty()
+    }
+
+    /// Takes back the asks whose nodes have gone or filled up since posse chose them. True if there are any.
+    fn withdraw_stale(&mut self, cx: &mut Context) -> bool {
         let holds = |ask: &Ask| ask.seat.as_ref().is_some_and(|node| !cx.unsettled_nodes.contains(node));
-        let offered = |ask: &Ask| ask.is_pending() && ask.offered.is_some();
-        let is_gang_stale = seated.iter().any(|number| self.asks[number].is_placeholder)
-            && self.asks.values().any(|ask| ask.is_placeholder && offered(ask) && !holds(ask));
+        // Until the first placeholder is announced, they are all placed anew if one has changed or lost its seat.
+        let is_in_new_gang = |ask: &Ask| {
+            !self.reservation.is_over && ask.is_placeholder && ask.is_pending() && ask.offered.is_some()
+        };
+        let new_gang = || self.asks.values().filter(|ask| is_in_new_gang(ask));
+        let is_gang_stale = new_gang().any(Ask::is_seated) && !new_gang().all(holds);
         let stale = self.numbers_of(|ask| {
-            offered(ask) && if ask.is_placeholder { is_gang_stale } else { ask.seat.is_some() && !holds(ask) }
+            (is_gang_stale && is_in_new_gang(ask))
+                || (ask.is_seated() && ask.inherited.is_none() && !holds(ask))
         });
         stale.iter().for_each(|number| self.withdraw(*number, cx));
-        seated.retain(|number| self.asks[number].seat.is_some());
-        if !seated.is_empty() && !gate.lets_start(self, cx) {
-            self.may_start = false;
-            seated.drain(..).for_each(|number| self.withdraw(number, cx));
-        }
-        for number in seated {
+        !stale.is_empty()
+    }
+
+    /// Announces the asks that have room, or lines them up for a recheck. True if it has changed anything.
+    fn announce_seated(&mut self, cx: &mut Context, gate: &mut Gate) -> bool {
+        let (seated, mut has_announced) = (self.numbers_of(Ask::is_seated), false);
+        for number in seated.iter().copied() {
             let ask = &self.asks[&number];
+            if !cx.may_announce(ask) {
+                cx.rechecks.waiting.insert((self.serial, number));
+                continue;
+            }
+            // This can refuse only an application that has had no allocation yet.
+            if !gate.lets_start(self, cx) {
+                self.may_start = false;
+                seated.iter().for_each(|number| self.withdraw(*number, cx));
+                return true;
+            }
             let (node, is_placeholder) = (ask.seat.clone().unwrap_or_default(), ask.is_placeholder);
             self.allocate(number, node, cx);
             if is_placeholder {
                 self.note_gang_placed();
             }
+            has_announced = true;
         }
-        true
+        has_announced
     }
 }

@@ -7,7 +7,7 @@ use posse::{Change, Name, Node, Running};
 use super::Partition;
 use super::ask::needs_of;
 use super::context::check_id;
-use crate::amounts::{each, quantity};
+use crate::amounts::{Amounts, each, quantity};
 use crate::si::event_record::{ChangeDetail, ChangeType, Type};
 use crate::si::node_info::ActionFromRm;
 use crate::si::{self, TerminationType};
@@ -16,14 +16,27 @@ use crate::si::{self, TerminationType};
 pub(super) const NODE_ID: &str = "posse.dev/node-id";
 /// A drained node has this taint and is not cordoned, so that it still takes the asks which require it.
 pub(super) const DRAINED: &str = "drained";
+/// The resources that posse books device by device.
+const DEVICES: [&str; 2] = ["gpu", "nvidia.com/gpu"];
 /// posse's limit.
 const MAX_RESOURCE_NAMES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct KnownNode {
     spec: NodeSpec,
+    /// The capacity that posse has been told of.
+    pub(super) told_capacity: Amounts,
     /// Its allocations, by application and number.
     pub(super) asks: BTreeSet<(u64, u64)>,
+    /// Its foreign allocations, by key.
+    pub(super) foreign: BTreeMap<Name, Option<si::Resource>>,
+}
+
+impl KnownNode {
+    /// As the resource manager has stated it.
+    pub(super) fn capacity(&self) -> Amounts {
+        self.spec.capacity()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -31,6 +44,12 @@ struct NodeSpec {
     attributes: BTreeMap<String, String>,
     capacity: Option<si::Resource>,
     is_drained: bool,
+}
+
+impl NodeSpec {
+    fn capacity(&self) -> Amounts {
+        each(&self.capacity).map(|(name, amount)| (name.clone(), amount)).collect()
+    }
 }
 
 impl Partition {
@@ -75,11 +94,24 @@ impl Partition {
         change: (ChangeType, ChangeDetail),
     ) -> Result<(), String> {
         check_id("nodeID", id)?;
+        self.tell_node(id, &spec, spec.capacity())?;
+        self.cx.outbox.record((Type::Node, id), change, "", &spec.capacity);
+        self.cx.nodes.entry(id.clone()).or_default().spec = spec;
+        Ok(())
+    }
+
+    /// Tells posse of a capacity other than the one that the node has stated.
+    pub(super) fn tell_capacity(&mut self, id: &Name, capacity: Amounts) -> Result<(), String> {
+        let spec = self.cx.nodes.get(id).map(|node| node.spec.clone());
+        spec.map_or(Ok(()), |spec| self.tell_node(id, &spec, capacity))
+    }
+
+    fn tell_node(&mut self, id: &Name, spec: &NodeSpec, capacity: Amounts) -> Result<(), String> {
         let mut node =
             spec.attributes.iter().fold(Node::new(id), |node, (key, value)| node.label(key, value));
-        for (name, amount) in each(&spec.capacity) {
+        for (name, amount) in &capacity {
             node =
-                node.resource(name, quantity(name, amount).map_err(|invalid| format!("{name}: {invalid}"))?);
+                node.resource(name, quantity(name, *amount).map_err(|invalid| format!("{name}: {invalid}"))?);
         }
         node = spec
             .is_drained
@@ -89,19 +121,18 @@ impl Partition {
         node = node.label(NODE_ID, id);
         node.check().map_err(|invalid| invalid.to_string())?;
         let names = &mut self.cx.resource_names;
-        let new: Vec<String> = each(&spec.capacity)
-            .map(|(name, _)| name)
-            .filter(|name| !names.contains(*name))
-            .cloned()
-            .collect();
+        let new: Vec<String> = capacity.keys().filter(|name| !names.contains(*name)).cloned().collect();
         if names.len() + new.len() > MAX_RESOURCE_NAMES {
             return Err(format!("a partition has at most {MAX_RESOURCE_NAMES} resource names"));
         }
         names.extend(new);
-        self.cx.outbox.record((Type::Node, id), change, "", &spec.capacity);
         self.cx.changes.push(Change::upsert_node(node));
         self.cx.unsettled_nodes.extend(self.cx.nodes.contains_key(id).then(|| id.clone()));
-        self.cx.nodes.entry(id.clone()).or_default().spec = spec;
+        let told = &mut self.cx.nodes.entry(id.clone()).or_default().told_capacity;
+        if DEVICES.iter().any(|name| capacity.get(*name) < told.get(*name)) {
+            self.cx.nodes_with_fewer_devices.insert(id.clone());
+        }
+        *told = capacity;
         Ok(())
     }
 
@@ -140,11 +171,23 @@ impl Partition {
             Running::on(&node),
         ));
         self.cx.unsettled_nodes.insert(node.clone());
+        self.forget_foreign(&key);
+        if let Some(node) = self.cx.nodes.get_mut(&node) {
+            node.foreign.insert(key.clone(), allocation.resource_per_alloc.clone());
+        }
         self.cx.foreign.insert(key, node);
         Ok(())
     }
 
     pub(super) fn remove_foreign(&mut self, key: &str) {
-        self.cx.changes.extend(self.cx.foreign.remove(key).map(|_| Change::remove_foreign(key)));
+        if self.forget_foreign(key) {
+            self.cx.changes.push(Change::remove_foreign(key));
+        }
+    }
+
+    /// False if there is no such allocation.
+    fn forget_foreign(&mut self, key: &str) -> bool {
+        let node = self.cx.foreign.remove(key).and_then(|node| self.cx.nodes.get_mut(&node));
+        node.is_some_and(|node| node.foreign.remove(key).is_some())
     }
 }

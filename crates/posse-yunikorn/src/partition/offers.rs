@@ -1,13 +1,14 @@
 //! Tells posse which of an application's asks to place, and which are placed.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
-use posse::{Change, Name, Role, Running, Task};
+use posse::{Action, Change, Name, Role, Running, Task};
 
 use super::application::Application;
-use super::ask::{Ask, needs_of};
+use super::ask::{Ask, Terms};
 use super::context::Context;
-use super::nodes::{DRAINED, NODE_ID};
-use crate::plugins;
+use crate::plugins::{self, Priorities};
 
 /// Its minimum is all its tasks, however many that is.
 const MEMBER: &str = "member";
@@ -38,45 +39,46 @@ impl Application {
 
     pub(super) fn offer(&mut self, cx: &mut Context) {
         self.time_placeholders(cx);
+        let has_lost_its_node = |ask: &Ask| {
+            let has_lost_seat = ask.offered.is_some() && ask.seat.is_none();
+            ask.inherited.as_ref().is_some_and(|node| has_lost_seat || !cx.nodes.contains_key(node))
+        };
+        self.numbers_of(has_lost_its_node).into_iter().for_each(|number| self.disinherit(number, cx));
         let (waiting_groups, has_all) = (self.pair(cx), self.has_all_placeholders());
-        // YuniKorn preempts only for a queue that has a guarantee.
-        let is_entitled = cx.tree.path(self.queue()).any(|(_, queue)| !queue.quota.guaranteed.is_empty());
-        let delay = cx
-            .tree
-            .queues
-            .get(self.queue())
-            .map(|queue| queue.properties.preemption_delay)
-            .unwrap_or_default();
-        let preempts = is_entitled || cx.config.has_action(posse::Action::Preempt);
-        let (mut changed, mut needs_gang, mut leaders) = (Vec::new(), false, None::<(i32, bool)>);
+        let delay = self.preemption_delay(cx);
+        let (mut changed, mut needs_gang, mut leaders) = (Vec::new(), false, None::<(i32, Terms)>);
         for (number, ask) in &self.asks {
             let may_go = if ask.is_placeholder {
                 has_all
             } else {
                 ask.partner.is_none() && !waiting_groups.contains(&ask.task_group)
             };
-            let evicts = match &ask.node {
-                Some(_) => ask.drain.is_none().then_some(ask.offered.unwrap_or(false)),
-                None => (ask.is_pending() && self.may_start && may_go)
-                    .then(|| preempts && ask.may_preempt() && cx.is_due(ask.created + delay, self.serial)),
+            let is_held = ask.node.is_some() || (ask.is_pending() && ask.inherited.is_some());
+            let terms = if is_held {
+                ask.drain.is_none().then_some(ask.offered.unwrap_or(Terms::PreemptsNobody))
+            } else if !(ask.is_pending() && self.may_start && may_go) {
+                None
+            } else if ask.is_seated() {
+                ask.offered
+            } else {
+                Some(self.terms_of(ask, delay, cx))
             };
             if self.is_in_gang(ask) {
-                needs_gang |= evicts.is_some() || ask.drain.is_some();
-                if let Some(evicts) = evicts.filter(|_| ask.node.is_none() || self.gang.is_none()) {
-                    leaders =
-                        Some(leaders.map_or((ask.priority, evicts), |most| {
-                            (most.0.max(ask.priority), most.1 | evicts)
-                        }));
+                needs_gang |= terms.is_some() || ask.drain.is_some();
+                let seeks_room = !is_held && !ask.is_seated();
+                if let Some(terms) = terms.filter(|_| seeks_room || self.gang.is_none()) {
+                    let (priority, others) = leaders.unwrap_or((ask.priority, terms));
+                    leaders = Some((priority.max(ask.priority), others.min(terms)));
                 }
             }
-            changed.extend((evicts != ask.offered).then_some((*number, evicts)));
+            changed.extend((terms != ask.offered).then_some((*number, terms)));
         }
         changed.iter().for_each(|(number, _)| self.withdraw(*number, cx));
-        let mut offers: Vec<(u64, bool)> =
-            changed.into_iter().filter_map(|(number, evicts)| Some((number, evicts?))).collect();
+        let mut offers: Vec<(u64, Terms)> =
+            changed.into_iter().filter_map(|(number, terms)| Some((number, terms?))).collect();
 
-        let gang = leaders.map(|(priority, evicts)| {
-            self.template.clone().renamed(self.own_gang()).priority(priority).evicts(evicts)
+        let gang = leaders.map(|(priority, terms)| {
+            terms.apply(self.template.clone().renamed(self.own_gang()).priority(priority))
         });
         // A gang cannot be edited, and one that is submitted anew would lose its victims' room.
         let is_new = gang.is_some()
@@ -101,19 +103,56 @@ impl Application {
         self.submit(&offers, cx);
         // Its members come and go at the resource manager's word, and none is to be repaired.
         cx.changes.extend(self.gang.as_ref().map(|_| Change::waive_repair(self.own_gang())));
+        self.report_priorities(cx);
     }
 
-    fn submit(&mut self, offers: &[(u64, bool)], cx: &mut Context) {
+    /// How long its asks wait before they preempt for their queue. `None` if they never do.
+    fn preemption_delay(&self, cx: &Context) -> Option<Duration> {
+        // YuniKorn preempts only for a queue that has a guarantee.
+        let is_entitled = cx.tree.path(self.queue()).any(|(_, queue)| !queue.quota.guaranteed.is_empty());
+        let preempts =
+            cx.settings.preempts(&cx.tree) && (is_entitled || cx.config.has_action(Action::Preempt));
+        cx.tree.queues.get(self.queue()).filter(|_| preempts).map(|queue| queue.properties.preemption_delay)
+    }
+
+    fn terms_of(&self, ask: &Ask, delay: Option<Duration>, cx: &mut Context) -> Terms {
+        if ask.required_node.is_some() {
+            Terms::PreemptsOnItsNode
+        } else if ask.may_preempt() && delay.is_some_and(|delay| cx.is_due(ask.created + delay, self.serial))
+        {
+            Terms::PreemptsForGuarantee
+        } else {
+            Terms::PreemptsNobody
+        }
+    }
+
+    /// Tells the order of queues what has changed among the asks that posse has, on nodes or not.
+    pub(super) fn report_priorities(&mut self, cx: &mut Context) {
+        let mut priorities = Priorities::new();
+        for ask in self.asks.values().filter(|ask| ask.offered.is_some() || ask.drain.is_some()) {
+            *priorities.entry(ask.priority).or_default() += 1;
+        }
+        if priorities != self.priorities {
+            priorities
+                .iter()
+                .for_each(|(priority, asks)| cx.priorities.count(self.queue(), *priority, *asks));
+            self.priorities
+                .iter()
+                .for_each(|(priority, asks)| cx.priorities.count(self.queue(), *priority, -asks));
+            self.priorities = priorities;
+            cx.has_new_priorities = true;
+        }
+    }
+
+    fn submit(&mut self, offers: &[(u64, Terms)], cx: &mut Context) {
         let is_large = offers.iter().filter(|(number, _)| self.asks[number].is_placeholder).count()
             > PRE_FILTERED_ONE_BY_ONE;
         let (has_predicates, mut firsts) =
             (cx.manager.predicates().is_some(), HashMap::<Name, Name>::default());
-        for (number, evicts) in offers {
+        let heard = cx.rechecks.heard();
+        for (number, terms) in offers {
             let ask = &self.asks[number];
-            let mut needs = needs_of(&ask.resource).unwrap_or_default();
-            if let Some(node) = &ask.required_node {
-                needs = needs.select(NODE_ID, node).tolerate(DRAINED);
-            }
+            let mut needs = ask.needs();
             if has_predicates && ask.node.is_none() {
                 let stands_in = (is_large && ask.is_placeholder)
                     .then(|| &*firsts.entry(ask.task_group.clone()).or_insert(ask.key.clone()));
@@ -122,20 +161,27 @@ impl Application {
             let task = Task::new(&ask.key)
                 .needs(needs)
                 .priority(ask.priority)
+                .reluctance(ask.reluctance())
                 .protected(ask.required_node.is_some());
             let name = self.gang_of(ask);
             cx.changes.push(if self.is_in_gang(ask) {
                 Change::add_task(&name, if ask.is_member { MEMBER } else { ASK }, task)
             } else {
-                let gang = self.template.clone().renamed(&name).priority(ask.priority).evicts(*evicts);
+                let gang = terms.apply(self.template.clone().renamed(&name).priority(ask.priority));
                 Change::submit(gang.role(Role::of_tasks(ASK, [task])))
             });
             cx.changes.extend(
                 ask.node
                     .as_ref()
+                    .or(ask.inherited.as_ref())
                     .map(|node| Change::adopt(&name, &ask.key, Running::on(node).since(ask.created))),
             );
-            self.asks.get_mut(number).into_iter().for_each(|ask| ask.offered = Some(*evicts));
+            let Some(ask) = self.asks.get_mut(number) else { continue };
+            ask.offered = Some(*terms);
+            match &ask.inherited {
+                Some(node) => ask.seat = Some(node.clone()),
+                None => ask.judged_after = heard,
+            }
         }
     }
 

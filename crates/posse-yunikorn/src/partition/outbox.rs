@@ -1,6 +1,7 @@
 //! Gathers answers into responses, and keeps them in order.
 
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 use super::context::since_epoch;
 use crate::si::{self, event_record};
@@ -17,6 +18,8 @@ pub(crate) enum Delivery {
     Allocations(si::AllocationResponse),
     Events(Vec<si::EventRecord>),
     ContainerState(si::UpdateContainerSchedulingStateRequest),
+    /// It is not for the resource manager. The number is sent back once all that came before it has been delivered.
+    Receipt(watch::Sender<u64>, u64),
 }
 
 pub(crate) struct Outbox {

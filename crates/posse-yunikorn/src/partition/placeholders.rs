@@ -1,32 +1,26 @@
-//! A gang's placeholders: when they are all there, when they time out, and how real asks replace them.
+//! A gang's placeholders: when they are all there, and how real asks replace them.
 
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use futures_util::FutureExt;
 use posse::{Name, Time};
 
 use super::Partition;
-use super::application::{Application, State};
+use super::application::Application;
 use super::ask::Ask;
 use super::context::Context;
+use super::rechecks::ask_predicates;
 use crate::amounts::{each, fits};
 use crate::si::{self, TerminationType};
-use crate::{Fit, plugins};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_mins(15);
 const RETRY_CHECK_AFTER: Duration = Duration::from_secs(1);
 
 /// What an application said of its gang, and how far that has come.
 pub(super) struct Reservation {
     total: Option<si::Resource>,
-    timeout: Duration,
-    is_hard: bool,
-    deadline: Option<Time>,
     /// Once the gang has been placed or has timed out, later placeholders wait for no others.
-    is_over: bool,
-    has_replaced: bool,
+    pub(super) is_over: bool,
+    pub(super) has_replaced: bool,
     /// When to pair again, after a check that could not be made.
     pairs_from: Time,
 }
@@ -40,17 +34,9 @@ pub(super) struct Check {
 }
 
 impl Reservation {
-    /// `age` is how long ago the application was created.
-    pub(super) fn of(request: &si::AddApplicationRequest, age: Duration) -> Self {
-        let millis = u64::try_from(request.execution_timeout_milli_seconds).ok().filter(|millis| *millis > 0);
+    pub(super) fn of(request: &si::AddApplicationRequest) -> Self {
         Self {
             total: request.placeholder_ask.clone(),
-            timeout: millis
-                .map_or(DEFAULT_TIMEOUT, Duration::from_millis)
-                .saturating_sub(age)
-                .max(Duration::from_millis(1)),
-            is_hard: request.gang_scheduling_style == "Hard",
-            deadline: None,
             is_over: false,
             has_replaced: false,
             pairs_from: Time::ZERO,
@@ -85,37 +71,8 @@ impl Application {
     /// Its placeholders have their nodes, and the whole timeout to be replaced in.
     pub(super) fn note_gang_placed(&mut self) {
         if !std::mem::replace(&mut self.reservation.is_over, true) {
-            (self.reservation.deadline, self.steps) = (None, self.steps.max(1));
-        }
-    }
-
-    /// Keeps the time for its placeholders, which runs while it has some and no limit keeps it from starting.
-    pub(super) fn time_placeholders(&mut self, cx: &mut Context) {
-        let is_timed =
-            self.may_start && self.asks.values().any(|ask| ask.is_placeholder && ask.release.is_none());
-        let Reservation { deadline, timeout, .. } = &mut self.reservation;
-        *deadline = is_timed.then(|| deadline.unwrap_or(cx.now + *timeout));
-        deadline.map(|deadline| cx.is_due(deadline, self.serial));
-    }
-
-    pub(super) fn time_out_placeholders(&mut self, cx: &mut Context) {
-        if self.reservation.deadline.take_if(|deadline| *deadline <= cx.now).is_none() {
-            return;
-        }
-        self.reservation.is_over = true;
-        if self.state != State::Accepted {
-            return self.release_placeholders(cx);
-        }
-        self.enter(
-            if self.reservation.is_hard { State::Failing } else { State::Resuming },
-            "ResourceReservationTimeout",
-            cx,
-        );
-        for number in
-            self.numbers_of(|ask| ask.release.is_none() && (ask.is_placeholder || ask.node.is_none()))
-        {
-            self.unpair(number);
-            self.tell_release(number, TerminationType::Timeout, "its gang was not placed in time", cx);
+            self.timeout.start_over();
+            self.steps = self.steps.max(1);
         }
     }
 
@@ -136,7 +93,13 @@ impl Application {
             free.entry(ask.task_group.clone()).or_default().push(*number);
         }
         let may_pair = !free.is_empty() && cx.is_due(self.reservation.pairs_from, self.serial);
-        let waits = |ask: &Ask| may_pair && !ask.is_placeholder && ask.is_pending() && ask.partner.is_none();
+        let waits = |ask: &Ask| {
+            may_pair
+                && !ask.is_placeholder
+                && ask.is_pending()
+                && ask.partner.is_none()
+                && ask.inherited.is_none()
+        };
         for real in self.numbers_of(waits) {
             let Some(free) = free.get_mut(&self.asks[&real].task_group) else { continue };
             while !free.is_empty() {
@@ -180,11 +143,11 @@ impl Application {
         let node_id = held.node.as_deref().unwrap_or_default().to_owned();
         let args = si::PredicatesArgs { allocation_key: ask.key.to_string(), node_id, allocate: false };
         let (manager, application) = (cx.manager.clone(), self.serial);
+        let (told, judged_after) = (cx.rechecks.told(), cx.rechecks.heard());
+        self.asks.get_mut(&real).into_iter().for_each(|ask| ask.judged_after = judged_after);
         cx.checks.spawn(async move {
-            let call =
-                AssertUnwindSafe(async { manager.predicates()?.predicates(args).await.ok() }).catch_unwind();
-            let fit = tokio::time::timeout(plugins::DEADLINE, call).await.ok().and_then(Result::ok).flatten();
-            Check { application, real, placeholder, is_allowed: fit.map(|fit| fit == Fit::Allowed) }
+            let is_allowed = ask_predicates(manager, args, told, judged_after).await;
+            Check { application, real, placeholder, is_allowed }
         });
     }
 
@@ -211,12 +174,19 @@ impl Application {
         self.discard(placeholder, cx);
         let Some((real, node)) = successor.zip(node) else { return };
         self.withdraw(real, cx);
-        self.asks.get_mut(&real).into_iter().for_each(|ask| ask.is_member = true);
-        let steps = self.steps;
-        self.allocate(real, node, cx);
-        if !std::mem::replace(&mut self.reservation.has_replaced, true) {
-            self.steps = steps;
+        let Some(ask) = self.asks.get_mut(&real) else { return };
+        (ask.is_member, ask.inherited) = (true, Some(node.clone()));
+        if cx.may_announce(ask) {
+            self.allocate(real, node, cx);
         }
+    }
+
+    /// An ask that may not have its placeholder's node after all is placed like any other.
+    pub(super) fn disinherit(&mut self, number: u64, cx: &mut Context) {
+        self.withdraw(number, cx);
+        let Some(ask) = self.asks.get_mut(&number) else { return };
+        ask.is_member &= ask.inherited.is_none();
+        ask.refused_nodes.extend(ask.inherited.take());
     }
 
     pub(super) fn unpair(&mut self, number: u64) {

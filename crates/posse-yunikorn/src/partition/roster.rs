@@ -8,8 +8,9 @@ use super::Partition;
 use super::application::{Application, State};
 use super::context::{check_id, time_of};
 use super::placeholders::Reservation;
+use super::timeout::Timeout;
 use crate::amounts::each;
-use crate::queues::{Applicant, QueueTree, Sort};
+use crate::queues::{Applicant, QueueTree, Sort, is_forced};
 use crate::si::event_record::{ChangeDetail, ChangeType, Type};
 use crate::{Error, plugins, si};
 
@@ -17,8 +18,8 @@ use crate::{Error, plugins, si};
 const GRACE: Duration = Duration::from_hours(24 * 365);
 
 impl Partition {
-    pub(super) fn add_application(&mut self, request: si::AddApplicationRequest) {
-        let answer = self.admit(&request);
+    pub(super) async fn add_application(&mut self, request: si::AddApplicationRequest) {
+        let answer = self.identify(&request).await.and_then(|owner| self.admit(&request, owner));
         let change = if answer.is_ok() {
             (ChangeType::Add, ChangeDetail::AppNew)
         } else {
@@ -28,53 +29,45 @@ impl Partition {
         self.cx.outbox.answer_application(request.application_id, answer);
     }
 
-    fn admit(&mut self, request: &si::AddApplicationRequest) -> Result<(), String> {
+    async fn identify(
+        &mut self,
+        request: &si::AddApplicationRequest,
+    ) -> Result<si::UserGroupInformation, String> {
+        let stated = request.ugi.as_ref();
+        stated
+            .filter(|stated| !stated.user.is_empty())
+            .map(|stated| check_id("the user", &stated.user))
+            .transpose()?;
+        self.directory.identify(stated, is_forced(&request.tags), self.cx.tree.resolver, self.cx.now).await
+    }
+
+    fn admit(
+        &mut self,
+        request: &si::AddApplicationRequest,
+        owner: si::UserGroupInformation,
+    ) -> Result<(), String> {
         let (id, tags) = (Name::from(&request.application_id), &request.tags);
         check_id("applicationID", &id)?;
         if self.serials.contains_key(&id) {
             return Err("an application has this ID already".to_owned());
         }
-        let is_forced = tags
-            .get("application.create.force")
-            .is_some_and(|flag| ["true", "t", "1"].contains(&&*flag.to_lowercase()));
-        let nobody =
-            si::UserGroupInformation { user: "nobody".to_owned(), groups: vec!["nogroup".to_owned()] };
-        let ugi = request.ugi.as_ref().filter(|ugi| !ugi.user.is_empty()).or(is_forced.then_some(&nobody));
-        let si::UserGroupInformation { user, groups } = ugi.ok_or("it has no user")?;
-        check_user(user, groups)?;
-
-        let mut template = Gang::new(&id).user(user).grace(GRACE).annotate(plugins::APPLICATION, &id);
+        let si::UserGroupInformation { user, groups } = owner;
+        let mut template = Gang::new(&id).user(&user).grace(GRACE).annotate(plugins::APPLICATION, &id);
         let level = |key| tags.get(key).filter(|level| !level.is_empty());
         template = level("posse.dev/required-topology").into_iter().fold(template, Gang::within);
         template = level("posse.dev/preferred-topology").into_iter().fold(template, Gang::prefer);
         template.check(&self.cx.config).map_err(|invalid| invalid.to_string())?;
 
-        let applicant = Applicant { user, groups, queue: &request.queue_name, tags, is_forced };
+        let applicant = Applicant { user: &user, groups: &groups, queue: &request.queue_name, tags };
         let queue = self.cx.tree.place(&applicant)?;
-        let created = self.cx.tree.create(&queue, &applicant)?;
-        if let Err(cause) = check_gang(&self.cx.tree, &queue, &request.placeholder_ask) {
-            created.first().map(|leaf| self.cx.tree.prune(leaf));
-            return Err(cause);
-        }
-        for path in &created {
-            let settings: Queue = self.cx.tree.queue_table(path, false).try_into().unwrap_or_default();
-            self.cx.changes.push(Change::upsert_queue(path, settings));
-            self.cx.outbox.record(
-                (Type::Queue, path),
-                (ChangeType::Add, ChangeDetail::QueueDynamic),
-                "",
-                &None,
-            );
-            self.rules.follow(&self.cx.tree);
-        }
-        *self.in_queue.entry(queue.clone()).or_default() += 1;
+        self.enter_queue(&queue, &applicant, &request.placeholder_ask)?;
 
         // No two arrive in the same millisecond, so that `fifo` serves one's asks before the next one's.
         let last =
             self.applications.values().next_back().and_then(|last| last.template.info().stated_arrival());
         let arrived = self.cx.now.max(last.unwrap_or(Time::ZERO) + Duration::from_millis(1));
         template =
-            self.cx.tree.group_of(&queue, groups).into_iter().fold(template.arrived(arrived), Gang::group);
+            self.cx.tree.group_of(&queue, &groups).into_iter().fold(template.arrived(arrived), Gang::group);
         let age = time_of(tags.get("yunikorn.apache.org/creationTime"))
             .map_or(Duration::ZERO, |time| self.cx.now - time);
         let is_exempt = tags.get("application.stateaware.disable").is_some_and(|flag| !flag.is_empty());
@@ -83,22 +76,57 @@ impl Partition {
             id: id.clone(),
             serial: self.last_serial,
             template: template.queue(queue),
+            groups,
             state: State::New,
             state_since: self.cx.now,
             asks: Default::default(),
             numbers: Default::default(),
             last_number: 0,
-            reservation: Reservation::of(request, age),
+            reservation: Reservation::of(request),
+            timeout: Timeout::of(request, age),
             gang: None,
             started: None,
             steps: if is_exempt { u32::MAX } else { 0 },
             may_start: false,
             contends_since: None,
             released: None,
+            priorities: Default::default(),
         };
         self.serials.insert(id, self.last_serial);
         self.applications.insert(self.last_serial, application);
         Ok(())
+    }
+
+    /// Makes or updates an application's queue, and checks that its gang could run there.
+    fn enter_queue(
+        &mut self,
+        queue: &Name,
+        applicant: &Applicant<'_>,
+        gang: &Option<si::Resource>,
+    ) -> Result<(), String> {
+        let is_new = !self.cx.tree.queues.contains_key(queue);
+        let changed = self.cx.tree.prepare(queue, applicant)?;
+        let checked = check_gang(&self.cx.tree, queue, gang);
+        if is_new && checked.is_err() {
+            self.cx.tree.prune(queue);
+            return checked;
+        }
+        for path in &changed {
+            let settings: Queue = self.cx.tree.queue_table(path, false).try_into().unwrap_or_default();
+            self.cx.changes.push(Change::upsert_queue(path, settings));
+            let change = match is_new {
+                true => (ChangeType::Add, ChangeDetail::QueueDynamic),
+                false => (ChangeType::Set, ChangeDetail::QueueMax),
+            };
+            self.cx.outbox.record((Type::Queue, path), change, "", &None);
+        }
+        if is_new {
+            self.rules.follow(&self.cx.tree);
+        } else if !changed.is_empty() {
+            let neighbours = self.applications.values().filter(|other| other.queue() == queue);
+            self.touched.extend(neighbours.map(|other| other.serial));
+        }
+        checked.map(|()| *self.in_queue.entry(queue.clone()).or_default() += 1)
     }
 
     pub(super) fn remove_application(&mut self, id: &str) {
@@ -115,6 +143,7 @@ impl Partition {
             application.stop(number, "its application was removed", &mut self.cx);
         }
         application.forget_gang(&mut self.cx);
+        application.report_priorities(&mut self.cx);
         self.serials.remove(&application.id);
         self.cx.alarms.retain(|(_, of)| *of != serial);
         self.cx.outbox.record(
@@ -150,24 +179,14 @@ impl Partition {
             self.rules.follow(&tree);
             self.posse.reload(self.cx.settings.config(&tree)?).await?;
             self.cx.tree = *tree;
+            // As in YuniKorn, an application's group is settled only once it asks for something.
+            for application in self.applications.values_mut().filter(|own| own.state == State::New) {
+                let group = self.cx.tree.group_of(application.queue(), &application.groups);
+                application.template = group.into_iter().fold(application.template.clone(), Gang::group);
+            }
             self.touched.extend(self.applications.keys());
         }
         Ok(())
-    }
-}
-
-/// As in YuniKorn, the form of a name matters only where groups come with it.
-fn check_user(user: &str, groups: &[String]) -> Result<(), String> {
-    check_id("the user", user)?;
-    let is_valid = user.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && user
-            .strip_suffix('$')
-            .unwrap_or(user)
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ":#/_.@-".contains(c));
-    match is_valid || groups.is_empty() {
-        true => Ok(()),
-        false => Err(format!("the user `{user}` is not a letter or _, and then letters, digits and :#/_.@-")),
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{Fit, Predicates, ResourceManager, si};
 
 /// The task annotation with the key of the ask that the pre-filter is asked about.
 pub(crate) const ASKED_ABOUT: &str = "ask";
+/// The annotation of a task that stands for no ask, so that the resource manager is not asked about it.
+pub(crate) const TRIAL: &str = "trial";
 /// The same as a plugin's, for the calls that no plugin makes.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 const CHECKS_AT_ONCE: usize = 32;
@@ -23,11 +25,10 @@ pub(super) fn plugin(manager: Option<Arc<dyn ResourceManager>>) -> Plugin {
         return Plugin::new();
     };
     let callbacks = Callbacks(manager);
-    Plugin::new().pre_filter(callbacks.clone()).confirm(callbacks).depends_on(Depends::Outside).key(
-        |task, key| {
-            key.add(task.needs().annotations().get(ASKED_ABOUT));
-        },
-    )
+    let plugin = Plugin::new().pre_filter(callbacks.clone()).confirm(callbacks).depends_on(Depends::Outside);
+    plugin.only(|task| task.needs().annotations().get(TRIAL).is_none()).key(|task, key| {
+        key.add(task.needs().annotations().get(ASKED_ABOUT));
+    })
 }
 
 #[derive(Clone)]

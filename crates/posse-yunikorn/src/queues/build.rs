@@ -6,10 +6,12 @@ use posse::{FileError, Invalid, Name, Posse};
 use posse_input::{Source, printable};
 
 use super::access::Acl;
-use super::file::{self, Map, entries, items};
-use super::placement::{RECOVERY_QUEUE, Rule, check_name};
-use super::{Limit, Properties, Queue, QueueTree, Quota, ROOT};
-use crate::amounts::{self, Amounts};
+use super::file::{self, items};
+use super::names::check_queue_name;
+use super::placement::RECOVERY_QUEUE;
+use super::rule::{Rule, check_destination};
+use super::{Properties, Queue, QueueTree, Quota, ROOT, Template, limits};
+use crate::users::Resolver;
 
 /// What a resource manager gets that sends none.
 pub(crate) const DEFAULT_FILE: &str = "partitions: [{name: default, queues: [{name: root, submitacl: '*'}],
@@ -80,23 +82,50 @@ impl Builder<'_> {
         };
         self.add(ROOT, root, below, limits, &Properties::default())?;
 
-        let rules = items(&partition.placementrules).iter().enumerate();
-        let rules = rules
-            .map(|(at, rule)| Rule::of(rule).map_err(|invalid| invalid.under_item("placementrules", at)));
-        let rules = rules.collect::<Result<_, _>>().map_err(|invalid| invalid.to_string())?;
+        // YuniKorn looks for a rule's queue by the names as written, the root's too.
+        let reachable = if root.name == ROOT { below } else { &[] };
+        let rules =
+            self.rules(items(&partition.placementrules), reachable).map_err(|invalid| invalid.to_string())?;
         let (packs, resource_weights) =
             node_sort(partition).map_err(|invalid| invalid.under("nodesortpolicy").to_string())?;
         let preemption = partition.preemption.as_ref();
         if preemption.is_some_and(|preemption| preemption.quotapreemptionenabled) {
             self.warn("quotapreemptionenabled has no equivalent: a lower max stops nothing that runs");
         }
-        if entries(&partition.usergroupresolver).any(|(_, resolver)| !["", "none"].contains(&resolver)) {
-            self.warn("usergroupresolver has no equivalent: a user has the groups that its request lists");
-        }
         let preempts = preemption.and_then(|preemption| preemption.enabled).unwrap_or(true);
-        let tree =
-            QueueTree { queues: std::mem::take(&mut self.queues), rules, packs, resource_weights, preempts };
+        let (resolver, queues) = (self.resolver(partition), std::mem::take(&mut self.queues));
+        let mut tree = QueueTree { queues, rules, packs, resource_weights, preempts, resolver };
+        tree.check_nesting()?;
+        tree.queues.values_mut().for_each(|queue| queue.quota.drop_zeros());
         tree.check().map(|()| tree)
+    }
+
+    fn rules(&mut self, written: &[file::Rule], top: &[file::Queue]) -> Result<Vec<Rule>, Invalid> {
+        let read = |(at, written)| {
+            let rule =
+                Rule::of(written, &mut |warning| self.warn(&format!("placementrules[{at}]: {warning}")));
+            let rule = rule.and_then(|rule| check_destination(written, top).map(|()| rule));
+            rule.map_err(|invalid| invalid.under_item("placementrules", at))
+        };
+        written.iter().enumerate().map(read).collect()
+    }
+
+    fn resolver(&mut self, partition: &file::Partition) -> Resolver {
+        let name = partition.usergroupresolver.as_ref().and_then(|resolver| resolver.r#type.as_deref());
+        match name.unwrap_or_default() {
+            "" | "none" => Resolver::OwnName,
+            "os" => Resolver::System,
+            name @ ("ldap" | "test") => {
+                self.warn(&format!(
+                    "usergroupresolver {name} has no equivalent: an application has to list its groups"
+                ));
+                Resolver::Unsupported
+            }
+            other => {
+                self.warn(&Invalid::unknown("usergroupresolver", other, ["none", "os", "ldap"]).to_string());
+                Resolver::OwnName
+            }
+        }
     }
 
     fn add(
@@ -118,7 +147,7 @@ impl Builder<'_> {
             return Err(format!("the queue {path} is there twice"));
         }
         children.iter().try_for_each(|child| {
-            check_name(&child.name).map_err(|cause| format!("under {path}: {cause}"))?;
+            check_queue_name(&child.name).map_err(|cause| format!("under {path}: {cause}"))?;
             let path = format!("{path}.{}", child.name.to_lowercase());
             self.add(&path, child, items(&child.queues), items(&child.limits), &properties)
         })
@@ -131,34 +160,29 @@ impl Builder<'_> {
         limits: &[file::Limit],
         above: &Properties,
     ) -> Result<Queue, Invalid> {
-        let mut queue =
-            Queue { quota: quota(&written.resources, written.maxapplications)?, ..Queue::default() };
-        if path == ROOT && !(queue.quota.guaranteed.is_empty() && queue.quota.limit.max.is_empty()) {
+        let states_amounts =
+            |resources: &file::Resources| resources.guaranteed.is_some() || resources.max.is_some();
+        if path == ROOT && written.resources.as_ref().is_some_and(states_amounts) {
             return Err(Invalid::new("the root has what the nodes have").under("resources"));
         }
-        queue.properties =
+        let quota = Quota::read(&written.resources, written.maxapplications)?;
+        let (users, groups) = limits::read(limits, &quota.limit)?;
+        let properties =
             above.below(&written.properties, |warning| self.warn(&format!("queue {path}: {warning}")));
-        if let Some(template) = &written.childtemplate {
-            let quota = quota(&template.resources, template.maxapplications)
+        let mut queue = Queue { quota, users, groups, properties, ..Queue::default() };
+        if let Some(template) = written.childtemplate.as_ref().filter(|template| !template.is_empty()) {
+            let mut quota = Quota::read(&template.resources, template.maxapplications)
                 .map_err(|invalid| invalid.under("childtemplate"))?;
+            quota.drop_zeros();
             let warn = |warning| self.warn(&format!("queue {path}: childtemplate: {warning}"));
-            queue.template = Some(Box::new((quota, Properties::default().below(&template.properties, warn))));
+            let properties = Properties::default().below(&template.properties, warn);
+            queue.template = Some(Box::new(Template { quota, properties }));
         }
         for (key, acl) in [("submitacl", &written.submitacl), ("adminacl", &written.adminacl)] {
-            let acl = Acl::parse(acl.as_deref().unwrap_or_default()).map_err(|invalid| invalid.under(key))?;
-            queue.acls.extend(Some(acl).filter(|acl| !acl.is_empty()));
-        }
-        for (at, written) in limits.iter().enumerate() {
-            let max = amounts(&written.maxresources, "maxresources")
-                .map_err(|invalid| invalid.under_item("limits", at))?;
-            let (users, groups) = (items(&written.users), items(&written.groups));
-            if (users.is_empty() && groups.is_empty()) || (max.is_empty() && written.maxapplications == 0) {
-                let cause = "a limit needs users or groups, and maxresources or maxapplications";
-                return Err(Invalid::new(cause).under_item("limits", at));
-            }
-            let limit = Limit { max, applications: written.maxapplications };
-            queue.users.extend(users.iter().map(|user| (user.into(), limit.clone())));
-            queue.groups.extend(groups.iter().map(|group| (group.into(), limit.clone())));
+            let warn = &mut |warning| self.warn(&format!("queue {path}: {key}: {warning}"));
+            queue.acls.extend(
+                Acl::parse(acl.as_deref().unwrap_or_default(), warn).map_err(|invalid| invalid.under(key))?,
+            );
         }
         Ok(queue)
     }
@@ -180,30 +204,9 @@ impl QueueTree {
     }
 }
 
-fn quota(resources: &Option<file::Resources>, applications: u32) -> Result<Quota, Invalid> {
-    let Some(file::Resources { guaranteed, max }) = resources else {
-        return Ok(Quota { limit: Limit { max: Amounts::new(), applications }, ..Quota::default() });
-    };
-    let read = |map, key| amounts(map, key).map_err(|invalid| invalid.under("resources"));
-    Ok(Quota {
-        guaranteed: read(guaranteed, "guaranteed")?,
-        limit: Limit { max: read(max, "max")?, applications },
-    })
-}
-
-/// All zeros are the same as none.
-fn amounts(written: &Map, key: &str) -> Result<Amounts, Invalid> {
-    let amount = |(name, text): (&String, &str)| {
-        Ok((name.clone(), amounts::parse(name, text).map_err(|invalid| invalid.under(name).under(key))?))
-    };
-    let amounts: Amounts = entries(written).map(amount).collect::<Result<_, Invalid>>()?;
-    Ok(if amounts.values().all(|amount| *amount == 0) { Amounts::new() } else { amounts })
-}
-
 fn node_sort(partition: &file::Partition) -> Result<(bool, BTreeMap<String, u32>), Invalid> {
     let sort = partition.nodesortpolicy.as_ref();
-    let packs = match sort.and_then(|sort| sort.r#type.as_deref()).unwrap_or_default().to_lowercase().as_str()
-    {
+    let packs = match sort.and_then(|sort| sort.r#type.as_deref()).unwrap_or_default() {
         "" | "fair" => false,
         "binpacking" => true,
         other => return Err(Invalid::unknown("policy", other, ["fair", "binpacking"]).under("type")),

@@ -8,6 +8,7 @@ use toml::{Table, Value};
 
 use super::{EVERYONE, Limit, Partitions, Queue, QueueTree, Sort, parent_of};
 use crate::amounts::{Amounts, quantity};
+use crate::users::Resolver;
 use crate::{Error, plugins};
 
 /// One partition of a `queues.yaml` in posse's terms.
@@ -41,6 +42,7 @@ pub fn convert(path: impl AsRef<Path>, partition: Option<&str>) -> Result<Conver
     let any = |has: fn(&Queue) -> bool| tree.queues.values().any(has);
     let features = [
         (!tree.rules.is_empty(), "placementrules"),
+        (tree.resolver == Resolver::System, "usergroupresolver"),
         (any(|queue| !queue.acls.is_empty()), "submitacl and adminacl"),
         (any(|queue| queue.template.is_some()), "childtemplate"),
         (any(|queue| queue.properties.fences_preemption), "preemption.policy: fence"),
@@ -113,11 +115,15 @@ impl QueueTree {
             ("parent", parent_of(path).map(Value::from)),
             ("guarantee", quota(&own.guaranteed)),
             ("lend", (!own.guaranteed.is_empty()).then_some(true.into())),
-            ("priority", (properties.priority_offset != 0).then_some(properties.priority_offset.into())),
+            // For asks, a plugin adds the offset to the priorities of those that wait.
+            (
+                "priority",
+                (for_gangs && properties.priority_offset != 0).then_some(properties.priority_offset.into()),
+            ),
             ("reclaimable", (for_gangs && !is_parent && !properties.is_preemptible).then_some(false.into())),
             ("order", (!is_parent && order != ["priority", "fifo"]).then_some(order.into())),
             ("users", Some(Value::Table(users.iter().map(named).collect()))),
-            ("groups", Some(Value::Table(groups.iter().map(|(name, of)| named((name, of))).collect()))),
+            ("groups", Some(Value::Table(groups.iter().map(named).collect()))),
         ]));
         queue
     }

@@ -45,7 +45,13 @@ pub(super) struct Partition {
     pub(super) limits: List<Limit>,
     pub(super) nodesortpolicy: Option<NodeSort>,
     pub(super) preemption: Option<Preemption>,
-    pub(super) usergroupresolver: Map,
+    pub(super) usergroupresolver: Option<Resolver>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Resolver {
+    pub(super) r#type: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +82,15 @@ pub(super) struct Template {
 pub(super) struct Resources {
     pub(super) guaranteed: Map,
     pub(super) max: Map,
+}
+
+impl Template {
+    /// One that sets nothing does not hide the template of a queue above it.
+    pub(super) fn is_empty(&self) -> bool {
+        let amounts = self.resources.iter().flat_map(|resources| [&resources.guaranteed, &resources.max]);
+        let mut settings = amounts.chain([&self.properties]).flat_map(entries);
+        self.maxapplications == 0 && settings.all(|(key, value)| key.is_empty() || value.is_empty())
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize)]

@@ -2,10 +2,17 @@
 
 mod access;
 mod build;
+mod dynamic;
 mod export;
 mod file;
+mod filter;
+mod limits;
+mod names;
+mod pattern;
 mod placement;
 mod properties;
+mod quotas;
+mod rule;
 
 use std::collections::BTreeMap;
 
@@ -14,12 +21,15 @@ use posse::Name;
 pub(crate) use build::{DEFAULT_FILE, Partitions};
 pub use export::{Conversion, convert};
 pub use file::is_queues_file;
-pub(crate) use placement::Applicant;
+pub(crate) use names::NameForm;
+pub(crate) use placement::{Applicant, is_forced};
 pub(crate) use properties::{Properties, Sort};
 
 use crate::amounts::Amounts;
+use crate::users::Resolver;
 use access::Acl;
-use placement::Rule;
+use limits::Limits;
+use rule::Rule;
 
 pub(crate) const ROOT: &str = "root";
 /// In a limit: each user who has none, or all such groups together.
@@ -34,6 +44,7 @@ pub(crate) struct QueueTree {
     packs: bool,
     resource_weights: BTreeMap<String, u32>,
     pub(crate) preempts: bool,
+    pub(crate) resolver: Resolver,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,11 +53,17 @@ pub(crate) struct Queue {
     pub(crate) origin: Origin,
     pub(crate) quota: Quota,
     pub(crate) properties: Properties,
-    pub(crate) users: BTreeMap<Name, Limit>,
-    /// In the order written.
-    pub(crate) groups: Vec<(Name, Limit)>,
+    pub(crate) users: Limits,
+    pub(crate) groups: Limits,
     acls: Vec<Acl>,
-    template: Option<Box<(Quota, Properties)>>,
+    template: Option<Box<Template>>,
+}
+
+/// What the leaves that rules make below a queue start with.
+#[derive(Clone, Debug, Default)]
+struct Template {
+    quota: Quota,
+    properties: Properties,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,13 +76,13 @@ pub(crate) enum Origin {
     Draining,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Quota {
     pub(crate) guaranteed: Amounts,
     pub(crate) limit: Limit,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Limit {
     pub(crate) max: Amounts,
     /// 0 is no limit.
@@ -89,7 +106,7 @@ impl QueueTree {
 
     /// The one group that an application is charged to: the first that a limit names, from its leaf upward.
     pub(crate) fn group_of(&self, path: &str, groups: &[String]) -> Option<Name> {
-        let limits = self.path(path).flat_map(|(_, queue)| &queue.groups);
+        let limits = self.path(path).flat_map(|(_, queue)| queue.groups.iter());
         let is_member =
             |name: &&Name| groups.iter().any(|group| **name == EVERYONE || **name == group.as_str());
         limits.map(|(name, _)| name).find(is_member).cloned()
@@ -100,8 +117,9 @@ impl QueueTree {
         self.queues.values().any(|queue| {
             let mut limits = queue
                 .users
-                .values()
-                .chain(queue.groups.iter().map(|(_, limit)| limit))
+                .iter()
+                .chain(queue.groups.iter())
+                .map(|(_, limit)| limit)
                 .chain([&queue.quota.limit]);
             queue.properties.sort == Sort::StateAware || limits.any(|limit| limit.applications > 0)
         })

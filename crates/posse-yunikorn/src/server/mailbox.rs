@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
+use tokio::sync::Notify;
 use tonic::Status;
 
 /// How much is kept for a stream that is closed or slow, as it would be on the wire.
@@ -22,6 +23,8 @@ struct Inner<T> {
     reader: u64,
     is_open: bool,
     waker: Option<Waker>,
+    /// Tells those who wait for it that nothing is kept any more.
+    emptied: Arc<Notify>,
 }
 
 /// Ends when a newer one is opened.
@@ -38,8 +41,17 @@ impl<T> Clone for Mailbox<T> {
 
 impl<T> Default for Mailbox<T> {
     fn default() -> Self {
-        let (kept, bytes, has_overflowed, epoch, reader, is_open, waker) = Default::default();
-        Self(Arc::new(Mutex::new(Inner { kept, bytes, has_overflowed, epoch, reader, is_open, waker })))
+        let (kept, bytes, has_overflowed, epoch, reader, is_open, waker, emptied) = Default::default();
+        Self(Arc::new(Mutex::new(Inner {
+            kept,
+            bytes,
+            has_overflowed,
+            epoch,
+            reader,
+            is_open,
+            waker,
+            emptied,
+        })))
     }
 }
 
@@ -60,6 +72,15 @@ impl<T> Mailbox<T> {
     pub(super) fn is_keeping_up(&self) -> bool {
         let inner = self.lock();
         inner.is_open && inner.bytes < MAX_KEPT_BYTES / 2
+    }
+
+    /// Waits until a stream has taken every message that is kept.
+    pub(super) async fn until_empty(&self) {
+        let emptied = self.lock().emptied.clone();
+        let notice = emptied.notified();
+        if !self.lock().kept.is_empty() {
+            notice.await;
+        }
     }
 
     pub(super) fn open(&self) -> Reader<T> {
@@ -111,6 +132,9 @@ impl<T> Reader<T> {
             return Poll::Pending;
         };
         inner.bytes -= bytes;
+        if inner.kept.is_empty() {
+            inner.emptied.notify_waiters();
+        }
         Poll::Ready(Ok(message))
     }
 }

@@ -71,12 +71,17 @@ pub(super) struct Remote {
     pub(super) lines: Arc<Lines>,
     pub(super) epoch: u64,
     pub(super) has_predicates: bool,
+    /// How many entries of `new` it has been sent.
+    pub(super) allocations: AtomicU64,
 }
 
 impl Remote {
     async fn call(&self, subject: call::Subject) -> CallbackResult<answer::Result> {
         let (lines, (reply, answer)) = (&*self.lines, oneshot::channel());
-        let call = Call { id: lines.next_number(), subject: Some(subject) };
+        // The streams are not ordered among themselves, and a call must not overtake the allocations before it.
+        let after_allocations = self.allocations.load(Ordering::Relaxed);
+        lines.allocations.until_empty().await;
+        let call = Call { id: lines.next_number(), subject: Some(subject), after_allocations };
         let _caller = Caller(lines, call.id);
         {
             let mut open_calls = lines.open_calls();
@@ -101,7 +106,9 @@ const WRONG_ANSWER: &str = "the answer is not of the call's kind";
 #[async_trait]
 impl ResourceManager for Remote {
     async fn update_allocation(&self, response: si::AllocationResponse) {
+        let count = response.new.len() as u64;
         self.lines.allocations.post(self.epoch, response);
+        self.allocations.fetch_add(count, Ordering::Relaxed);
     }
 
     async fn update_application(&self, response: si::ApplicationResponse) {
@@ -113,11 +120,14 @@ impl ResourceManager for Remote {
     }
 
     async fn send_event(&self, records: Vec<si::EventRecord>) {
-        self.post_if_heard(Call { id: 0, subject: Some(call::Subject::Events(Events { records })) });
+        self.post_if_heard(Call {
+            subject: Some(call::Subject::Events(Events { records })),
+            ..Call::default()
+        });
     }
 
     async fn update_container_scheduling_state(&self, request: si::UpdateContainerSchedulingStateRequest) {
-        self.post_if_heard(Call { id: 0, subject: Some(call::Subject::ContainerState(request)) });
+        self.post_if_heard(Call { subject: Some(call::Subject::ContainerState(request)), ..Call::default() });
     }
 
     fn predicates(&self) -> Option<&dyn Predicates> {

@@ -87,7 +87,7 @@ impl scheduler_server::Scheduler for Service {
         let has_predicates =
             request.extra_config.get(PREDICATES).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         let (lines, epoch) = (self.lines.clone(), self.lines.next_number());
-        let remote = Arc::new(Remote { lines, epoch, has_predicates });
+        let remote = Arc::new(Remote { lines, epoch, has_predicates, allocations: Default::default() });
         self.scheduler.register_resource_manager(request, remote).await.map_err(status)?;
         self.lines.begin(epoch);
         Ok(Response::new(si::RegisterResourceManagerResponse {}))

@@ -34,7 +34,7 @@ fn a_conversion_is_a_valid_configuration_with_the_same_quotas() {
 fn the_file_is_read_however_it_was_saved() {
     let config_map =
         format!("kind: ConfigMap\ndata:\n  queues.yaml: |\n    {}", FILE.replace('\n', "\n    "));
-    let upper_case = FILE.replace("name: research", "name: Research").replace("binpacking", "BinPacking");
+    let upper_case = FILE.replace("name: research", "name: Research");
     for text in [format!("\u{feff}---\r\n{}", FILE.replace('\n', "\r\n\r\n")), config_map, upper_case] {
         assert!(is_queues_file(&text));
         assert_eq!(convert(text), convert(FILE));
@@ -49,7 +49,7 @@ fn what_is_wrong_or_has_no_equivalent_is_named() {
         (queue("resources: {max: {memory: 4GB}}"), "queue root.q: resources.max.memory: unknown unit `GB`"),
         (
             queue("resources: {max: {vcore: 1}, guaranteed: {vcore: 2}}"),
-            "root.q.guaranteed.vcore: the guarantee 2 is above the max 1",
+            "queue root.q: resources.guaranteed: 2 vcore is above its max, which is 1",
         ),
         (queue("queues: [{name: a}, {name: A}]"), "the queue root.q.a is there twice"),
         (queue("queues: [{name: a.b}]"), "the queue name `a.b`"),
@@ -66,7 +66,9 @@ fn what_is_wrong_or_has_no_equivalent_is_named() {
             "queue root.q: property priority.offset cannot be `high`",
         ),
         (queue("properties: {quota.preemption.delay: 1s}"), "quota.preemption.delay has no equivalent"),
-        (queue("") + "  usergroupresolver: {type: ldap}", "usergroupresolver has no equivalent"),
+        (queue("") + "  usergroupresolver: {type: ldap}", "usergroupresolver ldap has no equivalent"),
+        (queue("submitacl: u1,*"), "queue root.q: submitacl: the user `*` is not a letter"),
+        (queue("properties: {preemption.delay: 0s}"), "preemption.delay cannot be `0s`, so it is `30s`"),
     ] {
         let said = convert(text).map_or_else(|error| error, |conversion| conversion.warnings.join("\n"));
         assert!(said.contains(expected), "{said}");
