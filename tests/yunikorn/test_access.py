@@ -77,8 +77,6 @@ class Rules(AccessTest):
         under_root = {"name": "tag", "value": "team", "parent": {"name": "fixed", "value": "root"}}
         makes = {"name": "tag", "value": "new", "create": True}
         self.start(config(leaf("a"), placementrules=[makes, {"name": "provided"}, under_root]))
-        self.assertTrue(self.admits("root.A"))
-        self.assertTrue(self.admits("", tags={"Application.Create.Force": "True"}))
         for case, into, tags in [("a queue under a leaf", "root.a", {"new": "root.a.x"}),
                                  ("a root in capitals", "ROOT.a", {}),
                                  ("a parent rule that gives the root", "", {"team": "a"}),
@@ -86,6 +84,8 @@ class Rules(AccessTest):
                                  ("a flag that is no boolean", "", {"application.create.force": "tRUE"})]:
             with self.subTest(case):
                 self.assertFalse(self.admits(into, tags=tags))
+        self.assertTrue(self.admits("root.A"))
+        self.assertTrue(self.admits("", tags={"Application.Create.Force": "True"}))
 
     def test_an_allow_filter_passes_only_whom_it_passes_in_yunikorn(self):
         self.start(config(leaf("a"), placementrules=[

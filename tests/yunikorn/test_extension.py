@@ -145,6 +145,17 @@ class HostPorts(ExtensionTest):
         self.ask(*self.keys, "job-port3", "job-port4")
         self.assert_apart()
 
+    def test_also_where_only_the_pre_filter_knows(self):
+        def free_nodes(_):
+            free = {"n0", "n1", "n2"} - set(self.placed("job-port").values())
+            return {"pre_filter": {"success": bool(free), "FeasibleNodes": {name: {} for name in free}}}
+
+        self.callbacks.cancel()
+        self.listen(pre_filter=free_nodes)
+        self.submit("job")
+        self.ask(*self.keys, "job-port3")
+        self.assert_apart()
+
     def test_so_are_the_placeholders_of_a_gang(self):
         self.submit("job", placeholderAsk=resource(3))
         self.hold(*self.keys)

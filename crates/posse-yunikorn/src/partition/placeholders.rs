@@ -9,7 +9,7 @@ use super::Partition;
 use super::application::Application;
 use super::ask::Ask;
 use super::context::Context;
-use super::rechecks::ask_predicates;
+use super::rechecks::{ask_predicates, within_deadline};
 use crate::amounts::{each, fits};
 use crate::si::{self, TerminationType};
 
@@ -143,10 +143,10 @@ impl Application {
         let node_id = held.node.as_deref().unwrap_or_default().to_owned();
         let args = si::PredicatesArgs { allocation_key: ask.key.to_string(), node_id, allocate: false };
         let (manager, application) = (cx.manager.clone(), self.serial);
-        let (told, judged_after) = (cx.rechecks.told(), cx.rechecks.heard());
+        let judged_after = cx.rechecks.heard();
         self.asks.get_mut(&real).into_iter().for_each(|ask| ask.judged_after = judged_after);
         cx.checks.spawn(async move {
-            let is_allowed = ask_predicates(manager, args, told, judged_after).await;
+            let is_allowed = within_deadline(ask_predicates(&*manager, args)).await;
             Check { application, real, placeholder, is_allowed }
         });
     }

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use posse::Name;
@@ -49,10 +48,6 @@ impl Rechecks {
         *self.heard.borrow()
     }
 
-    pub(super) fn told(&self) -> watch::Receiver<u64> {
-        self.heard.subscribe()
-    }
-
     pub(super) fn note_announcement(&mut self) {
         self.announced += 1;
     }
@@ -66,19 +61,23 @@ impl Context {
     }
 }
 
-/// Asks once the resource manager has heard of so many allocations. `None` if it gives no answer in time.
-pub(super) async fn ask_predicates(
-    manager: Arc<dyn ResourceManager>,
-    args: si::PredicatesArgs,
-    mut told: watch::Receiver<u64>,
-    allocations: u64,
-) -> Option<bool> {
-    let call = AssertUnwindSafe(async {
-        told.wait_for(|heard| *heard >= allocations).await.ok()?;
-        manager.predicates()?.predicates(args).await.ok()
-    });
-    let fit = tokio::time::timeout(plugins::DEADLINE, call.catch_unwind()).await.ok()?.ok()??;
-    Some(fit == Fit::Allowed)
+/// Whether an ask may go on a node. `None` if the resource manager gives no answer.
+pub(super) async fn ask_predicates(manager: &dyn ResourceManager, args: si::PredicatesArgs) -> Option<bool> {
+    Some(manager.predicates()?.predicates(args).await.ok()? == Fit::Allowed)
+}
+
+/// The pre-filter is asked again too, since its answer, or what it works out for `Predicates`, is as much out of date.
+async fn judge_again(manager: &dyn ResourceManager, args: si::PredicatesArgs) -> Option<bool> {
+    let subject =
+        si::PreFilterPredicatesArgs { allocation_key: args.allocation_key.clone(), allocate: args.allocate };
+    let answer = manager.predicates()?.pre_filter_predicates(subject).await.ok()?;
+    let is_feasible = answer.feasible_nodes.is_empty() || answer.feasible_nodes.contains_key(&args.node_id);
+    Some(answer.success && is_feasible && ask_predicates(manager, args).await?)
+}
+
+/// A panic or a late answer is the same as none.
+pub(super) async fn within_deadline(answer: impl Future<Output = Option<bool>>) -> Option<bool> {
+    tokio::time::timeout(plugins::DEADLINE, AssertUnwindSafe(answer).catch_unwind()).await.ok()?.ok()?
 }
 
 impl Partition {
@@ -107,7 +106,11 @@ impl Partition {
             };
             let judged_after = rechecks.announced;
             rechecks.latest = Some(application);
-            let answer = ask_predicates(manager.clone(), args, rechecks.told(), judged_after);
+            let (manager, mut heard) = (manager.clone(), rechecks.heard.subscribe());
+            let answer = within_deadline(async move {
+                heard.wait_for(|heard| *heard >= judged_after).await.ok()?;
+                judge_again(&*manager, args).await
+            });
             rechecks.under_way.spawn(async move {
                 Recheck { application, number, node, judged_after, is_allowed: answer.await == Some(true) }
             });
@@ -122,7 +125,7 @@ impl Partition {
         self.touched.insert(application.serial);
         match application.asks.get_mut(&number).filter(|ask| ask.is_seated() && ask.seat == Some(node)) {
             Some(ask) if is_allowed => ask.judged_after = judged_after,
-            // It goes back to posse, whose own call to `Predicates` now meets the same refusal.
+            // It goes back to posse, whose own calls now meet the same refusal.
             Some(_) => application.disinherit(number, &mut self.cx),
             None => {}
         }
