@@ -7,8 +7,8 @@ use posse::plugin::{
     Confirm, Context, Depends, Plugin, PluginResult, Proposal, Verdict, Verdicts, VictimGuard,
 };
 use posse::{
-    Cause, Change, Claim, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask, Role,
-    Running, Task, Time,
+    Cause, Change, Entitlement, EvictionCause, Gang, GangInfo, GangState, NoEviction, Outcome, PlacedTask,
+    Role, Running, Task, Time,
 };
 
 use crate::support::{Fixture, brittle, filter, gangs_of, gpu_node, ib_cluster, plugin, workers};
@@ -48,18 +48,18 @@ fn a_claim_decides_how_much_a_gang_may_take_from_other_queues() {
     let owed = "[queues.a]\n[queues.b]\nguarantee = { gpu = 8 }\nlend = true";
     let covered = "[queues.a]\nguarantee = { gpu = 32 }\nlend = true\n[queues.b]";
     let capped = "[queues.a]\n[queues.b]\ncapability = { gpu = 4 }";
-    for (case, config, claim, priority, replicas, victims) in [
-        ("up to the share", owed, Claim::Share, 0, 2, 2),
-        ("up to the guarantee", owed, Claim::Guarantee, 0, 1, 1),
-        ("past the guarantee", owed, Claim::Guarantee, 0, 2, 0),
-        ("with no guarantee", "[queues.a]\n[queues.b]", Claim::Guarantee, 0, 1, 0),
-        ("from a covered queue by share", covered, Claim::Share, 0, 1, 0),
-        ("from a covered queue by priority", covered, Claim::Priority, 0, 1, 1),
-        ("from a higher priority", covered, Claim::Priority, -1, 1, 0),
-        ("past its own limit", capped, Claim::Priority, 0, 1, 0),
+    for (case, config, entitlement, priority, replicas, victims) in [
+        ("up to the share", owed, Entitlement::Share, 0, 2, 2),
+        ("up to the guarantee", owed, Entitlement::Guarantee, 0, 1, 1),
+        ("past the guarantee", owed, Entitlement::Guarantee, 0, 2, 0),
+        ("with no guarantee", "[queues.a]\n[queues.b]", Entitlement::Guarantee, 0, 1, 0),
+        ("from a covered queue by share", covered, Entitlement::Share, 0, 1, 0),
+        ("from a covered queue by priority", covered, Entitlement::Priority, 0, 1, 1),
+        ("from a higher priority", covered, Entitlement::Priority, -1, 1, 0),
+        ("past its own limit", capped, Entitlement::Priority, 0, 1, 0),
     ] {
         let fixture = full(config, |_, gang| gang.queue("a"));
-        fixture.submit([high(replicas).queue("b").priority(priority).claim(claim)]);
+        fixture.submit([high(replicas).queue("b").priority(priority).entitlement(entitlement)]);
         let spared = fixture.running().iter().filter(|gang| gang.starts_with("low")).count();
         assert_eq!(4 - spared, victims, "{case}");
     }

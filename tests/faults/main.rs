@@ -1,6 +1,7 @@
 //! The real actors under a hostile host and hostile plugins, on one thread and a driven clock.
 //!
 //! `FAULT_SEEDS=FIRST..END` chooses the seeds. A failure prints its seed's whole story.
+//! `FAULT_STORIES=DIR` saves every story, so that two versions can be compared.
 
 mod books;
 mod host;
@@ -10,6 +11,7 @@ mod world;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::Mutex;
 
 use host::Host;
@@ -32,6 +34,9 @@ fn story(seed: u64) -> Vec<String> {
         host.recover();
     }));
     let story = host.end();
+    if let Some(folder) = std::env::var_os("FAULT_STORIES") {
+        std::fs::write(Path::new(&folder).join(seed.to_string()), story.join("\n")).unwrap();
+    }
     assert!(outcome.is_ok(), "{}\nFAULT_SEEDS={seed}..{} failed", story.join("\n"), seed + 1);
     story
 }

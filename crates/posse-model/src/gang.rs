@@ -11,7 +11,7 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// What entitles a gang to the room of other queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Claim {
+pub enum Entitlement {
     /// Its queue's share. It takes from queues that are above theirs.
     #[default]
     Share,
@@ -39,7 +39,7 @@ impl Gang {
             priority: 0,
             preemptible: true,
             evicts: true,
-            claim: Claim::Share,
+            entitlement: Entitlement::Share,
             levels: None,
             rare: None,
         };
@@ -106,8 +106,8 @@ impl Gang {
     }
 
     /// Says what entitles the gang to the room of other queues; by default, its queue's share.
-    pub fn claim(self, claim: Claim) -> Self {
-        self.set(|info| info.claim = claim)
+    pub fn entitlement(self, entitlement: Entitlement) -> Self {
+        self.set(|info| info.entitlement = entitlement)
     }
 
     /// Says how long evicted tasks may take to stop; by default 30 s. They hold their room until the host releases them.
@@ -200,7 +200,7 @@ pub struct GangInfo {
     priority: i32,
     preemptible: bool,
     evicts: bool,
-    claim: Claim,
+    entitlement: Entitlement,
     levels: Option<Box<Levels>>,
     rare: Option<Box<Rare>>,
 }
@@ -245,8 +245,8 @@ impl GangInfo {
     }
 
     /// What entitles the gang to the room of other queues.
-    pub fn claim(&self) -> Claim {
-        self.claim
+    pub fn entitlement(&self) -> Entitlement {
+        self.entitlement
     }
 
     /// How long its evicted tasks may take to stop.

@@ -20,7 +20,7 @@ mod taint;
 mod task;
 mod time;
 
-pub use gang::{Claim, Gang, GangInfo};
+pub use gang::{Entitlement, Gang, GangInfo};
 pub use name::{Labels, Name};
 pub use needs::Needs;
 pub use node::Node;

@@ -34,8 +34,8 @@ pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
 pub use posse_model::config::{Action, Config, Limit, Queue, QueueState};
 pub use posse_model::{
-    Cause, Claim, Effect, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement, Resources,
-    Role, Seconds, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
+    Cause, Effect, Entitlement, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement,
+    Resources, Role, Seconds, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
 };
 pub use posse_runtime::{
     Builder, Call, Error, Events, Histogram, Metrics, Placement, PluginMetrics, Posse, Result, Ticket,

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use posse_model::cluster::PlacedTask;
-use posse_model::{Claim, NodeId, Time};
+use posse_model::{Entitlement, NodeId, Time};
 use posse_plugin::host::Purpose;
 
 use super::line::{LaneId, Trigger};
@@ -200,8 +200,8 @@ impl Allocator {
     pub(super) fn hindrance(&self, entry: &Entry, gang: Option<GangId>, now: Time) -> Option<&Hold> {
         let hold = self.backfill.in_force().filter(|hold| Some(hold.gang) != gang)?;
         // A repair passes, since its gang holds room anyway.
-        // So does a claim by priority, which could take the room back at once.
-        let passes = entry.needs_repair() || entry.spec.info.claim() == Claim::Priority;
+        // So does an entitlement by priority, which could take the room back at once.
+        let passes = entry.needs_repair() || entry.spec.info.entitlement() == Entitlement::Priority;
         let ends_in_time = entry
             .expected_end(now)
             .zip(hold.room.start)

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use posse_model::{Claim, Name, Time};
+use posse_model::{Entitlement, Name, Time};
 use slotmap::SlotMap;
 
 use super::rouse::Errands;
@@ -99,7 +99,7 @@ pub(super) struct Claimant {
     /// When it is expected to end, if it runs; otherwise its estimate, counted from zero.
     pub(super) end: Option<Time>,
     pub(super) evicts: bool,
-    pub(super) claim: Claim,
+    pub(super) entitlement: Entitlement,
 }
 
 pub(super) struct Lane {
@@ -146,8 +146,8 @@ pub(super) struct Line {
     /// No gang in line arrived earlier, or has a higher priority.
     pub(super) oldest: Time,
     pub(super) top_priority: i32,
-    /// Whether a gang in line may have a claim that holds even while no queue is above its share.
-    pub(super) has_other_claims: bool,
+    /// Whether a gang in line may have an entitlement that holds even while no queue is above its share.
+    pub(super) has_other_entitlements: bool,
     sleepers: HashMap<Trigger, BTreeSet<Sleeper>>,
     barred: BTreeMap<(QueueId, Turn), LaneId>,
     /// Classes that woke since their verdicts were last asked for. Their parked lanes wait for [`Line::unpark`].
@@ -237,7 +237,7 @@ impl Line {
     ) -> LaneId {
         (self.joins, self.oldest) = (self.joins + 1, self.oldest.min(turn.arrival.0));
         self.top_priority = self.top_priority.max(claimant.priority);
-        self.has_other_claims |= claimant.claim != Claim::Share;
+        self.has_other_entitlements |= claimant.entitlement != Entitlement::Share;
         let class = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
             let (demand, (sleep, lanes, awake_lanes, parked, since, is_gathering, has_slept, failure)) =
                 (Arc::new(demand), Default::default());

@@ -392,7 +392,7 @@ impl Allocator {
                     priority: entry.spec.info.priority(),
                     end: self.settings.reserve_after.and_then(|_| entry.expected_end(Time::ZERO)),
                     evicts: entry.spec.info.evicts() && entry.wait().is_none(),
-                    claim: entry.spec.info.claim(),
+                    entitlement: entry.spec.info.entitlement(),
                 };
                 Place::InLine(self.line.join(gang, turn.clone(), demand, claimant, self.tick), picks)
             }

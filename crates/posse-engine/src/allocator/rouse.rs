@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::DomainId;
-use posse_model::{Claim, Time};
+use posse_model::{Entitlement, Time};
 
 use super::line::{Class, ClassId, Lane, LaneId};
 use super::{Allocator, Timer};
@@ -66,8 +66,8 @@ pub(super) struct Rousing {
 /// Searches that came to nothing. They speak for lanes that differ only in their estimates.
 #[derive(Default)]
 pub(super) struct Failures {
-    /// By priority and claim too, with whether victims would at least free enough quota.
-    pub(super) to_evict: HashMap<(ClassId, Payer, i32, Claim), bool>,
+    /// By priority and entitlement too, with whether victims would at least free enough quota.
+    pub(super) to_evict: HashMap<(ClassId, Payer, i32, Entitlement), bool>,
     pub(super) to_reserve: HashSet<(ClassId, Payer)>,
 }
 
@@ -115,14 +115,14 @@ impl Allocator {
         let could_preempt = powers.preempts
             && record.accounts.lowest_evictable().is_some_and(|lowest| lowest < self.line.top_priority);
         let mut lost_admission = self.admission.by_evicting.clone();
-        let could_evict = could_preempt || !surplus.is_empty() || self.line.has_other_claims;
+        let could_evict = could_preempt || !surplus.is_empty() || self.line.has_other_entitlements;
         if starves_before.is_none() && !could_evict && lost_admission.is_empty() {
             return;
         }
         let (mut evicting, mut starving) = (Vec::new(), HashMap::<QueueId, Vec<(&Turn, LaneId)>>::default());
         let (mut widest, mut next_due, mut resting) = (HashMap::default(), None, 0);
         let (mut oldest, mut top_priority) = (Time::from_millis(u64::MAX), i32::MIN);
-        self.line.has_other_claims = false;
+        self.line.has_other_entitlements = false;
         for (id, lane) in &self.line.lanes {
             let (class, Some(turn)) = (&mut self.line.classes[lane.class], lane.first_turn()) else {
                 continue;
@@ -135,15 +135,15 @@ impl Allocator {
                 && !class.demand.is_growth
                 && class.demand.stated.is_none()
                 && lane.errands.reserves_from <= now;
-            self.line.has_other_claims |= claimant.claim != Claim::Share;
-            let has_claim = match claimant.claim {
-                Claim::Guarantee => {
+            self.line.has_other_entitlements |= claimant.entitlement != Entitlement::Share;
+            let is_entitled = match claimant.entitlement {
+                Entitlement::Guarantee => {
                     powers.reclaims && record.accounts.has_unused_guarantee(claimant.payer.queue)
                 }
-                Claim::Priority => powers.preempts || powers.reclaims,
+                Entitlement::Priority => powers.preempts || powers.reclaims,
                 _ => !surplus.is_empty(),
             };
-            let may_evict = claimant.evicts && (preempts || has_claim);
+            let may_evict = claimant.evicts && (preempts || is_entitled);
             if !(may_evict || is_starving) || is_too_large(class, &self.shapes, &record.board, &mut widest) {
                 continue;
             }
@@ -152,7 +152,7 @@ impl Allocator {
             }
             if may_evict
                 && (preempts
-                    || claimant.claim != Claim::Share
+                    || claimant.entitlement != Entitlement::Share
                     || could_reclaim(lane, class, &self.shapes, &record.accounts, &surplus))
             {
                 lost_admission.remove(&id);

@@ -162,7 +162,7 @@ impl Allocator {
             self.rousing.note_failure(errands, record, 0);
             return false;
         }
-        let key = (*class, claimant.payer.clone(), claimant.priority, claimant.claim);
+        let key = (*class, claimant.payer.clone(), claimant.priority, claimant.entitlement);
         // A gang that has been evicted may have to spare some whom its equals need not.
         let is_typical = !self.feuds.evicted_by.contains_key(&gang);
         if let Some(affords) = self.rousing.failures(record).to_evict.get(&key).copied() {

@@ -1,7 +1,7 @@
 //! Whom a gang may reclaim from. A *side* is a leaf and its ancestors below the two queues' common one.
 
 use foldhash::{HashMap, HashSet};
-use posse_model::Claim;
+use posse_model::Entitlement;
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
 use smallvec::SmallVec;
@@ -22,7 +22,7 @@ type Side = SmallVec<[QueueId; 4]>;
 /// It reads the accounts while nothing is lifted, so the taker's own victims count as still running.
 pub(super) struct Judge {
     taker: QueueId,
-    claim: Claim,
+    entitlement: Entitlement,
     ask: Amounts,
     powers: Powers,
     /// The queues that the taker is entitled against, each with whether a guarantee covers it.
@@ -51,9 +51,9 @@ fn asked(stage: &Stage<'_>, gang: GangId) -> Amounts {
 }
 
 impl Judge {
-    pub(super) fn new(taker: QueueId, claim: Claim, ask: Amounts, powers: Powers) -> Self {
+    pub(super) fn new(taker: QueueId, entitlement: Entitlement, ask: Amounts, powers: Powers) -> Self {
         let (givers, given, taken) = Default::default();
-        Self { taker, claim, ask, powers, givers, given, taken }
+        Self { taker, entitlement, ask, powers, givers, given, taken }
     }
 
     pub(super) fn ask(&self) -> &Amounts {
@@ -89,8 +89,8 @@ impl Judge {
 
     /// How much more a queue uses than it may keep from the taker.
     fn excess(&self, accounts: &Accounts, queue: QueueId, dimension: Dimension) -> i128 {
-        match self.claim {
-            Claim::Guarantee => accounts.above_guarantee(queue, dimension),
+        match self.entitlement {
+            Entitlement::Guarantee => accounts.above_guarantee(queue, dimension),
             _ => accounts.excess(queue, dimension),
         }
     }
@@ -98,7 +98,7 @@ impl Judge {
     /// Whether the taker's side would end covered, or else `None` unless it would end within its share.
     fn entitlement(&self, accounts: &Accounts, giver: QueueId) -> Option<bool> {
         let side = side(accounts, self.taker, giver);
-        if self.claim == Claim::Guarantee {
+        if self.entitlement == Entitlement::Guarantee {
             return accounts.is_guaranteed(&side, &self.ask).then_some(true);
         }
         let is_covered =
@@ -145,7 +145,7 @@ impl Judge {
     }
 
     pub(super) fn may_take(&self, stage: &Stage<'_>, gang: GangId, giver: QueueId) -> bool {
-        if giver == self.taker || self.claim == Claim::Priority {
+        if giver == self.taker || self.entitlement == Entitlement::Priority {
             return true;
         }
         let (accounts, asked) = (&*stage.accounts, asked(stage, gang));
@@ -185,7 +185,7 @@ impl Judge {
 
     /// Why these victims could not have been taken one by one, if they could not. It puts them back, last first.
     pub(super) fn objection(mut self, stage: &Stage<'_>, losses: &[Loss]) -> Option<NoEviction> {
-        if self.claim == Claim::Priority {
+        if self.entitlement == Entitlement::Priority {
             return None;
         }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);

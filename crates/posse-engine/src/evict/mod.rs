@@ -19,7 +19,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
-use posse_model::{Claim, NodeId, NodeSet, Time};
+use posse_model::{Entitlement, NodeId, NodeSet, Time};
 
 pub(crate) use outcome::{Eviction, Findings, Ousting, Takeover};
 pub(crate) use reserve::Reservation;
@@ -116,7 +116,7 @@ impl Evictor<'_> {
     }
 
     fn judge(&self, ask: Amounts) -> Judge {
-        Judge::new(self.stage.payer.queue, self.stage.claim(), ask, self.powers)
+        Judge::new(self.stage.payer.queue, self.stage.entitlement(), ask, self.powers)
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
@@ -255,7 +255,7 @@ impl Evictor<'_> {
             return None;
         }
         let cost = losses.iter().map(|loss| loss.cost).sum();
-        let is_by_priority = self.stage.claim() == Claim::Priority;
+        let is_by_priority = self.stage.entitlement() == Entitlement::Priority;
         let eviction = |loss: reprieve::Loss| Eviction {
             gang: loss.gang,
             tasks: loss.units.into_iter().flatten().collect(),

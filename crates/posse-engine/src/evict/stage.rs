@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::{PlacedTask, Seat};
 
-use posse_model::{Claim, NodeId, NodeSet, Time};
+use posse_model::{Entitlement, NodeId, NodeSet, Time};
 use slotmap::SlotMap;
 
 use super::victims::Victims;
@@ -43,8 +43,8 @@ impl Stage<'_> {
         self.gang.map_or(0, |gang| self.gangs[gang].present())
     }
 
-    pub(super) fn claim(&self) -> Claim {
-        self.subject.spec.info.claim()
+    pub(super) fn entitlement(&self) -> Entitlement {
+        self.subject.spec.info.entitlement()
     }
 
     /// The part that is hardest to find room for: bound by the topology, and with the most devices.

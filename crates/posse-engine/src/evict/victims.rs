@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{Claim, Name, Needs, Time};
+use posse_model::{Entitlement, Name, Needs, Time};
 use smallvec::SmallVec;
 
 use super::Evictor;
@@ -210,7 +210,7 @@ impl Evictor<'_> {
     /// The gangs of lower priority in the taker's queue, and those of the queues that it is entitled against.
     pub(super) fn candidates(&mut self, judge: &mut Judge) -> Vec<Candidate> {
         let (own, priority) = (self.stage.payer.queue, self.stage.subject.spec.info.priority());
-        if self.stage.claim() == Claim::Priority {
+        if self.stage.entitlement() == Entitlement::Priority {
             return self.outranked(judge);
         }
         let givers = judge.givers(self.stage.accounts, &mut self.findings);
@@ -228,10 +228,10 @@ impl Evictor<'_> {
         candidates
     }
 
-    /// For a claim by priority: the gangs of no higher priority, in any queue.
+    /// For an entitlement by priority: the gangs of no higher priority, in any queue.
     fn outranked(&mut self, judge: &Judge) -> Vec<Candidate> {
         let (accounts, own) = (&*self.stage.accounts, self.stage.payer.queue);
-        // Such a claim is to room on nodes. It frees no quota.
+        // Such an entitlement is to room on nodes. It frees no quota.
         if accounts.refusal(self.stage.payer, judge.ask(), Room::IsSearched).is_some() {
             self.findings.note(NoEviction::AboveShare);
             return Vec::new();

@@ -1,6 +1,6 @@
 //! One ask, from when it is made until it is released.
 
-use posse::{Claim, Gang, Name, Needs, PlacementId, Time};
+use posse::{Entitlement, Gang, Name, Needs, PlacementId, Time};
 
 use super::context::time_of;
 use super::nodes::{DRAINED, NODE_ID};
@@ -20,9 +20,9 @@ pub(super) enum Terms {
 impl Terms {
     pub(super) fn apply(self, gang: Gang) -> Gang {
         match self {
-            Self::PreemptsForGuarantee => gang.claim(Claim::Guarantee),
+            Self::PreemptsForGuarantee => gang.entitlement(Entitlement::Guarantee),
             Self::PreemptsNobody => gang.evicts(false),
-            Self::PreemptsOnItsNode => gang.claim(Claim::Priority),
+            Self::PreemptsOnItsNode => gang.entitlement(Entitlement::Priority),
         }
     }
 }

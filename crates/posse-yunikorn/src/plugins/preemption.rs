@@ -1,7 +1,7 @@
 //! Refuses the victims that YuniKorn's preemption properties shield.
 
 use posse::plugin::{Context, Plugin, PluginResult, Verdict, VictimGuard};
-use posse::{Cause, Claim, GangInfo, PlacedTask};
+use posse::{Cause, Entitlement, GangInfo, PlacedTask};
 
 use super::SharedRules;
 use crate::queues::{Properties, upward};
@@ -31,7 +31,7 @@ impl VictimGuard for SharedRules {
         let (giver, highest) = (victim.gang(), victims.iter().map(|task| task.priority()).max().unwrap_or(0));
         let refusal = if victims.iter().any(|task| task.is_protected()) {
             "it has a required node"
-        } else if taker.claim() == Claim::Priority {
+        } else if taker.entitlement() == Entitlement::Priority {
             // For an ask with a required node, no queue's properties count.
             if highest <= taker.priority() {
                 return Ok(Verdict::Fits);
