@@ -106,6 +106,27 @@ class Timeouts(GangTest):
     def test_nor_one_that_waits_on_a_full_cluster(self):
         self.outwait(config(leaf("a")), cores=2, running=2)
 
+    def test_nor_one_whose_room_is_reserved_for_another(self):
+        self.start(config(leaf("a")), "--config", self.file("posse.toml", "reserve_after = 0"))
+        self.add_node("n", 3)
+        self.submit("first", 1)
+        self.until_placed("first")
+        self.submit("large")
+        self.ask("large-0", size=3)
+        self.settle()
+        self.gang("job", 2, gangSchedulingStyle="Hard", executionTimeoutMilliSeconds=300)
+        time.sleep(1.5)
+        self.assertEqual((self.states("job"), self.placed("job")), (["Accepted"], {}))
+
+    def test_a_gang_keeps_its_place_among_the_applications_while_it_resumes(self):
+        self.start(config(leaf("a", maxapplications=1)))
+        self.add_node("n", 4)
+        self.submit("job", placeholderAsk=resource(2), executionTimeoutMilliSeconds=100)
+        self.ask("job-hold", placeholder=True, taskGroupName="workers", nodeID="n")
+        self.until_states("job", "Accepted", "Resuming")
+        self.submit("next", 1)
+        self.assert_placed("next", 0)
+
     def test_the_timeout_starts_again_on_placement_and_ends_unused_placeholders(self):
         self.start()
         self.add_node("m", 1)

@@ -101,7 +101,7 @@ class Priorities(YunikornTest):
         for count in (3, 2):
             before = set(self.placed(""))
             self.add_node(f"n{count}", count)
-            self.until("the node to fill", lambda full=len(before) + count: len(self.placed("")) == full)
+            self.until_placed("", len(before) + count)
             yield set(self.placed("")) - before
 
     def test_a_queue_has_the_priority_of_its_highest_waiting_ask(self):

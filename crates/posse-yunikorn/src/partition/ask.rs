@@ -11,18 +11,18 @@ use crate::si::{self, TerminationType};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Terms {
     /// Those above their queues' guarantees, as far as its own queue's guarantee goes.
-    PreemptsForGuarantee,
-    PreemptsNobody,
+    Guarantee,
+    NoPreemption,
     /// Those of no higher priority on the node that it requires.
-    PreemptsOnItsNode,
+    RequiredNode,
 }
 
 impl Terms {
     pub(super) fn apply(self, gang: Gang) -> Gang {
         match self {
-            Self::PreemptsForGuarantee => gang.claim(Claim::Guarantee),
-            Self::PreemptsNobody => gang.evicts(false),
-            Self::PreemptsOnItsNode => gang.claim(Claim::Priority),
+            Self::Guarantee => gang.claim(Claim::Guarantee),
+            Self::NoPreemption => gang.evicts(false),
+            Self::RequiredNode => gang.claim(Claim::Priority),
         }
     }
 }

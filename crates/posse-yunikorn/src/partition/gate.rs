@@ -48,6 +48,12 @@ fn limits<'a>(
     })
 }
 
+/// Whether an application that has started still counts: it may ask for more, or it holds placeholders.
+fn keeps_its_place(application: &Application) -> bool {
+    matches!(application.state, State::Accepted | State::Running | State::Resuming)
+        || application.asks.values().any(|ask| ask.node.is_some())
+}
+
 impl Gate {
     /// Decides which applications may start, and adds those for which that changes to `touched`.
     pub(super) fn review(
@@ -67,9 +73,7 @@ impl Gate {
             cx.tree.queues.get(queue).is_some_and(|of| of.properties.sort == Sort::StateAware)
         };
         let mut closed: HashSet<Name> = HashSet::default();
-        for application in
-            applications.values().filter(|own| matches!(own.state, State::Accepted | State::Running))
-        {
+        for application in applications.values().filter(|own| keeps_its_place(own)) {
             let Some(started) = application.started else { continue };
             self.count(application, &cx.tree);
             if application.steps == 1

@@ -33,7 +33,7 @@ impl Application {
         if self.is_in_gang(ask) { self.own_gang() } else { format!("{}@{}", ask.key, self.serial).into() }
     }
 
-    fn own_gang(&self) -> Name {
+    pub(super) fn own_gang(&self) -> Name {
         format!("{}#{}", self.id, self.serial).into()
     }
 
@@ -55,7 +55,7 @@ impl Application {
             };
             let is_held = ask.node.is_some() || (ask.is_pending() && ask.inherited.is_some());
             let terms = if is_held {
-                ask.drain.is_none().then_some(ask.offered.unwrap_or(Terms::PreemptsNobody))
+                ask.drain.is_none().then_some(ask.offered.unwrap_or(Terms::NoPreemption))
             } else if !(ask.is_pending() && self.may_start && may_go) {
                 None
             } else if ask.is_seated() {
@@ -117,12 +117,12 @@ impl Application {
 
     fn terms_of(&self, ask: &Ask, delay: Option<Duration>, cx: &mut Context) -> Terms {
         if ask.required_node.is_some() {
-            Terms::PreemptsOnItsNode
+            Terms::RequiredNode
         } else if ask.may_preempt() && delay.is_some_and(|delay| cx.is_due(ask.created + delay, self.serial))
         {
-            Terms::PreemptsForGuarantee
+            Terms::Guarantee
         } else {
-            Terms::PreemptsNobody
+            Terms::NoPreemption
         }
     }
 

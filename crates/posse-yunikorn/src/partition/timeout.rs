@@ -116,6 +116,11 @@ impl Application {
 
     /// Whether the quotas have room for all its placeholders, and some node for one of them.
     async fn could_place_one(&self, posse: &Posse) -> bool {
+        // A trial sees neither another gang's reservation nor a resource manager that does not answer.
+        let reasons = posse.reasons_of([self.own_gang()]).await.unwrap_or_default();
+        if let [(_, Reason::Reserved { .. } | Reason::PluginFailed { .. })] = reasons[..] {
+            return false;
+        }
         match self.try_out(self.placeholders().collect(), posse).await {
             Some(Outcome::Fits(_)) => return true,
             Some(Outcome::Waits(Reason::QueueLimit(excess))) if excess.limit != LimitKind::Total => {

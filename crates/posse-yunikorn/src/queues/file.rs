@@ -147,7 +147,7 @@ pub fn is_queues_file(text: &str) -> bool {
             .strip_prefix(key)
             .is_some_and(|rest| rest.trim_start_matches('"').starts_with(':'))
     };
-    text.lines().any(|line| has_key(line, "partitions") || has_key(line, CONFIG_MAP_KEY))
+    text.split(['\n', '\r']).any(|line| has_key(line, "partitions") || has_key(line, CONFIG_MAP_KEY))
 }
 
 pub(super) fn read(source: &Source) -> Result<File, FileError> {

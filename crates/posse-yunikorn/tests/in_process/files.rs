@@ -35,7 +35,12 @@ fn the_file_is_read_however_it_was_saved() {
     let config_map =
         format!("kind: ConfigMap\ndata:\n  queues.yaml: |\n    {}", FILE.replace('\n', "\n    "));
     let upper_case = FILE.replace("name: research", "name: Research");
-    for text in [format!("\u{feff}---\r\n{}", FILE.replace('\n', "\r\n\r\n")), config_map, upper_case] {
+    for text in [
+        format!("\u{feff}---\r\n{}", FILE.replace('\n', "\r\n\r\n")),
+        FILE.replace('\n', "\r"),
+        config_map,
+        upper_case,
+    ] {
         assert!(is_queues_file(&text));
         assert_eq!(convert(text), convert(FILE));
     }
