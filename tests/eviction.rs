@@ -44,7 +44,7 @@ fn the_least_work_is_lost_and_a_checkpoint_saves_it() {
 }
 
 #[test]
-fn a_claim_decides_how_much_a_gang_may_take_from_other_queues() {
+fn an_entitlement_decides_how_much_a_gang_may_take_from_other_queues() {
     let owed = "[queues.a]\n[queues.b]\nguarantee = { gpu = 8 }\nlend = true";
     let covered = "[queues.a]\nguarantee = { gpu = 32 }\nlend = true\n[queues.b]";
     let capped = "[queues.a]\n[queues.b]\ncapability = { gpu = 4 }";
