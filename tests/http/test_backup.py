@@ -91,10 +91,14 @@ class Backup(ServeTest):
     def test_a_file_or_a_log_that_has_lost_the_other_is_refused(self):
         self.server.kill()
         self.db.rename(self.copy)
-        self.assert_refused("does not match the log")
+        self.assert_refused("it is missing, and its log is not")
         Path(self.copy).rename(self.db)
         self.log.unlink()
         self.assert_refused("its log is missing")
+        self.assertIn("--without-log", self.posse("restore", "--data", self.data, str(self.db), status=1).stderr)
+        self.posse("restore", "--without-log", "--data", self.data, str(self.db))
+        self.server = self.start()
+        self.assertEqual(self.names(), [])
 
     def test_a_look_with_another_program_after_a_crash_does_no_harm(self):
         self.server.kill()

@@ -56,6 +56,17 @@ class Draining(ServeTest):
                     server.act("old", "cancel")
                 self.until("the grace to end", lambda: server.gang("next")["running"])  # noqa: B023
 
+    def test_a_restart_after_the_grace_costs_no_more_victims(self):
+        server = self.start()
+        server.batch(nodes=[node() | {"name": "n", "count": 2}], gangs=[gang(name="low", count=2, grace=0.1)])
+        time.sleep(0.01)
+        server.put("gangs", "high", gang(priority=1))
+        time.sleep(0.2)
+        server.kill()
+        server = self.start()
+        self.assertIn("draining", server.get("/v1/gangs/high/explanation")["no_eviction"])
+        self.assertEqual(sum(row["running"] for row in server.all("gangs")), 1)
+
     def test_a_client_that_never_releases_waits_thirty_seconds(self):
         server = self.full()
         self.end(server, "evict")

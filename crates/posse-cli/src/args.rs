@@ -59,6 +59,9 @@ pub(crate) enum Command {
         /// The server's data folder. The record that it has is moved to a folder inside it
         #[arg(long, value_name = "DIR")]
         data: PathBuf,
+        /// Take a posse.db that was copied without its log, and so lacks the latest changes
+        #[arg(long)]
+        without_log: bool,
     },
     /// Send a file's nodes and gangs to a server
     Submit {

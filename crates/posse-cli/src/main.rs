@@ -79,7 +79,7 @@ fn run(command: Command) -> Result<(), Error> {
         Command::Yunikorn(args) => yunikorn::serve(args),
         Command::Serve(args) => service::serve(args),
         Command::Backup { file, data } => service::backup(&data, &file),
-        Command::Restore { file, data } => service::restore(&data, &file),
+        Command::Restore { file, data, without_log } => service::restore(&data, &file, without_log),
         Command::Submit { file, dry_run, remote } => client::submit(&file, dry_run, &remote),
         Command::Delete { gang, server } => client::delete(&gang, &server),
         Command::Status { gang, remote } => client::status(gang.as_deref(), &remote),

@@ -44,8 +44,9 @@ pub(crate) fn backup(data: &Path, file: &Path) -> Result<(), Error> {
     print(|out| writeln!(out, "The record in {} is copied to {}.", data.display(), file.display()))
 }
 
-pub(crate) fn restore(data: &Path, file: &Path) -> Result<(), Error> {
-    let before = posse_serve::restore(data, file)?;
+pub(crate) fn restore(data: &Path, file: &Path, without_log: bool) -> Result<(), Error> {
+    let restore = if without_log { posse_serve::restore_without_log } else { posse_serve::restore };
+    let before = restore(data, file)?;
     print(|out| {
         writeln!(out, "The record in {} is now that of {}.", data.display(), file.display())?;
         before.iter().try_for_each(|folder| writeln!(out, "The one before is in {}.", folder.display()))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 #[non_exhaustive]
 pub enum Error {
     /// Another process has the folder.
-    #[error("{}: another process uses this data folder", .0.display())]
+    #[error("{}: another process uses this data folder; stop it first", .0.display())]
     InUse(PathBuf),
     /// A later version of posse wrote the folder.
     #[error("{}: its format {found} is newer than {known}, the last that this posse reads; upgrade posse", path.display())]

@@ -22,4 +22,8 @@ mod tasks;
 
 pub use error::Error;
 pub use service::{Builder, Service};
-pub use store::{backup, restore};
+pub use store::{backup, restore, restore_without_log};
+
+fn now() -> posse::Time {
+    posse::Time::ZERO + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

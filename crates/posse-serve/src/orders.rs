@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::http::StatusCode;
 use posse::{Change, Error, Gang, Invalid, Name, Node, Posse, Time};
@@ -150,7 +149,7 @@ impl<'a> Draft<'a> {
         Self {
             posse,
             news: TaskNews::new(posse, store),
-            now: Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            now: crate::now(),
             nodes: None,
             changes: Vec::new(),
             bodies: Bodies::default(),

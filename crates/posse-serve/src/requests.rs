@@ -137,7 +137,7 @@ impl Entry for NodeEntry {
         let entry: Self = decode(&body)?;
         only_in_scenarios("at", !entry.at.0.is_zero())?;
         if body.get("resources").is_none() {
-            let cause = "it is missing, and this replaces the whole node; a cordon has the action `cordon`";
+            let cause = "it is missing, and this replaces the whole node; to cordon one, POST to /v1/nodes/{name}/cordon";
             return Err(Invalid::new(cause).under("resources"));
         }
         let update = NodeUpdate { node: entry.build(), states_cordon: body.get("cordoned").is_some() };

@@ -81,7 +81,10 @@ pub(super) fn overview(overview: &Overview, f: &mut Formatter<'_>) -> Result {
         ]
     };
     table(f, ["QUEUE", "RUNNING", "WAITING", "DESERVED", "USAGE"], overview.queues.iter().map(row))?;
-    rest(f, overview.totals[1], "queues")
+    rest(f, overview.totals[1], "queues")?;
+    overview.queues.iter().try_for_each(|queue| {
+        queue.warnings.iter().try_for_each(|text| line(f, &format!("Warning: queue {}: {text}", queue.name)))
+    })
 }
 
 pub(super) fn submitted(Submitted { nodes, gangs, first }: &Submitted, f: &mut Formatter<'_>) -> Result {
@@ -111,7 +114,7 @@ pub(super) fn gang(Gang { row, tasks, draining, evicted, .. }: &Gang, f: &mut Fo
     })?;
     row.reason.iter().try_for_each(|reason| line(f, &format!("It waits: {reason}")))?;
     task_table(f, "TASK", tasks)?;
-    task_table(f, "EVICTED TASK", draining)
+    task_table(f, "DRAINING TASK", draining)
 }
 
 pub(super) fn explanation(of: &Explanation, f: &mut Formatter<'_>) -> Result {

@@ -88,7 +88,7 @@ impl fmt::Display for NoEviction {
         f.write_str(match self {
             Self::Off => "the actions preempt and reclaim are off",
             Self::OptedOut => "it has opted out of evicting others",
-            Self::Draining => "it waits for evicted tasks to be released",
+            Self::Draining => "it waits for draining tasks to be released",
             Self::InVain => "it has evicted three times in vain, and waits for a release or another change",
             Self::NoVictims => "nothing preemptible runs at a lower priority in its queue, or in a reclaimable queue above its share",
             Self::NoExtras => "extra replicas take only other gangs' extra replicas, and there are none to take",

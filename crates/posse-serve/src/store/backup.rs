@@ -34,14 +34,25 @@ pub fn backup(data: impl AsRef<Path>, file: impl AsRef<Path>) -> Result<(), Erro
 /// Makes a backup the record of a data folder. Returns the folder to which it has moved the record before, if any.
 ///
 /// # Errors
-/// If the backup is not sound, a service uses the folder, or the folder cannot be written.
+/// If the backup is not sound or lacks its log, a service uses the folder, or the folder cannot be written.
 pub fn restore(data: impl AsRef<Path>, file: impl AsRef<Path>) -> Result<Option<PathBuf>, Error> {
-    let data = data.as_ref();
-    let backup = sound(file.as_ref(), MissingLog::Accept)?;
+    replace(data.as_ref(), sound(file.as_ref(), MissingLog::Refuse)?)
+}
+
+/// [`restore`], also for a `posse.db` that was copied without its log and so lacks the latest changes.
+///
+/// # Errors
+/// The others of [`restore`].
+pub fn restore_without_log(data: impl AsRef<Path>, file: impl AsRef<Path>) -> Result<Option<PathBuf>, Error> {
+    replace(data.as_ref(), sound(file.as_ref(), MissingLog::Accept)?)
+}
+
+fn replace(data: &Path, backup: Sound) -> Result<Option<PathBuf>, Error> {
     let _lock = files::lock(data)?;
     let replace = move || -> Outcome<Option<PathBuf>> {
         let copy = copy_into(&backup, &absolute(data)?)?;
         drop(backup);
+        files::give_to_owner_of(data, copy.as_file())?;
         let before = set_aside(data)?;
         copy.persist(data.join(FILE))?;
         sync(data).map(|()| before)
@@ -51,6 +62,9 @@ pub fn restore(data: impl AsRef<Path>, file: impl AsRef<Path>) -> Result<Option<
 
 fn sound(file: &Path, missing_log: MissingLog) -> Result<Sound, Error> {
     let file = fs::canonicalize(file).map_err(|error| failed(file, format!("cannot read it: {error}")))?;
+    if file.is_dir() {
+        return Err(failed(&file, "it is a folder, and a backup is a file"));
+    }
     files::inspect(&file, missing_log)?.ok_or_else(|| failed(&file, "it is empty"))
 }
 
@@ -72,7 +86,8 @@ fn set_aside(data: &Path) -> Outcome<Option<PathBuf>> {
     if !file.exists() && !log.exists() {
         return Ok(None);
     }
-    let aside = tempfile::Builder::new().prefix("replaced-").tempdir_in(data)?.keep();
+    let prefix = format!("replaced-{}-", crate::now().as_millis() / 1000);
+    let aside = tempfile::Builder::new().prefix(&prefix).tempdir_in(data)?.keep();
     if file.exists() {
         fs::copy(&file, aside.join(FILE))?;
         File::open(aside.join(FILE))?.sync_all()?;

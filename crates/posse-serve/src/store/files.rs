@@ -18,13 +18,17 @@ pub(super) const LOG: &str = "-wal";
 pub(super) const LOG_INDEX: &str = "-shm";
 /// A process that has just been killed may hold its locks for a moment.
 pub(super) const WAIT_FOR_LOCK: Duration = Duration::from_millis(500);
-const REMEDY: &str = "put a backup in its place with `posse restore`";
+const REMEDY: &str = "use a sound backup, with `posse restore`";
 
 /// Makes the folder if need be, and keeps other processes out of it for as long as the result lives.
 pub(super) fn lock(folder: &Path) -> Result<File, Error> {
+    if folder.is_file() {
+        return Err(failed(folder, format!("it is a file; give the folder that holds {FILE}")));
+    }
     make_folder(folder).map_err(|error| failed(folder, format!("cannot make the data folder: {error}")))?;
     let cannot_lock = |error| failed(folder, format!("cannot lock {LOCK}: {error}"));
     let (lock, began) = (open_private(&folder.join(LOCK)).map_err(cannot_lock)?, Instant::now());
+    give_to_owner_of(folder, &lock).map_err(cannot_lock)?;
     loop {
         match lock.try_lock() {
             Ok(()) => return Ok(lock),
@@ -37,7 +41,20 @@ pub(super) fn lock(folder: &Path) -> Result<File, Error> {
     }
 }
 
-pub(super) fn make_folder(folder: &Path) -> io::Result<()> {
+/// Keeps what root makes in a folder from locking the folder's owner out.
+pub(super) fn give_to_owner_of(folder: &Path, file: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let (folder, is_roots) = (folder.metadata()?, file.metadata()?.uid() == 0);
+        if is_roots && folder.uid() != 0 {
+            fchown(file, Some(folder.uid()), Some(folder.gid()))?;
+        }
+    }
+    Ok(())
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -99,6 +116,7 @@ pub(super) fn inspect(file: &Path, missing_log: MissingLog) -> Result<Option<Sou
     let unreadable = |error: rusqlite::Error| match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::InUse(folder.to_owned()),
         Some(ErrorCode::DatabaseCorrupt) => damaged(&error),
+        Some(ErrorCode::CannotOpen) => failed(file, "cannot open it; is it another user's?"),
         _ => failed(file, format!("cannot read it: {error}")),
     };
     let mismatch = || {
@@ -108,13 +126,16 @@ pub(super) fn inspect(file: &Path, missing_log: MissingLog) -> Result<Option<Sou
     match (size(file), size(&beside(file, LOG))) {
         (0, 0) => return Ok(None),
         // SQLite would delete that log.
-        (0, _) => return Err(mismatch()),
+        (0, _) => return Err(failed(file, format!("it is missing, and its log is not; {REMEDY}"))),
         (_, 0)
             if missing_log == MissingLog::Refuse
                 && Seal::of_file_alone(file).map_err(unreadable)?.has_log =>
         {
             let cause = "its log is missing, and with it the latest changes: it was copied while posse ran";
-            return Err(failed(file, format!("{cause}; to use it all the same, give it to `posse restore`")));
+            return Err(failed(
+                file,
+                format!("{cause}; to use it all the same, give it to `posse restore --without-log`"),
+            ));
         }
         _ => {}
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use posse::{Change, Evicted, Gang, GangState, Name, PlacementId, Posse, Running, Time};
+use posse_model::config::Settings;
 use posse_wire::entries::{GangEntry, NodeEntry};
 use rusqlite::Row;
 use serde::de::DeserializeOwned;
@@ -16,8 +17,10 @@ type Read<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 impl Store {
     pub(crate) async fn load(&mut self, posse: &Posse) -> Result<(), Error> {
         self.forgotten.clear();
+        // No time passes for a drain while the service is down, or a restart would cost its taker more victims.
+        let release_timeout = Settings::of(&posse.config().await?).release_timeout.0;
         let changes = self
-            .changes()
+            .changes(crate::now() + release_timeout)
             .map_err(|error| failed(&self.folder, format!("cannot read the record: {error}")))?;
         posse.apply(changes).await.map_err(|error| match error {
             posse::Error::Invalid { .. } => failed(
@@ -28,7 +31,8 @@ impl Store {
         })
     }
 
-    fn changes(&self) -> Read<Vec<Change>> {
+    /// An evicted task is overdue one grace after `overdue_from`.
+    fn changes(&self, overdue_from: Time) -> Read<Vec<Change>> {
         let mut changes = Vec::new();
         self.each("SELECT * FROM nodes ORDER BY rowid", [], |row| {
             let entry: NodeEntry = posse_input::decode(&body(row)?)?;
@@ -37,7 +41,9 @@ impl Store {
         })?;
         // These come first, since their names may be in use again.
         self.each("SELECT * FROM deleted_gangs", [], |row| self.add_deleted_gang(row, &mut changes))?;
-        self.each("SELECT * FROM gangs ORDER BY sequence", [], |row| self.add_gang(row, &mut changes))?;
+        self.each("SELECT * FROM gangs ORDER BY sequence", [], |row| {
+            self.add_gang(row, overdue_from, &mut changes)
+        })?;
         Ok(changes)
     }
 
@@ -53,7 +59,7 @@ impl Store {
         Ok(())
     }
 
-    fn add_gang(&self, row: &Row<'_>, changes: &mut Vec<Change>) -> Read<()> {
+    fn add_gang(&self, row: &Row<'_>, overdue_from: Time, changes: &mut Vec<Change>) -> Read<()> {
         let (name, gang) =
             (text(row, "name")?, gang(row)?.arrived(time(row, "arrived")?.unwrap_or_default()));
         let (ended, grace) = (word(row, "ended")?, gang.info().grace());
@@ -68,7 +74,7 @@ impl Store {
         }
         if ended.is_none() {
             changes.extend(time(row, "checkpoint")?.map(|time| Change::adopt_checkpoint(&name, time)));
-            self.add_tasks(&name, evicted_at.unwrap_or_default() + grace, changes)?;
+            self.add_tasks(&name, overdue_from + grace, changes)?;
             changes.extend(row.get::<_, bool>("is_damaged")?.then(|| Change::expect_repair(&name)));
         }
         self.each("SELECT * FROM tasks WHERE gang = ? AND is_stopped", [name.as_str()], |row| {

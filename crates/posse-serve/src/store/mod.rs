@@ -15,7 +15,7 @@ use posse::{Name, PlacementId};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Params};
 
-pub use backup::{backup, restore};
+pub use backup::{backup, restore, restore_without_log};
 pub(crate) use record::{Bodies, Note};
 
 use crate::Error;
