@@ -2,21 +2,20 @@
 //!
 //! This crate is not an API. Use what the `posse` crate re-exports.
 
-mod accounts;
-mod allocator;
 pub mod api;
 mod backoff;
-mod demand;
-mod evict;
-mod journal;
-mod plan;
+mod decide;
+mod ids;
+mod index;
+mod line;
 mod plugins;
 mod queue;
-mod record;
+mod quota;
+mod round;
 mod search;
-mod shapes;
+mod state;
 
-pub use allocator::{Allocator, Answer, Query, RoundInput, RoundOutput};
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Catalog, Queue, QueueLog, Report};
-pub use record::{ClockStart, Policies, Published, Record, Refusal, prepare_changes};
+pub use round::{Allocator, Answer, Query, RoundInput, RoundOutput};
+pub use state::{ClockStart, Policies, Published, Record, Refusal, prepare_changes};

@@ -15,10 +15,10 @@ pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
 /// News about a node, gang, task or placement that is no longer there does nothing.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Change(pub(crate) Kind);
+pub struct Change(pub(crate) ChangeKind);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ChangeKind {
     PutNode(Arc<Node>),
     RemoveNode(Name),
     Submit(Arc<GangSpec>),
@@ -64,17 +64,17 @@ pub(crate) enum GangChange {
 impl Change {
     /// Adds a node, or replaces the one of its name. Tasks on it stay; if they no longer fit, it takes no more.
     pub fn upsert_node(node: Node) -> Self {
-        Self(Kind::PutNode(Arc::new(node)))
+        Self(ChangeKind::PutNode(Arc::new(node)))
     }
 
     /// Removes a node. Its tasks are lost, and their gangs are repaired.
     pub fn remove_node(node: impl Into<Name>) -> Self {
-        Self(Kind::RemoveNode(node.into()))
+        Self(ChangeKind::RemoveNode(node.into()))
     }
 
     /// Submits a gang. The name of a gang that is live or remembered is a conflict, unless the two are equal.
     pub fn submit(gang: Gang) -> Self {
-        Self(Kind::Submit(Arc::new(gang.into())))
+        Self(ChangeKind::Submit(Arc::new(gang.into())))
     }
 
     /// Ends a gang, running or not, as cancelled. Its room is free at once; see [`Change::stop`].
@@ -146,12 +146,12 @@ impl Change {
     ///
     /// Each eviction takes one off, and only the host adds to it.
     pub fn set_budget(name: impl Into<Name>, evictions: u32) -> Self {
-        Self(Kind::Budget(name.into(), Some(evictions)))
+        Self(ChangeKind::Budget(name.into(), Some(evictions)))
     }
 
     /// Removes a disruption budget, so that it limits nothing.
     pub fn remove_budget(name: impl Into<Name>) -> Self {
-        Self(Kind::Budget(name.into(), None))
+        Self(ChangeKind::Budget(name.into(), None))
     }
 
     /// Hands back one task of a placement, evicted or not. It waits again.
@@ -216,55 +216,58 @@ impl Change {
 
     /// Remembers a gang that finished or was cancelled before a restart. Its queue need not be there.
     pub fn adopt_ended(gang: Gang, state: GangState) -> Self {
-        Self(Kind::AdoptEnded(Arc::new(gang.into()), state))
+        Self(ChangeKind::AdoptEnded(Arc::new(gang.into()), state))
     }
 
     /// Adds or replaces a task that uses a node and belongs to no gang or queue. It need not fit.
     pub fn upsert_foreign(task: impl Into<Name>, needs: Needs, running: Running) -> Self {
         let task = task.into();
         let role = Role::of_tasks("foreign", [Task::new(&task).needs(needs)]);
-        Self(Kind::PutForeign(Box::new((Gang::new(task).preemptible(false).role(role).into(), running))))
+        Self(ChangeKind::PutForeign(Box::new((
+            Gang::new(task).preemptible(false).role(role).into(),
+            running,
+        ))))
     }
 
     /// Removes a foreign task.
     pub fn remove_foreign(task: impl Into<Name>) -> Self {
-        Self(Kind::RemoveForeign(task.into()))
+        Self(ChangeKind::RemoveForeign(task.into()))
     }
 
     /// Adds a queue, or replaces the one of its name; another parent moves it. What runs is left running.
     ///
     /// The tree is checked as the whole batch leaves it, so changes to queues may come in any order.
     pub fn upsert_queue(name: impl Into<Name>, queue: Queue) -> Self {
-        Self(Kind::Queue(name.into(), Some(Box::new(queue))))
+        Self(ChangeKind::Queue(name.into(), Some(Box::new(queue))))
     }
 
     /// Removes a queue that has no children, and no gang that has not ended. `default` goes back to its defaults.
     pub fn remove_queue(name: impl Into<Name>) -> Self {
-        Self(Kind::Queue(name.into(), None))
+        Self(ChangeKind::Queue(name.into(), None))
     }
 
     /// Drops a plugin's cached verdicts and scores, and wakes the gangs that wait on them.
     pub fn invalidate(plugin: impl Into<Name>) -> Self {
-        Self(Kind::Invalidate(plugin.into()))
+        Self(ChangeKind::Invalidate(plugin.into()))
     }
 
     /// Stops placing gangs. Every other change still applies.
     pub fn pause() -> Self {
-        Self(Kind::Pause(true))
+        Self(ChangeKind::Pause(true))
     }
 
     /// Starts placing gangs again.
     pub fn resume() -> Self {
-        Self(Kind::Pause(false))
+        Self(ChangeKind::Pause(false))
     }
 
     /// Moves a manual clock forward to `time`, for the changes that follow.
     pub fn advance_clock(time: Time) -> Self {
-        Self(Kind::Clock(time))
+        Self(ChangeKind::Clock(time))
     }
 
     fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
-        Self(Kind::Gang(gang.into(), change))
+        Self(ChangeKind::Gang(gang.into(), change))
     }
 
     fn edit(gang: impl Into<Name>, edit: Edit) -> Self {

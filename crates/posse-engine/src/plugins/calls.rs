@@ -7,9 +7,9 @@ use posse_model::{Seconds, Time};
 use posse_plugin::Verdicts;
 use posse_plugin::host::{Local, Question, Shielded};
 
-use super::{Health, PluginId, Plugins, Slot};
-use crate::record::GangId;
-use crate::shapes::EntryId;
+use super::{Health, PluginId, PluginState, Plugins};
+use crate::ids::GangId;
+use crate::ids::VerdictsId;
 
 /// What the allocator wants of a plugin's actor.
 #[derive(Debug)]
@@ -45,8 +45,8 @@ pub enum Reply {
 
 /// What a call is about.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Subject {
-    Entry(EntryId),
+pub(crate) enum Topic {
+    Verdicts(VerdictsId),
     Proposal(GangId, PlacementId),
     /// Whether a filter's "not now" gives way with a proposal's victims gone.
     Doubt(GangId, PlacementId),
@@ -55,7 +55,7 @@ pub(crate) enum Subject {
     Outdated,
 }
 
-impl Slot {
+impl PluginState {
     pub(super) fn patient_until(&self, patience: Duration) -> Option<Time> {
         self.setup.deadline?;
         self.outstanding.first_key_value().map(|(_, (asked, _))| *asked + patience)
@@ -75,86 +75,86 @@ impl Slot {
 
 impl Plugins {
     /// Registers a call. Its content follows through [`Plugins::fill`] before the round ends.
-    pub(crate) fn open_call(&mut self, plugin: PluginId, subject: Subject) -> u64 {
-        let (slot, serial) = (&mut self.slots[plugin.0], self.next_serial);
+    pub(crate) fn open_call(&mut self, plugin: PluginId, topic: Topic) -> u64 {
+        let (state, serial) = (&mut self.states[plugin.0], self.next_serial);
         self.next_serial += 1;
-        if slot.outstanding.is_empty() {
-            slot.oldest_since = self.now;
+        if state.outstanding.is_empty() {
+            state.oldest_since = self.now;
         }
-        slot.outstanding.insert(serial, (self.now, subject));
+        state.outstanding.insert(serial, (self.now, topic));
         serial
     }
 
     pub(crate) fn fill(&mut self, plugin: PluginId, serial: u64, call: Call) {
-        self.slots[plugin.0].unsent.push((serial, call));
+        self.states[plugin.0].unsent.push((serial, call));
     }
 
     pub(crate) fn take_calls(&mut self) -> Vec<Calls> {
-        let slots = (0..).map(PluginId).zip(&mut self.slots).filter(|(_, slot)| !slot.unsent.is_empty());
-        let take = |(plugin, slot): (PluginId, &mut Slot)| {
-            let mut calls = std::mem::take(&mut slot.unsent);
+        let states = (0..).map(PluginId).zip(&mut self.states).filter(|(_, state)| !state.unsent.is_empty());
+        let take = |(plugin, state): (PluginId, &mut PluginState)| {
+            let mut calls = std::mem::take(&mut state.unsent);
             calls.sort_unstable_by_key(|(serial, _)| *serial);
-            Calls { plugin, needs_new_thread: std::mem::take(&mut slot.is_hung), calls }
+            Calls { plugin, needs_new_thread: std::mem::take(&mut state.is_hung), calls }
         };
-        slots.map(take).collect()
+        states.map(take).collect()
     }
 
     /// Keeps a reply for the next round, and says whose it is. One that comes after its deadline is dropped.
     pub(crate) fn receive(&mut self, serial: u64, reply: Reply, now: Time) -> Option<PluginId> {
-        let plugin = self.ids().find(|plugin| self.slots[plugin.0].outstanding.contains_key(&serial))?;
-        let slot = &mut self.slots[plugin.0];
-        if slot.outstanding.first_key_value().is_some_and(|(oldest, _)| *oldest == serial) {
-            slot.oldest_since = now;
+        let plugin = self.ids().find(|plugin| self.states[plugin.0].outstanding.contains_key(&serial))?;
+        let state = &mut self.states[plugin.0];
+        if state.outstanding.first_key_value().is_some_and(|(oldest, _)| *oldest == serial) {
+            state.oldest_since = now;
         }
-        let (asked, subject) = slot.outstanding.remove(&serial)?;
-        self.has_late_reply |= slot.setup.deadline.is_some() && asked + self.patience <= now;
-        self.inbox.push((plugin, serial, subject, reply));
+        let (asked, topic) = state.outstanding.remove(&serial)?;
+        self.has_late_reply |= state.setup.deadline.is_some() && asked + self.patience <= now;
+        self.inbox.push((plugin, serial, topic, reply));
         Some(plugin)
     }
 
     /// The oldest call under way, if the plugin has a deadline.
     pub(crate) fn oldest_call(&self, plugin: PluginId) -> Option<(u64, Duration)> {
-        let slot = &self.slots[plugin.0];
-        Some((*slot.outstanding.first_key_value()?.0, slot.setup.deadline?))
+        let state = &self.states[plugin.0];
+        Some((*state.outstanding.first_key_value()?.0, state.setup.deadline?))
     }
 
     pub(crate) fn may_be_stuck(&self, plugin: PluginId) -> bool {
-        self.slots[plugin.0].is_hung || self.oldest_call(plugin).is_some()
+        self.states[plugin.0].is_hung || self.oldest_call(plugin).is_some()
     }
 
     /// Fails every call under way.
     pub(crate) fn give_up(&mut self, plugin: PluginId) {
-        let slot = &mut self.slots[plugin.0];
-        let failure = slot.missed_deadline();
-        (slot.is_hung, self.has_late_reply) = (true, true);
-        for (serial, (_, subject)) in std::mem::take(&mut slot.outstanding) {
-            self.inbox.push((plugin, serial, subject, Reply::Failed(failure.clone())));
+        let state = &mut self.states[plugin.0];
+        let failure = state.missed_deadline();
+        (state.is_hung, self.has_late_reply) = (true, true);
+        for (serial, (_, topic)) in std::mem::take(&mut state.outstanding) {
+            self.inbox.push((plugin, serial, topic, Reply::Failed(failure.clone())));
         }
     }
 
     /// The replies so far and the calls that are overdue, in an order that does not depend on threads.
-    pub(crate) fn take_replies(&mut self) -> Vec<(PluginId, u64, Subject, Reply)> {
+    pub(crate) fn take_replies(&mut self) -> Vec<(PluginId, u64, Topic, Reply)> {
         for plugin in self.ids() {
-            if self.slots[plugin.0].overdue_at().is_some_and(|time| time <= self.now) {
+            if self.states[plugin.0].overdue_at().is_some_and(|time| time <= self.now) {
                 self.give_up(plugin);
             }
         }
         self.has_late_reply = false;
         let mut replies = std::mem::take(&mut self.inbox);
         replies.sort_unstable_by_key(|(plugin, serial, ..)| (*plugin, *serial));
-        for (plugin, _, subject, reply) in &mut replies {
-            let slot = &mut self.slots[plugin.0];
+        for (plugin, _, topic, reply) in &mut replies {
+            let state = &mut self.states[plugin.0];
             // The thread that the new instance lives on is about to be abandoned.
-            if slot.is_hung && matches!(reply, Reply::Created(_)) {
-                *reply = Reply::Failed(slot.missed_deadline());
+            if state.is_hung && matches!(reply, Reply::Created(_)) {
+                *reply = Reply::Failed(state.missed_deadline());
             }
-            let is_of_this_instance = match subject {
-                Subject::Creation => slot.health == Health::Starting,
-                _ => slot.health == Health::Up,
+            let is_of_this_instance = match topic {
+                Topic::Creation => state.health == Health::Starting,
+                _ => state.health == Health::Up,
             };
             match reply {
                 Reply::Failed(failure) if is_of_this_instance => self.fail(*plugin, failure),
-                Reply::Verdicts(_) if is_of_this_instance => slot.backoff.reset(),
+                Reply::Verdicts(_) if is_of_this_instance => state.backoff.reset(),
                 _ => {}
             }
         }
@@ -163,9 +163,9 @@ impl Plugins {
 
     pub(crate) fn restart_those_due(&mut self) {
         for plugin in self.not_up {
-            if matches!(self.slots[plugin.0].health, Health::DownUntil(time) if time <= self.now) {
-                self.slots[plugin.0].health = Health::Starting;
-                let serial = self.open_call(plugin, Subject::Creation);
+            if matches!(self.states[plugin.0].health, Health::DownUntil(time) if time <= self.now) {
+                self.states[plugin.0].health = Health::Starting;
+                let serial = self.open_call(plugin, Topic::Creation);
                 self.fill(plugin, serial, Call::Create);
             }
         }
@@ -173,8 +173,8 @@ impl Plugins {
 
     /// Whether an answer is under way that is still worth holding the line for.
     pub(crate) fn is_worth_waiting_for(&self, plugin: PluginId, now: Time) -> bool {
-        let slot = &self.slots[plugin.0];
-        !slot.outstanding.is_empty() && slot.patient_until(self.patience).is_none_or(|until| now < until)
+        let state = &self.states[plugin.0];
+        !state.outstanding.is_empty() && state.patient_until(self.patience).is_none_or(|until| now < until)
     }
 
     pub(crate) fn is_gathering(&self, now: Time) -> bool {
@@ -187,6 +187,6 @@ impl Plugins {
     }
 
     pub(crate) fn has_calls_under_way(&self) -> bool {
-        self.slots.iter().any(|slot| !slot.outstanding.is_empty())
+        self.states.iter().any(|state| !state.outstanding.is_empty())
     }
 }

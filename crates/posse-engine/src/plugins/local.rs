@@ -61,7 +61,7 @@ impl Plugins {
         cluster: &Cluster,
         call: impl FnOnce(&mut Local, &Context<'_>) -> PluginResult<Option<T>>,
     ) -> Option<T> {
-        let setup = &mut self.slots[plugin.0].setup;
+        let setup = &mut self.states[plugin.0].setup;
         let (local, cx) = (setup.local.as_mut()?, host::context(self.now, cluster, &setup.waker));
         host::shield(|| call(local, &cx)).unwrap_or_else(|failure| {
             self.fail(plugin, &failure);

@@ -12,7 +12,7 @@ use posse_model::{Name, Time};
 use posse_plugin::host::{Jobs, Local, Scope, Shielded};
 use posse_plugin::{Depends, Waker};
 
-pub(crate) use calls::Subject;
+pub(crate) use calls::Topic;
 pub use calls::{Call, Calls, Reply};
 pub(crate) use local::{GivenScores, GroupScores, NodeRank, Scorers};
 pub use set::PluginId;
@@ -56,7 +56,7 @@ enum Health {
     Starting,
 }
 
-struct Slot {
+struct PluginState {
     setup: PluginSetup,
     health: Health,
     failure: String,
@@ -64,7 +64,7 @@ struct Slot {
     /// Whether its thread may be stuck.
     is_hung: bool,
     /// Calls under way, by serial number, with the time at which each was made.
-    outstanding: BTreeMap<u64, (Time, Subject)>,
+    outstanding: BTreeMap<u64, (Time, Topic)>,
     /// When the oldest of them became the oldest. Only that one's deadline runs.
     oldest_since: Time,
     unsent: Vec<(u64, Call)>,
@@ -75,7 +75,7 @@ struct Slot {
 
 /// The plugins that have each trait.
 #[derive(Default)]
-pub(crate) struct Kinds {
+pub(crate) struct PluginKinds {
     pub(crate) pre_filters: PluginSet,
     pub(crate) filters: PluginSet,
     /// The filters that are asked only about the nodes which passed the others.
@@ -105,8 +105,8 @@ pub(crate) struct Kinds {
 }
 
 pub(crate) struct Plugins {
-    slots: Vec<Slot>,
-    pub(crate) kinds: Kinds,
+    states: Vec<PluginState>,
+    pub(crate) kinds: PluginKinds,
     not_up: PluginSet,
     pub(crate) now: Time,
     patience: Duration,
@@ -115,7 +115,7 @@ pub(crate) struct Plugins {
     pub(crate) score_epoch: u64,
     /// Goes up when the keys of queues no longer hold.
     pub(crate) turn_epoch: u64,
-    inbox: Vec<(PluginId, u64, Subject, Reply)>,
+    inbox: Vec<(PluginId, u64, Topic, Reply)>,
     has_late_reply: bool,
     /// A name for each failure since the last round.
     pub(crate) failed: Vec<Name>,
@@ -123,7 +123,7 @@ pub(crate) struct Plugins {
 
 impl Plugins {
     pub(crate) fn new(setups: Vec<PluginSetup>, patience: Duration) -> Self {
-        let mut kinds = Kinds::default();
+        let mut kinds = PluginKinds::default();
         for (id, setup) in (0..).map(PluginId).zip(&setups) {
             let (jobs, depends) = (setup.jobs, &setup.scope.depends);
             kinds.pre_filters.set(id, jobs.pre_filter);
@@ -146,7 +146,7 @@ impl Plugins {
         kinds.queue_orders.sort_by_key(|id| setups[id.0].place);
         kinds.local = kinds.ledgers | kinds.group_filters | kinds.node_scores | kinds.group_scores;
         kinds.called_on_placing = kinds.local | kinds.confirms;
-        let slot = |setup| Slot {
+        let state = |setup| PluginState {
             setup,
             health: Health::Up,
             failure: String::new(),
@@ -159,9 +159,9 @@ impl Plugins {
             wake_later: None,
             wake_window: (Time::ZERO, 0),
         };
-        let (slots, not_up) = (setups.into_iter().map(slot).collect(), PluginSet::default());
+        let (states, not_up) = (setups.into_iter().map(state).collect(), PluginSet::default());
         Self {
-            slots,
+            states,
             kinds,
             not_up,
             now: Time::ZERO,
@@ -176,12 +176,12 @@ impl Plugins {
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = PluginId> + use<> {
-        (0..self.slots.len()).map(PluginId)
+        (0..self.states.len()).map(PluginId)
     }
 
     #[inline]
     pub(crate) fn setup(&self, plugin: PluginId) -> &PluginSetup {
-        &self.slots[plugin.0].setup
+        &self.states[plugin.0].setup
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<PluginId> {
@@ -198,12 +198,12 @@ impl Plugins {
     }
 
     pub(crate) fn is_starting(&self, plugin: PluginId) -> bool {
-        self.slots[plugin.0].health == Health::Starting
+        self.states[plugin.0].health == Health::Starting
     }
 
     /// Why a gang that needs the plugin cannot go on: its failure if it has one, or else its silence.
     pub(crate) fn reason(&self, plugin: PluginId, failure: Option<&str>) -> Reason {
-        let own = self.not_up.contains(plugin).then_some(self.slots[plugin.0].failure.as_str());
+        let own = self.not_up.contains(plugin).then_some(self.states[plugin.0].failure.as_str());
         match failure.or(own) {
             Some(failure) => Reason::PluginFailed { plugin: self.name(plugin), failure: failure.to_owned() },
             None => Reason::AwaitingPlugin { plugin: self.name(plugin) },
@@ -212,14 +212,14 @@ impl Plugins {
 
     /// Takes a plugin out of service. After a first failure it is re-created at once, and then with back-off.
     pub(crate) fn fail(&mut self, plugin: PluginId, failure: &str) {
-        let slot = &mut self.slots[plugin.0];
-        tracing::warn!(plugin = %slot.setup.name, failure, "a plugin failed and will be created anew");
-        self.failed.push(slot.setup.name.clone());
-        let is_first = slot.backoff.is_fresh();
-        let delay = slot.backoff.next();
-        slot.health = Health::DownUntil(if is_first { self.now } else { self.now + delay });
-        slot.failure = failure.to_owned();
-        slot.setup.local = None;
+        let state = &mut self.states[plugin.0];
+        tracing::warn!(plugin = %state.setup.name, failure, "a plugin failed and will be created anew");
+        self.failed.push(state.setup.name.clone());
+        let is_first = state.backoff.is_fresh();
+        let delay = state.backoff.next();
+        state.health = Health::DownUntil(if is_first { self.now } else { self.now + delay });
+        state.failure = failure.to_owned();
+        state.setup.local = None;
         self.not_up.set(plugin, true);
         self.drop_answers(plugin);
     }
@@ -233,53 +233,53 @@ impl Plugins {
     /// Notes that these plugins did useful work, so that their next failure counts as a first.
     #[inline]
     pub(crate) fn succeed(&mut self, plugins: PluginSet) {
-        (plugins & !self.not_up).for_each(|plugin| self.slots[plugin.0].backoff.reset());
+        (plugins & !self.not_up).for_each(|plugin| self.states[plugin.0].backoff.reset());
     }
 
     pub(crate) fn restore(&mut self, plugin: PluginId, local: Shielded<Local>) {
-        let slot = &mut self.slots[plugin.0];
-        (slot.health, slot.setup.local) = (Health::Up, Some(local));
+        let state = &mut self.states[plugin.0];
+        (state.health, state.setup.local) = (Health::Up, Some(local));
         self.not_up.set(plugin, false);
         self.drop_answers(plugin);
     }
 
     pub(crate) fn wake_at(&mut self, plugin: PluginId, time: Time) {
-        let slot = &mut self.slots[plugin.0];
+        let state = &mut self.states[plugin.0];
         if time <= self.now {
-            slot.wake_now = true;
+            state.wake_now = true;
         } else {
-            slot.wake_later = Some(slot.wake_later.map_or(time, |known| known.min(time)));
+            state.wake_later = Some(state.wake_later.map_or(time, |known| known.min(time)));
         }
     }
 
     /// Whether the plugin asked for its answers to be dropped by now.
     pub(crate) fn take_wake(&mut self, plugin: PluginId) -> bool {
-        let (slot, now) = (&mut self.slots[plugin.0], self.now);
-        slot.wake_now |= slot.wake_later.take_if(|time| *time <= now).is_some();
-        if slot.wake_now && now >= slot.wake_window.0 {
-            slot.wake_window = (now + WAKE_WINDOW, 0);
+        let (state, now) = (&mut self.states[plugin.0], self.now);
+        state.wake_now |= state.wake_later.take_if(|time| *time <= now).is_some();
+        if state.wake_now && now >= state.wake_window.0 {
+            state.wake_window = (now + WAKE_WINDOW, 0);
         }
-        let is_due = slot.wake_now && slot.wake_window.1 < WAKES_PER_WINDOW;
+        let is_due = state.wake_now && state.wake_window.1 < WAKES_PER_WINDOW;
         if is_due {
-            slot.wake_now = false;
-            slot.wake_window.1 += 1;
+            state.wake_now = false;
+            state.wake_window.1 += 1;
         }
         is_due
     }
 
     /// When a plugin next needs a round: for a wake-up, a restart, a deadline or the end of patience.
     pub(crate) fn next_due(&self) -> Option<Time> {
-        let times = |slot: &Slot| {
-            let restart = if let Health::DownUntil(time) = slot.health { Some(time) } else { None };
-            let patience = slot.patient_until(self.patience).filter(|time| *time > self.now);
+        let times = |state: &PluginState| {
+            let restart = if let Health::DownUntil(time) = state.health { Some(time) } else { None };
+            let patience = state.patient_until(self.patience).filter(|time| *time > self.now);
             [
                 restart,
                 patience,
-                slot.overdue_at(),
-                slot.wake_later,
-                slot.wake_now.then_some(slot.wake_window.0),
+                state.overdue_at(),
+                state.wake_later,
+                state.wake_now.then_some(state.wake_window.0),
             ]
         };
-        self.slots.iter().flat_map(times).flatten().min()
+        self.states.iter().flat_map(times).flatten().min()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use posse_model::cluster::Cluster;
 
-use super::{PluginSet, PluginSetup, Plugins, Subject};
+use super::{PluginSet, PluginSetup, Plugins, Topic};
 
 impl Plugins {
     /// Kept plugins keep their objects, their health and their calls under way. Returns the others.
@@ -13,30 +13,30 @@ impl Plugins {
         for setup in &mut setups {
             let old = self.find(&setup.name).filter(|_| setup.local.is_none());
             if let Some(old) = old {
-                setup.scope = std::mem::take(&mut self.slots[old.0].setup.scope);
+                setup.scope = std::mem::take(&mut self.states[old.0].setup.scope);
             }
             kept.push(old);
         }
         let mut old = std::mem::replace(self, Self::new(setups, patience));
         (self.now, self.next_serial, self.has_late_reply) = (old.now, old.next_serial, old.has_late_reply);
-        let outdate = |subject: &mut Subject| {
-            if !matches!(subject, Subject::Creation) {
-                *subject = Subject::Outdated;
+        let outdate = |topic: &mut Topic| {
+            if !matches!(topic, Topic::Creation) {
+                *topic = Topic::Outdated;
             }
         };
         let mut fresh = PluginSet::default();
         for (id, old_id) in self.ids().zip(kept) {
             fresh.set(id, old_id.is_none());
             let Some(old_id) = old_id else { continue };
-            let (slot, old_slot) = (&mut self.slots[id.0], &mut old.slots[old_id.0]);
-            std::mem::swap(slot, old_slot);
-            std::mem::swap(&mut slot.setup, &mut old_slot.setup);
-            slot.setup.local = old_slot.setup.local.take();
-            slot.outstanding.values_mut().for_each(|(_, subject)| outdate(subject));
+            let (state, old_state) = (&mut self.states[id.0], &mut old.states[old_id.0]);
+            std::mem::swap(state, old_state);
+            std::mem::swap(&mut state.setup, &mut old_state.setup);
+            state.setup.local = old_state.setup.local.take();
+            state.outstanding.values_mut().for_each(|(_, topic)| outdate(topic));
             self.not_up.set(id, old.not_up.contains(old_id));
-            for (_, serial, mut subject, reply) in old.inbox.extract_if(.., |(from, ..)| *from == old_id) {
-                outdate(&mut subject);
-                self.inbox.push((id, serial, subject, reply));
+            for (_, serial, mut topic, reply) in old.inbox.extract_if(.., |(from, ..)| *from == old_id) {
+                outdate(&mut topic);
+                self.inbox.push((id, serial, topic, reply));
             }
         }
         fresh

@@ -9,13 +9,13 @@ use posse_plugin::{OrderContext, PluginResult, QueuedGang};
 use smallvec::SmallVec;
 
 use super::catalog::OrderSetup;
-use super::{Member, Orders, TaskRanks, Turn};
+use super::{Orders, QueueMember, TaskRanks, Turn};
 use crate::api::Reason;
 use crate::backoff::Backoff;
 
 /// What the orders together say of a waiting gang.
 #[derive(Clone, PartialEq)]
-pub(super) struct Verdict {
+pub(super) struct Ranked {
     pub(super) turn: Turn,
     pub(super) task_ranks: Option<TaskRanks>,
     pub(super) hold: Option<Box<Reason>>,
@@ -24,7 +24,7 @@ pub(super) struct Verdict {
     pub(super) until: Option<Time>,
 }
 
-struct Failure {
+struct OrderFailure {
     order: usize,
     text: String,
     /// False if it was `add` that failed. The order then hears no more of the gang until it is tried again.
@@ -33,22 +33,22 @@ struct Failure {
 
 /// The orders that failed on one gang. They are not asked about it until it is due to be tried again.
 #[derive(Default)]
-pub(super) struct Failures {
-    list: Vec<Failure>,
+pub(super) struct OrderFailures {
+    list: Vec<OrderFailure>,
     backoff: Backoff,
     due: Time,
 }
 
-impl Failures {
+impl OrderFailures {
     pub(super) fn due(&self) -> Option<Time> {
         self.list.first().map(|_| self.due)
     }
 
-    fn of(&self, order: usize) -> Option<&Failure> {
+    fn of(&self, order: usize) -> Option<&OrderFailure> {
         self.list.iter().find(|failure| failure.order == order)
     }
 
-    fn add(&mut self, failure: Failure, now: Time) {
+    fn add(&mut self, failure: OrderFailure, now: Time) {
         if self.list.is_empty() {
             self.due = now + self.backoff.next();
         }
@@ -96,7 +96,7 @@ impl Instances {
     }
 
     /// Lets the orders that failed on a gang try it again, if that is due.
-    pub(super) fn retry(&mut self, Member { gang, failures, .. }: &mut Member) {
+    pub(super) fn retry(&mut self, QueueMember { gang, failures, .. }: &mut QueueMember) {
         if failures.due <= self.now {
             for failure in std::mem::take(&mut failures.list).into_iter().filter(|failure| !failure.is_known)
             {
@@ -106,7 +106,7 @@ impl Instances {
     }
 
     /// Replaces the copies that have missed a change, and tells the new ones of every gang. True if there were any.
-    pub(super) fn renew(&mut self, members: &mut BTreeMap<u64, Member>) -> bool {
+    pub(super) fn renew(&mut self, members: &mut BTreeMap<u64, QueueMember>) -> bool {
         let mut is_renewed = false;
         for at in 0..self.instances.len() {
             let instance = &mut self.instances[at];
@@ -128,7 +128,7 @@ impl Instances {
         &mut self,
         before: Option<&QueuedGang>,
         after: Option<&QueuedGang>,
-        failures: &mut Failures,
+        failures: &mut OrderFailures,
     ) {
         if self.orders.has_state {
             (0..self.instances.len()).for_each(|at| self.tell_one(at, before, after, failures));
@@ -140,7 +140,7 @@ impl Instances {
         at: usize,
         before: Option<&QueuedGang>,
         after: Option<&QueuedGang>,
-        failures: &mut Failures,
+        failures: &mut OrderFailures,
     ) {
         let Some(gang) = after.or(before).filter(|_| failures.of(at).is_none_or(|failure| failure.is_known))
         else {
@@ -148,13 +148,13 @@ impl Instances {
         };
         if let Err(text) = self.call(at, gang, |order, cx| order.tell(cx, before, after)) {
             self.instances[at].is_wrong |= before.is_some();
-            failures.add(Failure { order: at, text, is_known: before.is_some() }, self.now);
+            failures.add(OrderFailure { order: at, text, is_known: before.is_some() }, self.now);
         }
     }
 
-    pub(super) fn rank(&mut self, gang: &QueuedGang, failures: &mut Failures) -> Verdict {
+    pub(super) fn rank(&mut self, gang: &QueuedGang, failures: &mut OrderFailures) -> Ranked {
         let turn = Turn { keys: SmallVec::new(), arrival: (gang.arrived(), gang.number()) };
-        let mut verdict = Verdict { turn, task_ranks: None, hold: None, blocks: None, until: None };
+        let mut ranked = Ranked { turn, task_ranks: None, hold: None, blocks: None, until: None };
         let (tasks, mut task_keys) = (&GangFacts::of(gang).tasks, Vec::new());
         for at in 0..self.instances.len() {
             if self.orders.list[at].is_of_tasks && tasks.is_empty() {
@@ -165,10 +165,10 @@ impl Instances {
             let plugin = || setup.name.clone();
             let hold = match ranking {
                 Ok(Ranking::Gang { key, hold, blocks, until }) => {
-                    verdict.turn.keys.push(key);
-                    verdict.blocks = verdict.blocks.or(blocks.then(plugin));
-                    verdict.until =
-                        verdict.until.into_iter().chain(until.filter(|until| *until > self.now)).min();
+                    ranked.turn.keys.push(key);
+                    ranked.blocks = ranked.blocks.or(blocks.then(plugin));
+                    ranked.until =
+                        ranked.until.into_iter().chain(until.filter(|until| *until > self.now)).min();
                     hold.map(|cause| Reason::Held { plugin: plugin(), cause })
                 }
                 Ok(Ranking::Tasks(keys)) => {
@@ -176,30 +176,30 @@ impl Instances {
                     None
                 }
                 Err(failure) => {
-                    verdict.turn.keys.extend((!setup.is_of_tasks).then_some(i64::MAX));
+                    ranked.turn.keys.extend((!setup.is_of_tasks).then_some(i64::MAX));
 
                     (!setup.is_ignorable).then(|| Reason::PluginFailed { plugin: plugin(), failure })
                 }
             };
-            verdict.hold = verdict.hold.or(hold.map(Box::new));
+            ranked.hold = ranked.hold.or(hold.map(Box::new));
         }
         // A gang that cannot use its turn must not block: it may be waiting for one of those behind it.
-        verdict.blocks.take_if(|_| verdict.hold.is_some() || !gang.is_below_minimum() || gang.awaits_tasks());
+        ranked.blocks.take_if(|_| ranked.hold.is_some() || !gang.is_below_minimum() || gang.awaits_tasks());
         if !task_keys.is_empty() {
             let waiting: Vec<_> =
                 tasks.iter().filter(|task| task.is_waiting()).map(|task| TaskFacts::of(task).key).collect();
-            verdict.task_ranks = TaskRanks::new(&waiting, &task_keys);
+            ranked.task_ranks = TaskRanks::new(&waiting, &task_keys);
         }
-        verdict
+        ranked
     }
 
-    fn ask(&mut self, at: usize, gang: &QueuedGang, failures: &mut Failures) -> Result<Ranking, String> {
+    fn ask(&mut self, at: usize, gang: &QueuedGang, failures: &mut OrderFailures) -> Result<Ranking, String> {
         if let Some(failure) = failures.of(at) {
             return Err(failure.text.clone());
         }
         let ranking = self.call(at, gang, |order, cx| order.rank(cx, gang));
         ranking.inspect_err(|text| {
-            failures.add(Failure { order: at, text: text.clone(), is_known: true }, self.now)
+            failures.add(OrderFailure { order: at, text: text.clone(), is_known: true }, self.now)
         })
     }
 

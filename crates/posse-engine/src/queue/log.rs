@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Orders, TaskRanks};
 use crate::api::Reason;
-use crate::record::GangId;
+use crate::ids::GangId;
 
 pub(crate) enum QueueEntry {
     /// The gang is new to the queue, or its tasks changed.

@@ -18,16 +18,16 @@ pub(crate) use log::{Barrier, QueueEntry, Standing, Turn};
 pub use log::{QueueLog, Report};
 pub(crate) use task_ranks::TaskRanks;
 
-use crate::record::GangId;
-use instances::{Failures, Instances, Verdict};
+use crate::ids::GangId;
+use instances::{Instances, OrderFailures, Ranked};
 
 /// A gang that the queue has to remember: any, if an order has state, and otherwise one that an order failed on.
-struct Member {
+struct QueueMember {
     id: GangId,
     gang: QueuedGang,
-    failures: Failures,
+    failures: OrderFailures,
     /// `None` unless it waits.
-    verdict: Option<Verdict>,
+    ranked: Option<Ranked>,
     due: Option<Time>,
 }
 
@@ -35,7 +35,7 @@ struct Member {
 pub struct Queue {
     instances: Instances,
     /// By number.
-    members: BTreeMap<u64, Member>,
+    members: BTreeMap<u64, QueueMember>,
 
     /// The gangs that keep those behind them waiting, with the plugin that says so.
     blockers: BTreeMap<Turn, Name>,
@@ -76,7 +76,7 @@ impl Queue {
             pass.to_report
                 .iter()
                 .filter_map(|number| self.members.get(number))
-                .map(|member| (member.id, member.verdict.clone().map_or(Standing::Settled, standing))),
+                .map(|member| (member.id, member.ranked.clone().map_or(Standing::Settled, standing))),
         );
         if !self.instances.orders.has_state {
             pass.to_report.into_iter().for_each(|number| self.forget_if_well(number));
@@ -114,17 +114,17 @@ impl Queue {
         };
         let (before, mut failures) = match self.remove(number) {
             Some(member) => (Some(member.gang), member.failures),
-            None => (None, Failures::default()),
+            None => (None, OrderFailures::default()),
         };
         self.instances.tell(before.as_ref(), gang.as_ref(), &mut failures);
         let Some(gang) = gang else { return gangs.push((id, Standing::Settled)) };
         if !self.instances.orders.has_state {
-            let verdict = self.instances.rank(&gang, &mut failures);
-            if verdict.hold.is_none() {
-                return gangs.push((id, standing(verdict)));
+            let ranked = self.instances.rank(&gang, &mut failures);
+            if ranked.hold.is_none() {
+                return gangs.push((id, standing(ranked)));
             }
         }
-        self.members.insert(number, Member { id, gang, failures, verdict: None, due: None });
+        self.members.insert(number, QueueMember { id, gang, failures, ranked: None, due: None });
         pass.to_rank.insert(number);
         pass.to_report.insert(number);
     }
@@ -138,26 +138,26 @@ impl Queue {
         }
         for number in std::mem::take(&mut pass.to_rank) {
             let Some(mut member) = self.remove(number) else { continue };
-            let verdict =
+            let ranked =
                 member.gang.is_waiting().then(|| self.instances.rank(&member.gang, &mut member.failures));
-            if verdict != member.verdict {
+            if ranked != member.ranked {
                 pass.to_report.insert(number);
             }
-            self.insert(Member { verdict, ..member });
+            self.insert(QueueMember { ranked, ..member });
         }
         // What an order asks for from `rank` is dropped, or it might never finish.
         self.instances.take_reranks();
     }
 
-    fn insert(&mut self, mut member: Member) {
+    fn insert(&mut self, mut member: QueueMember) {
         let number = member.gang.number();
-        if let Some(verdict) = &member.verdict {
-            self.blockers.extend(verdict.blocks.clone().map(|plugin| (verdict.turn.clone(), plugin)));
+        if let Some(ranked) = &member.ranked {
+            self.blockers.extend(ranked.blocks.clone().map(|plugin| (ranked.turn.clone(), plugin)));
         }
         member.due = member
-            .verdict
+            .ranked
             .as_ref()
-            .and_then(|verdict| verdict.until)
+            .and_then(|ranked| ranked.until)
             .into_iter()
             .chain(member.failures.due())
             .min();
@@ -166,10 +166,10 @@ impl Queue {
     }
 
     #[inline]
-    fn remove(&mut self, number: u64) -> Option<Member> {
+    fn remove(&mut self, number: u64) -> Option<QueueMember> {
         let member = self.members.remove(&number)?;
-        if let Some(verdict) = &member.verdict {
-            self.blockers.remove(&verdict.turn);
+        if let Some(ranked) = &member.ranked {
+            self.blockers.remove(&ranked.turn);
         }
         member.due.map(|time| self.timers.remove(&(time, number)));
         Some(member)
@@ -180,13 +180,13 @@ impl Queue {
         if self
             .members
             .get(&number)
-            .is_some_and(|member| member.verdict.as_ref().is_none_or(|verdict| verdict.hold.is_none()))
+            .is_some_and(|member| member.ranked.as_ref().is_none_or(|ranked| ranked.hold.is_none()))
         {
             self.remove(number);
         }
     }
 }
 
-fn standing(verdict: Verdict) -> Standing {
-    verdict.hold.map_or(Standing::Ready(verdict.turn, verdict.task_ranks), Standing::Held)
+fn standing(ranked: Ranked) -> Standing {
+    ranked.hold.map_or(Standing::Ready(ranked.turn, ranked.task_ranks), Standing::Held)
 }

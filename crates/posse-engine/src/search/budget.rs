@@ -5,7 +5,7 @@ const EXACT_TASKS: u32 = 12;
 
 /// What an exact search is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum Aim {
     /// Any layout at all, where the greedy search found none.
     First,
     /// More replicas or fewer preferred domains.
@@ -26,11 +26,11 @@ impl Budget {
     }
 
     /// The steps that are left for a search among so many tasks.
-    pub(super) fn account(&mut self, tasks: u32, purpose: Purpose) -> &mut u64 {
-        match purpose {
+    pub(super) fn account(&mut self, tasks: u32, aim: Aim) -> &mut u64 {
+        match aim {
             _ if tasks <= EXACT_TASKS => &mut self.small,
-            Purpose::First => &mut self.first,
-            Purpose::Better => &mut self.better,
+            Aim::First => &mut self.first,
+            Aim::Better => &mut self.better,
         }
     }
 }

@@ -8,15 +8,15 @@ use posse_model::Cause;
 use posse_model::cluster::DomainId;
 use smallvec::{SmallVec, smallvec};
 
-use super::budget::{Purpose, spend};
+use super::budget::{Aim, spend};
 use super::exact::Problem;
-use super::huddles::HUDDLES_TRIED;
+use super::neighbourhoods::NEIGHBOURHOODS_TRIED;
 use super::room::group;
 use super::{Scope, Search, Spot, Units};
-use crate::demand::Anchor;
 use crate::plugins::{GroupScores, PluginId};
+use crate::search::demand::Anchor;
 
-/// What trying one task on the board costs, in steps.
+/// What trying one task on the nodes costs, in steps.
 const STEPS_PER_TASK: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,14 +41,14 @@ impl Merit {
     }
 }
 
-struct Trial {
+struct TriedLayout {
     holds: u32,
     spread: u32,
     layout: Vec<Spot>,
 }
 
 impl Search<'_> {
-    /// Puts the gang's minimum on the board, or for a gang that has it, all the extra replicas that fit.
+    /// Puts the gang's minimum on the nodes, or for a gang that has it, all the extra replicas that fit.
     pub(crate) fn run(&mut self) -> bool {
         let demand = self.demand;
         if !demand.is_met_by(&self.capacity(Some(DomainId::ROOT))) {
@@ -62,7 +62,7 @@ impl Search<'_> {
         {
             if best.is_some()
                 && !spend(
-                    self.budget.account(hope.holds, Purpose::Better),
+                    self.budget.account(hope.holds, Aim::Better),
                     u64::from(hope.holds) * STEPS_PER_TASK,
                 )
             {
@@ -89,7 +89,7 @@ impl Search<'_> {
                     continue;
                 }
             }
-            if let Some(Trial { holds, spread, layout }) = self.trial(hope.scope()) {
+            if let Some(TriedLayout { holds, spread, layout }) = self.try_scope(hope.scope()) {
                 let merit = Merit { holds, spread: Reverse(spread), ..hope };
                 if best.as_ref().is_none_or(|(best, _)| merit >= *best) {
                     self.worth = (if self.goal() == Goal::Most { holds } else { hope.holds }, merit.spread);
@@ -140,7 +140,7 @@ impl Search<'_> {
             let units = self.capacity(*scope);
             self.demand.is_met_by(&units).then(|| Merit {
                 holds: self.demand.tasks_in(&units),
-                spread: Reverse(if scopes.len() > 1 || !self.board.pools.config.is_empty() {
+                spread: Reverse(if scopes.len() > 1 || !self.nodes.pools.config.is_empty() {
                     self.least_spread(*scope, &units)
                 } else {
                     0
@@ -165,7 +165,7 @@ impl Search<'_> {
             let part = parts
                 .flat_map(|kind| kind.parts.clone())
                 .find(|part| self.shape(*part).plugins.contains(plugin))?;
-            let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+            let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
             let group = group(store, shape, domain, None, self.wanted(part));
             Some((plugin, self.plugins.group_refusal(plugin, store, &shape.task, &group)?))
         })
@@ -181,13 +181,13 @@ impl Search<'_> {
     }
 
     /// The best layout in a scope: greedy first, and exact where that falls short of the room counts.
-    fn trial(&mut self, scope: Scope) -> Option<Trial> {
+    fn try_scope(&mut self, scope: Scope) -> Option<TriedLayout> {
         let demand = self.demand;
         let capacity = self.capacity(scope);
         let goal = self.goal();
         let enough = if goal == Goal::Most { demand.tasks_in(&capacity) } else { demand.total_short };
-        let mut best: Option<Trial> = None;
-        let is_enough = |best: &Option<Trial>| best.as_ref().is_some_and(|best| best.holds >= enough);
+        let mut best: Option<TriedLayout> = None;
+        let is_enough = |best: &Option<TriedLayout>| best.as_ref().is_some_and(|best| best.holds >= enough);
         let mut order = self.order.clone();
         for _ in 0..order.len().min(2) {
             if !is_enough(&best) {
@@ -200,7 +200,7 @@ impl Search<'_> {
         }
         // The exact search counts on room alone, so it has nothing to add where a ledger has a say.
         if self.has_ledger {
-            return best.or_else(|| self.try_huddles(scope, goal));
+            return best.or_else(|| self.try_neighbourhoods(scope, goal));
         }
         if best.is_none() && self.may_hold_bound_tasks(scope, &capacity) {
             self.try_exact(scope, &self.demand.useful(&capacity), None, &mut best);
@@ -218,21 +218,21 @@ impl Search<'_> {
         best
     }
 
-    /// Tasks that want to be near each other are tied to wherever the first goes, so each huddle is tried by itself.
-    fn try_huddles(&mut self, scope: Scope, goal: Goal) -> Option<Trial> {
-        let (mut best, order, huddles) = (None, self.order.clone(), self.huddles(scope));
-        for huddle in huddles.roomy.iter().take(HUDDLES_TRIED) {
-            let others = huddles.nodes.without(huddle);
-            others.iter().for_each(|node| self.board.set_hidden(node, true));
+    /// Tasks that want to be near each other are tied to wherever the first goes, so each neighbourhood is tried by itself.
+    fn try_neighbourhoods(&mut self, scope: Scope, goal: Goal) -> Option<TriedLayout> {
+        let (mut best, order, neighbourhoods) = (None, self.order.clone(), self.neighbourhoods(scope));
+        for neighbourhood in neighbourhoods.roomy.iter().take(NEIGHBOURHOODS_TRIED) {
+            let others = neighbourhoods.nodes.without(neighbourhood);
+            others.iter().for_each(|node| self.nodes.set_hidden(node, true));
             self.start_over();
             let is_found = self.fill(scope, &order, goal) && self.improve(&mut best);
-            others.iter().for_each(|node| self.board.set_hidden(node, false));
+            others.iter().for_each(|node| self.nodes.set_hidden(node, false));
             self.refresh();
             if is_found {
                 return best;
             }
         }
-        self.gave_up |= huddles.roomy.len() > HUDDLES_TRIED;
+        self.gave_up |= neighbourhoods.roomy.len() > NEIGHBOURHOODS_TRIED;
         None
     }
 
@@ -241,11 +241,11 @@ impl Search<'_> {
         scope: Scope,
         caps: &[u32],
         most_spread: Option<u32>,
-        best: &mut Option<Trial>,
+        best: &mut Option<TriedLayout>,
     ) -> bool {
         self.start_over();
-        let purpose = if best.is_some() { Purpose::Better } else { Purpose::First };
-        let problem = Problem { scope, caps, most_spread, purpose, assumed: &[] };
+        let aim = if best.is_some() { Aim::Better } else { Aim::First };
+        let problem = Problem { scope, caps, most_spread, aim, assumed: &[] };
         self.solve(&problem).is_some_and(|layout| self.apply(&layout) && self.improve(best))
     }
 
@@ -259,23 +259,17 @@ impl Search<'_> {
         self.start_over();
         assumed.iter().all(|units| *units == 0)
             || self
-                .solve(&Problem {
-                    scope,
-                    caps: &caps,
-                    most_spread: None,
-                    purpose: Purpose::First,
-                    assumed: &assumed,
-                })
+                .solve(&Problem { scope, caps: &caps, most_spread: None, aim: Aim::First, assumed: &assumed })
                 .is_some()
     }
 
-    /// Makes what is on the board the best, if it is better.
-    fn improve(&self, best: &mut Option<Trial>) -> bool {
+    /// Makes what is on the nodes the best, if it is better.
+    fn improve(&self, best: &mut Option<TriedLayout>) -> bool {
         let (holds, spread) = (self.tasks.len() as u32, self.spread());
         let is_better =
             best.as_ref().is_none_or(|best| (holds, Reverse(spread)) > (best.holds, Reverse(best.spread)));
         if is_better {
-            *best = Some(Trial { holds, spread, layout: self.layout() });
+            *best = Some(TriedLayout { holds, spread, layout: self.layout() });
         }
         is_better
     }

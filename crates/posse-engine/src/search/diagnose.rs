@@ -9,7 +9,7 @@ use posse_model::{Cause, Name, NodeId};
 use super::choose::Goal;
 use super::{Scope, Search};
 use crate::api::{DomainRoom, Reason, RoleRoom, Shortfall};
-use crate::demand::Anchor;
+use crate::search::demand::Anchor;
 
 /// How many of the domains with the most room are tried for real, to find the nearest.
 const NEAREST_TRIED: usize = 8;
@@ -42,7 +42,7 @@ impl Search<'_> {
             open.iter().take(NEAREST_TRIED).map(|(_, domain)| (Reverse(self.holds(Some(*domain))), *domain));
         let nearest = tried.min().map(|(_, domain)| domain);
         let holds = if nearest.is_some() { self.holds(nearest) } else { 0 };
-        // A role that lacks room even alone is the plainer obstacle, and is shown on the board as it really is.
+        // A role that lacks room even alone is the plainer obstacle, and is shown on the nodes as it really is.
         let fits_role_by_role =
             open.contains(&(Reverse(demand.total_short), nearest.unwrap_or(DomainId::ROOT)));
         if !fits_role_by_role {
@@ -56,7 +56,7 @@ impl Search<'_> {
             .reach(&kind, Some(if let Anchor::At(domain) = demand.anchor { domain } else { DomainId::ROOT }));
         let depth = demand.least_depth(&kind);
         let (topology, mut nodes): (_, Vec<NodeId>) =
-            (self.topology(), self.board.store.nodes().iter().collect());
+            (self.topology(), self.nodes.store.nodes().iter().collect());
         let all_nodes = nodes.len() as u32;
         let unlabelled = nodes.extract_if(.., |node| topology.domain_of(*node, depth).is_none()).count();
         let elsewhere = nodes
@@ -78,7 +78,7 @@ impl Search<'_> {
             nearest: nearest
                 .filter(|_| demand.required > 0)
                 .map(|domain| (level, self.topology().name(domain))),
-            pool: self.shape(part).pool.and_then(|pool| self.board.pools.config.name(pool)).cloned(),
+            pool: self.shape(part).pool.and_then(|pool| self.nodes.pools.config.name(pool)).cloned(),
             holds: holds.into(),
             needed: if demand.is_growth { kind.size } else { demand.total_short }.into(),
             role: self.role_of(part),
@@ -91,7 +91,7 @@ impl Search<'_> {
         }))
     }
 
-    /// How much of the minimum a scope holds. Mixed tasks stay on the board, to show what they leave to the rest.
+    /// How much of the minimum a scope holds. Mixed tasks stay on the nodes, to show what they leave to the rest.
     fn holds(&mut self, scope: Scope) -> u32 {
         self.start_over();
         if self.is_uniform() {
@@ -129,7 +129,7 @@ impl Search<'_> {
         let demand = self.demand;
         let depth = demand.required.max(u8::from(!self.topology().levels().is_empty()));
         let mut rows: BTreeMap<Scope, Vec<NodeId>> = BTreeMap::new();
-        for node in self.board.store.nodes().iter() {
+        for node in self.nodes.store.nodes().iter() {
             rows.entry(self.topology().domain_of(node, depth).filter(|_| depth > 0)).or_default().push(node);
         }
         let mut rows: Vec<(Scope, Vec<NodeId>)> = rows.into_iter().collect();
@@ -175,7 +175,7 @@ impl Search<'_> {
                     fitting: tally
                         .fitting
                         .iter()
-                        .map(|node| self.board.store.node(*node).name().clone())
+                        .map(|node| self.nodes.store.node(*node).name().clone())
                         .collect(),
                     obstacles: self.obstacles(tally),
                 });
@@ -193,6 +193,6 @@ impl Search<'_> {
     }
 
     fn role_of(&self, part: usize) -> Name {
-        self.subject.spec.roles[usize::from(self.demand.parts[part].role)].name.clone()
+        self.request.spec.roles[usize::from(self.demand.parts[part].role)].name.clone()
     }
 }

@@ -11,7 +11,7 @@ use posse_model::NodeId;
 use posse_model::cluster::DomainId;
 use smallvec::SmallVec;
 
-use super::budget::{Purpose, spend};
+use super::budget::{Aim, spend};
 use super::mix::{Counted, Field, Mix, Packing};
 use super::node_table::NodeWalk;
 use super::{Scope, Search, Spot, Units};
@@ -21,16 +21,16 @@ const MAX_SMALL_TASKS: u32 = 512;
 const MAX_TABLE_ENTRIES: usize = 1 << 16;
 
 /// A table, by ascending mix, and how it was made.
-struct Plan {
+struct Table {
     table: Vec<(Mix, u32)>,
-    origin: Origin,
+    source: TableSource,
 }
 
-enum Origin {
+enum TableSource {
     /// A node, and the counted parts that it was offered.
     Node(NodeId, SmallVec<[usize; 4]>),
-    /// Each step added a plan, and notes which of its entries went into each mix.
-    Domain { steps: Vec<(Plan, HashMap<Mix, u32>)>, counts_itself: bool },
+    /// Each step added a table, and notes which of its entries went into each mix.
+    Domain { steps: Vec<(Table, HashMap<Mix, u32>)>, counts_itself: bool },
 }
 
 /// What to solve for.
@@ -42,7 +42,7 @@ pub(super) struct Problem<'a> {
     pub(super) most_spread: Option<u32>,
     /// Units of each kind that count toward the minimum without being placed.
     pub(super) assumed: &'a [u32],
-    pub(super) purpose: Purpose,
+    pub(super) aim: Aim,
 }
 
 struct Solver<'s, 'a> {
@@ -61,16 +61,16 @@ impl Search<'_> {
     /// The layout with the most tasks that makes up the minimum.
     pub(super) fn solve(&mut self, problem: &Problem<'_>) -> Option<Vec<Spot>> {
         let (demand, tasks) = (self.demand, self.demand.tasks_in(problem.caps));
-        let mut steps = *self.budget.account(tasks, problem.purpose);
+        let mut steps = *self.budget.account(tasks, problem.aim);
         let solver = (steps > 0).then(|| Solver::new(self, problem, &mut steps)).flatten();
         let solved = solver.and_then(|mut solver| {
-            let plan = solver.plan(solver.top)?;
-            Some(solver.best_layout(&plan, |mut units| {
+            let solved = solver.solve_domain(solver.top)?;
+            Some(solver.best_layout(&solved, |mut units| {
                 units.iter_mut().zip(problem.assumed).for_each(|(units, assumed)| *units += assumed);
                 demand.is_met_by(&units)
             }))
         });
-        *self.budget.account(tasks, problem.purpose) = steps;
+        *self.budget.account(tasks, problem.aim) = steps;
         self.gave_up |= solved.is_none();
         Some(self.unit_by_unit(solved??))
     }
@@ -112,7 +112,7 @@ impl<'s, 'a> Solver<'s, 'a> {
                 let cap = caps[at] * demand.parts[part].count;
                 let field = if bulk == Some(at) { None } else { Some(packing.add_field(cap)?) };
                 small_tasks += field.map_or(0, |_| cap);
-                search.shapes[demand.parts[part].shape].ranker(search.board, search.plugins).rank_all();
+                search.shapes[demand.parts[part].shape].ranker(search.nodes, search.plugins).rank_all();
                 parts.push(Counted {
                     part,
                     kind: at,
@@ -138,14 +138,14 @@ impl<'s, 'a> Solver<'s, 'a> {
         })
     }
 
-    fn best_layout(&self, plan: &Plan, is_enough: impl Fn(Units) -> bool) -> Option<Vec<Spot>> {
-        let enough = plan.table.iter().filter(|(mix, bulk)| is_enough(self.units(*mix, *bulk)));
+    fn best_layout(&self, solved: &Table, is_enough: impl Fn(Units) -> bool) -> Option<Vec<Spot>> {
+        let enough = solved.table.iter().filter(|(mix, bulk)| is_enough(self.units(*mix, *bulk)));
         let spread = |mix: Mix| self.spread.map_or(0, |field| field.get(mix));
         let (mix, bulk) = enough.max_by_key(|(mix, bulk)| {
             (self.search.demand.tasks_in(&self.units(*mix, *bulk)), Reverse(spread(*mix)))
         })?;
         let mut spots = Vec::new();
-        self.lay_out(plan, *mix, *bulk, &mut spots);
+        self.lay_out(solved, *mix, *bulk, &mut spots);
         Some(spots)
     }
 
@@ -159,7 +159,7 @@ impl<'s, 'a> Solver<'s, 'a> {
     }
 
     /// The table of a domain. `None` if the budget ran out.
-    fn plan(&mut self, domain: DomainId) -> Option<Plan> {
+    fn solve_domain(&mut self, domain: DomainId) -> Option<Table> {
         let topology = self.search.topology();
         let depth = topology.depth(domain);
         let (mut nodes, mut children) = (Vec::new(), Vec::new());
@@ -185,19 +185,19 @@ impl<'s, 'a> Solver<'s, 'a> {
         let mut nodes = self.candidates(&nodes).into_iter();
         let mut children = children.into_iter();
         while !self.is_complete(&sum.table) {
-            let plan = match children.next() {
-                Some((_, child)) => self.plan(child)?,
+            let solved = match children.next() {
+                Some((_, child)) => self.solve_domain(child)?,
                 None => {
                     let Some((node, offered)) = nodes.next() else { break };
                     let walk = NodeWalk::new(
-                        &self.search.board.store,
+                        &self.search.nodes.store,
                         node,
                         offered.iter().map(|at| &self.parts[*at]),
                     );
-                    Plan { table: walk.table(self.steps)?, origin: Origin::Node(node, offered) }
+                    Table { table: walk.table(self.steps)?, source: TableSource::Node(node, offered) }
                 }
             };
-            self.add(&mut sum, plan)?;
+            self.add(&mut sum, solved)?;
         }
         let mut table = sum.table;
         self.keep_whole_units(&mut table, |kind_depth| {
@@ -209,7 +209,7 @@ impl<'s, 'a> Solver<'s, 'a> {
         if let Some(spread) = self.spread.filter(|_| counts_itself) {
             self.count_as_preferred(&mut table, spread);
         }
-        Some(Plan { table, origin: Origin::Domain { steps: sum.steps, counts_itself } })
+        Some(Table { table, source: TableSource::Domain { steps: sum.steps, counts_itself } })
     }
 
     /// The nodes worth a table, best first, each with the parts to offer it.
@@ -257,18 +257,18 @@ impl<'s, 'a> Solver<'s, 'a> {
             .any(|(mix, bulk)| self.parts.iter().all(|part| part.tasks(*mix, *bulk) >= part.cap))
     }
 
-    fn add(&mut self, sum: &mut Sum, plan: Plan) -> Option<()> {
+    fn add(&mut self, sum: &mut Sum, solved: Table) -> Option<()> {
         const STEPS_PER_PAIR: u64 = 2;
         // Adding is commutative, so a table that changed nothing once never will.
-        if sum.useless.contains(&plan.table) {
+        if sum.useless.contains(&solved.table) {
             return Some(());
         }
-        if !spend(self.steps, (sum.table.len() * plan.table.len()) as u64 * STEPS_PER_PAIR) {
+        if !spend(self.steps, (sum.table.len() * solved.table.len()) as u64 * STEPS_PER_PAIR) {
             return None;
         }
         let most_bulk = self.parts.iter().find(|part| part.field.is_none()).map_or(0, |part| part.cap);
         let mut best: HashMap<Mix, (u32, u32)> = HashMap::default();
-        for ((added, added_bulk), pick) in plan.table.iter().zip(0..) {
+        for ((added, added_bulk), pick) in solved.table.iter().zip(0..) {
             for (mix, bulk) in sum.table.iter().filter(|(mix, _)| self.packing.is_within_caps(mix + added)) {
                 let bulk = (bulk + added_bulk).min(most_bulk);
                 let entry = best.entry(mix + added).or_insert((bulk, pick));
@@ -281,10 +281,10 @@ impl<'s, 'a> Solver<'s, 'a> {
         let mut table: Vec<(Mix, u32)> = best.iter().map(|(mix, (bulk, _))| (*mix, *bulk)).collect();
         table.sort_unstable();
         if table == sum.table {
-            sum.useless.insert(plan.table);
+            sum.useless.insert(solved.table);
         } else {
             sum.table = table;
-            sum.steps.push((plan, best.into_iter().map(|(mix, (_, pick))| (mix, pick)).collect()));
+            sum.steps.push((solved, best.into_iter().map(|(mix, (_, pick))| (mix, pick)).collect()));
         }
         Some(())
     }
@@ -316,13 +316,13 @@ impl<'s, 'a> Solver<'s, 'a> {
         *table = unused.chain(table.iter().map(|(mix, bulk)| (mix + spread.of(1), *bulk))).collect();
     }
 
-    fn lay_out(&self, plan: &Plan, mut mix: Mix, mut bulk: u32, spots: &mut Vec<Spot>) {
-        match &plan.origin {
-            Origin::Node(node, offered) => {
-                NodeWalk::new(&self.search.board.store, *node, offered.iter().map(|at| &self.parts[*at]))
+    fn lay_out(&self, solved: &Table, mut mix: Mix, mut bulk: u32, spots: &mut Vec<Spot>) {
+        match &solved.source {
+            TableSource::Node(node, offered) => {
+                NodeWalk::new(&self.search.nodes.store, *node, offered.iter().map(|at| &self.parts[*at]))
                     .lay_out(mix, bulk, spots);
             }
-            Origin::Domain { steps, counts_itself } => {
+            TableSource::Domain { steps, counts_itself } => {
                 mix -= self.spread.filter(|_| *counts_itself).map_or(0, |spread| spread.of(spread.get(mix)));
                 let mut shares = Vec::with_capacity(steps.len());
                 for (step, picks) in steps.iter().rev() {
@@ -342,6 +342,6 @@ impl<'s, 'a> Solver<'s, 'a> {
 /// A domain's table while its nodes and children are added to it.
 struct Sum {
     table: Vec<(Mix, u32)>,
-    steps: Vec<(Plan, HashMap<Mix, u32>)>,
+    steps: Vec<(Table, HashMap<Mix, u32>)>,
     useless: HashSet<Vec<(Mix, u32)>>,
 }

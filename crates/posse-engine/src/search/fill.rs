@@ -7,11 +7,11 @@ use posse_model::cluster::{DomainId, Seat};
 
 use super::choose::Goal;
 use super::{Scope, Search};
-use crate::demand::Kind;
 use crate::plugins::GroupScores;
+use crate::search::demand::UnitKind;
 
 /// A domain that may get some of a kind's tasks.
-struct Stop {
+struct Destination {
     domain: DomainId,
     is_used: bool,
     room: u64,
@@ -21,7 +21,7 @@ struct Stop {
 }
 
 impl<'a> Search<'a> {
-    /// True if the minimum is on the board. If it is not, whatever fitted stays there.
+    /// True if the minimum is on the nodes. If it is not, whatever fitted stays there.
     pub(super) fn fill(&mut self, scope: Scope, order: &[usize], goal: Goal) -> bool {
         let demand = self.demand;
         for kind in order.iter().map(|at| &demand.kinds[*at]) {
@@ -47,7 +47,7 @@ impl<'a> Search<'a> {
 
     /// Places up to so many more units.
     #[inline]
-    fn place(&mut self, kind: &'a Kind, units: u32, scope: Scope) {
+    fn place(&mut self, kind: &'a UnitKind, units: u32, scope: Scope) {
         let units = units.min(self.units_left(kind));
         if let Some(domain) = self.reach(kind, scope).filter(|_| units > 0) {
             let prefers = self.demand.preferred > 0 && !kind.is_anywhere;
@@ -56,11 +56,11 @@ impl<'a> Search<'a> {
     }
 
     #[inline]
-    fn units_left(&self, kind: &Kind) -> u32 {
+    fn units_left(&self, kind: &UnitKind) -> u32 {
         kind.units - self.taken[kind.parts.start] / self.demand.parts[kind.parts.start].count
     }
 
-    fn place_units(&mut self, kind: &'a Kind, units: u32, domain: DomainId, prefers: bool) -> u32 {
+    fn place_units(&mut self, kind: &'a UnitKind, units: u32, domain: DomainId, prefers: bool) -> u32 {
         let (depth, preferred) = (self.topology().depth(domain), self.demand.preferred);
         if prefers && depth < preferred && (preferred <= kind.depth || kind.size == 1) {
             let inside = self.tour(kind, domain, preferred, units, |search, left, stop| {
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
 
     fn place_tasks(
         &mut self,
-        kind: &'a Kind,
+        kind: &'a UnitKind,
         part: usize,
         count: u32,
         domain: DomainId,
@@ -115,7 +115,7 @@ impl<'a> Search<'a> {
     /// Offers the domains at `depth`, best first, to `visit`, until it has placed `count` of whatever it counts.
     fn tour(
         &mut self,
-        kind: &'a Kind,
+        kind: &'a UnitKind,
         outer: DomainId,
         depth: u8,
         count: u32,
@@ -150,7 +150,7 @@ impl<'a> Search<'a> {
         placed
     }
 
-    fn stops(&mut self, kind: &Kind, outer: DomainId, depth: u8, is_preferred: bool) -> Vec<Stop> {
+    fn stops(&mut self, kind: &UnitKind, outer: DomainId, depth: u8, is_preferred: bool) -> Vec<Destination> {
         self.refresh();
         let demand = self.demand;
         let mut used = Vec::new();
@@ -175,11 +175,11 @@ impl<'a> Search<'a> {
             let room =
                 if is_preferred { self.preferred_room(kind, domain) } else { self.unit_room(kind, domain) };
             if room > 0 {
-                let held = |other: &Kind| {
+                let held = |other: &UnitKind| {
                     self.preferred_room(other, domain).min((self.units_left(other) * other.size).into())
                 };
                 let (is_used, others) = (used.binary_search(&domain).is_ok(), others().map(held).sum());
-                stops.push(Stop { domain, is_used, room, others, scores: GroupScores::default() });
+                stops.push(Destination { domain, is_used, room, others, scores: GroupScores::default() });
             }
         });
         let scores = self.score_domains(kind.parts.start, stops.iter().map(|stop| stop.domain));

@@ -3,7 +3,7 @@
 use posse_model::cluster::DomainId;
 
 use super::{Scope, Search};
-use crate::demand::Anchor;
+use crate::search::demand::Anchor;
 
 const OPEN: i64 = -1;
 const CLOSE: i64 = -2;
@@ -23,7 +23,7 @@ impl Search<'_> {
     }
 
     fn describe(&self, domain: DomainId, likeness: &mut Vec<i64>) {
-        let (store, domain) = (&self.board.store, self.topology().domain(domain));
+        let (store, domain) = (&self.nodes.store, self.topology().domain(domain));
         let shapes = || (0..self.demand.parts.len()).map(|part| self.shape(part));
         for node in domain.members.iter().filter(|node| shapes().any(|shape| shape.view().slots(**node) > 0))
         {

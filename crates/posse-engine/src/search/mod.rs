@@ -1,13 +1,15 @@
-//! Finds nodes for one demand. Tasks are tried on the board itself and taken off again, so there is no copy.
+//! Finds nodes for one demand. Tasks are tried on the real nodes and taken off again, so there is no copy.
 
 mod budget;
 mod choose;
+pub(crate) mod demand;
 mod diagnose;
 mod exact;
 mod fill;
-mod huddles;
 mod likeness;
+pub(crate) mod limits;
 mod mix;
+mod neighbourhoods;
 mod node_table;
 mod pack;
 mod room;
@@ -21,10 +23,10 @@ use posse_model::{NodeId, TaskInfo};
 use posse_plugin::Verdicts;
 use smallvec::{SmallVec, smallvec};
 
-use crate::demand::{Demand, Picks};
+use crate::index::{Shape, Shapes};
 use crate::plugins::{PluginId, PluginSet, Plugins};
-use crate::record::board::Board;
-use crate::shapes::{Shape, Shapes};
+use crate::search::demand::{Demand, Picks};
+use crate::state::Nodes;
 use budget::Budget;
 
 /// Units by kind.
@@ -46,7 +48,7 @@ struct Spot {
 
 /// The gang that a search is for.
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
+pub(crate) struct Request<'a> {
     pub(crate) spec: &'a GangSpec,
     pub(crate) demand: &'a Demand,
     pub(crate) picks: &'a Picks,
@@ -55,12 +57,12 @@ pub(crate) struct Subject<'a> {
     pub(crate) excluded: &'a [(PluginId, Verdicts)],
 }
 
-/// Dropping a search takes everything that it tried off the board.
+/// Dropping a search takes everything that it tried off the nodes.
 pub(crate) struct Search<'a> {
-    board: &'a mut Board,
+    nodes: &'a mut Nodes,
     shapes: &'a mut Shapes,
     plugins: &'a mut Plugins,
-    subject: Subject<'a>,
+    request: Request<'a>,
     demand: &'a Demand,
     /// The tasks on trial, and the part of each.
     tasks: Vec<PlacedTask>,
@@ -82,25 +84,25 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub(crate) fn new(
-        board: &'a mut Board,
+        nodes: &'a mut Nodes,
         shapes: &'a mut Shapes,
         plugins: &'a mut Plugins,
-        subject: Subject<'a>,
+        request: Request<'a>,
     ) -> Self {
-        let demand = subject.demand;
-        set_excluded(board, subject.excluded, true);
-        shapes.begin_search(&board.store);
-        demand.parts.iter().for_each(|part| shapes.open_view(part.shape, board, plugins));
-        let involved = shapes.plugins_of(demand);
+        let demand = request.demand;
+        set_excluded(nodes, request.excluded, true);
+        shapes.begin_search(&nodes.store);
+        demand.parts.iter().for_each(|part| shapes.open_view(part.shape, nodes, plugins));
+        let involved = demand.plugins(shapes);
         let mut search = Self {
             has_ledger: !(involved & plugins.kinds.ledgers).is_empty(),
             budget: Budget::new(),
             taken: smallvec![0; demand.parts.len()],
             order: (0..demand.kinds.len()).collect(),
-            board,
+            nodes,
             shapes,
             plugins,
-            subject,
+            request,
             demand,
             tasks: Vec::new(),
             parts: SmallVec::new(),
@@ -124,15 +126,15 @@ impl<'a> Search<'a> {
             .next()
     }
 
-    pub(crate) fn board(&self) -> &Board {
-        self.board
+    pub(crate) fn nodes(&self) -> &Nodes {
+        self.nodes
     }
 
     pub(crate) fn tasks(&self) -> &[PlacedTask] {
         &self.tasks
     }
 
-    /// Leaves what was found on the board.
+    /// Leaves what was found on the nodes.
     pub(crate) fn keep(mut self) -> Vec<PlacedTask> {
         self.plugins.succeed(self.involved & self.plugins.kinds.local | self.plugins.kinds.follow_queues);
         std::mem::take(&mut self.tasks)
@@ -147,9 +149,9 @@ impl<'a> Search<'a> {
     fn next_task(&self, part: usize) -> (TaskKey, TaskInfo) {
         let key = TaskKey {
             role: self.demand.parts[part].role,
-            index: self.subject.picks.indices[part].nth(self.taken[part]),
+            index: self.request.picks.indices[part].nth(self.taken[part]),
         };
-        (key, self.subject.spec.task(key))
+        (key, self.request.spec.task(key))
     }
 
     /// How many whole units of each kind are on trial.
@@ -165,13 +167,13 @@ impl<'a> Search<'a> {
     /// Brings every part's room up to date.
     #[inline]
     fn refresh(&mut self) {
-        self.demand.parts.iter().for_each(|part| self.shapes[part.shape].refresh(self.board));
+        self.demand.parts.iter().for_each(|part| self.shapes[part.shape].refresh(self.nodes));
     }
 
     /// Puts the part's next task on a node that has room for it, unless a ledger objects.
     fn take(&mut self, part: usize, node: NodeId, devices: Option<&Devices>) -> bool {
         let (key, task) = self.next_task(part);
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &mut self.board.store);
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &mut self.nodes.store);
         if self.has_ledger && self.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
             return false;
         }
@@ -185,27 +187,27 @@ impl<'a> Search<'a> {
             }
             (None, _) => store.pick_devices(node, &shape.footprint),
         };
-        let (node_name, placement) = (store.node(node).name().clone(), self.subject.placement);
+        let (node_name, placement) = (store.node(node).name().clone(), self.request.placement);
         let task =
             PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
         store.add_task(task.clone(), &shape.footprint);
         self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), true);
-        self.board.room.note(node);
+        self.nodes.room.note(node);
         self.tasks.push(task);
         self.parts.push(part as u16);
         self.taken[part] += 1;
         true
     }
 
-    /// Takes tasks off the board until only the first `count` are left.
+    /// Takes tasks off the nodes until only the first `count` are left.
     fn undo_to(&mut self, count: usize) {
         while self.tasks.len() > count
             && let (Some(task), Some(part)) = (self.tasks.pop(), self.parts.pop())
         {
-            let (node, store) = (Seat::of(&task).node, &mut self.board.store);
+            let (node, store) = (Seat::of(&task).node, &mut self.nodes.store);
             store.remove_task(&task);
             self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), false);
-            self.board.room.note(node);
+            self.nodes.room.note(node);
             self.taken[usize::from(part)] -= 1;
         }
     }
@@ -223,7 +225,7 @@ impl<'a> Search<'a> {
         self.tasks.iter().zip(&self.parts).map(spot).collect()
     }
 
-    /// Makes the board show a layout, keeping as much of the last trial as agrees with it.
+    /// Makes the nodes show a layout, keeping as much of the last trial as agrees with it.
     fn apply(&mut self, layout: &[Spot]) -> bool {
         let agrees = |((task, part), spot): &((&PlacedTask, &u16), &Spot)| {
             (usize::from(**part), Seat::of(task).node, task.devices())
@@ -238,13 +240,13 @@ impl<'a> Search<'a> {
 impl Drop for Search<'_> {
     fn drop(&mut self) {
         self.undo_to(0);
-        set_excluded(self.board, self.subject.excluded, false);
+        set_excluded(self.nodes, self.request.excluded, false);
     }
 }
 
-fn set_excluded(board: &mut Board, excluded: &[(PluginId, Verdicts)], is_hidden: bool) {
+fn set_excluded(nodes: &mut Nodes, excluded: &[(PluginId, Verdicts)], is_hidden: bool) {
     excluded
         .iter()
         .flat_map(|(_, verdicts)| verdicts.refused().iter())
-        .for_each(|node| board.set_hidden(node, is_hidden));
+        .for_each(|node| nodes.set_hidden(node, is_hidden));
 }

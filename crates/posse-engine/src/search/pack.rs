@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::Search;
 use super::room::group;
+use crate::index::NodeRanker;
 use crate::plugins::{GroupScores, NodeRank};
-use crate::shapes::Ranker;
 
 /// Where the next node may come from. A view keeps its cells' nodes in order, so wide domains need no scan.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ enum Source {
 
 impl Source {
     #[inline]
-    fn best(self, ranker: &mut Ranker<'_>) -> Option<NodeRank> {
+    fn best(self, ranker: &mut NodeRanker<'_>) -> Option<NodeRank> {
         match self {
             Self::Cell(cell) => ranker.best_in(cell),
             Self::Node(node) => ranker.rank(node),
@@ -30,7 +30,7 @@ impl Source {
 }
 
 /// A source's best node, or with `None` the best that it could have. Greater is better.
-type Offer = (([(i64, u32); limits::SCORE_TIERS], u32), Option<NodeId>, Source);
+type NextNode = (([(i64, u32); limits::SCORE_TIERS], u32), Option<NodeId>, Source);
 
 impl Search<'_> {
     /// Places up to `count` tasks of a part, and returns how many.
@@ -42,7 +42,7 @@ impl Search<'_> {
             let in_pass = self.pass(part, count - placed, domain, &mut refused);
             placed += in_pass;
             let is_final = in_pass == 0 || refused.is_empty();
-            refused.drain(..).for_each(|node| self.board.set_hidden(node, false));
+            refused.drain(..).for_each(|node| self.nodes.set_hidden(node, false));
             if is_final {
                 break;
             }
@@ -52,7 +52,7 @@ impl Search<'_> {
 
     fn pass(&mut self, part: usize, count: u32, domain: DomainId, refused: &mut Vec<NodeId>) -> u32 {
         let id = self.demand.parts[part].shape;
-        self.shapes[id].refresh(self.board);
+        self.shapes[id].refresh(self.nodes);
         let view = self.shapes[id].view();
         let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
         if self.topology().depth(domain) <= 1 {
@@ -69,7 +69,7 @@ impl Search<'_> {
         let mut placed = 0;
         while let Some(((tiers, _), node, source)) = offers.pop() {
             let Some(node) = node else {
-                let rank = source.best(&mut self.shapes[id].ranker(self.board, self.plugins));
+                let rank = source.best(&mut self.shapes[id].ranker(self.nodes, self.plugins));
                 let group = tiers.map(|(group, _)| group);
                 offers.extend(rank.map(|rank| (rank.within(group), Some(rank.node()), source)));
                 continue;
@@ -77,13 +77,13 @@ impl Search<'_> {
             if self.take(part, node, None) {
                 placed += 1;
             } else {
-                self.board.set_hidden(node, true);
+                self.nodes.set_hidden(node, true);
                 refused.push(node);
             }
             if placed == count {
                 break;
             }
-            self.shapes[id].refresh(self.board);
+            self.shapes[id].refresh(self.nodes);
             self.offer(part, &[source], scores_groups, &mut offers);
         }
         placed
@@ -94,9 +94,9 @@ impl Search<'_> {
         part: usize,
         sources: &[Source],
         scores_groups: bool,
-        offers: &mut BinaryHeap<Offer>,
+        offers: &mut BinaryHeap<NextNode>,
     ) {
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
         let view = shape.view();
         let mut scores = SmallVec::<[GroupScores; 4]>::new();
         if scores_groups {
@@ -108,7 +108,7 @@ impl Search<'_> {
                 cells.map(|cell| group(store, shape, cell.domain, Some(cell.has_devices), wanted)).collect();
             scores = self.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
         }
-        let mut ranker = self.shapes[self.demand.parts[part].shape].ranker(self.board, self.plugins);
+        let mut ranker = self.shapes[self.demand.parts[part].shape].ranker(self.nodes, self.plugins);
         offers.extend(sources.iter().enumerate().filter_map(|(at, source)| {
             let group = scores.get(at).copied().unwrap_or_default();
             // Group scores put most cells out of the running, and then their nodes are never scored.

@@ -8,9 +8,9 @@ use posse_plugin::host::GroupFacts;
 use smallvec::SmallVec;
 
 use super::{Scope, Search, Units};
-use crate::demand::{Anchor, Kind};
+use crate::index::Shape;
 use crate::plugins::GroupScores;
-use crate::shapes::Shape;
+use crate::search::demand::{Anchor, UnitKind};
 
 /// A domain as plugins see it; with `half`, only its nodes that have devices, or that lack them.
 #[inline]
@@ -29,7 +29,7 @@ pub(super) fn group<'a>(
 impl Search<'_> {
     #[inline]
     pub(super) fn topology(&self) -> &Topology {
-        self.board.store.topology()
+        self.nodes.store.topology()
     }
 
     /// Whether room counts alone decide what fits.
@@ -57,7 +57,7 @@ impl Search<'_> {
 
     /// The domain that a kind's units may use, when the gang is given `scope`.
     #[inline]
-    pub(super) fn reach(&self, kind: &Kind, scope: Scope) -> Option<DomainId> {
+    pub(super) fn reach(&self, kind: &UnitKind, scope: Scope) -> Option<DomainId> {
         let outer = if kind.is_anywhere { DomainId::ROOT } else { scope? };
         match kind.anchor {
             Anchor::Free => Some(outer),
@@ -68,7 +68,7 @@ impl Search<'_> {
     }
 
     #[inline]
-    fn flat_room(&self, kind: &Kind, domain: DomainId) -> u64 {
+    fn flat_room(&self, kind: &UnitKind, domain: DomainId) -> u64 {
         let room = |part: usize| match (self.shape(part).view().room(domain), self.demand.parts[part].count) {
             (room, 1) => room,
             (room, count) => room / u64::from(count),
@@ -78,7 +78,7 @@ impl Search<'_> {
 
     /// How many units of a kind fit in a domain, each inside one domain of its own level.
     #[inline]
-    pub(super) fn unit_room(&self, kind: &Kind, domain: DomainId) -> u64 {
+    pub(super) fn unit_room(&self, kind: &UnitKind, domain: DomainId) -> u64 {
         let flat = self.flat_room(kind, domain);
         if kind.depth == 0 || flat == 0 {
             return flat;
@@ -91,7 +91,7 @@ impl Search<'_> {
     /// The most units of each kind that a scope could take.
     #[inline]
     pub(super) fn capacity(&self, scope: Scope) -> Units {
-        let units = |kind: &Kind| {
+        let units = |kind: &UnitKind| {
             self.reach(kind, scope)
                 .map_or(0, |domain| self.unit_room(kind, domain).min(kind.units.into()) as u32)
         };
@@ -99,7 +99,7 @@ impl Search<'_> {
     }
 
     /// The tasks of a kind that a preferred domain can take: whole units, unless a unit may span several.
-    pub(super) fn preferred_room(&self, kind: &Kind, domain: DomainId) -> u64 {
+    pub(super) fn preferred_room(&self, kind: &UnitKind, domain: DomainId) -> u64 {
         if kind.depth >= self.demand.preferred {
             return self.unit_room(kind, domain) * u64::from(kind.size);
         }
@@ -109,7 +109,7 @@ impl Search<'_> {
     /// The fewest new preferred domains that could hold these units.
     pub(super) fn least_spread(&self, scope: Scope, units: &[u32]) -> u32 {
         let Some(scope) = scope.filter(|_| self.demand.preferred > 0) else { return 0 };
-        let of_kind = |(kind, units): (&Kind, &u32)| {
+        let of_kind = |(kind, units): (&UnitKind, &u32)| {
             let mut left = u64::from(kind.size * units);
             let mut rooms: SmallVec<[u64; 64]> = SmallVec::new();
             self.topology().each_domain(scope, self.demand.preferred, &mut |domain| match self
@@ -159,7 +159,7 @@ impl Search<'_> {
     }
 
     #[inline]
-    pub(super) fn kind_of(&self, part: usize) -> &Kind {
+    pub(super) fn kind_of(&self, part: usize) -> &UnitKind {
         &self.demand.kinds[self.demand.kind_at(part)]
     }
 
@@ -175,7 +175,7 @@ impl Search<'_> {
         domains: impl Iterator<Item = DomainId>,
     ) -> SmallVec<[GroupScores; 4]> {
         let (shape, store, wanted) =
-            (&self.shapes[self.demand.parts[part].shape], &self.board.store, self.wanted(part));
+            (&self.shapes[self.demand.parts[part].shape], &self.nodes.store, self.wanted(part));
         let groups: Vec<Group<'_>> =
             domains.map(|domain| group(store, shape, domain, None, wanted)).collect();
         self.plugins.score_groups(shape.plugins, store, &shape.task, &groups)

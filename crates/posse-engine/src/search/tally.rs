@@ -14,7 +14,7 @@ const LIMITED: &str = "limited by";
 
 /// Nodes by what is in the way.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ObstacleCounts {
     /// The nodes that have room for a task.
     pub(super) fitting: Vec<NodeId>,
     counts: BTreeMap<(Cause, Option<PluginId>), u32>,
@@ -22,7 +22,7 @@ pub(super) struct Tally {
     ceilings: Vec<(Name, usize)>,
 }
 
-impl Tally {
+impl ObstacleCounts {
     /// A table of what took the room has no use for these, but a reason has to name the resource.
     pub(super) fn add_ceilings(&mut self) {
         for (resource, nodes) in std::mem::take(&mut self.ceilings) {
@@ -38,7 +38,7 @@ impl Tally {
 }
 
 impl Search<'_> {
-    pub(super) fn obstacles(&self, tally: Tally) -> Vec<Obstacle> {
+    pub(super) fn obstacles(&self, tally: ObstacleCounts) -> Vec<Obstacle> {
         let obstacle = |((cause, plugin), nodes): ((Cause, Option<PluginId>), u32)| Obstacle {
             plugin: plugin.map(|plugin| self.plugins.name(plugin)),
             cause,
@@ -50,16 +50,16 @@ impl Search<'_> {
     }
 
     /// Goes through the stages that a node must pass. Each stage sees only the nodes that passed the ones before.
-    pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> Tally {
-        let mut tally = Tally::default();
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.board.store);
+    pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> ObstacleCounts {
+        let mut tally = ObstacleCounts::default();
+        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
         tally.add(
             None,
             Cause::new("cordoned"),
             nodes.extract_if(.., |node| !store.uncordoned().contains(*node)).count(),
         );
         for stage in &shape.stages {
-            let entries = || stage.iter().map(|id| &self.shapes.entries[*id]);
+            let entries = || stage.iter().map(|id| &self.shapes.cache[*id]);
             for entry in entries() {
                 for (cause, refused) in entry
                     .verdicts
@@ -77,7 +77,7 @@ impl Search<'_> {
             });
         }
         if let Some(pool) = shape.pool {
-            let pools = &self.board.pools;
+            let pools = &self.nodes.pools;
             let cause = match pools.config.name(pool) {
                 Some(name) => Cause::new("outside pool").detail(name),
                 None => Cause::new("in a pool"),
@@ -89,7 +89,7 @@ impl Search<'_> {
             Cause::new("not judged yet"),
             nodes.extract_if(.., |node| !shape.eligible.contains(*node)).count(),
         );
-        for (plugin, verdicts) in self.subject.excluded {
+        for (plugin, verdicts) in self.request.excluded {
             for (cause, refused) in
                 verdicts.refusals().filter_map(|(verdict, refused)| Some((verdict.cause()?, refused)))
             {
@@ -102,7 +102,7 @@ impl Search<'_> {
         }
         for node in nodes.extract_if(.., |node| store.is_overfull(*node)) {
             // A taker's room is promised while its victims still hold it.
-            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.board.is_charged(task);
+            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.nodes.is_charged(task);
             let code = if store.tasks_on(node).iter().any(is_victim) {
                 "being cleared of victims"
             } else {

@@ -1,0 +1,3 @@
+//! Decides what to do for one gang.
+
+pub(crate) mod victims;

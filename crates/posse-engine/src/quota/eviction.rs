@@ -1,0 +1,141 @@
+//! What a search for victims asks of the accounts.
+
+use posse_model::Resources;
+
+use super::balance::Sums;
+use super::{Accounts, Amounts, Breach, Dimension, IdleRoom, Payer, QueueId};
+use crate::ids::GangId;
+
+impl Accounts {
+    /// Lists a running gang that may be evicted, or takes it off the list.
+    pub(crate) fn set_evictable(&mut self, queue: QueueId, priority: i32, gang: GangId, is_evictable: bool) {
+        let (evictable, count) =
+            (&mut self.queues[queue.0].evictable, self.evictable_priorities.entry(priority).or_default());
+        if is_evictable {
+            *count += u32::from(evictable.insert((priority, gang)));
+        } else {
+            *count -= u32::from(evictable.remove(&(priority, gang)));
+        }
+        if *count == 0 {
+            self.evictable_priorities.remove(&priority);
+        }
+    }
+
+    /// The lowest priority of any such gang.
+    pub(crate) fn lowest_evictable(&self) -> Option<i32> {
+        self.evictable_priorities.keys().next().copied()
+    }
+
+    /// Makes every share current.
+    pub(crate) fn divide_all(&mut self) {
+        for queue in (0..self.queues.len()).map(QueueId) {
+            if !self[queue].children.is_empty() {
+                self.divide(queue);
+            }
+        }
+    }
+
+    /// The leaves that have work which other queues could evict.
+    pub(crate) fn reclaimable_leaves(&self) -> impl Iterator<Item = QueueId> {
+        self.ids().filter(|queue| !self[*queue].evictable.is_empty() && self[*queue].settings.reclaimable)
+    }
+
+    /// How much more a queue uses than it deserves.
+    #[inline]
+    pub(crate) fn excess(&self, queue: QueueId, dimension: Dimension) -> i128 {
+        self[queue].balance(dimension).map_or(0, |balance| balance.below.usage - balance.deserved)
+    }
+
+    /// How much more a queue uses than it is guaranteed.
+    pub(crate) fn above_guarantee(&self, queue: QueueId, dimension: Dimension) -> i128 {
+        self[queue].balance(dimension).map_or(0, |balance| balance.below.usage - balance.entitled)
+    }
+
+    /// Whether some of `ask` is guaranteed on a path, and all such amounts fit the nearest guarantee of their resource.
+    pub(crate) fn is_guaranteed(&self, path: &[QueueId], ask: &Amounts) -> bool {
+        let fits = |(dimension, amount): (Dimension, i128)| {
+            let mut balances = path.iter().filter_map(|queue| self[*queue].balance(dimension));
+            let nearest = balances.find(|balance| balance.entitled > 0)?;
+            Some(nearest.below.usage + amount <= nearest.entitled)
+        };
+        let mut verdicts = ask.iter().filter_map(fits).peekable();
+        verdicts.peek().is_some() && verdicts.all(|fits| fits)
+    }
+
+    /// 1 for each resource that such a leaf has too much of, in the whole cluster or in some pool.
+    pub(crate) fn surplus(&mut self) -> Amounts {
+        let mut surplus = Amounts::default();
+        if self.has_contenders() && !self.evictable_priorities.is_empty() {
+            self.divide_all();
+            let balances = self.reclaimable_leaves().flat_map(|queue| &self[queue].balances);
+            for whole in balances
+                .filter(|balance| balance.below.usage > balance.deserved)
+                .map(|of| self.dimensions.whole(of.dimension))
+            {
+                surplus.add(whole, 1 - surplus.get(whole));
+            }
+        }
+        surplus
+    }
+
+    /// Whether a queue has a guarantee of something in `asked`, and with `more` would be within all its guarantees.
+    pub(crate) fn is_covered(
+        &self,
+        queue: QueueId,
+        asked: &Amounts,
+        more: impl Fn(Dimension) -> i128,
+    ) -> bool {
+        let guaranteed = || self[queue].balances.iter().filter(|balance| balance.entitled > 0);
+        guaranteed().any(|balance| asked.get(balance.dimension) > 0)
+            && guaranteed().all(|balance| balance.below.usage + more(balance.dimension) <= balance.entitled)
+    }
+
+    /// Whether a queue or an ancestor uses less than some guarantee.
+    pub(crate) fn has_unused_guarantee(&self, queue: QueueId) -> bool {
+        self.has_guarantees
+            && self.path(queue).flat_map(|queue| &self[queue].balances).any(|of| of.below.usage < of.entitled)
+    }
+
+    /// The largest part of the cluster that these requests take of any resource.
+    pub(crate) fn dominant_share(&self, requests: &Resources) -> f64 {
+        let share = |(name, amount): (&posse_model::Name, posse_model::Quantity)| {
+            let total = self.dimensions.find(name).map_or(0, |dimension| self.total(dimension));
+            amount.thousandths() as f64 / total.max(amount.thousandths().into()) as f64
+        };
+        requests.iter().map(share).fold(0.0, f64::max)
+    }
+
+    /// What keeps a payer from starting or from using `ask` more.
+    pub(crate) fn refusal(&self, payer: &Payer, ask: &Amounts, room: IdleRoom) -> Option<Breach> {
+        self.start_breach(payer).or_else(|| self.breach(payer, ask, room))
+    }
+
+    /// Changes usage and the count of running gangs for a trial. Nobody hears of it, so it has to be undone.
+    pub(crate) fn pretend(&mut self, payer: &Payer, amounts: &Amounts, sign: i128, gangs: i32) {
+        for (dimension, amount) in amounts.known() {
+            let sums = Sums::used(amount * sign, payer.is_pinned);
+            self.adjust(payer.queue, dimension, |balance| balance.below.add(sums, Sums::ZERO));
+        }
+        self.each_on_path(payer.queue, |account| {
+            account.running = account.running.wrapping_add_signed(gangs)
+        });
+        self.change_tallies(payer, |tally| {
+            amounts.known().for_each(|(of, amount)| tally.usage.add(of, amount * sign));
+            tally.running = tally.running.wrapping_add_signed(gangs);
+        });
+    }
+
+    /// The same for what a leaf wants.
+    pub(crate) fn pretend_want(&mut self, queue: QueueId, amounts: &Amounts, sign: i128) {
+        for (dimension, amount) in amounts.known() {
+            self.adjust(queue, dimension, |balance| balance.below.ceiling += amount * sign);
+        }
+    }
+
+    /// The same for the totals, which take in what runs on cordoned nodes.
+    pub(crate) fn pretend_total(&mut self, amounts: &Amounts, sign: i128) {
+        amounts
+            .known()
+            .for_each(|(of, amount)| self.queues[QueueId::ROOT.0].balance_mut(of).deserved += amount * sign);
+    }
+}

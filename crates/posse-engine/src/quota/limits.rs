@@ -1,0 +1,189 @@
+//! How much more a payer may use, and which limit says so.
+
+use posse_model::config::{LimitSettings, QueueState};
+use posse_model::{Name, Resources};
+
+use super::amounts::total;
+use super::balance::{Balance, UNLIMITED};
+use super::{Account, Accounts, Amounts, Dimension, MemberUsage, Payer, QueueId, UserOrGroup};
+use crate::api::{Excess, LimitKind, Reason};
+
+/// A limit that is in the way.
+#[derive(Clone, Debug)]
+pub(crate) struct Breach {
+    /// The limit can give way only when this queue's usage falls, or the cluster grows.
+    pub(crate) queue: QueueId,
+    kind: LimitKind,
+    member: Option<UserOrGroup>,
+    pub(crate) dimension: Dimension,
+    pub(crate) needed: i128,
+    pub(crate) left: i128,
+}
+
+/// Whether the room on the nodes counts as a limit.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IdleRoom {
+    Counts,
+    /// A search follows. It explains a lack of room better, and its failure holds for every queue.
+    IsSearched,
+}
+
+impl Account {
+    fn member_limits(
+        &self,
+        payer: &Payer,
+    ) -> impl Iterator<Item = (UserOrGroup, &LimitSettings, Option<&MemberUsage>)> {
+        let settings = &self.settings;
+        let limit = |limits, name: &Option<Name>, member: fn(Name) -> UserOrGroup| {
+            let name = name.as_ref()?;
+            let (limit, member) = (LimitSettings::find(limits, name)?, member(name.clone()));
+            let tally = self.tallies.get(&member);
+            Some((member, limit, tally))
+        };
+        let user = limit(&settings.users, &payer.user, UserOrGroup::User);
+        user.into_iter().chain(limit(&settings.groups, &payer.group, UserOrGroup::Group))
+    }
+}
+
+impl Payer {
+    /// Preemptible work of no user or group.
+    pub(super) fn plain(queue: QueueId) -> Self {
+        Self { queue, user: None, group: None, is_pinned: false, starts: false }
+    }
+}
+
+impl Accounts {
+    /// Whether anything but the room on the nodes could stop the payer.
+    #[inline]
+    pub(crate) fn is_limited(&self, payer: &Payer) -> bool {
+        self[payer.queue].has_limits || self.has_guarantees || self.bookings > 0
+    }
+
+    /// One payer for all those whom only the cluster's total limits, whatever is booked.
+    pub(crate) fn plainest(&self, payer: Payer) -> Payer {
+        if self[payer.queue].has_limits || self.has_guarantees { payer } else { Payer::plain(QueueId::ROOT) }
+    }
+
+    /// What keeps the payer from starting one more gang, whatever its size.
+    pub(crate) fn start_breach(&self, payer: &Payer) -> Option<Breach> {
+        self.path(payer.queue).take_while(|queue| payer.starts && self[*queue].has_limits).find_map(|queue| {
+            let account = &self[queue];
+            let breach = |kind, member| Breach {
+                queue,
+                kind,
+                member,
+                dimension: Dimension::UNKNOWN,
+                needed: 0,
+                left: 0,
+            };
+            if account.settings.state != QueueState::Open {
+                return Some(breach(LimitKind::Closed, None));
+            }
+            let members = account.member_limits(payer).map(|(member, limit, tally)| {
+                (Some(member), limit.max_running, tally.map_or(0, |tally| tally.running))
+            });
+            let mut counts =
+                [(None, account.settings.max_running, account.running)].into_iter().chain(members);
+            let (member, ..) = counts.find(|(_, most, running)| most.is_some_and(|most| *running >= most))?;
+            Some(breach(LimitKind::MaxRunning, member))
+        })
+    }
+
+    /// The first limit that using `ask` more would break.
+    pub(crate) fn breach(&self, payer: &Payer, ask: &Amounts, room: IdleRoom) -> Option<Breach> {
+        ask.iter().find_map(|(dimension, needed)| {
+            let is_left_to_search = room == IdleRoom::IsSearched && needed > self.idle(dimension);
+            Some(self.tightest(payer, dimension, needed, !is_left_to_search))
+                .filter(|tightest| tightest.left < needed)
+        })
+    }
+
+    /// The limit that leaves the least of a resource, if that is less than the nodes have free.
+    pub(crate) fn scarcity(&self, payer: &Payer, dimension: Dimension) -> Option<Breach> {
+        Some(self.tightest(payer, dimension, 0, true)).filter(|tightest| tightest.left < self.idle(dimension))
+    }
+
+    /// How much more of a resource the limits allow.
+    #[inline]
+    pub(crate) fn headroom(&self, payer: &Payer, dimension: Dimension) -> i128 {
+        self.tightest(payer, dimension, 0, true).left
+    }
+
+    /// Whether no nodes could hold this much, whatever the limits.
+    pub(crate) fn exceeds_idle(&self, ask: &Amounts) -> bool {
+        ask.iter().any(|(dimension, amount)| amount > self.idle(dimension))
+    }
+
+    fn idle(&self, dimension: Dimension) -> i128 {
+        let root = self[QueueId::ROOT].balance(dimension);
+        root.map_or(0, |root| root.deserved - (root.below.usage - root.below.booked))
+    }
+
+    fn tightest(&self, payer: &Payer, dimension: Dimension, needed: i128, counts_root: bool) -> Breach {
+        let (queue, kind) = (QueueId::ROOT, LimitKind::Total);
+        let mut tightest = Breach { queue, kind, member: None, dimension, needed, left: UNLIMITED };
+        let mut offer = |left: i128, queue, kind, member| {
+            if left.max(0) < tightest.left {
+                tightest = Breach { queue, kind, member, dimension, needed, left: left.max(0) };
+            }
+        };
+        // What the queues so far claim and do not use. Using it raises no claim above them.
+        let (mut reserve, mut pinned_reserve, empty) = (0, 0, Balance::new(dimension));
+        for queue in self.path(payer.queue) {
+            let account = &self[queue];
+            let balance = account.balance(dimension).unwrap_or(&empty);
+            let own = balance.outward();
+            reserve += own.claim - balance.below.claim;
+            pinned_reserve += own.pinned_claim - balance.below.pinned_claim;
+            let (limit, kind) = match queue {
+                QueueId::ROOT => (balance.deserved, LimitKind::Total),
+                _ => (balance.capability, LimitKind::Capability),
+            };
+            let counts = limit < UNLIMITED && (counts_root || queue != QueueId::ROOT);
+            if counts {
+                offer(limit - own.usage, queue, kind, None);
+                offer(reserve + (limit - own.claim).max(0), queue, LimitKind::Guarantees, None);
+            }
+            // Room that work which can be evicted would give up does not help here, so this is the obstacle to name.
+            if payer.is_pinned && (counts || (limit < UNLIMITED && needed <= limit - own.pinned)) {
+                offer(pinned_reserve + (limit - own.pinned_claim).max(0), queue, LimitKind::Guarantees, None);
+            }
+            for (member, limit, tally) in account.member_limits(payer) {
+                if let Some(limit) =
+                    self.dimensions.name(dimension).and_then(|name| limit.capability.get(name))
+                {
+                    let usage = tally.map_or(0, |tally| tally.usage.get(dimension));
+                    offer(
+                        i128::from(limit.thousandths()) - usage,
+                        queue,
+                        LimitKind::Capability,
+                        Some(member),
+                    );
+                }
+            }
+        }
+        tightest
+    }
+
+    /// `requests` name a resource that no node has had.
+    pub(crate) fn reason(&self, breach: &Breach, payer: &Payer, requests: Option<&Resources>) -> Reason {
+        let mut names = requests.into_iter().flat_map(|requests| requests.iter()).map(|(name, _)| name);
+        let unknown = names.find(|name| self.dimensions.find(name).is_none()).filter(|_| breach.needed > 0);
+        let is_own = matches!(breach.kind, LimitKind::Guarantees | LimitKind::Total);
+        let (user, group) = match breach.member.clone() {
+            Some(UserOrGroup::User(user)) => (Some(user), None),
+            Some(UserOrGroup::Group(group)) => (None, Some(group)),
+            None => (None, None),
+        };
+        Reason::QueueLimit(Box::new(Excess {
+            limit: breach.kind,
+            queue: self[if is_own { payer.queue } else { breach.queue }].name.clone(),
+            user,
+            group,
+            is_pinned: payer.is_pinned,
+            resource: self.dimensions.name(breach.dimension).or(unknown).cloned(),
+            needed: total(breach.needed),
+            left: total(breach.left),
+        }))
+    }
+}

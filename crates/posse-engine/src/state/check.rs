@@ -1,0 +1,305 @@
+//! Finds what is wrong with a batch before any of it is applied.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use posse_input::printable;
+use posse_model::cluster::DeviceAsk;
+use posse_model::config::{Config, Settings};
+use posse_model::spec::{Edit, GangSpec};
+use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
+
+use super::Record;
+use super::configure::{Leaves, check_home, check_names, leaves};
+use crate::api::change::{ChangeKind, FOREIGN_TASK, GangChange};
+use crate::api::{Change, Running};
+
+/// Placement ids stay exact in JSON, and far from overflow.
+const MAX_PLACEMENT_ID: u64 = 1 << 53;
+
+/// Why a batch was refused.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The change at this position is bad. The name is that of its node, gang, task or queue.
+    Invalid(usize, Name, Invalid),
+    /// A gang of this name exists and is not equal.
+    Conflict(Name),
+    /// No gang of this name exists.
+    UnknownGang(Name),
+}
+
+/// Makes the checks that need no record, and offers each task's needs to `share`.
+pub fn prepare_changes(
+    changes: &mut [Change],
+    mut share: impl FnMut(&mut Arc<Needs>),
+) -> Result<(), Refusal> {
+    changes.iter_mut().enumerate().try_for_each(|(at, Change(change))| {
+        let (name, checked) = match change {
+            ChangeKind::PutNode(node) => (node.name(), node.check()),
+            ChangeKind::AdoptEnded(spec, state) if !state.has_ended() => {
+                (spec.info.name(), Err(Invalid::new("expected finished or cancelled").under("state")))
+            }
+            ChangeKind::Submit(spec) | ChangeKind::AdoptEnded(spec, _) => {
+                Arc::make_mut(spec).each_needs(&mut share);
+                (spec.info.name(), spec.check())
+            }
+            ChangeKind::PutForeign(foreign) => {
+                foreign.0.each_needs(&mut share);
+                let needs = foreign.0.task(FOREIGN_TASK).needs().check();
+                (foreign.0.info.name(), needs.and_then(|()| foreign.0.check()))
+            }
+            ChangeKind::Gang(name, GangChange::Edit(edit, _)) => {
+                edit.each_needs(&mut share);
+                (&*name, Ok(()))
+            }
+
+            _ => return Ok(()),
+        };
+        checked.map_err(|invalid| Refusal::Invalid(at, name.clone(), invalid))
+    })
+}
+
+struct Draft {
+    submitted: Arc<GangSpec>,
+    spec: Arc<GangSpec>,
+    has_ended: bool,
+    /// The position of the latest edit, if the edited spec has not been checked yet.
+    unchecked_edit: Option<usize>,
+}
+
+/// The queues as a batch leaves them.
+pub(super) struct Tree {
+    pub(super) config: Config,
+    pub(super) leaves: Leaves,
+}
+
+/// The record as the earlier changes of the batch would leave it.
+struct Overlay<'a> {
+    record: &'a Record,
+    config: &'a Config,
+    leaves: &'a Leaves,
+    /// Gangs that the batch is sure to end.
+    ending: HashSet<&'a str>,
+    nodes: HashMap<&'a str, bool>,
+    gangs: HashMap<&'a str, Option<Draft>>,
+    new_resources: HashSet<&'a str>,
+}
+
+impl Record {
+    /// `None` if the batch leaves the queues as they are.
+    pub(super) fn tree_after(&mut self, changes: &[Change]) -> Result<Option<Tree>, Refusal> {
+        let mut config = None;
+        for Change(change) in changes {
+            let ChangeKind::Queue(name, queue) = change else { continue };
+            let queues = &mut Settings::of_mut(config.get_or_insert_with(|| self.config.clone())).queues;
+            match queue {
+                Some(queue) => queues.put(name.clone(), (**queue).clone()),
+                None => queues.remove(name),
+            }
+        }
+        let Some(config) = config.filter(|config| *config != self.config) else { return Ok(None) };
+        let queues = &Settings::of(&config).queues;
+        let named = self.policies.check_named_queues(queues);
+        let leaves = queues.check().and(named).and_then(|()| leaves(queues, &mut self.policies.catalog));
+        Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
+    }
+
+    pub(super) fn check(&self, changes: &[Change], tree: Option<&Tree>) -> Result<(), Refusal> {
+        let (config, leaves) = tree.map_or((&self.config, &self.leaves), |tree| (&tree.config, &tree.leaves));
+        let (ending, nodes, gangs, new_resources) = Default::default();
+        let mut overlay = Overlay { record: self, config, leaves, ending, nodes, gangs, new_resources };
+        changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
+        let live = self.gangs.values().take_while(|_| tree.is_some()).filter(|entry| entry.ended.is_none());
+        for entry in live.filter(|entry| !overlay.ending.contains(entry.spec.info.name().as_str())) {
+            check_home(&entry.spec, &Settings::of(config).queues, leaves)
+                .map_err(|invalid| blame_queue(changes, invalid))?;
+        }
+        // Checking a spec takes time in its size, so a run of edits is checked once.
+        let drafts = overlay.gangs.values_mut().flatten();
+        let refusals =
+            drafts.filter_map(|draft| Some((draft.unchecked_edit?, draft.check(&self.config).err()?)));
+        refusals.min_by_key(|(at, _)| *at).map_or(Ok(()), |(_, refusal)| Err(refusal))
+    }
+}
+
+/// Lays a fault of the tree on the last change to the queue that it names, or else to any queue.
+fn blame_queue(changes: &[Change], invalid: Invalid) -> Refusal {
+    let queues = changes.iter().enumerate().filter_map(|(at, change)| match &change.0 {
+        ChangeKind::Queue(name, _) => Some((at, name.clone())),
+        _ => None,
+    });
+    let field = invalid.field() + ".";
+    let is_named = |name: &str| field.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+    let (at, name) = queues.max_by_key(|(at, name)| (is_named(name), *at)).unwrap_or_default();
+    Refusal::Invalid(at, name, invalid.under("queues"))
+}
+
+impl Draft {
+    fn task(&self, name: &str, may_have_left: bool) -> Result<TaskInfo, Invalid> {
+        let unknown =
+            || Invalid::new(format!("the gang has no task `{}`", printable(name, 80))).under("task");
+        let key = if may_have_left { self.spec.find_former_task(name) } else { self.spec.find_task(name) };
+        key.map(|key| self.spec.task(key)).ok_or_else(unknown)
+    }
+
+    fn check(&mut self, config: &Config) -> Result<(), Refusal> {
+        let Some(at) = self.unchecked_edit.take() else { return Ok(()) };
+        self.spec
+            .check()
+            .and_then(|()| self.spec.check_levels(config))
+            .map_err(|invalid| Refusal::Invalid(at, self.spec.info.name().clone(), invalid))
+    }
+}
+
+impl<'a> Overlay<'a> {
+    fn check(&mut self, at: usize, change: &'a ChangeKind) -> Result<(), Refusal> {
+        let refuse = |name: &Name, invalid| Refusal::Invalid(at, name.clone(), invalid);
+        match change {
+            ChangeKind::PutNode(node) => {
+                self.put_node(node).map_err(|invalid| refuse(node.name(), invalid))?
+            }
+            ChangeKind::RemoveNode(name) => drop(self.nodes.insert(name, false)),
+            ChangeKind::Submit(spec) | ChangeKind::AdoptEnded(spec, _) => {
+                let has_ended = matches!(change, ChangeKind::AdoptEnded(..));
+                let names = if has_ended { Ok(()) } else { check_names(spec, self.config, self.leaves) };
+                match (names, self.gang(spec.info.name())) {
+                    (_, Some(draft)) if draft.submitted != *spec => {
+                        return Err(Refusal::Conflict(spec.info.name().clone()));
+                    }
+                    (_, Some(_)) => {}
+                    (Err(invalid), _) => return Err(refuse(spec.info.name(), invalid)),
+                    (Ok(()), vacant) => {
+                        *vacant = Some(Draft {
+                            submitted: spec.clone(),
+                            spec: spec.clone(),
+                            has_ended,
+                            unchecked_edit: None,
+                        });
+                    }
+                }
+            }
+            ChangeKind::Gang(name, change) => self.change_gang(at, name, change)?,
+            ChangeKind::PutForeign(foreign) => {
+                let (spec, running) = &**foreign;
+                let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
+                self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
+            }
+            ChangeKind::Invalidate(plugin)
+                if !self.record.policies.plugin_names.contains(plugin)
+                    && !self.leaves.values().any(|orders| orders.has(plugin)) =>
+            {
+                return Err(refuse(
+                    plugin,
+                    Invalid::unknown("plugin", plugin, &self.record.policies.plugin_names),
+                ));
+            }
+            ChangeKind::Clock(_) if !self.record.has_manual_clock => {
+                return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
+            }
+            ChangeKind::RemoveForeign(_)
+            | ChangeKind::Budget(..)
+            | ChangeKind::Queue(..)
+            | ChangeKind::Invalidate(_)
+            | ChangeKind::Pause(_)
+            | ChangeKind::Clock(_) => {}
+        }
+        Ok(())
+    }
+
+    fn put_node(&mut self, node: &'a Node) -> Result<(), Invalid> {
+        let store = &self.record.nodes.store;
+        self.nodes.insert(node.name(), true);
+        self.new_resources.extend(
+            node.resources()
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .filter(|name| store.resource(name).is_none()),
+        );
+        if store.resource_count() + self.new_resources.len() > limits::RESOURCE_NAMES {
+            return Err(Invalid::new(format!(
+                "a cluster has at most {} resource names",
+                limits::RESOURCE_NAMES
+            ))
+            .under("resources"));
+        }
+        Ok(())
+    }
+
+    fn change_gang(&mut self, at: usize, name: &'a Name, change: &GangChange) -> Result<(), Refusal> {
+        if matches!(change, GangChange::Cancel(_) | GangChange::Forget(_))
+            && !std::ptr::eq(self.leaves, &self.record.leaves)
+        {
+            self.ending.insert(name);
+        }
+        if matches!(
+            change,
+            GangChange::Cancel(_)
+                | GangChange::Finish(_)
+                | GangChange::Release(..)
+                | GangChange::ReleaseEvicted(_)
+                | GangChange::Checkpoint(_)
+                | GangChange::AdoptEviction(_)
+                | GangChange::TimeRepair(_)
+        ) {
+            return Ok(());
+        }
+        let config = self.config;
+        let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
+        let task_state = self.gang(name);
+        match (change, task_state.as_mut()) {
+            (GangChange::Forget(_), _) => task_state.take().map_or(Ok(()), |mut draft| draft.check(config)),
+            (GangChange::Edit(edit, _), None) if matches!(**edit, Edit::Remove(_)) => Ok(()),
+            (_, None) => Err(Refusal::UnknownGang(name.clone())),
+            (GangChange::Edit(edit, _), Some(draft)) if !draft.has_ended => {
+                draft.unchecked_edit = Some(at);
+                Arc::make_mut(&mut draft.spec).edit(edit).map(drop).map_err(refuse)
+            }
+            (GangChange::AdoptFinished(task, _), Some(draft)) if !draft.has_ended => {
+                draft.task(task, false).map(drop).map_err(refuse)
+            }
+            (GangChange::Adopt(adoption), Some(draft)) if !draft.has_ended || adoption.1.is_stopped => {
+                let (task, running) = &**adoption;
+                let task = draft.task(task, running.is_stopped).map_err(refuse)?;
+                task.needs().check().map_err(refuse)?;
+                self.check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_running(&self, ask: DeviceAsk, running: &Running) -> Result<(), Invalid> {
+        let Running { node, devices, placement, .. } = running;
+        if !self
+            .nodes
+            .get(node.as_str())
+            .copied()
+            .unwrap_or_else(|| self.record.nodes.store.find(node).is_some())
+        {
+            return Err(Invalid::new(format!("there is no node `{}`", printable(node, 80))).under("node"));
+        }
+        let count = ask.count_and_share().0 as usize;
+        let distinct: HashSet<u16> = devices.iter().copied().collect();
+        if !devices.is_empty() && (devices.len() != count || distinct.len() != count) {
+            return Err(Invalid::new(format!("the task uses {count} distinct devices")).under("devices"));
+        }
+        if placement.is_some_and(|id| id.0 > MAX_PLACEMENT_ID) {
+            return Err(
+                Invalid::new(format!("a placement id is at most {MAX_PLACEMENT_ID}")).under("placement")
+            );
+        }
+        Ok(())
+    }
+
+    fn gang(&mut self, name: &'a str) -> &mut Option<Draft> {
+        self.gangs.entry(name).or_insert_with(|| {
+            let entry = &self.record.gangs[self.record.find(name)?];
+            let submitted = entry.submitted.as_ref().unwrap_or(&entry.spec).clone();
+            Some(Draft {
+                submitted,
+                spec: entry.spec.clone(),
+                has_ended: entry.ended.is_some(),
+                unchecked_edit: None,
+            })
+        })
+    }
+}
