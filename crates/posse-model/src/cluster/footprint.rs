@@ -110,6 +110,12 @@ impl Footprint {
         }
     }
 
+    /// Whether it can matter which devices the task gets.
+    #[inline]
+    pub fn has_choice_of_devices(&self) -> bool {
+        matches!(self.devices, DeviceAsk::Share(_))
+    }
+
     /// Each resource with its thousandths, in the order of the requests.
     #[inline]
     pub fn amounts(&self) -> impl Iterator<Item = (ResourceId, i64)> {

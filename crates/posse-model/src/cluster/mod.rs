@@ -5,6 +5,7 @@
 mod footprint;
 mod inventory;
 mod placed;
+mod room;
 mod store;
 mod topology;
 mod usage;
@@ -15,6 +16,7 @@ use foldhash::HashMap;
 
 pub use footprint::{DeviceAsk, Footprint, ResourceId};
 pub use placed::{Devices, PlacedTask, PlacementId, Seat};
+pub use room::NodeRoom;
 pub use store::Store;
 pub use topology::{Domain, DomainId, Topology};
 

@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 
 use super::inventory::{NameIndex, NodePage};
 use super::usage::UsagePage;
-use super::{Cluster, Devices, Footprint, PlacedTask, ResourceId, Seat, Topology, locate};
+use super::{Cluster, Devices, Footprint, NodeRoom, PlacedTask, ResourceId, Seat, Topology, locate, room};
 use crate::{Name, Node, NodeId, NodeSet, Resources};
 
 /// The one writable copy of the cluster. It dereferences to the view that plugins read.
@@ -154,6 +154,27 @@ impl Store {
         self.cluster.usage[page].slots(at, footprint)
     }
 
+    /// What is free on a node, of all that these tasks ask for, whether or not it takes tasks now.
+    #[inline]
+    pub fn room<'a>(&self, node: NodeId, tasks: impl IntoIterator<Item = &'a Footprint>) -> NodeRoom {
+        let devices = self.free_devices(node).map(|free| free as i16).collect();
+        NodeRoom { devices: Some(devices), ..self.pooled_room(node, tasks) }
+    }
+
+    /// The same with the devices as one sum. That is quicker, and counts too many where shares split devices.
+    #[inline]
+    pub fn pooled_room<'a>(&self, node: NodeId, tasks: impl IntoIterator<Item = &'a Footprint>) -> NodeRoom {
+        let mut room = NodeRoom { amounts: Default::default(), devices: None };
+        for task in tasks {
+            for (resource, _) in task.amounts() {
+                if room.amounts.iter().all(|(known, _)| *known != resource) {
+                    room.amounts.push((resource, self.free(node, resource)));
+                }
+            }
+        }
+        room
+    }
+
     /// The free thousandths of a resource on a node.
     #[inline]
     pub fn free(&self, node: NodeId, resource: ResourceId) -> i64 {
@@ -170,17 +191,12 @@ impl Store {
     /// The tightest devices that hold a task. Where too few do, which only a host can cause, the emptiest.
     #[inline]
     pub fn pick_devices(&self, node: NodeId, footprint: &Footprint) -> Devices {
-        let (count, share) = footprint.devices.count_and_share();
-        let devices = || self.free_devices(node).zip(0_u16..);
-        let roomy = devices().filter(|(free, _)| *free >= share);
-        let picked: Devices = match count {
-            1 => roomy.min().map(|(_, device)| device).into_iter().collect(),
-            _ => roomy.take(count as usize).map(|(_, device)| device).collect(),
-        };
+        let (count, _) = footprint.devices.count_and_share();
+        let picked = room::tightest_devices(footprint.devices, self.free_devices(node));
         if picked.len() == count as usize {
             return picked;
         }
-        let mut emptiest: Vec<_> = devices().collect();
+        let mut emptiest: Vec<_> = self.free_devices(node).zip(0_u16..).collect();
         emptiest.sort_by_key(|(free, _)| std::cmp::Reverse(*free));
         let absent = emptiest.len() as u16..;
         emptiest.iter().map(|(_, device)| *device).chain(absent).take(count as usize).collect()

@@ -5,9 +5,9 @@ use std::hash::Hasher;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Footprint, PAGE, PlacedTask, ResourceId};
+use super::{Footprint, PAGE, PlacedTask, ResourceId, room};
 use crate::resources::DEVICE;
-use crate::{Name, Node, limits};
+use crate::{Name, Node};
 
 type Columns = HashMap<Name, ResourceId>;
 
@@ -81,18 +81,8 @@ impl UsagePage {
         if self.doors[at] != Door::Open {
             return 0;
         }
-        // Devices are usually the scarcest, and then no other resource needs dividing.
-        let mut slots = footprint.device_slots(self.free_devices(at)).min(limits::TASKS_PER_GANG);
-        for line in &footprint.lines {
-            if slots == 0 {
-                break;
-            }
-            let free = self.account(line.resource, at).free;
-            if line.amount.checked_mul(slots.into()).is_none_or(|needed| needed > free) {
-                slots = line.slots(free).min(slots);
-            }
-        }
-        slots
+        let on_devices = footprint.device_slots(self.free_devices(at));
+        room::slots(footprint, on_devices, |resource| self.account(resource, at).free)
     }
 
     #[inline]

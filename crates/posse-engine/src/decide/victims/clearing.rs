@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
 use foldhash::HashMap;
-use posse_model::cluster::{DomainId, Seat};
-use posse_model::{Needs, NodeId, NodeSet, Resources};
+use posse_model::cluster::{DomainId, Footprint, NodeRoom, Seat, Store};
+use posse_model::{Needs, NodeId, NodeSet};
 use smallvec::SmallVec;
 
 use super::Stage;
@@ -17,26 +17,24 @@ use crate::search::demand::Demand;
 /// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
 const STEPS: u32 = 8;
 
-/// Thousandths of each resource that the main task asks for.
-type Vector = SmallVec<[i64; 4]>;
-
-/// A victim's tasks on one node.
+/// The room that a victim's tasks hold on one node.
 struct Holding {
-    node: NodeId,
     victim: u32,
-    frees: Vector,
+    room: NodeRoom,
 }
 
+/// A node on which the main tasks could go.
 struct Site {
     node: NodeId,
-    free: Vector,
+    free: NodeRoom,
     holdings: Range<usize>,
 }
 
 pub(super) struct Clearing<'a> {
     victims: &'a Victims,
     keys: &'a HashMap<NodeId, Vec<u32>>,
-    asks: Vector,
+    /// What one main task asks for.
+    main_task: Footprint,
     /// How many main tasks the gang could use, and how many it must have.
     wanted: u32,
     needed: u32,
@@ -75,24 +73,27 @@ impl<'a> Clearing<'a> {
     ) -> Self {
         let UsableNodes { requests, nodes, homes, wanted, needed } =
             stage.usable_nodes(demand, main, keys.keys().copied());
-        let (store, holdings) = (&stage.nodes.store, holdings(victims, &nodes, requests));
-        let footprint = store.footprint(requests);
-        let (mut sites, mut domains, mut end) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new(), 0);
+        let (store, main_task) = (&stage.nodes.store, stage.nodes.store.footprint(requests));
+        let (tasks, footprints) = tasks_by_node(victims, &nodes, store);
+        let mut by_holder = tasks.chunk_by(|a, b| (a.node, a.victim) == (b.node, b.victim)).peekable();
+        let (mut sites, mut holdings) = (Vec::with_capacity(homes.len()), Vec::with_capacity(tasks.len()));
+        let mut domains: BTreeMap<DomainId, Vec<u32>> = BTreeMap::new();
         let mut spans = vec![SmallVec::new(); victims.list.len()];
         for (node, domain) in homes {
-            let start = end;
-            end += holdings[start..].iter().take_while(|holding| holding.node == node).count();
-            holdings[start..end]
-                .iter()
-                .for_each(|holding| spans[holding.victim as usize].push(sites.len() as u32));
+            let (free, first) = (store.pooled_room(node, [&main_task]), holdings.len());
+            while let Some(tasks) = by_holder.next_if(|tasks| tasks[0].node == node) {
+                let (victim, mut room) = (tasks[0].victim, free.emptied());
+                tasks.iter().for_each(|task| room.give(&footprints[task.footprint as usize], task.devices));
+                spans[victim as usize].push(sites.len() as u32);
+                holdings.push(Holding { victim, room });
+            }
             domains.entry(domain).or_default().push(sites.len() as u32);
-            let free = footprint.amounts().map(|(resource, _)| store.free(node, resource)).collect();
-            sites.push(Site { node, free, holdings: start..end });
+            sites.push(Site { node, free, holdings: first..holdings.len() });
         }
         Self {
             victims,
             keys,
-            asks: footprint.amounts().map(|(_, amount)| amount).collect(),
+            main_task,
             wanted,
             needed,
             holdings,
@@ -176,20 +177,19 @@ impl<'a> Clearing<'a> {
         if lacking == 0 { Ok(()) } else { Err(wasted) }
     }
 
-    fn free_with(&self, site: u32, is_gone: impl Fn(u32) -> bool) -> Vector {
+    fn free_with(&self, site: u32, is_gone: impl Fn(u32) -> bool) -> NodeRoom {
         let site = &self.sites[site as usize];
-        let mut free = Vector::from_slice(&site.free);
+        let mut free = site.free.clone();
         self.holdings[site.holdings.clone()]
             .iter()
             .filter(|holding| is_gone(holding.victim))
-            .for_each(|holding| add(&mut free, holding, 1));
+            .for_each(|holding| free.give_all(&holding.room));
         free
     }
 
     #[inline]
-    fn slots(&self, free: &[i64]) -> u32 {
-        let slots = free.iter().zip(&self.asks).map(|(free, asked)| free / asked).min();
-        slots.map_or(self.wanted, |slots| slots.clamp(0, self.wanted.into()) as u32)
+    fn slots(&self, free: &NodeRoom) -> u32 {
+        free.slots(&self.main_task).min(self.wanted)
     }
 
     fn key(&self, site: u32) -> impl Iterator<Item = u32> {
@@ -221,12 +221,12 @@ impl<'a> Clearing<'a> {
         let (mut free, room) = (self.free_with(site, is_gone), self.room(site));
         let holdings = &self.holdings[self.sites[site as usize].holdings.clone()];
         let mut open: SmallVec<[(Cost, &Holding); 8]> = SmallVec::new();
-        let mut most = Vector::from_slice(&free);
+        let mut most = free.clone();
         for holding in holdings
             .iter()
             .filter(|holding| self.fates[holding.victim as usize] == Fate::Open && !is_gone(holding.victim))
         {
-            add(&mut most, holding, 1);
+            most.give_all(&holding.room);
             open.push((self.cost(holding.victim), holding));
         }
         let target = self.slots(&most).min(room + lacking.div_ceil(STEPS));
@@ -239,11 +239,7 @@ impl<'a> Clearing<'a> {
                 / f64::from(gain.saturating_mul(self.spans[victim as usize].len() as u32).clamp(1, lacking))
         };
         for (cost, holding) in &mut open {
-            let of_deficit = |((free, asked), frees): ((&i64, &i64), &i64)| {
-                let deficit = *asked as f64 * f64::from(target) - *free as f64;
-                if deficit > 0.0 { (*frees as f64).min(deficit) / deficit } else { 0.0 }
-            };
-            let help: f64 = free.iter().zip(&self.asks).zip(&holding.frees).map(of_deficit).sum();
+            let help = free.help_from(&holding.room, &self.main_task, target);
             *cost = cost.with_work(if help > 0.0 {
                 shared(holding.victim, target - room) / help
             } else {
@@ -251,18 +247,16 @@ impl<'a> Clearing<'a> {
             });
         }
         open.sort_unstable_by_key(|(cost, _)| *cost);
-        let is_enough = |free: &[i64]| {
-            free.iter().zip(&self.asks).all(|(free, asked)| *free >= asked.saturating_mul(target.into()))
-        };
+        let is_enough = |free: &NodeRoom| self.slots(free) >= target;
         let mut chosen = 0;
         while !is_enough(&free) {
-            add(&mut free, open.get(chosen)?.1, 1);
+            free.give_all(&open.get(chosen)?.1.room);
             chosen += 1;
         }
         for (_, holding) in open[..chosen].iter().rev() {
-            add(&mut free, holding, -1);
+            free.take_all(&holding.room);
             if !is_enough(&free) {
-                add(&mut free, holding, 1);
+                free.give_all(&holding.room);
                 victims.push(holding.victim);
             }
         }
@@ -276,42 +270,36 @@ impl<'a> Clearing<'a> {
     }
 }
 
-/// What each victim frees of these resources on each of these nodes, by node.
-fn holdings(victims: &Victims, nodes: &NodeSet, requests: &Resources) -> Vec<Holding> {
-    let (mut places, mut vectors): (HashMap<*const Needs, u32>, Vec<Vector>) = Default::default();
-    let mut tasks: Vec<(NodeId, u32, u32)> = Vec::with_capacity(victims.list.len());
-    for (victim, at) in victims.list.iter().zip(0..) {
-        for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
-            let place = *places.entry(task.needs()).or_insert_with(|| {
-                vectors.push(
-                    requests
-                        .iter()
-                        .map(|(name, _)| task.needs().requests().get(name).thousandths())
-                        .collect(),
-                );
-                vectors.len() as u32 - 1
-            });
-            tasks.push((Seat::of(task).node, at, place));
-        }
-    }
-    tasks.sort_unstable_by_key(|(node, victim, _)| (node.index() as u64) << 32 | u64::from(*victim));
-    let holding = |tasks: &[(NodeId, u32, u32)]| {
-        let (node, victim, first) = tasks[0];
-        let mut frees = Vector::from_slice(&vectors[first as usize]);
-        for (.., place) in &tasks[1..] {
-            frees
-                .iter_mut()
-                .zip(&vectors[*place as usize])
-                .for_each(|(sum, more)| *sum = sum.saturating_add(*more));
-        }
-        Holding { node, victim, frees }
-    };
-    let mut holdings = Vec::with_capacity(tasks.len());
-    holdings.extend(tasks.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).map(holding));
-    holdings
+struct VictimTask<'a> {
+    node: NodeId,
+    victim: u32,
+    /// Its place among the distinct footprints.
+    footprint: u32,
+    devices: &'a [u16],
 }
 
-#[inline]
-fn add(free: &mut [i64], holding: &Holding, sign: i64) {
-    free.iter_mut().zip(&holding.frees).for_each(|(free, frees)| *free = free.saturating_add(sign * frees));
+/// The victims' tasks on these nodes, by node and victim, and their distinct footprints.
+fn tasks_by_node<'a>(
+    victims: &'a Victims,
+    nodes: &NodeSet,
+    store: &Store,
+) -> (Vec<VictimTask<'a>>, Vec<Footprint>) {
+    let mut places: HashMap<*const Needs, u32> = HashMap::default();
+    let (mut tasks, mut footprints) = (Vec::with_capacity(victims.list.len()), Vec::new());
+    for (victim, at) in victims.list.iter().zip(0..) {
+        for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
+            let footprint = *places.entry(task.needs()).or_insert_with(|| {
+                footprints.push(store.footprint(task.needs().requests()));
+                footprints.len() as u32 - 1
+            });
+            tasks.push(VictimTask {
+                node: Seat::of(task).node,
+                victim: at,
+                footprint,
+                devices: task.devices(),
+            });
+        }
+    }
+    tasks.sort_unstable_by_key(|task| (task.node.index() as u64) << 32 | u64::from(task.victim));
+    (tasks, footprints)
 }

@@ -1,17 +1,14 @@
 //! Finds when and where running gangs will have made room for one that waits, and what others may take meanwhile.
 
-use foldhash::HashMap;
-use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{Name, NodeId, Resources, Time};
-use smallvec::SmallVec;
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, Seat};
+use posse_model::{Needs, NodeId, Time};
 
 use super::Stage;
 use super::clearing::Clearing;
 use super::units::{Cost, Severity, Victims};
 use crate::quota::{Accounts, Amounts, IdleRoom, Payer};
 use crate::state::Nodes;
-
-type FreeAmounts = SmallVec<[i64; 4]>;
 
 /// Who gives back how much, with how many gangs.
 type Refund = (Payer, Amounts, i32);
@@ -20,25 +17,20 @@ type Refund = (Payer, Amounts, i32);
 pub(crate) struct Reservation {
     /// `None` if it waits for a gang that has no estimate, or has overrun it.
     pub(crate) start: Option<Time>,
-    /// The resources that the gang asks for.
-    resources: Vec<Name>,
+
     /// What each node that it counts on will have free at the start.
-    future: HashMap<NodeId, FreeAmounts>,
+    future: HashMap<NodeId, NodeRoom>,
     /// If any such nodes will do: what one task asks for, and for how many more than it needs there will be room.
     /// Otherwise its tasks are taken out of `future` where they are to go.
-    surplus: Option<(FreeAmounts, i64)>,
+    surplus: Option<(Footprint, i64)>,
     /// If it has limits to keep to: its payer, its cost, and what will have been given back.
     limits: Option<(Payer, Amounts, Vec<Refund>)>,
-}
-
-fn slots(free: &[i64], asks: &[i64]) -> i64 {
-    free.iter().zip(asks).map(|(free, asked)| free / asked).min().unwrap_or(0).clamp(0, u32::MAX.into())
 }
 
 impl Reservation {
     /// The nodes that the gang counts on, in order.
     pub(crate) fn nodes(&self) -> Vec<NodeId> {
-        let counts = |free: &FreeAmounts| self.surplus.as_ref().is_none_or(|(asks, _)| slots(free, asks) > 0);
+        let counts = |free: &NodeRoom| self.surplus.as_ref().is_none_or(|(asks, _)| free.slots(asks) > 0);
         let mut nodes: Vec<NodeId> =
             self.future.iter().filter(|(_, free)| counts(free)).map(|(node, _)| *node).collect();
         nodes.sort_unstable();
@@ -53,23 +45,22 @@ impl Reservation {
         nodes: &Nodes,
         accounts: &mut Accounts,
     ) -> bool {
-        let mut after: HashMap<NodeId, FreeAmounts> = HashMap::default();
+        let mut after: HashMap<NodeId, NodeRoom> = HashMap::default();
         for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
             if let Some(free) = self.future.get(&node) {
-                subtract(
-                    after.entry(node).or_insert_with(|| free.clone()),
-                    &self.resources,
-                    task.needs().requests(),
-                );
+                after
+                    .entry(node)
+                    .or_insert_with(|| free.clone())
+                    .take(&nodes.store.footprint(task.needs().requests()), task.devices());
             }
         }
-        let lost = |asks: &FreeAmounts| {
-            after.iter().map(|(node, free)| slots(&self.future[node], asks) - slots(free, asks)).sum()
+        let lost = |asks: &Footprint| {
+            after.iter().map(|(node, free)| i64::from(self.future[node].slots(asks) - free.slots(asks))).sum()
         };
         let lost: i64 = self.surplus.as_ref().map_or(0, |(asks, _)| lost(asks));
         let has_room = match &self.surplus {
             Some((_, surplus)) => lost <= *surplus,
-            None => after.values().flatten().all(|free| *free >= 0),
+            None => !after.values().any(NodeRoom::is_overdrawn),
         };
         let is_within_limits = |(own, cost, freed): &(Payer, Amounts, Vec<Refund>)| {
             let others = nodes.cost(tasks, &accounts.dimensions);
@@ -102,12 +93,6 @@ impl Reservation {
             freed.push((payer.clone(), nodes.cost(tasks, &accounts.dimensions), payer.starts.into()));
         }
     }
-}
-
-fn subtract(free: &mut [i64], resources: &[Name], requests: &Resources) {
-    free.iter_mut()
-        .zip(resources)
-        .for_each(|(free, name)| *free = free.saturating_sub(requests.get(name).thousandths()));
 }
 
 impl Stage<'_> {
@@ -178,7 +163,7 @@ impl Stage<'_> {
 
         let (_, mut order) = domains.into_iter().map(lead).min_by_key(|(cost, _)| *cost)?;
         let (first, mut rest): (_, Vec<u32>) = (order.len(), (0..victims.list.len() as u32).collect());
-        let chosen: foldhash::HashSet<u32> = order.iter().copied().collect();
+        let chosen: HashSet<u32> = order.iter().copied().collect();
         rest.retain(|victim| !chosen.contains(victim));
         rest.sort_by_key(|victim| victims[*victim].cost);
         order.append(&mut rest);
@@ -196,22 +181,17 @@ impl Stage<'_> {
         keys: &HashMap<NodeId, Vec<u32>>,
     ) -> Reservation {
         let (demand, store) = (self.request.demand, &self.nodes.store);
-        let mut resources: Vec<Name> = tasks
-            .iter()
-            .flat_map(|task| task.needs().requests().iter())
-            .map(|(name, _)| name.clone())
-            .collect();
-        resources.sort_unstable();
-        resources.dedup();
-        let columns: Vec<_> = resources.iter().map(|name| store.column(name)).collect();
-        let free =
-            |node| columns.iter().map(|column| column.free(node).thousandths()).collect::<FreeAmounts>();
-        let mut future: HashMap<NodeId, FreeAmounts> = HashMap::default();
+        let footprint = |task: &PlacedTask| store.footprint(task.needs().requests());
+        let mut seen: HashSet<*const Needs> = HashSet::default();
+        let footprints: Vec<Footprint> =
+            tasks.iter().filter(|task| seen.insert(task.needs())).map(footprint).collect();
+        let free = |node| store.pooled_room(node, &footprints);
+        let mut future: HashMap<NodeId, NodeRoom> = HashMap::default();
         let mut surplus = None;
         if let ([part], [kind]) = (&demand.parts[..], &demand.kinds[..])
             && kind.size == 1
             && kind.depth == 0
-            && !resources.is_empty()
+            && footprints[0].amounts().next().is_some()
         {
             let (shape, first, depth) =
                 (&self.shapes[part.shape], Seat::of(&tasks[0]).node, demand.least_depth(kind));
@@ -219,17 +199,12 @@ impl Stage<'_> {
             let nodes =
                 shape.eligible.iter().chain(keys.keys().copied()).filter(|node| place(*node) == place(first));
             future.extend(nodes.filter(|node| !store.is_overfull(*node)).map(|node| (node, free(node))));
-            let asks: FreeAmounts =
-                tasks[0].needs().requests().iter().map(|(_, amount)| amount.thousandths()).collect();
-            let room: i64 = future.values().map(|free| slots(free, &asks)).sum();
+            let asks = footprints[0].clone();
+            let room: i64 = future.values().map(|free| i64::from(free.slots(&asks))).sum();
             surplus = Some((asks, room - tasks.len() as i64));
         } else {
             for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
-                subtract(
-                    future.entry(node).or_insert_with(|| free(node)),
-                    &resources,
-                    task.needs().requests(),
-                );
+                future.entry(node).or_insert_with(|| free(node)).take(&footprint(task), task.devices());
             }
         }
         let limits = self.accounts.is_limited(self.payer).then(|| {
@@ -247,6 +222,6 @@ impl Stage<'_> {
             let freed = freed.into_iter().map(|(payer, (cost, gangs))| (payer, cost, gangs)).collect();
             (self.payer.clone(), self.nodes.cost(tasks, &self.accounts.dimensions), freed)
         });
-        Reservation { start, resources, future, surplus, limits }
+        Reservation { start, future, surplus, limits }
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use posse_model::cluster::{DomainId, Seat};
+use posse_model::cluster::{DomainId, NodeRoom, PlacedTask, Seat};
 use posse_model::{Needs, NodeId, NodeSet, Time};
 use smallvec::SmallVec;
 
@@ -22,16 +22,13 @@ const DOMAINS_LISTED: usize = 2;
 const SPARE_OFFERS: usize = 8;
 const READ_AHEAD: usize = 64;
 
-/// Amounts of the first resources that the main task asks for, in such tasks.
-type Fractions = [f32; 4];
-
 /// One task of a candidate.
 #[derive(Clone, Copy)]
 struct Row {
     node: NodeId,
     candidate: u32,
-    /// Its place among the distinct `Fractions`s.
-    worth: u32,
+    /// Its place among the distinct sizes.
+    size: u32,
     priority: i32,
     is_core: bool,
     reluctance: u8,
@@ -42,6 +39,16 @@ impl Row {
     fn severity(&self) -> Severity {
         Severity { reluctance: self.reluctance, is_whole: self.is_core, priority: self.priority.into() }
     }
+}
+
+/// How large the tasks with equal needs are.
+struct TaskSize {
+    /// What one holds of the resources that the main task asks for.
+    held: NodeRoom,
+    /// The most main tasks that it stands in the way of, in any one of those resources.
+    in_main_tasks: f32,
+    /// Its part of the cluster.
+    share: f32,
 }
 
 /// Room for more tasks on a node, and the work lost for each.
@@ -56,11 +63,6 @@ pub(super) struct Shortlist {
     pub(super) candidates: Vec<Candidate>,
     /// No set of victims has a lower severity.
     pub(super) hope: Severity,
-}
-
-fn slots(free: Fractions) -> u32 {
-    // The margin makes up for rounding, as when ten tenths come to just under one.
-    (free.into_iter().fold(f32::INFINITY, f32::min) + 1e-4) as u32
 }
 
 impl VictimSearch<'_> {
@@ -80,8 +82,8 @@ impl VictimSearch<'_> {
             return None;
         }
         let usable = self.stage.usable_nodes(demand, main, std::iter::empty());
-        let (mut rows, worths) = self.rows(candidates, &usable, !demand.is_growth);
-        let domains = self.offers(&usable, &mut rows, &worths).into_values();
+        let (mut rows, sizes) = self.rows(candidates, &usable, !demand.is_growth);
+        let domains = self.offers(&usable, &mut rows, &sizes).into_values();
         let mut leads = Vec::new();
         for (idle, offers) in domains {
             // Where room is not what the gang lacks, there is nothing to go by.
@@ -114,9 +116,9 @@ impl VictimSearch<'_> {
         candidates: &[Candidate],
         usable: &UsableNodes<'_>,
         takes_whole: bool,
-    ) -> (Vec<Row>, Vec<Fractions>) {
+    ) -> (Vec<Row>, Vec<TaskSize>) {
         let (now, mut rows) = (self.stage.plugins.now, Vec::with_capacity(candidates.len()));
-        let (mut known, mut worths): (HashMap<*const Needs, (u32, f32)>, Vec<Fractions>) = Default::default();
+        let (mut known, mut sizes) = (HashMap::<*const Needs, u32>::default(), Vec::new());
         for (&Candidate { gang, priority, .. }, candidate) in candidates.iter().zip(0..) {
             if (candidate as usize).is_multiple_of(READ_AHEAD) {
                 self.read_ahead(&candidates[candidate as usize..]);
@@ -127,22 +129,18 @@ impl VictimSearch<'_> {
             let saved = entry.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint);
             let mut whole = 0.0;
             for ((task, since), at) in entry.running_since().zip(0..) {
-                let (worth, size) = *known.entry(task.needs()).or_insert_with(|| {
-                    let (requests, mut worth) = (task.needs().requests(), Fractions::default());
-                    for (worth, (name, asked)) in worth.iter_mut().zip(usable.requests.iter()) {
-                        *worth = requests.get(name).thousandths() as f32 / asked.thousandths() as f32;
-                    }
-                    worths.push(worth);
-                    (worths.len() as u32 - 1, self.stage.accounts.dominant_share(requests) as f32)
+                let size = *known.entry(task.needs()).or_insert_with(|| {
+                    sizes.push(self.size_of(task, usable));
+                    sizes.len() as u32 - 1
                 });
                 let (node, is_core) = (Seat::of(task).node, at < cores);
-                let work = size * ((now - saved.max(since)).as_secs_f32() + 0.001);
+                let work = sizes[size as usize].share * ((now - saved.max(since)).as_secs_f32() + 0.001);
                 whole += work;
                 if usable.nodes.contains(node) && self.ripens(since) <= now && (takes_whole || !is_core) {
                     rows.push(Row {
                         node,
                         candidate,
-                        worth,
+                        size,
                         priority,
                         is_core,
                         reluctance: task.reluctance(),
@@ -153,12 +151,26 @@ impl VictimSearch<'_> {
             // A gang that goes whole loses all its work, and the tasks whose room is of use bear that loss.
             let mut useful: Vec<&mut Row> =
                 rows[first..].iter_mut().filter(|row| row.is_core && running > 1).collect();
-            let room: f32 =
-                useful.iter().map(|row| worths[row.worth as usize].into_iter().fold(0.0, f32::max)).sum();
+            let room: f32 = useful.iter().map(|row| sizes[row.size as usize].in_main_tasks).sum();
             let each = whole / useful.len() as f32 * (room / usable.wanted as f32).max(1.0);
             useful.iter_mut().for_each(|row| row.work = each);
         }
-        (by_node(rows), worths)
+        (by_node(rows), sizes)
+    }
+
+    fn size_of(&self, task: &PlacedTask, usable: &UsableNodes<'_>) -> TaskSize {
+        let (store, requests) = (&self.stage.nodes.store, task.needs().requests());
+        let mut held = store.pooled_room(Seat::of(task).node, [&store.footprint(usable.requests)]).emptied();
+        held.give(&store.footprint(requests), task.devices());
+        let ratios = usable
+            .requests
+            .iter()
+            .map(|(name, asked)| requests.get(name).thousandths() as f32 / asked.thousandths() as f32);
+        TaskSize {
+            held,
+            in_main_tasks: ratios.fold(0.0, f32::max),
+            share: self.stage.accounts.dominant_share(requests) as f32,
+        }
     }
 
     /// Gangs are scattered in memory. Loads that depend on nothing overlap, and those in `rows` would not.
@@ -180,30 +192,23 @@ impl VictimSearch<'_> {
         &self,
         usable: &UsableNodes<'_>,
         rows: &mut [Row],
-        worths: &[Fractions],
+        sizes: &[TaskSize],
     ) -> BTreeMap<DomainId, (u64, Vec<Offer>)> {
         let store = &self.stage.nodes.store;
-        let columns: Vec<_> = usable
-            .requests
-            .iter()
-            .map(|(name, asked)| (store.column(name), asked.thousandths() as f32))
-            .collect();
+        let main_task = store.footprint(usable.requests);
         let mut domains: BTreeMap<DomainId, (u64, Vec<Offer>)> = BTreeMap::new();
         let mut by_node = rows.chunk_by_mut(|a, b| a.node == b.node).peekable();
         for &(node, domain) in &usable.homes {
-            let mut free: Fractions = std::array::from_fn(|at| {
-                columns
-                    .get(at)
-                    .map_or(f32::INFINITY, |(column, asked)| column.free(node).thousandths() as f32 / asked)
-            });
-            let ((idle, offers), mut room, mut work) = (domains.entry(domain).or_default(), slots(free), 0.0);
+            let mut free = store.pooled_room(node, [&main_task]);
+            let ((idle, offers), mut room, mut work) =
+                (domains.entry(domain).or_default(), free.slots(&main_task), 0.0);
             *idle += u64::from(room);
             let Some(rows) = by_node.next_if(|rows| rows[0].node == node) else { continue };
             rows.sort_unstable_by_key(|row| (row.severity(), row.work.to_bits()));
             for row in rows {
-                free = std::array::from_fn(|at| free[at] + worths[row.worth as usize][at]);
+                free.give_all(&sizes[row.size as usize].held);
                 work += row.work;
-                let tasks = slots(free) - room;
+                let tasks = free.slots(&main_task) - room;
                 if tasks > 0 {
                     offers.push(Offer { severity: row.severity(), work: work / tasks as f32, tasks, node });
                     (room, work) = (room + tasks, 0.0);
@@ -228,7 +233,7 @@ fn lead(wanted: u32, mut room: u64, mut offers: Vec<Offer>) -> Option<(Severity,
     Some((severity, work, offers))
 }
 
-/// A counting sort, since there are about as many rows as there is time for.
+/// Counting sort: a comparison sort of one row per running gang was the hot spot.
 fn by_node(rows: Vec<Row>) -> Vec<Row> {
     let mut starts = vec![0; rows.iter().map(|row| row.node.index() + 2).max().unwrap_or(0)];
     rows.iter().for_each(|row| starts[row.node.index() + 1] += 1);
