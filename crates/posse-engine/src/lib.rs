@@ -14,6 +14,7 @@ mod quota;
 mod round;
 mod search;
 mod state;
+mod trial;
 
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Catalog, Queue, QueueLog, Report};

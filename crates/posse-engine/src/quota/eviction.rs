@@ -110,8 +110,8 @@ impl Accounts {
         self.start_breach(payer).or_else(|| self.breach(payer, ask, room))
     }
 
-    /// Changes usage and the count of running gangs for a trial. Nobody hears of it, so it has to be undone.
-    pub(crate) fn pretend(&mut self, payer: &Payer, amounts: &Amounts, sign: i128, gangs: i32) {
+    /// Changes usage and the count of running gangs for a trial. Nobody hears of it, and the trial undoes it.
+    pub(crate) fn shift_usage(&mut self, payer: &Payer, amounts: &Amounts, sign: i128, gangs: i32) {
         for (dimension, amount) in amounts.known() {
             let sums = Sums::used(amount * sign, payer.is_pinned);
             self.adjust(payer.queue, dimension, |balance| balance.below.add(sums, Sums::ZERO));
@@ -126,14 +126,14 @@ impl Accounts {
     }
 
     /// The same for what a leaf wants.
-    pub(crate) fn pretend_want(&mut self, queue: QueueId, amounts: &Amounts, sign: i128) {
+    pub(crate) fn shift_want(&mut self, queue: QueueId, amounts: &Amounts, sign: i128) {
         for (dimension, amount) in amounts.known() {
             self.adjust(queue, dimension, |balance| balance.below.ceiling += amount * sign);
         }
     }
 
     /// The same for the totals, which take in what runs on cordoned nodes.
-    pub(crate) fn pretend_total(&mut self, amounts: &Amounts, sign: i128) {
+    pub(crate) fn shift_total(&mut self, amounts: &Amounts, sign: i128) {
         amounts
             .known()
             .for_each(|(of, amount)| self.queues[QueueId::ROOT.0].balance_mut(of).deserved += amount * sign);

@@ -14,6 +14,7 @@ use crate::search::Request;
 use crate::search::demand::Demand;
 use crate::search::limits::{LimitedSearch, Shortage};
 use crate::state::Record;
+use crate::trial::Trial;
 
 /// Each step of a contested growth takes time in the size of the gang, so a large one takes longer steps.
 const TASKS_PER_STEP: u32 = 512;
@@ -63,7 +64,7 @@ impl Allocator {
         let step = if takes_steps { 1 + record.gangs[gang].present() / TASKS_PER_STEP } else { u32::MAX };
         // A class that sleeps is known to find no idle room.
         let is_awake = self.line.classes[self.line.lanes[lane].class].is_awake();
-        let failure = match is_awake.then(|| self.find_room(record, lane, gang, demand, step)) {
+        let failure = match is_awake.then(|| self.find_room(record, lane, gang, demand, step, &[])) {
             Some(Ok(tasks)) => {
                 match self.around_reservation(record, lane, gang, demand, tasks, step) {
                     Some(tasks) => self.place(record, gang, demand, tasks, Ousting::default()),
@@ -109,6 +110,7 @@ impl Allocator {
         gang: GangId,
         demand: &Demand,
         step: u32,
+        hidden: &[posse_model::NodeId],
     ) -> Result<Vec<PlacedTask>, Box<Shortage>> {
         let placement = if self.confirms(demand).is_empty() {
             record.open_placement(gang, Origin::Scheduled)
@@ -117,17 +119,16 @@ impl Allocator {
         };
         let Place::InLine(_, picks) = &self.waiters[&gang].place else { return Err(Box::default()) };
         let excluded = self.refusals.get(&gang).map_or(&[][..], |refusals| &refusals.excluded);
-        let mut search = LimitedSearch {
-            request: Request { spec: &record.gangs[gang].spec, demand, picks, placement, excluded },
-            payer: Some(&self.line.lanes[lane].key.payer).filter(|payer| record.accounts.is_limited(payer)),
-            nodes: &mut record.nodes,
-            shapes: &mut self.shapes,
-            plugins: &mut self.plugins,
-            accounts: &record.accounts,
-            step,
-            keeps: true,
-        };
-        search.run()
+        let mut trial = Trial::new(record, &mut self.shapes, &mut self.plugins);
+        let gangs = trial.gangs;
+        let request = Request { spec: &gangs[gang].spec, demand, picks, placement, excluded };
+        hidden.iter().for_each(|node| trial.hide(*node));
+        let tasks = LimitedSearch::new(&mut trial, request, Some(&self.line.lanes[lane].key.payer))
+            .in_steps_of(step)
+            .run()?;
+        let kinds = &trial.plugins.kinds;
+        trial.plugins.succeed(demand.plugins(trial.shapes) & kinds.local | kinds.follow_queues);
+        Ok(tasks)
     }
 
     /// Announces tasks that are on the nodes, or promises them if plugins or victims have to be heard first.
@@ -147,7 +148,7 @@ impl Allocator {
         self.note_start(record, gang, demand);
         let Some(turn) = self.withdraw(record, gang) else { return };
         if is_final {
-            record.commit(gang, tasks);
+            record.place(gang, tasks);
             return self.file(record, gang, turn);
         }
         record.promise(gang, &tasks);

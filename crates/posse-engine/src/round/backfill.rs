@@ -9,15 +9,16 @@ use posse_model::{Entitlement, NodeId, Time};
 use posse_plugin::host::Purpose;
 
 use super::rouse::{Stamp, rest_after};
-use super::takeover::Seeker;
+use super::takeover::Applicant;
 use super::{Allocator, Timer};
-use crate::decide::victims::Reservation;
+use crate::decide::timeline::Reservation;
 use crate::ids::GangId;
 use crate::index::Readiness;
 use crate::line::lanes::{LaneId, Trigger};
 use crate::search::demand::{Demand, demand_of};
 use crate::state::Record;
 use crate::state::gang::GangRecord;
+use crate::trial::Trial;
 
 /// A gang that could not start on an empty cluster is not looked at again for at least this long.
 const HOPELESS_FOR: Duration = Duration::from_secs(1);
@@ -186,11 +187,13 @@ impl Allocator {
         else {
             return Ok((None, 0));
         };
-        let spec = entry.spec.clone();
+
         match self.prepare(record, &demand, since) {
             Readiness::Ready | Readiness::ReadyInPart => {
-                let seeker = Seeker { gang, spec: &spec, demand: &demand, picks: &picks, payer: &payer };
-                Ok(self.with_stage(record, &seeker, |mut evictor| evictor.stage.reserve()))
+                let seeker = Applicant { gang, imagined, demand: &demand, picks: &picks, payer: &payer };
+                Ok(self.with_stage(record, &seeker, |mut search| {
+                    crate::decide::timeline::reserve(&mut search.trial, search.seeker)
+                }))
             }
             other => Err(other),
         }
@@ -223,7 +226,11 @@ impl Allocator {
         let Some(hold) = self.backfill.hold.as_mut().filter(|hold| hold.is_in_force) else { return true };
         let payer = &self.line.lanes[lane].key.payer;
         if is_hindered {
-            return hold.room.make_room_for(tasks, payer, &record.nodes, &mut record.accounts);
+            return hold.room.make_room_for(
+                tasks,
+                payer,
+                &mut Trial::new(record, &mut self.shapes, &mut self.plugins),
+            );
         }
         hold.room.expect_end_of(tasks, payer, &record.nodes, &record.accounts);
         true
@@ -244,16 +251,12 @@ impl Allocator {
         let mut retries =
             [(true, step)].into_iter().chain((demand.is_growth && step > 1).then_some((false, 1)));
         while !self.passes_reservation(record, lane, gang, &tasks) {
-            record.nodes.pretend(&tasks, false, &mut self.plugins);
             tasks = retries.find_map(|(avoids, step)| {
                 let reserved =
                     self.backfill.hold.iter().filter(|_| avoids).flat_map(|hold| hold.room.nodes());
                 let reserved: Vec<NodeId> = reserved.collect();
                 self.round.work += reserved.len() / 64;
-                reserved.iter().for_each(|node| record.nodes.set_hidden(*node, true));
-                let found = self.find_room(record, lane, gang, demand, step);
-                reserved.iter().for_each(|node| record.nodes.set_hidden(*node, false));
-                found.ok()
+                self.find_room(record, lane, gang, demand, step, &reserved).ok()
             })?;
         }
         Some(tasks)

@@ -8,7 +8,7 @@ use posse_plugin::host::{self, Question};
 
 use super::{Allocator, Place, Timer, Waiter};
 use crate::backoff::Backoff;
-use crate::decide::victims::{Eviction, Ousting};
+use crate::decide::victims::{Doubt, Eviction, Ousting};
 use crate::plugins::{Call, PluginId, PluginSet, Reply, Topic};
 use crate::search::demand::Demand;
 
@@ -56,7 +56,7 @@ impl Allocator {
         let confirm = |plugin| {
             (plugin, Topic::Proposal(gang, placement), Question::Confirm(tasks.clone(), victims.clone()))
         };
-        let doubt = |(plugin, task, nodes): (PluginId, PlacedTask, NodeSet)| {
+        let doubt = |Doubt { filter: plugin, task, nodes }| {
             let absent = victims.iter().chain(&tasks).cloned().collect();
             (
                 plugin,

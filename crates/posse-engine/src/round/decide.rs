@@ -7,6 +7,7 @@ use crate::line::turns::KeyReader;
 use crate::search::demand::{Demand, Picks};
 use crate::search::{Request, Search};
 use crate::state::Record;
+use crate::trial::Trial;
 
 /// Host changes wait during a round, so one stops after this many turns, or tasks placed.
 const WORK_PER_ROUND: usize = 2048;
@@ -158,7 +159,7 @@ impl Allocator {
     fn has_hope(&mut self, record: &mut Record, demand: &Demand) -> bool {
         let (spec, picks) = (&self.no_gang, &Picks::default());
         let request = Request { spec, demand, picks, placement: record.fresh_placement(), excluded: &[] };
-        Search::new(&mut record.nodes, &mut self.shapes, &mut self.plugins, request).has_hope()
+        Search::new(&mut Trial::new(record, &mut self.shapes, &mut self.plugins), request).has_hope()
     }
 
     /// Asks what is missing for a search, of all plugins and for all shapes at once.

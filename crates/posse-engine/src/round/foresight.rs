@@ -1,6 +1,6 @@
 //! What an explanation says beyond idle room: victims, the place in line and the expected start.
 
-use super::takeover::Seeker;
+use super::takeover::Applicant;
 use super::{Allocator, Waiter};
 use crate::api::{Explanation, NoEviction, Outcome};
 use crate::ids::GangId;
@@ -13,17 +13,30 @@ impl Allocator {
     pub(super) fn add_victims(
         &mut self,
         record: &mut Record,
-        seeker: &Seeker<'_>,
+        seeker: &Applicant<'_>,
         explanation: &mut Explanation,
     ) {
         let powers = self.settings.eviction;
         let found = match seeker.gang {
             _ if !powers.preempts && !powers.reclaims => Err(Some(NoEviction::Off)),
-            _ if !seeker.spec.info.evicts() => Err(Some(NoEviction::OptedOut)),
+            _ if !seeker
+                .imagined
+                .unwrap_or_else(|| &record.gangs[seeker.gang.unwrap_or_default()])
+                .spec
+                .info
+                .evicts() =>
+            {
+                Err(Some(NoEviction::OptedOut))
+            }
             Some(gang) if record.gangs[gang].wait().is_some() => Err(Some(NoEviction::Draining)),
             Some(gang) if self.chains.has_given_up(gang, record) => Err(Some(NoEviction::InVain)),
-            _ => self
-                .with_stage(record, seeker, |mut evictor| evictor.search().ok_or(evictor.findings.obstacle)),
+            _ => {
+                let wants = seeker.imagined.map(|entry| record.wants(entry)).unwrap_or_default();
+                self.with_stage(record, seeker, |mut evictor| {
+                    evictor.trial.want(seeker.payer.queue, wants);
+                    evictor.search().ok_or(evictor.findings.obstacle)
+                })
+            }
         };
         match found {
             Ok(takeover) => {

@@ -256,9 +256,9 @@ impl Allocator {
         self.line.begin_round();
         record.end_graces();
         let has_changed = self.backfill.settled != rouse::stamp(record);
-        self.tell_ledgers(record);
+        record.nodes.tell_ledgers(&mut self.plugins);
         self.round.has_news = self.take_replies(record);
-        self.tell_ledgers(record);
+        record.nodes.tell_ledgers(&mut self.plugins);
         self.wake(record, input.wakes);
         if has_changed {
             self.reopen_reservation(record);
@@ -418,19 +418,6 @@ impl Allocator {
         }
     }
 
-    fn tell_ledgers(&mut self, record: &mut Record) {
-        let nodes = &mut record.nodes;
-        for moved in nodes.moves.iter_mut().flat_map(|moves| moves.drain(..)) {
-            self.plugins.tell_ledgers(
-                self.plugins.kinds.ledgers,
-                &nodes.store,
-                &moved.task,
-                &moved.node,
-                moved.is_arrival,
-            );
-        }
-    }
-
     fn take_replies(&mut self, record: &mut Record) -> bool {
         let replies = self.plugins.take_replies();
         let has_news = !replies.is_empty();
@@ -448,7 +435,7 @@ impl Allocator {
                     self.settle_proposal(record, (gang, placement), plugin, reply, true)
                 }
                 (Topic::Creation, Reply::Created(local)) => {
-                    self.tell_ledgers(record);
+                    record.nodes.tell_ledgers(&mut self.plugins);
                     self.plugins.restore(plugin, local);
                     record.accounts.version += 1;
                     self.replay_tasks(record, plugin);

@@ -8,7 +8,7 @@ use posse_model::spec::GangSpec;
 use posse_model::{Cause, Invalid, Name};
 use posse_plugin::host::Purpose;
 
-use super::takeover::Seeker;
+use super::takeover::Applicant;
 use super::{Allocator, Place};
 use crate::api::{Explanation, Outcome, QueueStatus, Reason};
 use crate::ids::GangId;
@@ -19,6 +19,7 @@ use crate::search::demand::{Demand, demand_of};
 use crate::search::limits::LimitedSearch;
 use crate::state::Record;
 use crate::state::gang::GangRecord;
+use crate::trial::Trial;
 
 /// A host's question.
 #[derive(Debug)]
@@ -95,7 +96,7 @@ impl Allocator {
                     ..self.explain(record, gang, &mut inquiry)
                 })),
                 Query::DryRun(spec) => {
-                    let entry = GangRecord::new(spec.clone(), 0, record.now);
+                    let entry = GangRecord::new(GangId::default(), spec.clone(), 0, record.now);
                     Answer::Explained(Some(self.examine(record, Examined::Imagined(&entry), &mut inquiry)))
                 }
                 Query::Reasons(among) => {
@@ -255,30 +256,22 @@ impl Allocator {
                 let excluded = demand.owner.map_or(&[][..], |gang| &self.refusals[&gang].excluded);
                 let request =
                     Request { spec: &spec, demand, picks: &picks, placement: PlacementId(0), excluded };
-                let mut search = LimitedSearch {
-                    nodes: &mut record.nodes,
-                    shapes: &mut self.shapes,
-                    plugins: &mut self.plugins,
-                    accounts: &record.accounts,
+                let (mut explanation, broken) = LimitedSearch::new(
+                    &mut Trial::new(record, &mut self.shapes, &mut self.plugins),
                     request,
-                    payer: key.2.as_ref(),
-                    step: u32::MAX,
-                    keeps: false,
-                };
-                let (mut explanation, broken) = search.explain(inquiry.wants_table);
+                    key.2.as_ref(),
+                )
+                .explain(inquiry.wants_table);
                 let waits = |explanation: &Explanation| matches!(explanation.outcome, Outcome::Waits(_));
                 if let Some(payer) = charged
                     .as_ref()
                     .filter(|_| inquiry.wants_table && broken.is_none() && waits(&explanation))
                 {
-                    let wants = imagined.map(|entry| record.wants(entry)).unwrap_or_default();
-                    record.accounts.pretend_want(payer.queue, &wants, 1);
                     self.add_victims(
                         record,
-                        &Seeker { gang, spec: &spec, demand, picks: &picks, payer },
+                        &Applicant { gang, imagined, demand, picks: &picks, payer },
                         &mut explanation,
                     );
-                    record.accounts.pretend_want(payer.queue, &wants, -1);
                     if waits(&explanation) && !demand.is_growth {
                         inquiry.must_wait |=
                             !self.add_start(record, gang, imagined, inquiry.since, &mut explanation);

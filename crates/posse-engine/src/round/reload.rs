@@ -33,7 +33,7 @@ impl Allocator {
     /// Follows [`Record::reconfigure`], with the plugins sorted by name. The next round files every gang anew.
     pub fn reload(&mut self, record: &mut Record, plugins: Vec<PluginSetup>) {
         self.plugins.now = record.now;
-        self.tell_ledgers(record);
+        record.nodes.tell_ledgers(&mut self.plugins);
         let replaced = plugins.iter().filter(|setup| setup.local.is_some());
         let histories: Vec<_> = replaced
             .filter_map(|setup| Some((setup.name.clone(), self.plugins.save(&setup.name, record.cluster())?)))

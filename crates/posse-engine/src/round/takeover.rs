@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::{Allocator, Place, Timer};
-use crate::decide::victims::{Eviction, Findings, Ousting, Stage, Takeover, VictimSearch};
+use crate::decide::victims::{Eviction, Findings, Ousting, Takeover, VictimSearch};
 use crate::line::lanes::{Lane, LaneId};
 use crate::quota::Payer;
 use crate::search::demand::{Demand, Picks};
@@ -14,6 +14,7 @@ use crate::ids::GangId;
 use crate::index::Readiness;
 use crate::search::Request;
 use crate::state::Record;
+use crate::trial::Trial;
 
 /// A gang whose promises keep ending, as when every release comes late, stops evicting after so many.
 const FRUITLESS_TAKEOVERS: u32 = 3;
@@ -69,10 +70,10 @@ pub(super) struct Serving {
 }
 
 /// The gang that a search for victims, or for a reservation, is for.
-pub(super) struct Seeker<'a> {
+pub(super) struct Applicant<'a> {
     /// `None` for a dry run.
     pub(super) gang: Option<GangId>,
-    pub(super) spec: &'a posse_model::spec::GangSpec,
+    pub(super) imagined: Option<&'a crate::state::gang::GangRecord>,
     pub(super) demand: &'a Demand,
     pub(super) picks: &'a Picks,
     pub(super) payer: &'a Payer,
@@ -82,34 +83,25 @@ impl Allocator {
     pub(super) fn with_stage<T>(
         &mut self,
         record: &mut Record,
-        seeker: &Seeker<'_>,
+        seeker: &Applicant<'_>,
         work: impl FnOnce(VictimSearch<'_>) -> T,
     ) -> T {
-        let Seeker { gang, spec, demand, picks, payer } = *seeker;
-        let (refusals, no_tries) = (gang.and_then(|gang| self.refusals.get(&gang)), HashMap::default());
+        let Applicant { gang, imagined, demand, picks, payer } = *seeker;
+        let refusals = gang.and_then(|gang| self.refusals.get(&gang));
         let excluded = refusals.map_or(&[][..], |refusals| &refusals.excluded);
-        let being_cleared = record.nodes_being_cleared();
-        let stage = Stage {
-            request: Request { spec, demand, picks, placement: record.fresh_placement(), excluded },
-            nodes: &mut record.nodes,
-            shapes: &mut self.shapes,
-            plugins: &mut self.plugins,
-            accounts: &mut record.accounts,
-            gangs: &record.gangs,
-            payer,
-            gang,
-            lifted: 0,
-            absent: HashMap::default(),
-        };
-        let (spared, tries) = (
-            &self.chains.behind(gang, record.inputs),
-            refusals.map_or(&no_tries, |refusals| &refusals.tries),
-        );
+        let (being_cleared, placement, spared) =
+            (record.nodes_being_cleared(), record.fresh_placement(), self.chains.behind(gang, record.inputs));
+        let trial = Trial::new(record, &mut self.shapes, &mut self.plugins);
+        let gangs = trial.gangs;
+        let gang = imagined.unwrap_or_else(|| &gangs[gang.unwrap_or_default()]);
+        let request = Request { spec: &gang.spec, demand, picks, placement, excluded };
+        let seeker =
+            crate::decide::Seeker { gang, payer, request, tries: refusals.map(|refusals| &refusals.tries) };
         work(VictimSearch {
-            stage,
+            trial,
+            seeker,
             rules: self.settings.eviction,
             spared,
-            tries,
             being_cleared,
             findings: Findings::default(),
         })
@@ -125,9 +117,8 @@ impl Allocator {
         work: impl FnOnce(&mut VictimSearch<'_>) -> Option<T>,
     ) -> Option<T> {
         let Place::InLine(_, picks) = &self.waiters.get(&gang)?.place else { return None };
-        let (spec, picks, payer) =
-            (record.gangs[gang].spec.clone(), picks.clone(), self.line.lanes[lane].key.payer.clone());
-        let seeker = Seeker { gang: Some(gang), spec: &spec, demand, picks: &picks, payer: &payer };
+        let (picks, payer) = (picks.clone(), self.line.lanes[lane].key.payer.clone());
+        let seeker = Applicant { gang: Some(gang), imagined: None, demand, picks: &picks, payer: &payer };
         let (found, findings) =
             self.with_stage(record, &seeker, |mut evictor| (work(&mut evictor), evictor.findings));
         self.round.work += findings.examined / 64;
@@ -135,7 +126,8 @@ impl Allocator {
             self.rousing.note_failure(&mut self.line.lanes[lane].errands, record, findings.examined);
             // On a manual clock an instant has no length, and the next may be hours away.
             let has_length = !record.has_manual_clock || self.settings.eviction.min_runtime > Duration::ZERO;
-            let changes = findings.ripens.filter(|_| has_length).into_iter().chain(findings.drains_by);
+            let changes =
+                findings.evictable_from.filter(|_| has_length).into_iter().chain(findings.drains_by);
             self.timers.extend(changes.map(|time| (time, Timer::Ripe)));
         }
         found
@@ -190,7 +182,7 @@ impl Allocator {
             self.rousing.note_failure(&mut self.line.lanes[lane].errands, record, tasks.len());
             return false;
         }
-        record.nodes.pretend(&tasks, true, &mut self.plugins);
+
         self.place(record, gang, demand, tasks, ousting);
         true
     }
@@ -235,7 +227,7 @@ impl Allocator {
     /// Room that evictions leave over is there for others at once.
     pub(super) fn follow_evictions(&mut self, record: &mut Record) {
         record.count_nodes();
-        self.tell_ledgers(record);
+        record.nodes.tell_ledgers(&mut self.plugins);
         self.wake_on_gains(record);
         self.reopen_reservation(record);
         self.rousing.is_due = true;
@@ -263,7 +255,8 @@ impl Allocator {
                 // Victims have gone for it, so it keeps its turn past `patience`, until the plugin's deadline.
                 Readiness::Waiting(_) => return false,
                 Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
-                    if let Ok(tasks) = self.find_room(record, lane, gang, &demand, self.serving.promised) {
+                    if let Ok(tasks) = self.find_room(record, lane, gang, &demand, self.serving.promised, &[])
+                    {
                         self.place(record, gang, &demand, tasks, Ousting::default());
                     }
                 }

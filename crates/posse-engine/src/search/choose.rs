@@ -140,7 +140,7 @@ impl Search<'_> {
             let units = self.capacity(*scope);
             self.demand.is_met_by(&units).then(|| Merit {
                 holds: self.demand.tasks_in(&units),
-                spread: Reverse(if scopes.len() > 1 || !self.nodes.pools.config.is_empty() {
+                spread: Reverse(if scopes.len() > 1 || !self.trial.nodes.pools.config.is_empty() {
                     self.least_spread(*scope, &units)
                 } else {
                     0
@@ -159,15 +159,15 @@ impl Search<'_> {
 
     pub(super) fn group_refusal(&mut self, scope: Scope) -> Option<(PluginId, Cause)> {
         let domain = scope.filter(|_| self.demand.required > 0)?;
-        (self.involved & self.plugins.kinds.group_filters).find_map(|plugin| {
+        (self.involved & self.trial.plugins.kinds.group_filters).find_map(|plugin| {
             // A filter may be about one role only, and that need not be the main one.
             let parts = self.order.iter().map(|at| &self.demand.kinds[*at]).filter(|kind| !kind.is_anywhere);
             let part = parts
                 .flat_map(|kind| kind.parts.clone())
                 .find(|part| self.shape(*part).plugins.contains(plugin))?;
-            let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
+            let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
             let group = group(store, shape, domain, None, self.wanted(part));
-            Some((plugin, self.plugins.group_refusal(plugin, store, &shape.task, &group)?))
+            Some((plugin, self.trial.plugins.group_refusal(plugin, store, &shape.task, &group)?))
         })
     }
 
@@ -222,11 +222,11 @@ impl Search<'_> {
     fn try_neighbourhoods(&mut self, scope: Scope, goal: Goal) -> Option<TriedLayout> {
         let (mut best, order, neighbourhoods) = (None, self.order.clone(), self.neighbourhoods(scope));
         for neighbourhood in neighbourhoods.roomy.iter().take(NEIGHBOURHOODS_TRIED) {
-            let others = neighbourhoods.nodes.without(neighbourhood);
-            others.iter().for_each(|node| self.nodes.set_hidden(node, true));
+            let hidden_before = self.trial.hidden_count();
+            neighbourhoods.nodes.without(neighbourhood).iter().for_each(|node| self.trial.hide(node));
             self.start_over();
             let is_found = self.fill(scope, &order, goal) && self.improve(&mut best);
-            others.iter().for_each(|node| self.nodes.set_hidden(node, false));
+            self.trial.unhide_to(hidden_before);
             self.refresh();
             if is_found {
                 return best;
@@ -265,7 +265,7 @@ impl Search<'_> {
 
     /// Makes what is on the nodes the best, if it is better.
     fn improve(&self, best: &mut Option<TriedLayout>) -> bool {
-        let (holds, spread) = (self.tasks.len() as u32, self.spread());
+        let (holds, spread) = (self.trial.placed().len() as u32, self.spread());
         let is_better =
             best.as_ref().is_none_or(|best| (holds, Reverse(spread)) > (best.holds, Reverse(best.spread)));
         if is_better {

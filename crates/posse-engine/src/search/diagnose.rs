@@ -56,7 +56,7 @@ impl Search<'_> {
             .reach(&kind, Some(if let Anchor::At(domain) = demand.anchor { domain } else { DomainId::ROOT }));
         let depth = demand.least_depth(&kind);
         let (topology, mut nodes): (_, Vec<NodeId>) =
-            (self.topology(), self.nodes.store.nodes().iter().collect());
+            (self.topology(), self.trial.nodes.store.nodes().iter().collect());
         let all_nodes = nodes.len() as u32;
         let unlabelled = nodes.extract_if(.., |node| topology.domain_of(*node, depth).is_none()).count();
         let elsewhere = nodes
@@ -78,7 +78,7 @@ impl Search<'_> {
             nearest: nearest
                 .filter(|_| demand.required > 0)
                 .map(|domain| (level, self.topology().name(domain))),
-            pool: self.shape(part).pool.and_then(|pool| self.nodes.pools.config.name(pool)).cloned(),
+            pool: self.shape(part).pool.and_then(|pool| self.trial.nodes.pools.config.name(pool)).cloned(),
             holds: holds.into(),
             needed: if demand.is_growth { kind.size } else { demand.total_short }.into(),
             role: self.role_of(part),
@@ -86,7 +86,7 @@ impl Search<'_> {
             nodes: all_nodes,
             fitting_nodes: tally.fitting.len() as u32,
             obstacles: self.obstacles(tally),
-            is_beside_own_tasks: !self.tasks.is_empty(),
+            is_beside_own_tasks: !self.trial.placed().is_empty(),
             gave_up: self.gave_up,
         }))
     }
@@ -129,7 +129,7 @@ impl Search<'_> {
         let demand = self.demand;
         let depth = demand.required.max(u8::from(!self.topology().levels().is_empty()));
         let mut rows: BTreeMap<Scope, Vec<NodeId>> = BTreeMap::new();
-        for node in self.nodes.store.nodes().iter() {
+        for node in self.trial.nodes.store.nodes().iter() {
             rows.entry(self.topology().domain_of(node, depth).filter(|_| depth > 0)).or_default().push(node);
         }
         let mut rows: Vec<(Scope, Vec<NodeId>)> = rows.into_iter().collect();
@@ -175,7 +175,7 @@ impl Search<'_> {
                     fitting: tally
                         .fitting
                         .iter()
-                        .map(|node| self.nodes.store.node(*node).name().clone())
+                        .map(|node| self.trial.nodes.store.node(*node).name().clone())
                         .collect(),
                     obstacles: self.obstacles(tally),
                 });

@@ -112,7 +112,9 @@ impl<'s, 'a> Solver<'s, 'a> {
                 let cap = caps[at] * demand.parts[part].count;
                 let field = if bulk == Some(at) { None } else { Some(packing.add_field(cap)?) };
                 small_tasks += field.map_or(0, |_| cap);
-                search.shapes[demand.parts[part].shape].ranker(search.nodes, search.plugins).rank_all();
+                search.trial.shapes[demand.parts[part].shape]
+                    .ranker(&search.trial.nodes, search.trial.plugins)
+                    .rank_all();
                 parts.push(Counted {
                     part,
                     kind: at,
@@ -190,7 +192,7 @@ impl<'s, 'a> Solver<'s, 'a> {
                 None => {
                     let Some((node, offered)) = nodes.next() else { break };
                     let walk = NodeWalk::new(
-                        &self.search.nodes.store,
+                        &self.search.trial.nodes.store,
                         node,
                         offered.iter().map(|at| &self.parts[*at]),
                     );
@@ -319,8 +321,12 @@ impl<'s, 'a> Solver<'s, 'a> {
     fn lay_out(&self, solved: &Table, mut mix: Mix, mut bulk: u32, spots: &mut Vec<Spot>) {
         match &solved.source {
             TableSource::Node(node, offered) => {
-                NodeWalk::new(&self.search.nodes.store, *node, offered.iter().map(|at| &self.parts[*at]))
-                    .lay_out(mix, bulk, spots);
+                NodeWalk::new(
+                    &self.search.trial.nodes.store,
+                    *node,
+                    offered.iter().map(|at| &self.parts[*at]),
+                )
+                .lay_out(mix, bulk, spots);
             }
             TableSource::Domain { steps, counts_itself } => {
                 mix -= self.spread.filter(|_| *counts_itself).map_or(0, |spread| spread.of(spread.get(mix)));

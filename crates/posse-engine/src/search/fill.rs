@@ -79,12 +79,12 @@ impl<'a> Search<'a> {
             self.refresh();
             let batch = if kind.parts.len() == 1 { units - placed } else { 1 };
             let batch = u64::from(batch).min(self.unit_room(kind, domain)) as u32;
-            let start = self.tasks.len();
+            let start = self.trial.placed().len();
             let is_whole = kind.parts.clone().all(|part| {
                 let count = batch * self.demand.parts[part].count;
                 self.place_tasks(kind, part, count, domain, prefers) == count
             });
-            let whole = (self.tasks.len() - start) as u32 / kind.size;
+            let whole = (self.trial.placed().len() - start) as u32 / kind.size;
             self.undo_to(start + (whole * kind.size) as usize);
             placed += whole;
             if !is_whole || batch == 0 {
@@ -156,7 +156,8 @@ impl<'a> Search<'a> {
         let mut used = Vec::new();
         if is_preferred {
             let bound = self
-                .tasks
+                .trial
+                .placed()
                 .iter()
                 .zip(&self.parts)
                 .filter(|(_, part)| !self.kind_of(usize::from(**part)).is_anywhere);

@@ -23,7 +23,7 @@ impl Search<'_> {
     }
 
     fn describe(&self, domain: DomainId, likeness: &mut Vec<i64>) {
-        let (store, domain) = (&self.nodes.store, self.topology().domain(domain));
+        let (store, domain) = (&self.trial.nodes.store, self.topology().domain(domain));
         let shapes = || (0..self.demand.parts.len()).map(|part| self.shape(part));
         for node in domain.members.iter().filter(|node| shapes().any(|shape| shape.view().slots(**node) > 0))
         {

@@ -12,12 +12,12 @@ use posse_model::config::PoolId;
 use smallvec::{SmallVec, smallvec};
 
 use crate::api::{self, Explanation};
-use crate::index::Shapes;
-use crate::plugins::{PluginId, Plugins};
-use crate::quota::{Accounts, Amounts, Breach, IdleRoom, Lot, Payer, QueueId, least};
+
+use crate::plugins::PluginId;
+use crate::quota::{Amounts, Breach, IdleRoom, Lot, Payer, QueueId, least};
 use crate::search::demand::Demand;
 use crate::search::{Request, Search, Units, Worth};
-use crate::state::Nodes;
+use crate::trial::Trial;
 
 /// Narrowed choices that one gang's turn may try.
 const MAX_NARROWINGS: usize = 4096;
@@ -80,20 +80,25 @@ enum Attempt {
 }
 
 pub(crate) struct LimitedSearch<'a> {
-    pub(crate) nodes: &'a mut Nodes,
-    pub(crate) shapes: &'a mut Shapes,
-    pub(crate) plugins: &'a mut Plugins,
-    pub(crate) accounts: &'a Accounts,
-    pub(crate) request: Request<'a>,
+    trial: Trial<'a>,
+    request: Request<'a>,
     /// `None` if only room can stop it.
-    pub(crate) payer: Option<&'a Payer>,
+    payer: Option<&'a Payer>,
     /// The most units of each kind to add to a gang that has its minimum.
-    pub(crate) step: u32,
-    /// Whether what is found stays on the nodes.
-    pub(crate) keeps: bool,
+    step: u32,
 }
 
 impl<'a> LimitedSearch<'a> {
+    /// Without a payer, no limit applies.
+    pub(crate) fn new(trial: &'a mut Trial<'_>, request: Request<'a>, payer: Option<&'a Payer>) -> Self {
+        let payer = payer.filter(|payer| trial.accounts.is_limited(payer));
+        Self { trial: trial.nested(), request, payer, step: u32::MAX }
+    }
+
+    pub(crate) fn in_steps_of(self, step: u32) -> Self {
+        Self { step, ..self }
+    }
+
     pub(crate) fn run(&mut self) -> Result<Vec<PlacedTask>, Box<Shortage>> {
         let (demand, mut shortage) = (self.request.demand, Shortage::default());
         let step = if demand.is_growth { self.step } else { u32::MAX };
@@ -120,11 +125,10 @@ impl<'a> LimitedSearch<'a> {
         let limit = breach
             .filter(is_telling)
             .zip(self.payer)
-            .map(|(breach, payer)| self.accounts.reason(breach, payer, None));
+            .map(|(breach, payer)| self.trial.accounts.reason(breach, payer, None));
         let pools = crowded.map_or(&self.request.demand.pools, |(_, choice)| &choice.pools).clone();
         let demand = self.narrow(&Choice { caps: self.request.demand.all_units(), pools });
-        let mut search =
-            Search::new(self.nodes, self.shapes, self.plugins, Request { demand: &demand, ..self.request });
+        let mut search = Search::new(&mut self.trial, Request { demand: &demand, ..self.request });
         search.gave_up = shortage.is_some_and(|shortage| shortage.gave_up);
         let outcome = match planned {
             Ok(tasks) => api::Outcome::Fits(tasks),
@@ -138,17 +142,17 @@ impl<'a> LimitedSearch<'a> {
     fn pools_for_steps(&mut self) -> Vec<Option<PoolId>> {
         let demand = self.request.demand;
         let mut whole = Choice { caps: demand.all_units(), pools: demand.pools.clone() };
-        if self.nodes.pools.config.is_empty()
+        if self.trial.nodes.pools.config.is_empty()
             || demand.parts.iter().all(|part| whole.pool(part.role).is_some())
         {
             return whole.pools;
         }
-        let keeps = std::mem::replace(&mut self.keeps, false);
+
         let tasks = self.explore(whole.clone(), &mut Shortage::default());
-        self.keeps = keeps;
+
         for seat in tasks.iter().flatten().map(Seat::of) {
             whole.pools.resize(demand.role_short.len(), None);
-            whole.pools[usize::from(seat.key.role)] = Some(self.nodes.pools.of(seat.node));
+            whole.pools[usize::from(seat.key.role)] = Some(self.trial.nodes.pools.of(seat.node));
         }
         whole.pools
     }
@@ -220,8 +224,7 @@ impl<'a> LimitedSearch<'a> {
             return None;
         }
         let narrowed = self.narrow(&choice);
-        let mut search =
-            Search::new(self.nodes, self.shapes, self.plugins, Request { demand: &narrowed, ..self.request });
+        let mut search = Search::new(&mut self.trial, Request { demand: &narrowed, ..self.request });
         let is_found = search.run();
         (shortage.broken, shortage.gave_up) =
             (search.broken_plugin(), shortage.gave_up || (search.gave_up && !is_found));
@@ -234,17 +237,20 @@ impl<'a> LimitedSearch<'a> {
                 shortage.crowded.take().filter(|(nearest, _)| *nearest >= holds).or(Some((holds, choice)));
             return None;
         }
-        let (nodes, tasks, worth) = (search.nodes(), search.tasks(), search.worth);
+        let (Trial { nodes, accounts, .. }, worth) = (&search.trial, search.worth);
         let breach = self.payer.and_then(|payer| {
-            self.accounts.breach(payer, &nodes.cost(tasks, &self.accounts.dimensions), IdleRoom::IsSearched)
+            accounts.breach(
+                payer,
+                &nodes.cost(search.trial.placed(), &accounts.dimensions),
+                IdleRoom::IsSearched,
+            )
         });
-        let pool_breach = breach.as_ref().map(|breach| self.accounts.dimensions.pool(breach.dimension));
+        let pool_breach = breach.as_ref().map(|breach| accounts.dimensions.pool(breach.dimension));
         let loose = loose_role(&search, &narrowed, &choice, pool_breach.filter(|pool| *pool != PoolId::NONE));
         let units = search.units();
         if loose.is_none() && breach.is_none() {
             return Some(match is_final(worth) {
-                true if self.keeps => Attempt::Done(search.keep()),
-                true => Attempt::Done(search.tasks().to_vec()),
+                true => Attempt::Done(search.into_tasks()),
                 false => Attempt::Candidate(worth),
             });
         }
@@ -272,8 +278,9 @@ impl<'a> LimitedSearch<'a> {
     fn lots(&self, choice: &Choice, kind: usize, units: u32) -> impl Iterator<Item = Lot> {
         let demand = self.request.demand;
         demand.parts_of(&demand.kinds[kind]).iter().map(move |part| {
-            let (requests, pool) = (self.shapes[part.shape].task.needs().requests(), choice.pool(part.role));
-            let price = self.accounts.dimensions.price(requests, pool.unwrap_or(PoolId::NONE));
+            let (requests, pool) =
+                (self.trial.shapes[part.shape].task.needs().requests(), choice.pool(part.role));
+            let price = self.trial.accounts.dimensions.price(requests, pool.unwrap_or(PoolId::NONE));
             Lot { role: part.role, tasks: part.count * units, price }
         })
     }
@@ -288,7 +295,7 @@ impl<'a> LimitedSearch<'a> {
 
     /// Caps each kind at what the limits would allow of it alone, or says which limit rules the choice out.
     fn afford(&self, choice: &mut Choice, payer: &Payer, shortage: &mut Shortage) -> Option<Breach> {
-        let (demand, accounts) = (self.request.demand, self.accounts);
+        let (demand, accounts) = (self.request.demand, &self.trial.accounts);
         let lots: Vec<Lot> =
             (0..demand.kinds.len()).flat_map(|kind| self.lots(choice, kind, choice.caps[kind])).collect();
         let least = least(&lots, &demand.role_short, demand.total_short);
@@ -320,10 +327,10 @@ impl<'a> LimitedSearch<'a> {
     fn by_pool(&self, choice: &Choice, role: u16, favourite: PoolId) -> impl Iterator<Item = Choice> {
         let parts = self.request.demand.parts.iter().filter(move |part| part.role == role);
         let has_node = move |pool: &PoolId| {
-            let nodes = self.nodes.pools.nodes(*pool);
-            parts.clone().any(|part| self.shapes[part.shape].eligible.meets(nodes))
+            let nodes = self.trial.nodes.pools.nodes(*pool);
+            parts.clone().any(|part| self.trial.shapes[part.shape].eligible.meets(nodes))
         };
-        let mut pools: Vec<PoolId> = self.nodes.pools.config.ids().filter(has_node).collect();
+        let mut pools: Vec<PoolId> = self.trial.nodes.pools.config.ids().filter(has_node).collect();
         pools.sort_by_key(|pool| (*pool == favourite, Reverse(*pool)));
         pools.into_iter().map(move |pool| {
             let mut choice = choice.clone();
@@ -368,7 +375,8 @@ impl<'a> LimitedSearch<'a> {
         }
         for (at, part) in self.request.demand.parts.iter().enumerate() {
             if let Some(pool) = choice.pool(part.role) {
-                demand.to_mut().parts[at].shape = self.shapes.in_pool(part.shape, pool, self.nodes);
+                demand.to_mut().parts[at].shape =
+                    self.trial.shapes.in_pool(part.shape, pool, &self.trial.nodes);
             }
         }
         demand
@@ -383,7 +391,7 @@ fn loose_role(
     choice: &Choice,
     breached: Option<PoolId>,
 ) -> Option<(u16, PoolId)> {
-    let (pools, tasks) = (&search.nodes().pools, search.tasks());
+    let (pools, tasks) = (&search.trial.nodes.pools, search.trial.placed());
     if pools.config.is_empty() {
         return None;
     }

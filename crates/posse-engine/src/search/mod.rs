@@ -1,4 +1,4 @@
-//! Finds nodes for one demand. Tasks are tried on the real nodes and taken off again, so there is no copy.
+//! Finds nodes for one demand. It knows only room, and [`limits`] holds what it finds against the queues.
 
 mod budget;
 mod choose;
@@ -23,10 +23,10 @@ use posse_model::{NodeId, TaskInfo};
 use posse_plugin::Verdicts;
 use smallvec::{SmallVec, smallvec};
 
-use crate::index::{Shape, Shapes};
-use crate::plugins::{PluginId, PluginSet, Plugins};
+use crate::index::Shape;
+use crate::plugins::{PluginId, PluginSet};
 use crate::search::demand::{Demand, Picks};
-use crate::state::Nodes;
+use crate::trial::Trial;
 use budget::Budget;
 
 /// Units by kind.
@@ -57,15 +57,12 @@ pub(crate) struct Request<'a> {
     pub(crate) excluded: &'a [(PluginId, Verdicts)],
 }
 
-/// Dropping a search takes everything that it tried off the nodes.
+/// One search for room. It places tasks in a trial of its own.
 pub(crate) struct Search<'a> {
-    nodes: &'a mut Nodes,
-    shapes: &'a mut Shapes,
-    plugins: &'a mut Plugins,
+    trial: Trial<'a>,
     request: Request<'a>,
     demand: &'a Demand,
-    /// The tasks on trial, and the part of each.
-    tasks: Vec<PlacedTask>,
+    /// The part of each task that the trial has placed.
     parts: SmallVec<[u16; 8]>,
     /// How many tasks of each part are on trial.
     taken: SmallVec<[u32; 4]>,
@@ -83,28 +80,24 @@ pub(crate) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(crate) fn new(
-        nodes: &'a mut Nodes,
-        shapes: &'a mut Shapes,
-        plugins: &'a mut Plugins,
-        request: Request<'a>,
-    ) -> Self {
-        let demand = request.demand;
-        set_excluded(nodes, request.excluded, true);
-        shapes.begin_search(&nodes.store);
-        demand.parts.iter().for_each(|part| shapes.open_view(part.shape, nodes, plugins));
-        let involved = demand.plugins(shapes);
+    pub(crate) fn new(trial: &'a mut Trial<'_>, request: Request<'a>) -> Self {
+        let (demand, mut trial) = (request.demand, trial.nested());
+        request
+            .excluded
+            .iter()
+            .flat_map(|(_, verdicts)| verdicts.refused().iter())
+            .for_each(|node| trial.hide(node));
+        trial.shapes.begin_search(&trial.nodes.store);
+        demand.parts.iter().for_each(|part| trial.shapes.open_view(part.shape, &trial.nodes, trial.plugins));
+        let involved = demand.plugins(trial.shapes);
         let mut search = Self {
-            has_ledger: !(involved & plugins.kinds.ledgers).is_empty(),
+            has_ledger: !(involved & trial.plugins.kinds.ledgers).is_empty(),
             budget: Budget::new(),
             taken: smallvec![0; demand.parts.len()],
             order: (0..demand.kinds.len()).collect(),
-            nodes,
-            shapes,
-            plugins,
+            trial,
             request,
             demand,
-            tasks: Vec::new(),
             parts: SmallVec::new(),
             main: 0,
             involved,
@@ -120,29 +113,20 @@ impl<'a> Search<'a> {
     /// A plugin that failed during the search and cannot be done without. What was found is then void.
     pub(crate) fn broken_plugin(&self) -> Option<PluginId> {
         (self.involved
-            & self.plugins.not_up()
-            & !self.plugins.kinds.ignorable
-            & self.plugins.kinds.called_on_placing)
+            & self.trial.plugins.not_up()
+            & !self.trial.plugins.kinds.ignorable
+            & self.trial.plugins.kinds.called_on_placing)
             .next()
     }
 
-    pub(crate) fn nodes(&self) -> &Nodes {
-        self.nodes
-    }
-
-    pub(crate) fn tasks(&self) -> &[PlacedTask] {
-        &self.tasks
-    }
-
-    /// Leaves what was found on the nodes.
-    pub(crate) fn keep(mut self) -> Vec<PlacedTask> {
-        self.plugins.succeed(self.involved & self.plugins.kinds.local | self.plugins.kinds.follow_queues);
-        std::mem::take(&mut self.tasks)
+    /// Ends the search, and returns the tasks that it found room for.
+    pub(crate) fn into_tasks(mut self) -> Vec<PlacedTask> {
+        self.trial.take_placed()
     }
 
     #[inline]
     fn shape(&self, part: usize) -> &Shape {
-        &self.shapes[self.demand.parts[part].shape]
+        &self.trial.shapes[self.demand.parts[part].shape]
     }
 
     #[inline]
@@ -167,21 +151,21 @@ impl<'a> Search<'a> {
     /// Brings every part's room up to date.
     #[inline]
     fn refresh(&mut self) {
-        self.demand.parts.iter().for_each(|part| self.shapes[part.shape].refresh(self.nodes));
+        self.demand.parts.iter().for_each(|part| self.trial.shapes[part.shape].refresh(&self.trial.nodes));
     }
 
     /// Puts the part's next task on a node that has room for it, unless a ledger objects.
     fn take(&mut self, part: usize, node: NodeId, devices: Option<&Devices>) -> bool {
         let (key, task) = self.next_task(part);
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &mut self.nodes.store);
-        if self.has_ledger && self.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
+        let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
+        if self.has_ledger && self.trial.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
             return false;
         }
         let devices = match (devices, shape.footprint.devices) {
             (Some(devices), _) => devices.clone(),
             (None, DeviceAsk::Share(share))
                 if let Some(device) =
-                    self.plugins.choose_device(shape.plugins, store, &task, node, share) =>
+                    self.trial.plugins.choose_device(shape.plugins, store, &task, node, share) =>
             {
                 smallvec![device]
             }
@@ -190,26 +174,16 @@ impl<'a> Search<'a> {
         let (node_name, placement) = (store.node(node).name().clone(), self.request.placement);
         let task =
             PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
-        store.add_task(task.clone(), &shape.footprint);
-        self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), true);
-        self.nodes.room.note(node);
-        self.tasks.push(task);
+        self.trial.place(task, self.demand.parts[part].shape);
         self.parts.push(part as u16);
         self.taken[part] += 1;
         true
     }
 
-    /// Takes tasks off the nodes until only the first `count` are left.
+    /// Takes tasks off their nodes until only the first `count` are left.
     fn undo_to(&mut self, count: usize) {
-        while self.tasks.len() > count
-            && let (Some(task), Some(part)) = (self.tasks.pop(), self.parts.pop())
-        {
-            let (node, store) = (Seat::of(&task).node, &mut self.nodes.store);
-            store.remove_task(&task);
-            self.plugins.tell_ledgers(self.plugins.kinds.ledgers, store, &task, store.node(node), false);
-            self.nodes.room.note(node);
-            self.taken[usize::from(part)] -= 1;
-        }
+        self.trial.unplace_to(count);
+        self.parts.drain(count..).for_each(|part| self.taken[usize::from(part)] -= 1);
     }
 
     fn start_over(&mut self) {
@@ -222,31 +196,17 @@ impl<'a> Search<'a> {
             let seat = Seat::of(task);
             Spot { part: usize::from(*part), node: seat.node, devices: seat.devices.clone() }
         };
-        self.tasks.iter().zip(&self.parts).map(spot).collect()
+        self.trial.placed().iter().zip(&self.parts).map(spot).collect()
     }
 
-    /// Makes the nodes show a layout, keeping as much of the last trial as agrees with it.
+    /// Places a layout. The tasks that already agree with it stay.
     fn apply(&mut self, layout: &[Spot]) -> bool {
         let agrees = |((task, part), spot): &((&PlacedTask, &u16), &Spot)| {
             (usize::from(**part), Seat::of(task).node, task.devices())
                 == (spot.part, spot.node, &spot.devices[..])
         };
-        let kept = self.tasks.iter().zip(&self.parts).zip(layout).take_while(agrees).count();
+        let kept = self.trial.placed().iter().zip(&self.parts).zip(layout).take_while(agrees).count();
         self.undo_to(kept);
         layout[kept..].iter().all(|spot| self.take(spot.part, spot.node, Some(&spot.devices)))
     }
-}
-
-impl Drop for Search<'_> {
-    fn drop(&mut self) {
-        self.undo_to(0);
-        set_excluded(self.nodes, self.request.excluded, false);
-    }
-}
-
-fn set_excluded(nodes: &mut Nodes, excluded: &[(PluginId, Verdicts)], is_hidden: bool) {
-    excluded
-        .iter()
-        .flat_map(|(_, verdicts)| verdicts.refused().iter())
-        .for_each(|node| nodes.set_hidden(node, is_hidden));
 }

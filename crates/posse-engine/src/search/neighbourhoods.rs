@@ -31,7 +31,7 @@ impl Search<'_> {
             return Neighbourhoods::default();
         };
         self.start_over();
-        let (labels, view, store) = (labels_of(self, part), self.shape(part).view(), &self.nodes.store);
+        let (labels, view, store) = (labels_of(self, part), self.shape(part).view(), &self.trial.nodes.store);
         let mut neighbourhoods: BTreeMap<Vec<&Name>, (u64, Vec<NodeId>)> = BTreeMap::new();
         if let Some(domain) = self.reach(self.kind_of(part), scope) {
             self.topology().each_node(domain, &mut |node| {

@@ -36,13 +36,13 @@ impl Search<'_> {
     /// Places up to `count` tasks of a part, and returns how many.
     pub(super) fn pack(&mut self, part: usize, count: u32, domain: DomainId) -> u32 {
         let mut placed = 0;
-        let mut refused = Vec::new();
+        let hidden_before = self.trial.hidden_count();
         // A ledger may take a node back once other tasks are placed, so passes repeat while they make progress.
         while placed < count {
-            let in_pass = self.pass(part, count - placed, domain, &mut refused);
+            let in_pass = self.pass(part, count - placed, domain);
             placed += in_pass;
-            let is_final = in_pass == 0 || refused.is_empty();
-            refused.drain(..).for_each(|node| self.nodes.set_hidden(node, false));
+            let is_final = in_pass == 0 || self.trial.hidden_count() == hidden_before;
+            self.trial.unhide_to(hidden_before);
             if is_final {
                 break;
             }
@@ -50,10 +50,10 @@ impl Search<'_> {
         placed
     }
 
-    fn pass(&mut self, part: usize, count: u32, domain: DomainId, refused: &mut Vec<NodeId>) -> u32 {
+    fn pass(&mut self, part: usize, count: u32, domain: DomainId) -> u32 {
         let id = self.demand.parts[part].shape;
-        self.shapes[id].refresh(self.nodes);
-        let view = self.shapes[id].view();
+        self.trial.shapes[id].refresh(&self.trial.nodes);
+        let view = self.trial.shapes[id].view();
         let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
         if self.topology().depth(domain) <= 1 {
             sources.extend(view.cells_in(domain).map(Source::Cell));
@@ -69,7 +69,8 @@ impl Search<'_> {
         let mut placed = 0;
         while let Some(((tiers, _), node, source)) = offers.pop() {
             let Some(node) = node else {
-                let rank = source.best(&mut self.shapes[id].ranker(self.nodes, self.plugins));
+                let rank =
+                    source.best(&mut self.trial.shapes[id].ranker(&self.trial.nodes, self.trial.plugins));
                 let group = tiers.map(|(group, _)| group);
                 offers.extend(rank.map(|rank| (rank.within(group), Some(rank.node()), source)));
                 continue;
@@ -77,13 +78,12 @@ impl Search<'_> {
             if self.take(part, node, None) {
                 placed += 1;
             } else {
-                self.nodes.set_hidden(node, true);
-                refused.push(node);
+                self.trial.hide(node);
             }
             if placed == count {
                 break;
             }
-            self.shapes[id].refresh(self.nodes);
+            self.trial.shapes[id].refresh(&self.trial.nodes);
             self.offer(part, &[source], scores_groups, &mut offers);
         }
         placed
@@ -96,7 +96,7 @@ impl Search<'_> {
         scores_groups: bool,
         offers: &mut BinaryHeap<NextNode>,
     ) {
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
+        let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
         let view = shape.view();
         let mut scores = SmallVec::<[GroupScores; 4]>::new();
         if scores_groups {
@@ -106,9 +106,10 @@ impl Search<'_> {
             });
             let groups: SmallVec<[Group<'_>; 4]> =
                 cells.map(|cell| group(store, shape, cell.domain, Some(cell.has_devices), wanted)).collect();
-            scores = self.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
+            scores = self.trial.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
         }
-        let mut ranker = self.shapes[self.demand.parts[part].shape].ranker(self.nodes, self.plugins);
+        let mut ranker =
+            self.trial.shapes[self.demand.parts[part].shape].ranker(&self.trial.nodes, self.trial.plugins);
         offers.extend(sources.iter().enumerate().filter_map(|(at, source)| {
             let group = scores.get(at).copied().unwrap_or_default();
             // Group scores put most cells out of the running, and then their nodes are never scored.

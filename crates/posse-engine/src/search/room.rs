@@ -29,7 +29,7 @@ pub(super) fn group<'a>(
 impl Search<'_> {
     #[inline]
     pub(super) fn topology(&self) -> &Topology {
-        self.nodes.store.topology()
+        self.trial.nodes.store.topology()
     }
 
     /// Whether room counts alone decide what fits.
@@ -147,7 +147,8 @@ impl Search<'_> {
             return 0;
         }
         let is_bound = |part: usize| !self.kind_of(part).is_anywhere;
-        let bound = self.tasks.iter().zip(&self.parts).filter(|(_, part)| is_bound(usize::from(**part)));
+        let bound =
+            self.trial.placed().iter().zip(&self.parts).filter(|(_, part)| is_bound(usize::from(**part)));
         let mut domains: Vec<_> =
             bound.map(|(task, _)| self.topology().domain_of(Seat::of(task).node, demand.preferred)).collect();
         domains.sort_unstable();
@@ -175,9 +176,9 @@ impl Search<'_> {
         domains: impl Iterator<Item = DomainId>,
     ) -> SmallVec<[GroupScores; 4]> {
         let (shape, store, wanted) =
-            (&self.shapes[self.demand.parts[part].shape], &self.nodes.store, self.wanted(part));
+            (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store, self.wanted(part));
         let groups: Vec<Group<'_>> =
             domains.map(|domain| group(store, shape, domain, None, wanted)).collect();
-        self.plugins.score_groups(shape.plugins, store, &shape.task, &groups)
+        self.trial.plugins.score_groups(shape.plugins, store, &shape.task, &groups)
     }
 }

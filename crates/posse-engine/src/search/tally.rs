@@ -40,7 +40,7 @@ impl ObstacleCounts {
 impl Search<'_> {
     pub(super) fn obstacles(&self, tally: ObstacleCounts) -> Vec<Obstacle> {
         let obstacle = |((cause, plugin), nodes): ((Cause, Option<PluginId>), u32)| Obstacle {
-            plugin: plugin.map(|plugin| self.plugins.name(plugin)),
+            plugin: plugin.map(|plugin| self.trial.plugins.name(plugin)),
             cause,
             nodes,
         };
@@ -52,14 +52,14 @@ impl Search<'_> {
     /// Goes through the stages that a node must pass. Each stage sees only the nodes that passed the ones before.
     pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> ObstacleCounts {
         let mut tally = ObstacleCounts::default();
-        let (shape, store) = (&self.shapes[self.demand.parts[part].shape], &self.nodes.store);
+        let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
         tally.add(
             None,
             Cause::new("cordoned"),
             nodes.extract_if(.., |node| !store.uncordoned().contains(*node)).count(),
         );
         for stage in &shape.stages {
-            let entries = || stage.iter().map(|id| &self.shapes.cache[*id]);
+            let entries = || stage.iter().map(|id| &self.trial.shapes.cache[*id]);
             for entry in entries() {
                 for (cause, refused) in entry
                     .verdicts
@@ -77,7 +77,7 @@ impl Search<'_> {
             });
         }
         if let Some(pool) = shape.pool {
-            let pools = &self.nodes.pools;
+            let pools = &self.trial.nodes.pools;
             let cause = match pools.config.name(pool) {
                 Some(name) => Cause::new("outside pool").detail(name),
                 None => Cause::new("in a pool"),
@@ -102,7 +102,7 @@ impl Search<'_> {
         }
         for node in nodes.extract_if(.., |node| store.is_overfull(*node)) {
             // A taker's room is promised while its victims still hold it.
-            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.nodes.is_charged(task);
+            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.trial.nodes.is_charged(task);
             let code = if store.tasks_on(node).iter().any(is_victim) {
                 "being cleared of victims"
             } else {
@@ -114,7 +114,7 @@ impl Search<'_> {
             nodes.retain(|node| {
                 let has_room = shape.view().slots(*node) > 0;
                 let refusal = has_room
-                    .then(|| self.plugins.ledger_refusal(shape.plugins, store, &shape.task, *node))
+                    .then(|| self.trial.plugins.ledger_refusal(shape.plugins, store, &shape.task, *node))
                     .flatten();
                 refusal.map(|(plugin, cause)| tally.add(Some(plugin), cause, 1)).is_none()
             });

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::evictions::History;
 use crate::api::{Evicted, GangState, GangStatus, GangSummary};
+use crate::ids::GangId;
 
 #[derive(Clone, Default)]
 pub(crate) enum TaskState {
@@ -54,6 +55,8 @@ impl RoleState {
 
 /// One gang in the record.
 pub(crate) struct GangRecord {
+    /// Null for the gang of a dry run, which is in no record.
+    pub(crate) id: GangId,
     pub(crate) spec: Arc<GangSpec>,
     /// The spec as it was submitted, once edits have made the two differ.
     pub(crate) submitted: Option<Arc<GangSpec>>,
@@ -88,10 +91,11 @@ pub(crate) struct GangRecord {
 }
 
 impl GangRecord {
-    pub(crate) fn new(spec: Arc<GangSpec>, sequence: u64, now: Time) -> Self {
+    pub(crate) fn new(id: GangId, spec: Arc<GangSpec>, sequence: u64, now: Time) -> Self {
         Self {
             arrived: spec.info.stated_arrival().unwrap_or(now),
             roles: spec.roles.iter().map(|_| RoleState::default()).collect(),
+            id,
             spec,
             submitted: None,
             sequence,

@@ -19,7 +19,8 @@ impl Record {
         let std::collections::hash_map::Entry::Vacant(vacant) = self.by_name.entry(gang.clone()) else {
             return;
         };
-        let id = *vacant.insert(self.gangs.insert(GangRecord::new(spec, self.next_sequence, self.now)));
+        let id = *vacant
+            .insert(self.gangs.insert_with_key(|id| GangRecord::new(id, spec, self.next_sequence, self.now)));
         self.next_sequence += 1;
         self.uncounted.push(id);
         self.touch(id);
@@ -30,9 +31,9 @@ impl Record {
     pub(super) fn adopt_ended(&mut self, spec: Arc<GangSpec>, state: GangState) {
         let gang = spec.info.name().clone();
         if self.find(&gang).is_none() {
-            let id = self.gangs.insert(GangRecord {
+            let id = self.gangs.insert_with_key(|id| GangRecord {
                 ended: Some(state),
-                ..GangRecord::new(spec, self.next_sequence, self.now)
+                ..GangRecord::new(id, spec, self.next_sequence, self.now)
             });
             self.next_sequence += 1;
             self.by_name.insert(gang.clone(), id);

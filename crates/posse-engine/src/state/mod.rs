@@ -37,6 +37,8 @@ pub(crate) use nodes::Nodes;
 
 use crate::ids::GangId;
 
+pub(crate) type Gangs = SlotMap<GangId, GangRecord>;
+
 /// Everything that is true of the cluster. One actor at a time holds it.
 pub struct Record {
     config: Config,

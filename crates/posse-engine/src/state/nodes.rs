@@ -6,6 +6,7 @@ use posse_model::{Name, Node, NodeId, NodeSet, Resources, Time};
 
 use super::journal::Journal;
 use super::pools::PoolMap;
+use crate::ids::GangId;
 use crate::plugins::Plugins;
 use crate::quota::{Amounts, Dimensions, NodeAmounts};
 
@@ -32,8 +33,10 @@ pub(crate) struct Nodes {
     pub(crate) room: Journal,
     /// Nodes that may now take a task which they could not take before.
     pub(crate) gains: Journal,
-    /// Nodes that the current search must not use.
+    /// Nodes that the trials under way keep searches off.
     pub(crate) hidden: NodeSet,
+    /// Number of tasks that those trials have lifted, by gang.
+    pub(crate) lifted: HashMap<GangId, u32>,
     /// Kept only while some plugin has a ledger.
     pub(crate) moves: Option<Vec<Move>>,
     /// The evicted tasks that still hold room, by address, each with the time at which its release is overdue.
@@ -55,6 +58,7 @@ impl Nodes {
             room,
             gains,
             hidden,
+            lifted: HashMap::default(),
             moves,
             draining: HashMap::default(),
             largest: HashMap::default(),
@@ -94,22 +98,23 @@ impl Nodes {
 
     pub(crate) fn remove_task(&mut self, task: &PlacedTask) {
         self.note_totals(task);
-        self.store.remove_task(task);
+        self.store.remove_tasks(std::slice::from_ref(task));
         self.gains.note(Seat::of(task).node);
         self.note_task(task, false);
     }
 
-    /// Puts tasks on the nodes for a trial, or takes them off. Only the views and the ledgers hear of it.
-    pub(crate) fn pretend(&mut self, tasks: &[PlacedTask], are_there: bool, plugins: &mut Plugins) {
-        for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
-            if are_there {
-                self.store.add_task(task.clone(), &self.store.footprint(task.needs().requests()));
-            } else {
-                self.store.remove_task(task);
-            }
-            plugins.tell_ledgers(plugins.kinds.ledgers, &self.store, task, self.store.node(node), are_there);
-            self.room.note(node);
+    /// Tells the ledgers of the tasks that have come and gone since they were last told.
+    #[inline]
+    pub(crate) fn tell_ledgers(&mut self, plugins: &mut Plugins) {
+        for Move { task, node, is_arrival } in self.moves.iter_mut().flat_map(|moves| moves.drain(..)) {
+            plugins.tell_ledgers(plugins.kinds.ledgers, &self.store, &task, &node, is_arrival);
         }
+    }
+
+    /// Puts on their nodes the tasks that a trial has found room for.
+    pub(super) fn add_scheduled(&mut self, tasks: &[PlacedTask]) {
+        self.store.add_tasks(tasks);
+        tasks.iter().for_each(|task| self.note_task(task, true));
     }
 
     /// A draining task is charged to no queue, so its room is no part of the totals either.
@@ -140,11 +145,6 @@ impl Nodes {
             self.largest.get(name).unwrap_or(&0).checked_div(asked.thousandths())
         });
         most.min().map_or(u64::MAX, i64::unsigned_abs)
-    }
-
-    pub(crate) fn set_hidden(&mut self, node: NodeId, is_hidden: bool) {
-        self.hidden.set(node, is_hidden);
-        self.room.note(node);
     }
 
     /// What tasks use, in the whole cluster and in the pools of their nodes.

@@ -21,7 +21,12 @@ impl Record {
         self.open_event(id, origin).map(|(placement, _)| placement).unwrap_or(self.fresh_placement())
     }
 
-    /// Announces tasks that a search left on the nodes.
+    pub(crate) fn place(&mut self, id: GangId, tasks: Vec<PlacedTask>) {
+        self.nodes.add_scheduled(&tasks);
+        self.commit(id, tasks);
+    }
+
+    /// Announces tasks that are on their nodes.
     pub(crate) fn commit(&mut self, id: GangId, tasks: Vec<PlacedTask>) {
         tasks.iter().for_each(|task| self.nodes.tasks.note(Seat::of(task).node));
         self.start(id, tasks, Origin::Scheduled, self.now);
@@ -34,7 +39,7 @@ impl Record {
 
     /// Keeps the room of tasks that a search left on the nodes, without announcing them.
     pub(crate) fn promise(&mut self, id: GangId, tasks: &[PlacedTask]) {
-        tasks.iter().for_each(|task| self.nodes.tasks.note(Seat::of(task).node));
+        self.nodes.add_scheduled(tasks);
         self.next_placement += 1;
         self.gangs[id].promise = Some(tasks.into());
         self.charge(id, tasks, 1);

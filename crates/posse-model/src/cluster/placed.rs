@@ -82,8 +82,10 @@ impl PlacedTask {
         self.0.is_foreign
     }
 
+    /// Whether the two are clones of one placed task, and not just equal.
+    #[doc(hidden)]
     #[inline]
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -48,7 +48,7 @@ impl Store {
     /// A copy of a cluster that lacks these tasks.
     pub fn without(cluster: &Cluster, tasks: &[PlacedTask]) -> Cluster {
         let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0 };
-        tasks.iter().for_each(|task| store.remove_task(task));
+        store.remove_tasks(tasks);
         store.cluster
     }
 
@@ -240,13 +240,26 @@ impl Store {
         Arc::make_mut(&mut self.cluster.usage[page]).add(at, task, footprint);
     }
 
-    /// Takes a task off its node.
-    pub fn remove_task(&mut self, task: &PlacedTask) {
-        let (node, footprint) = (Seat::of(task).node, self.footprint(task.needs().requests()));
-        let (page, at) = locate(node);
-        Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, &footprint);
-        if self.is_overfull(node) {
-            self.recount(node);
+    /// Puts tasks on their nodes, even if they do not fit.
+    pub fn add_tasks(&mut self, tasks: &[PlacedTask]) {
+        for alike in tasks.chunk_by(have_same_needs) {
+            let footprint = self.footprint(alike[0].needs().requests());
+            alike.iter().for_each(|task| self.add_task(task.clone(), &footprint));
+        }
+    }
+
+    /// Takes tasks off their nodes. The last goes first, because a node finds its newest task soonest.
+    pub fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
+        for alike in tasks.chunk_by(have_same_needs).rev() {
+            let footprint = self.footprint(alike[0].needs().requests());
+            for task in alike.iter().rev() {
+                let node = Seat::of(task).node;
+                let (page, at) = locate(node);
+                Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, &footprint);
+                if self.is_overfull(node) {
+                    self.recount(node);
+                }
+            }
         }
     }
 
@@ -279,4 +292,9 @@ impl Store {
         let Cluster { nodes, usage, resources, .. } = &mut self.cluster;
         Arc::make_mut(&mut usage[page]).recount(at, nodes[page].get(at).map(Arc::as_ref), resources);
     }
+}
+
+#[inline]
+fn have_same_needs(one: &PlacedTask, other: &PlacedTask) -> bool {
+    std::ptr::eq(one.needs(), other.needs())
 }

@@ -9,10 +9,11 @@ use posse_model::cluster::{DomainId, Footprint, NodeRoom, Seat, Store};
 use posse_model::{Needs, NodeId, NodeSet};
 use smallvec::SmallVec;
 
-use super::Stage;
+use super::doubts::Suspects;
 use super::units::{Cost, Severity, Victim, Victims};
 use super::usable_nodes::UsableNodes;
-use crate::search::demand::Demand;
+use crate::search::Request;
+use crate::trial::Trial;
 
 /// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
 const STEPS: u32 = 8;
@@ -30,9 +31,9 @@ struct Site {
     holdings: Range<usize>,
 }
 
-pub(super) struct Clearing<'a> {
+pub(crate) struct Clearing<'a> {
     victims: &'a Victims,
-    keys: &'a HashMap<NodeId, Vec<u32>>,
+    suspects: &'a Suspects,
     /// What one main task asks for.
     main_task: Footprint,
     /// How many main tasks the gang could use, and how many it must have.
@@ -64,16 +65,15 @@ struct Step {
 }
 
 impl<'a> Clearing<'a> {
-    pub(super) fn new(
-        stage: &Stage<'_>,
+    pub(crate) fn new(
+        trial: &Trial<'_>,
+        request: &Request<'_>,
         victims: &'a Victims,
-        demand: &Demand,
-        main: usize,
-        keys: &'a HashMap<NodeId, Vec<u32>>,
+        suspects: &'a Suspects,
     ) -> Self {
         let UsableNodes { requests, nodes, homes, wanted, needed } =
-            stage.usable_nodes(demand, main, keys.keys().copied());
-        let (store, main_task) = (&stage.nodes.store, stage.nodes.store.footprint(requests));
+            UsableNodes::of(trial, request, suspects.keys().copied());
+        let (store, main_task) = (&trial.nodes.store, trial.nodes.store.footprint(requests));
         let (tasks, footprints) = tasks_by_node(victims, &nodes, store);
         let mut by_holder = tasks.chunk_by(|a, b| (a.node, a.victim) == (b.node, b.victim)).peekable();
         let (mut sites, mut holdings) = (Vec::with_capacity(homes.len()), Vec::with_capacity(tasks.len()));
@@ -92,7 +92,7 @@ impl<'a> Clearing<'a> {
         }
         Self {
             victims,
-            keys,
+            suspects,
             main_task,
             wanted,
             needed,
@@ -106,7 +106,7 @@ impl<'a> Clearing<'a> {
     }
 
     /// The sites of each domain that could hold what is needed with every victim gone.
-    pub(super) fn hopeful_domains(&mut self) -> Vec<Vec<u32>> {
+    pub(crate) fn hopeful_domains(&mut self) -> Vec<Vec<u32>> {
         let mut domains: Vec<Vec<u32>> = std::mem::take(&mut self.domains).into_values().collect();
         let room = |site: &u32| u64::from(self.slots(&self.free_with(*site, |_| true)));
         domains.retain(|sites| sites.iter().map(room).sum::<u64>() >= self.needed.into());
@@ -118,7 +118,7 @@ impl<'a> Clearing<'a> {
     /// Offers victims to `take`, cheapest room first, until the sites have room for all that is wanted.
     ///
     /// If they do not get it, the error is the first site on which victims were taken and then one was refused.
-    pub(super) fn clear(
+    pub(crate) fn clear(
         &mut self,
         sites: &[u32],
         take: &mut impl FnMut(u32) -> bool,
@@ -192,14 +192,18 @@ impl<'a> Clearing<'a> {
         free.slots(&self.main_task).min(self.wanted)
     }
 
-    fn key(&self, site: u32) -> impl Iterator<Item = u32> {
-        let key = self.keys.get(&self.sites[site as usize].node).into_iter().flatten().copied();
-        key.filter(|victim| self.fates[*victim as usize] != Fate::Taken)
+    fn suspects_left(&self, site: u32) -> impl Iterator<Item = u32> {
+        let suspects_left = self.suspects.get(&self.sites[site as usize].node).into_iter().flatten().copied();
+        suspects_left.filter(|victim| self.fates[*victim as usize] != Fate::Taken)
     }
 
     fn room(&self, site: u32) -> u32 {
         let is_taken = |victim: u32| self.fates[victim as usize] == Fate::Taken;
-        if self.key(site).next().is_some() { 0 } else { self.slots(&self.free_with(site, is_taken)) }
+        if self.suspects_left(site).next().is_some() {
+            0
+        } else {
+            self.slots(&self.free_with(site, is_taken))
+        }
     }
 
     #[inline]
@@ -216,7 +220,7 @@ impl<'a> Clearing<'a> {
     }
 
     fn step(&self, site: u32, lacking: u32) -> Option<Step> {
-        let mut victims: SmallVec<[u32; 8]> = self.key(site).collect();
+        let mut victims: SmallVec<[u32; 8]> = self.suspects_left(site).collect();
         let is_gone = |victim: u32| self.fates[victim as usize] == Fate::Taken || victims.contains(&victim);
         let (mut free, room) = (self.free_with(site, is_gone), self.room(site));
         let holdings = &self.holdings[self.sites[site as usize].holdings.clone()];

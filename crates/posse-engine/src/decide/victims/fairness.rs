@@ -8,17 +8,20 @@ use smallvec::SmallVec;
 
 use super::reprieve::Loss;
 use super::units::Victim;
-use super::{EvictionRules, Findings, Stage};
+use super::{EvictionRules, Findings};
 use crate::api::NoEviction;
 use crate::ids::GangId;
 use crate::quota::{Accounts, Amounts, Dimension, QueueId};
 use crate::state::gang::TaskPhase;
+use crate::trial::Trial;
 
 /// Every task of a Kubernetes cluster asks for one of these, so they say nothing of a gang's size.
 const TASK_COUNT: &str = "pods";
 
 type Side = SmallVec<[QueueId; 4]>;
 
+/// Judges each victim by the shares and guarantees.
+///
 /// It reads the accounts while nothing is lifted, so the taker's own victims count as still running.
 pub(super) struct Fairness {
     taker: QueueId,
@@ -37,8 +40,8 @@ fn side(accounts: &Accounts, queue: QueueId, other: QueueId) -> Side {
 }
 
 /// All that a gang asks for, in the whole cluster and in the pools that it runs in.
-fn asked(stage: &Stage<'_>, gang: GangId) -> Amounts {
-    let (entry, pools, mut asked) = (&stage.gangs[gang], &stage.nodes.pools, Amounts::default());
+fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
+    let (entry, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
     let running = entry.running().take_while(|_| !pools.config.is_empty());
     let mut used: SmallVec<[PoolId; 4]> = running.map(|task| pools.of(Seat::of(task).node)).collect();
     used.sort_unstable();
@@ -46,7 +49,7 @@ fn asked(stage: &Stage<'_>, gang: GangId) -> Amounts {
     entry
         .lots(|_| true)
         .iter()
-        .for_each(|(_, needs, _)| stage.accounts.dimensions.charge(&mut asked, needs.requests(), 1, &used));
+        .for_each(|(_, needs, _)| trial.accounts.dimensions.charge(&mut asked, needs.requests(), 1, &used));
     asked
 }
 
@@ -65,11 +68,12 @@ impl Fairness {
     }
 
     /// The leaves that the taker is entitled against, and that have too much of something that it asks for.
-    pub(super) fn givers(&mut self, accounts: &mut Accounts, findings: &mut Findings) -> Vec<QueueId> {
+    pub(super) fn givers(&mut self, trial: &mut Trial<'_>, findings: &mut Findings) -> Vec<QueueId> {
         if !self.rules.reclaims {
             return Vec::new();
         }
-        accounts.divide_all();
+        trial.divide_shares();
+        let accounts = &*trial.accounts;
         let is_above = |queue: &QueueId| {
             self.ask.iter().any(|(dimension, _)| self.excess(accounts, *queue, dimension) > 0)
         };
@@ -111,7 +115,7 @@ impl Fairness {
     /// Whether evicting a gang whole would be out of all proportion to what the taker asks for.
     pub(super) fn is_too_large(
         &self,
-        stage: &Stage<'_>,
+        trial: &Trial<'_>,
         queue: QueueId,
         gang: GangId,
         findings: &mut Findings,
@@ -120,11 +124,11 @@ impl Fairness {
             return false;
         }
         let mut held = Amounts::default();
-        for (_, needs, tasks) in stage.gangs[gang].lots(|phase| phase == TaskPhase::Running) {
-            stage.accounts.dimensions.charge(&mut held, needs.requests(), tasks, &[]);
+        for (_, needs, tasks) in trial.gangs[gang].lots(|phase| phase == TaskPhase::Running) {
+            trial.accounts.dimensions.charge(&mut held, needs.requests(), tasks, &[]);
         }
         let is_size = |(of, _): &(Dimension, i128)| {
-            stage.accounts.dimensions.name(*of).is_none_or(|name| name != TASK_COUNT)
+            trial.accounts.dimensions.name(*of).is_none_or(|name| name != TASK_COUNT)
         };
         let mut common = held
             .iter()
@@ -144,11 +148,11 @@ impl Fairness {
         self.taken.contains(&victim)
     }
 
-    pub(super) fn may_take(&self, stage: &Stage<'_>, gang: GangId, giver: QueueId) -> bool {
+    pub(super) fn may_take(&self, trial: &Trial<'_>, gang: GangId, giver: QueueId) -> bool {
         if giver == self.taker || self.entitlement == Entitlement::Priority {
             return true;
         }
-        let (accounts, asked) = (&*stage.accounts, asked(stage, gang));
+        let (accounts, asked) = (&*trial.accounts, asked(trial, gang));
         let mut common: SmallVec<[Dimension; 4]> =
             asked.iter().map(|(of, _)| of).filter(|of| self.ask.get(*of) > 0).collect();
         // Room in a pool comes back only from those who have too much of that pool.
@@ -163,9 +167,9 @@ impl Fairness {
         })
     }
 
-    pub(super) fn take(&mut self, stage: &Stage<'_>, at: u32, victim: &Victim) {
+    pub(super) fn take(&mut self, trial: &Trial<'_>, at: u32, victim: &Victim) {
         self.taken.insert(at);
-        self.give(stage, victim.queue, &victim.tasks, 1);
+        self.give(trial, victim.queue, &victim.tasks, 1);
     }
 
     pub(super) fn start_over(&mut self) {
@@ -173,10 +177,10 @@ impl Fairness {
         self.taken.clear();
     }
 
-    fn give(&mut self, stage: &Stage<'_>, giver: QueueId, tasks: &[PlacedTask], sign: i128) {
+    fn give(&mut self, trial: &Trial<'_>, giver: QueueId, tasks: &[PlacedTask], sign: i128) {
         if giver != self.taker {
-            let cost = stage.nodes.cost(tasks, &stage.accounts.dimensions);
-            for queue in stage.accounts.path(giver) {
+            let cost = trial.nodes.cost(tasks, &trial.accounts.dimensions);
+            for queue in trial.accounts.path(giver) {
                 let given = self.given.entry(queue).or_default();
                 cost.iter().for_each(|(of, amount)| given.add(of, amount * sign));
             }
@@ -184,29 +188,29 @@ impl Fairness {
     }
 
     /// Why these victims could not have been taken one by one, if they could not. It puts them back, last first.
-    pub(super) fn objection(mut self, stage: &Stage<'_>, losses: &[Loss]) -> Option<NoEviction> {
+    pub(super) fn objection(mut self, trial: &Trial<'_>, losses: &[Loss]) -> Option<NoEviction> {
         if self.entitlement == Entitlement::Priority {
             return None;
         }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);
         for loss in losses.iter().filter(|loss| loss.queue != taker) {
-            let Some(is_covered) = self.entitlement(stage.accounts, loss.queue) else {
+            let Some(is_covered) = self.entitlement(&trial.accounts, loss.queue) else {
                 return Some(NoEviction::AboveShare);
             };
             self.givers.insert(loss.queue, is_covered);
-            if loss.is_whole && self.is_too_large(stage, loss.queue, loss.gang, &mut Findings::default()) {
+            if loss.is_whole && self.is_too_large(trial, loss.queue, loss.gang, &mut Findings::default()) {
                 return Some(NoEviction::VictimTooLarge);
             }
             let victims = loss.units.chunks(if loss.is_whole { loss.units.len() } else { 1 });
             left.extend(victims.map(|units| (loss, units.iter().flatten().cloned().collect())));
         }
-        left.iter().for_each(|(loss, tasks)| self.give(stage, loss.queue, tasks, 1));
+        left.iter().for_each(|(loss, tasks)| self.give(trial, loss.queue, tasks, 1));
         loop {
             let before = left.len();
             left.retain(|(loss, tasks)| {
-                self.give(stage, loss.queue, tasks, -1);
-                let could_be_last = self.may_take(stage, loss.gang, loss.queue);
-                self.give(stage, loss.queue, tasks, (!could_be_last).into());
+                self.give(trial, loss.queue, tasks, -1);
+                let could_be_last = self.may_take(trial, loss.gang, loss.queue);
+                self.give(trial, loss.queue, tasks, (!could_be_last).into());
                 !could_be_last
             });
             if left.len() == before {

@@ -1,49 +1,53 @@
 //! Makes room for a gang by evicting others: `preempt` and `reclaim` as one search.
 //!
-//! Arithmetic on the nodes puts the victims in a promising order. They are then lifted off the nodes until the
+//! Arithmetic on the nodes puts the victims in a promising order. They are then lifted in a trial until the
 //! ordinary search finds a placement, and every one that it does not need is put back.
 
+mod candidates;
 mod clearing;
 mod doubts;
 mod fairness;
+mod lifting;
 mod outcome;
 mod reprieve;
-mod reserve;
-mod stage;
 mod survey;
 mod units;
 mod usable_nodes;
 
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
-use posse_model::{Entitlement, NodeId, NodeSet, Time};
+use posse_model::{Entitlement, NodeSet, Time};
 
+pub(super) use clearing::Clearing;
+pub(crate) use doubts::Doubt;
+pub(super) use doubts::{Suspects, doubtful_nodes};
+pub(super) use lifting::Lifting;
 pub(crate) use outcome::{Eviction, Findings, Ousting, Takeover};
-pub(crate) use reserve::Reservation;
-pub(crate) use stage::Stage;
+pub(super) use units::{Cost, Severity, Victims};
 
+use super::Seeker;
 use crate::api::{EvictionCause, NoEviction};
-use crate::quota::{Amounts, IdleRoom};
-use crate::search::demand::Demand;
-
 use crate::ids::GangId;
-
-use clearing::Clearing;
+use crate::quota::{Amounts, IdleRoom};
+use crate::search::Request;
+use crate::search::demand::Demand;
+use crate::search::limits::LimitedSearch;
+use crate::trial::Trial;
+use candidates::{Candidate, Eligibility, guard_refusal};
 use fairness::Fairness;
 use outcome::victim_state;
+use reprieve::Loss;
 use survey::Shortlist;
-use units::{Candidate, Cost, Victims};
+use usable_nodes::main_part;
 
 /// How many of the domains that look cheapest are tried for real.
 const DOMAINS_TRIED: usize = 3;
 
 /// How often a domain is cleared again, without a node on which a share or a budget ran out half-way.
 const CLEARINGS_RETRIED: usize = 4;
-/// With no more victims than this, a placement is searched for without each in turn.
-const VICTIMS_SECOND_GUESSED: usize = 16;
 
 /// What the configuration allows.
 #[derive(Clone, Copy)]
@@ -54,39 +58,42 @@ pub(crate) struct EvictionRules {
     pub(crate) reclaim_ratio: f64,
 }
 
+impl EvictionRules {
+    /// When a task that started at `since` is old enough to be evicted.
+    fn evictable_from(&self, since: Time) -> Time {
+        since + self.min_runtime.max(Duration::from_millis(1))
+    }
+}
+
 pub(crate) struct VictimSearch<'a> {
-    pub(crate) stage: Stage<'a>,
+    pub(crate) trial: Trial<'a>,
+    pub(crate) seeker: Seeker<'a>,
     pub(crate) rules: EvictionRules,
     /// Gangs whose evictions have led to the taker's. Reclaiming from them would close a cycle.
-    pub(crate) spared: &'a HashSet<GangId>,
-    /// For a node that a filter calls "not now", how many choices of victims have not changed its mind.
-    pub(crate) tries: &'a HashMap<NodeId, u32>,
+    pub(crate) spared: HashSet<GangId>,
     /// A second promise on such a node would leave it overfull when the first taker comes for its room.
     pub(crate) being_cleared: NodeSet,
     pub(crate) findings: Findings,
 }
 
-impl VictimSearch<'_> {
+impl<'a> VictimSearch<'a> {
     pub(crate) fn search(&mut self) -> Option<Takeover> {
-        let (demand, nobody) = (self.stage.request.demand, (Victims::default(), HashMap::default()));
-        let fits = |stage: &mut Stage<'_>, until: Option<Time>| {
-            until.filter(|_| stage.place_without(&nobody.0, &[], 0, demand, &nobody.1).is_some())
-        };
-        if let Some(until) = self.stage.after_drains(fits) {
+        if let Some(until) = self.fits_after_drains() {
             (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), Some(until));
             return None;
         }
-        self.being_cleared.iter().for_each(|node| self.stage.nodes.set_hidden(node, true));
+        self.being_cleared.iter().for_each(|node| self.trial.hide(node));
+        let demand = self.seeker.request.demand;
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
             // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
             true => (0..demand.kinds.len()).find_map(|kind| {
-                let many = demand.kinds[kind].units.min(self.stage.running() / 4 / demand.kinds[kind].size);
+                let many =
+                    demand.kinds[kind].units.min(self.seeker.gang.present() / 4 / demand.kinds[kind].size);
                 let sizes = (many > 1).then_some(many).into_iter().chain([1]);
                 sizes.into_iter().find_map(|units| self.in_best_pool(&demand.only(kind, units)))
             }),
         };
-        self.being_cleared.iter().for_each(|node| self.stage.nodes.set_hidden(node, false));
         if found.is_none() {
             self.findings.note(NoEviction::NotEnough);
         }
@@ -95,84 +102,100 @@ impl VictimSearch<'_> {
 
     /// Whether the limits would allow the gang its minimum, or what it stated, with all that it may evict gone.
     pub(crate) fn could_afford(&mut self) -> bool {
-        let demand = self.stage.request.demand;
-        let stated = &demand.stated.as_deref().cloned().unwrap_or_else(|| self.stage.least(demand));
-        let is_allowed =
-            |stage: &Stage<'_>| stage.accounts.refusal(stage.payer, stated, IdleRoom::Counts).is_none();
-        if is_allowed(&self.stage) {
+        let (demand, payer) = (self.seeker.request.demand, self.seeker.payer);
+        let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
+        let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
+        if is_allowed(&self.trial) {
             return true;
         }
-        let mut fairness = self.fairness_for(stated.clone());
-        let candidates = self.candidates(&mut fairness);
-        let victims = self.victims(&fairness, &candidates, true);
+        let mut fairness = self.fairness_for(ask.clone());
+        let candidates = self.eligibility().candidates(&mut fairness);
+        let victims = self.eligibility().victims(&fairness, &candidates, true);
         let mut order = Vec::new();
         self.extend_order(&victims, &mut fairness, &mut order);
-        let could_afford = (1..=order.len()).any(|count| {
-            self.stage.lift_to(&victims, &order, count);
-            is_allowed(&self.stage)
-        });
-        self.stage.lift_to(&victims, &order, 0);
-        could_afford
+        let mut trial = self.trial.nested();
+        order.into_iter().any(|victim| {
+            trial.lift(victims[victim].gang, &victims[victim].tasks);
+            is_allowed(&trial)
+        })
+    }
+
+    /// When the tasks that already drain should have gone, if that leaves the gang room.
+    fn fits_after_drains(&mut self) -> Option<Time> {
+        let mut trial = self.trial.nested();
+        let until = trial.end_drains()?;
+        LimitedSearch::new(&mut trial, self.seeker.request, Some(self.seeker.payer)).run().ok().map(|_| until)
+    }
+
+    fn entitlement(&self) -> Entitlement {
+        self.seeker.gang.spec.info.entitlement()
     }
 
     fn fairness_for(&self, ask: Amounts) -> Fairness {
-        Fairness::new(self.stage.payer.queue, self.stage.entitlement(), ask, self.rules)
+        Fairness::new(self.seeker.payer.queue, self.entitlement(), ask, self.rules)
+    }
+
+    fn eligibility(&mut self) -> Eligibility<'_, 'a> {
+        let Self { trial, seeker, rules, spared, findings, .. } = self;
+        Eligibility { trial, seeker: *seeker, rules: *rules, spared, findings }
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
     fn in_best_pool(&mut self, demand: &Demand) -> Option<Takeover> {
-        let main = self.stage.main_part(demand);
-        let (role, shape) = (usize::from(demand.parts[main].role), demand.parts[main].shape);
-        let pools = &self.stage.nodes.pools;
+        let main = demand.parts[main_part(&self.trial, demand)];
+        let (role, pools) = (usize::from(main.role), &self.trial.nodes.pools);
         if pools.config.is_empty() || demand.pools.get(role).is_some_and(Option::is_some) {
-            return self.for_demand(demand, main);
+            return self.for_demand(demand);
         }
-        let hopeful = self.stage.shapes.hopeful_nodes(shape, self.stage.nodes);
+        let hopeful = self.trial.shapes.hopeful_nodes(main.shape, &self.trial.nodes);
         let choices: Vec<PoolId> =
             pools.config.ids().filter(|pool| hopeful.meets(pools.nodes(*pool))).collect();
         let in_pool = |pool| {
             let mut demand = demand.clone();
             demand.pools.resize(demand.role_short.len(), None);
             demand.pools[role] = Some(pool);
-            self.for_demand(&demand, main)
+            self.for_demand(&demand)
         };
         choices.into_iter().filter_map(in_pool).min_by(|a, b| a.cost.cmp(&b.cost))
     }
 
-    fn for_demand(&mut self, demand: &Demand, main: usize) -> Option<Takeover> {
-        let (own, ask) = (self.stage.payer.queue, self.stage.least(demand));
+    fn for_demand(&mut self, demand: &Demand) -> Option<Takeover> {
+        let seeker = Seeker { request: Request { demand, ..self.seeker.request }, ..self.seeker };
+        let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let mut fairness = self.fairness_for(ask.clone());
-        let mut candidates = self.candidates(&mut fairness);
-        if let Some(Shortlist { candidates, hope }) = self.survey(&candidates, demand, main)
-            && let Some(found) = self.among(&candidates, &mut fairness, demand, main)
+        let mut candidates = self.eligibility().candidates(&mut fairness);
+        let shortlist =
+            survey::shortlist(&self.trial, &seeker.request, self.rules, &candidates, &mut self.findings);
+        if let Some(Shortlist { candidates, hope }) = shortlist
+            && let Some(found) = self.among(&candidates, &mut fairness, seeker)
             && found.cost.severity <= hope
         {
             return Some(found);
         }
-        let (found, all) = (self.among(&candidates, &mut fairness, demand, main), candidates.len());
-        candidates.retain(|candidate| candidate.queue == own);
+        let (found, all) = (self.among(&candidates, &mut fairness, seeker), candidates.len());
+        candidates.retain(|candidate| candidate.queue == seeker.payer.queue);
         if found.is_some() || !(1..all).contains(&candidates.len()) {
             return found;
         }
         // Reclaiming is a bounded search, and must not hide what preempting alone would find.
-        self.among(&candidates, &mut self.fairness_for(ask), demand, main)
+        self.among(&candidates, &mut self.fairness_for(ask), seeker)
     }
 
     fn among(
         &mut self,
         candidates: &[Candidate],
         fairness: &mut Fairness,
-        demand: &Demand,
-        main: usize,
+        seeker: Seeker<'_>,
     ) -> Option<Takeover> {
-        let victims = &self.victims(fairness, candidates, !demand.is_growth);
+        let demand = seeker.request.demand;
+        let victims = &self.eligibility().victims(fairness, candidates, !demand.is_growth);
         if victims.list.is_empty() {
             let spares_whole_gangs = demand.is_growth && !candidates.is_empty();
             self.findings.note(if spares_whole_gangs { NoEviction::NoExtras } else { NoEviction::NoVictims });
             return None;
         }
-        let keys = self.keys(victims, demand);
-        let mut clearing = Clearing::new(&self.stage, victims, demand, main, &keys);
+        let suspects = doubts::suspects(&self.trial, &seeker, victims);
+        let mut clearing = Clearing::new(&self.trial, &seeker.request, victims, &suspects);
         let domains = clearing.hopeful_domains();
         let mut leads: Vec<_> =
             domains.iter().map(|sites| self.lead(&mut clearing, victims, fairness, sites.clone())).collect();
@@ -188,7 +211,7 @@ impl VictimSearch<'_> {
             if best.as_ref().is_some_and(|best| best.cost <= hope) {
                 break;
             }
-            let found = self.follow(victims, fairness, order, demand, &keys);
+            let found = self.follow(victims, fairness, order, seeker, &suspects);
             if found.is_none() && !fairness.has_givers() && !self.findings.has_met_budget {
                 break;
             }
@@ -224,81 +247,50 @@ impl VictimSearch<'_> {
         victims: &Victims,
         fairness: &mut Fairness,
         mut order: Vec<u32>,
-        demand: &Demand,
-        keys: &HashMap<NodeId, Vec<u32>>,
+        seeker: Seeker<'_>,
+        suspects: &Suspects,
     ) -> Option<Takeover> {
         let lead = order.len();
-        let mut found =
-            (lead > 0).then(|| self.stage.place_without(victims, &order, lead, demand, keys)).flatten();
-        if found.is_none() {
-            // Fairness is judged on the accounts as they really are.
-            self.stage.lift_to(victims, &order, 0);
-            self.extend_order(victims, fairness, &mut order);
-            found = self.stage.place_with_fewest(victims, &order, lead + 1, demand, keys);
+        if lead > 0 {
+            let mut lifting = Lifting::new(&mut self.trial, seeker, victims, suspects, order.clone());
+            if let Some(tasks) = lifting.place_without(lead) {
+                let (tasks, losses) = spare_the_rest(lifting, tasks, suspects);
+                return self.takeover(tasks, losses, seeker.request.demand);
+            }
         }
-        let Some(mut tasks) = found else {
-            self.stage.lift_to(victims, &order, 0);
+        self.extend_order(victims, fairness, &mut order);
+        let mut lifting = Lifting::new(&mut self.trial, seeker, victims, suspects, order);
+        let tasks = lifting.place_with_fewest(lead + 1)?;
+        let (tasks, losses) = spare_the_rest(lifting, tasks, suspects);
+        self.takeover(tasks, losses, seeker.request.demand)
+    }
+
+    /// `None` if the losses are unfair, now that it is known what the tasks really cost.
+    fn takeover(&mut self, tasks: Vec<PlacedTask>, losses: Vec<Loss>, demand: &Demand) -> Option<Takeover> {
+        if losses.is_empty() {
             return None;
-        };
-        self.try_without_each(victims, &mut order, &mut tasks, demand, keys);
-        let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
-        let needed: Vec<u32> = keys
-            .iter()
-            .filter(|(node, _)| nodes.contains(**node))
-            .flat_map(|(_, key)| key)
-            .copied()
-            .collect();
-        let (losses, own) = (self.stage.reprieve(victims, &order, &tasks, &needed), self.stage.payer.queue);
-        let ask = self.stage.nodes.cost(&tasks, &self.stage.accounts.dimensions);
-        let objection = self.fairness_for(ask).objection(&self.stage, &losses);
-        if losses.is_empty() || objection.map(|objection| self.findings.note(objection)).is_some() {
+        }
+        let ask = self.trial.nodes.cost(&tasks, &self.trial.accounts.dimensions);
+        if let Some(objection) = self.fairness_for(ask).objection(&self.trial, &losses) {
+            self.findings.note(objection);
             return None;
         }
         let cost = losses.iter().map(|loss| loss.cost).sum();
-        let is_by_priority = self.stage.entitlement() == Entitlement::Priority;
-        let eviction = |loss: reprieve::Loss| Eviction {
-            gang: loss.gang,
-            tasks: loss.units.into_iter().flatten().collect(),
-            cause: if is_by_priority || loss.queue == own {
-                EvictionCause::Preempt
-            } else {
-                EvictionCause::Reclaim
-            },
-            victim_state: victim_state(&self.stage.gangs[loss.gang]),
+        let eviction = |loss: Loss| {
+            let preempts =
+                self.entitlement() == Entitlement::Priority || loss.queue == self.seeker.payer.queue;
+            Eviction {
+                gang: loss.gang,
+                tasks: loss.units.into_iter().flatten().collect(),
+                cause: if preempts { EvictionCause::Preempt } else { EvictionCause::Reclaim },
+                victim_state: victim_state(&self.trial.gangs[loss.gang]),
+            }
         };
         let ousting = Ousting {
             evictions: losses.into_iter().map(eviction).collect(),
-            doubts: self.doubts(&tasks, demand),
+            doubts: doubts::doubts(self.trial.shapes, &tasks, demand),
         };
         Some(Takeover { cost, tasks, ousting })
-    }
-
-    /// A victim that one placement needs may be spared by another. The dearest are tried first.
-    fn try_without_each(
-        &mut self,
-        victims: &Victims,
-        order: &mut Vec<u32>,
-        tasks: &mut Vec<PlacedTask>,
-        demand: &Demand,
-        keys: &HashMap<NodeId, Vec<u32>>,
-    ) {
-        order.truncate(self.stage.lifted);
-        if !(2..=VICTIMS_SECOND_GUESSED).contains(&order.len()) {
-            return;
-        }
-        let mut candidates = order.clone();
-        candidates.sort_by_key(|victim| std::cmp::Reverse(victims[*victim].cost));
-        for victim in candidates {
-            let core = victims[victim].family.end - 1;
-            if order.len() > 1 && (victim == core || !victims[core].is_core || !order.contains(&core)) {
-                order.retain(|other| *other != victim);
-                order.push(victim);
-                match self.stage.place_without(victims, order, order.len() - 1, demand, keys) {
-                    Some(found) => (*tasks, _) = (found, order.pop()),
-                    None => self.stage.lift_to(victims, order, order.len()),
-                }
-            }
-        }
     }
 
     /// Adds a victim to an order, after the extra replicas that have to go before it, if it is allowed.
@@ -314,33 +306,35 @@ impl VictimSearch<'_> {
         if units.is_empty() {
             return true;
         }
-        if !fairness.may_take(&self.stage, victims[victim].gang, victims[victim].queue) {
+        if !fairness.may_take(&self.trial, victims[victim].gang, victims[victim].queue) {
             return false;
         }
         let tasks: Vec<PlacedTask> =
             units.iter().flat_map(|unit| victims[*unit].tasks.iter().cloned()).collect();
-        if let Some(refusal) = self.stage.guard_refusal(&tasks) {
+        if let Some(refusal) = guard_refusal(&mut self.trial, &self.seeker, &tasks) {
             (self.findings.obstacle, self.findings.has_met_budget) = (Some(refusal), true);
             return false;
         }
         for unit in units {
-            fairness.take(&self.stage, unit, &victims[unit]);
-            self.stage.tell_guards(&victims[unit].tasks, true);
+            fairness.take(&self.trial, unit, &victims[unit]);
+            self.trial.plugins.tell_guards(&self.trial.nodes.store, &victims[unit].tasks, true);
             order.push(unit);
         }
         true
     }
 
     fn forget_order(&mut self, victims: &Victims, fairness: &mut Fairness, order: &[u32]) {
-        order.iter().for_each(|unit| self.stage.tell_guards(&victims[*unit].tasks, false));
+        order.iter().for_each(|unit| {
+            self.trial.plugins.tell_guards(&self.trial.nodes.store, &victims[*unit].tasks, false)
+        });
         fairness.start_over();
     }
 
     /// Adds every other victim that is allowed, cheapest first. Those under a limit that is in the way come first.
     fn extend_order(&mut self, victims: &Victims, fairness: &mut Fairness, order: &mut Vec<u32>) {
-        let accounts = &*self.stage.accounts;
+        let accounts = &*self.trial.accounts;
         let limiting = accounts
-            .refusal(self.stage.payer, fairness.ask(), IdleRoom::IsSearched)
+            .refusal(self.seeker.payer, fairness.ask(), IdleRoom::IsSearched)
             .map(|breach| breach.queue);
         let mut rest: Vec<u32> = (0..victims.list.len() as u32).collect();
         rest.sort_by_cached_key(|victim| {
@@ -354,4 +348,18 @@ impl VictimSearch<'_> {
         }
         self.forget_order(victims, fairness, order);
     }
+}
+
+/// Ends a lifting that has found a placement. Returns the placement that needs the fewest of its victims, and what they lose.
+fn spare_the_rest(
+    mut lifting: Lifting<'_>,
+    tasks: Vec<PlacedTask>,
+    suspects: &Suspects,
+) -> (Vec<PlacedTask>, Vec<Loss>) {
+    let tasks = lifting.try_without_each(tasks);
+    let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
+    let on_its_nodes = suspects.iter().filter(|(node, _)| nodes.contains(**node));
+    let needed: Vec<u32> = on_its_nodes.flat_map(|(_, suspects)| suspects).copied().collect();
+    let losses = reprieve::losses(&mut lifting, &tasks, &needed);
+    (tasks, losses)
 }

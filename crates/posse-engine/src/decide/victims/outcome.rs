@@ -1,12 +1,12 @@
 //! What a search for victims returns.
 
+use posse_model::Time;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{NodeSet, Time};
 
+use super::Doubt;
 use super::units::Cost;
 use crate::api::{EvictionCause, NoEviction};
 use crate::ids::GangId;
-use crate::plugins::PluginId;
 use crate::state::gang::GangRecord;
 
 /// Tasks of one gang that have to go.
@@ -39,8 +39,7 @@ impl Eviction {
 #[derive(Default)]
 pub(crate) struct Ousting {
     pub(crate) evictions: Vec<Eviction>,
-    /// The filters that said "not now" of some of its nodes, each with a task that is to go on them.
-    pub(crate) doubts: Vec<(PluginId, PlacedTask, NodeSet)>,
+    pub(crate) doubts: Vec<Doubt>,
 }
 
 impl Ousting {
@@ -64,7 +63,7 @@ pub(crate) struct Findings {
     /// Whether a guard refused a victim for the sake of others that were chosen.
     pub(super) has_met_budget: bool,
     /// When the first task that is too young to be evicted stops being so.
-    pub(crate) ripens: Option<Time>,
+    pub(crate) evictable_from: Option<Time>,
     /// When the tasks whose room it counts on instead will be overdue.
     pub(crate) drains_by: Option<Time>,
     /// How many running tasks it looked at.

@@ -9,11 +9,14 @@ use posse_model::cluster::{DomainId, NodeRoom, PlacedTask, Seat};
 use posse_model::{Needs, NodeId, NodeSet, Time};
 use smallvec::SmallVec;
 
-use super::VictimSearch;
-use super::units::{Candidate, Severity, SpareTasks};
+use super::candidates::Candidate;
+use super::doubts::doubtful_nodes;
+use super::units::{Severity, SpareTasks};
 use super::usable_nodes::UsableNodes;
-use crate::search::demand::Demand;
+use super::{EvictionRules, Findings};
+use crate::search::Request;
 use crate::state::gang::TaskState;
+use crate::trial::Trial;
 
 /// Up to so many tasks are read in full at once.
 const FEW_TASKS: usize = 2048;
@@ -65,78 +68,79 @@ pub(super) struct Shortlist {
     pub(super) hope: Severity,
 }
 
-impl VictimSearch<'_> {
-    /// `None` if there are few candidates, or if it cannot tell.
-    pub(super) fn survey(
-        &mut self,
-        candidates: &[Candidate],
-        demand: &Demand,
-        main: usize,
-    ) -> Option<Shortlist> {
-        let mut tasks = 0;
-        let are_many = candidates.iter().any(|candidate| {
-            tasks += self.stage.gangs[candidate.gang].running_count() as usize;
-            tasks > FEW_TASKS
-        });
-        if !are_many || !self.stage.doubtful_nodes(demand).is_empty() {
+struct Survey<'a> {
+    trial: &'a Trial<'a>,
+    rules: EvictionRules,
+    usable: UsableNodes<'a>,
+}
+
+/// `None` if there are few candidates, or if it cannot tell.
+pub(super) fn shortlist(
+    trial: &Trial<'_>,
+    request: &Request<'_>,
+    rules: EvictionRules,
+    candidates: &[Candidate],
+    findings: &mut Findings,
+) -> Option<Shortlist> {
+    let mut tasks = 0;
+    let are_many = candidates.iter().any(|candidate| {
+        tasks += trial.gangs[candidate.gang].running_count() as usize;
+        tasks > FEW_TASKS
+    });
+    if !are_many || !doubtful_nodes(trial, request.demand).is_empty() {
+        return None;
+    }
+    let survey = Survey { trial, rules, usable: UsableNodes::of(trial, request, std::iter::empty()) };
+    let (usable, (mut rows, sizes)) = (&survey.usable, survey.rows(candidates, !request.demand.is_growth));
+    let domains = survey.offers(&mut rows, &sizes).into_values();
+    let mut leads = Vec::new();
+    for (idle, offers) in domains {
+        // Where room is not what the gang lacks, there is nothing to go by.
+        if idle >= usable.wanted.into() {
             return None;
         }
-        let usable = self.stage.usable_nodes(demand, main, std::iter::empty());
-        let (mut rows, sizes) = self.rows(candidates, &usable, !demand.is_growth);
-        let domains = self.offers(&usable, &mut rows, &sizes).into_values();
-        let mut leads = Vec::new();
-        for (idle, offers) in domains {
-            // Where room is not what the gang lacks, there is nothing to go by.
-            if idle >= usable.wanted.into() {
-                return None;
-            }
-            leads.extend(lead(usable.wanted, idle, offers));
-        }
-        leads.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        let nodes: NodeSet = leads
-            .iter()
-            .take(DOMAINS_LISTED)
-            .flat_map(|(.., offers)| offers)
-            .map(|offer| offer.node)
-            .collect();
-        let mut listed: Vec<u32> =
-            rows.iter().filter(|row| nodes.contains(row.node)).map(|row| row.candidate).collect();
-        listed.sort_unstable();
-        listed.dedup();
-        self.findings.examined += rows.len() / 8;
-        Some(Shortlist {
-            candidates: listed.into_iter().map(|at| candidates[at as usize]).collect(),
-            hope: leads.first()?.0,
-        })
+        leads.extend(lead(usable.wanted, idle, offers));
     }
+    leads.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    let nodes: NodeSet =
+        leads.iter().take(DOMAINS_LISTED).flat_map(|(.., offers)| offers).map(|offer| offer.node).collect();
+    let mut listed: Vec<u32> =
+        rows.iter().filter(|row| nodes.contains(row.node)).map(|row| row.candidate).collect();
+    listed.sort_unstable();
+    listed.dedup();
+    findings.examined += rows.len() / 8;
+    Some(Shortlist {
+        candidates: listed.into_iter().map(|at| candidates[at as usize]).collect(),
+        hope: leads.first()?.0,
+    })
+}
 
+impl Survey<'_> {
     /// The tasks that are old enough and on usable nodes, by node.
-    fn rows(
-        &self,
-        candidates: &[Candidate],
-        usable: &UsableNodes<'_>,
-        takes_whole: bool,
-    ) -> (Vec<Row>, Vec<TaskSize>) {
-        let (now, mut rows) = (self.stage.plugins.now, Vec::with_capacity(candidates.len()));
+    fn rows(&self, candidates: &[Candidate], takes_whole: bool) -> (Vec<Row>, Vec<TaskSize>) {
+        let (now, mut rows) = (self.trial.now, Vec::with_capacity(candidates.len()));
         let (mut known, mut sizes) = (HashMap::<*const Needs, u32>::default(), Vec::new());
         for (&Candidate { gang, priority, .. }, candidate) in candidates.iter().zip(0..) {
             if (candidate as usize).is_multiple_of(READ_AHEAD) {
                 self.read_ahead(&candidates[candidate as usize..]);
             }
-            let (entry, first) = (&self.stage.gangs[gang], rows.len());
+            let (entry, first) = (&self.trial.gangs[gang], rows.len());
             let running = entry.running_count();
             let cores = if running > 1 { running - SpareTasks::of(entry).most() } else { running };
             let saved = entry.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint);
             let mut whole = 0.0;
             for ((task, since), at) in entry.running_since().zip(0..) {
                 let size = *known.entry(task.needs()).or_insert_with(|| {
-                    sizes.push(self.size_of(task, usable));
+                    sizes.push(self.size_of(task));
                     sizes.len() as u32 - 1
                 });
                 let (node, is_core) = (Seat::of(task).node, at < cores);
                 let work = sizes[size as usize].share * ((now - saved.max(since)).as_secs_f32() + 0.001);
                 whole += work;
-                if usable.nodes.contains(node) && self.ripens(since) <= now && (takes_whole || !is_core) {
+                if self.usable.nodes.contains(node)
+                    && self.rules.evictable_from(since) <= now
+                    && (takes_whole || !is_core)
+                {
                     rows.push(Row {
                         node,
                         candidate,
@@ -152,30 +156,32 @@ impl VictimSearch<'_> {
             let mut useful: Vec<&mut Row> =
                 rows[first..].iter_mut().filter(|row| row.is_core && running > 1).collect();
             let room: f32 = useful.iter().map(|row| sizes[row.size as usize].in_main_tasks).sum();
-            let each = whole / useful.len() as f32 * (room / usable.wanted as f32).max(1.0);
+            let each = whole / useful.len() as f32 * (room / self.usable.wanted as f32).max(1.0);
             useful.iter_mut().for_each(|row| row.work = each);
         }
         (by_node(rows), sizes)
     }
 
-    fn size_of(&self, task: &PlacedTask, usable: &UsableNodes<'_>) -> TaskSize {
-        let (store, requests) = (&self.stage.nodes.store, task.needs().requests());
-        let mut held = store.pooled_room(Seat::of(task).node, [&store.footprint(usable.requests)]).emptied();
+    fn size_of(&self, task: &PlacedTask) -> TaskSize {
+        let (store, requests) = (&self.trial.nodes.store, task.needs().requests());
+        let mut held =
+            store.pooled_room(Seat::of(task).node, [&store.footprint(self.usable.requests)]).emptied();
         held.give(&store.footprint(requests), task.devices());
-        let ratios = usable
+        let ratios = self
+            .usable
             .requests
             .iter()
             .map(|(name, asked)| requests.get(name).thousandths() as f32 / asked.thousandths() as f32);
         TaskSize {
             held,
             in_main_tasks: ratios.fold(0.0, f32::max),
-            share: self.stage.accounts.dominant_share(requests) as f32,
+            share: self.trial.accounts.dominant_share(requests) as f32,
         }
     }
 
     /// Gangs are scattered in memory. Loads that depend on nothing overlap, and those in `rows` would not.
     fn read_ahead(&self, candidates: &[Candidate]) {
-        let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.stage.gangs[candidate.gang]);
+        let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.trial.gangs[candidate.gang]);
         let firsts =
             entries.filter_map(|entry| Some((entry.history.is_some(), entry.roles.first()?.slots.first()?)));
         let firsts: SmallVec<[(bool, &TaskState); READ_AHEAD]> = firsts.collect();
@@ -188,17 +194,12 @@ impl VictimSearch<'_> {
     }
 
     /// Each domain's idle room, and what its nodes offer as their tasks go, cheapest first.
-    fn offers(
-        &self,
-        usable: &UsableNodes<'_>,
-        rows: &mut [Row],
-        sizes: &[TaskSize],
-    ) -> BTreeMap<DomainId, (u64, Vec<Offer>)> {
-        let store = &self.stage.nodes.store;
-        let main_task = store.footprint(usable.requests);
+    fn offers(&self, rows: &mut [Row], sizes: &[TaskSize]) -> BTreeMap<DomainId, (u64, Vec<Offer>)> {
+        let store = &self.trial.nodes.store;
+        let main_task = store.footprint(self.usable.requests);
         let mut domains: BTreeMap<DomainId, (u64, Vec<Offer>)> = BTreeMap::new();
         let mut by_node = rows.chunk_by_mut(|a, b| a.node == b.node).peekable();
-        for &(node, domain) in &usable.homes {
+        for &(node, domain) in &self.usable.homes {
             let mut free = store.pooled_room(node, [&main_task]);
             let ((idle, offers), mut room, mut work) =
                 (domains.entry(domain).or_default(), free.slots(&main_task), 0.0);

@@ -1,10 +1,13 @@
 //! Where a gang's main tasks could go, and how many of them have to.
+//!
+//! The *main* tasks are those that are hardest to find room for. Victims are first chosen for them alone.
 
 use posse_model::cluster::DomainId;
 use posse_model::{NodeId, NodeSet, Resources};
 
-use super::Stage;
+use crate::search::Request;
 use crate::search::demand::{Anchor, Demand};
+use crate::trial::Trial;
 
 pub(super) struct UsableNodes<'a> {
     /// What one main task asks for.
@@ -17,22 +20,22 @@ pub(super) struct UsableNodes<'a> {
     pub(super) needed: u32,
 }
 
-impl Stage<'_> {
+impl<'a> UsableNodes<'a> {
     /// `opened` are nodes that a filter calls "not now", and that count all the same.
-    pub(super) fn usable_nodes(
-        &self,
-        demand: &Demand,
-        main: usize,
+    pub(super) fn of(
+        trial: &'a Trial<'_>,
+        request: &Request<'_>,
         opened: impl Iterator<Item = NodeId>,
-    ) -> UsableNodes<'_> {
+    ) -> Self {
+        let (demand, main) = (request.demand, main_part(trial, request.demand));
         let (part, at) = (demand.parts[main], demand.kind_at(main));
-        let (shape, kind) = (&self.shapes[part.shape], &demand.kinds[at]);
+        let (shape, kind) = (&trial.shapes[part.shape], &demand.kinds[at]);
         let mut nodes = shape.eligible.clone();
         opened.for_each(|node| nodes.set(node, true));
         if let Some(pool) = demand.pools.get(usize::from(part.role)).copied().flatten() {
-            nodes.intersect_with(self.nodes.pools.nodes(pool));
+            nodes.intersect_with(trial.nodes.pools.nodes(pool));
         }
-        self.request.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
+        request.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
 
         let units = if demand.is_growth { kind.units } else { demand.useful(&demand.all_units())[at] };
         // A lone subgroup is best cleared for inside one domain of its own level.
@@ -44,7 +47,7 @@ impl Stage<'_> {
             demand.required
         };
         let anchors = [kind.anchor, if kind.is_anywhere { Anchor::Free } else { demand.anchor }];
-        let topology = self.nodes.store.topology();
+        let topology = trial.nodes.store.topology();
         let home = |node| {
             let is_within = |anchor: &Anchor| match anchor {
                 Anchor::At(domain) => topology.is_within(topology.home(node), *domain),
@@ -64,6 +67,18 @@ impl Stage<'_> {
             0
         };
         let nodes = homes.iter().map(|(node, _)| *node).collect();
-        UsableNodes { requests: shape.task.needs().requests(), nodes, homes, wanted, needed }
+        Self { requests: shape.task.needs().requests(), nodes, homes, wanted, needed }
     }
+}
+
+/// The part that is hardest to find room for: bound by the topology, and with the most devices.
+pub(super) fn main_part(trial: &Trial<'_>, demand: &Demand) -> usize {
+    let useful = demand.useful(&demand.all_units());
+    let weight = |part: &usize| {
+        let at = demand.kind_at(*part);
+        let shape = &trial.shapes[demand.parts[*part].shape];
+        let size = trial.accounts.dominant_share(shape.task.needs().requests()) * f64::from(useful[at]);
+        (useful[at] > 0, !demand.kinds[at].is_anywhere, shape.footprint.devices, size.to_bits())
+    };
+    (0..demand.parts.len()).max_by_key(weight).unwrap_or(0)
 }

@@ -110,8 +110,11 @@ impl Demand {
         demand
     }
 
-    /// The least that placing it costs.
+    /// The least that placing it costs, or what it stated.
     pub(crate) fn least(&self, shapes: &Shapes, dimensions: &Dimensions) -> Amounts {
+        if let Some(stated) = &self.stated {
+            return (**stated).clone();
+        }
         let lot = |(at, part): (usize, &Part)| {
             let pool = self.pools.get(usize::from(part.role)).copied().flatten().unwrap_or(PoolId::NONE);
             let price = dimensions.price(shapes[part.shape].task.needs().requests(), pool);

@@ -1,0 +1,273 @@
+//! What-ifs that undo themselves.
+//!
+//! A trial changes the real nodes and accounts and logs each step, since a copy would cost more than a decision does.
+//! Only the ledgers and the views of room follow it, so it wakes nobody and outdates no verdict.
+
+mod guarded;
+
+use posse_model::cluster::{PlacedTask, Seat};
+use posse_model::{NodeId, Time};
+use smallvec::SmallVec;
+
+use crate::ids::GangId;
+use crate::index::{ShapeId, Shapes};
+use crate::plugins::Plugins;
+use crate::quota::{Accounts, Amounts, Payer, QueueId};
+use crate::state::{Gangs, Nodes, Record};
+use guarded::Guarded;
+
+/// Something that a trial adds, or takes away.
+enum Step {
+    /// Tasks that are charged to a gang.
+    Tasks(GangId, SmallVec<[PlacedTask; 1]>),
+    /// Tasks that drain.
+    Drains(Vec<PlacedTask>),
+    /// Usage, with the number of running gangs that it stands for.
+    Usage(Box<(Payer, Amounts, i32)>),
+    Want(Box<(QueueId, Amounts)>),
+}
+
+const ADD: i32 = 1;
+const TAKE: i32 = -1;
+
+/// The record as it would be. Dropping the trial puts everything back.
+pub(crate) struct Trial<'a> {
+    pub(crate) now: Time,
+    pub(crate) nodes: Guarded<'a, Nodes>,
+    pub(crate) accounts: Guarded<'a, Accounts>,
+    /// These stay as they really are, whatever is tried.
+    pub(crate) gangs: &'a Gangs,
+    pub(crate) shapes: &'a mut Shapes,
+    pub(crate) plugins: &'a mut Plugins,
+    /// A search places and hides far more often than it does anything else, so those two have logs of their own.
+    placed: Vec<PlacedTask>,
+    hidden: Vec<NodeId>,
+    /// Each step with its sign.
+    steps: Vec<(Step, i32)>,
+}
+
+impl<'a> Trial<'a> {
+    #[inline]
+    pub(crate) fn new(record: &'a mut Record, shapes: &'a mut Shapes, plugins: &'a mut Plugins) -> Self {
+        record.nodes.tell_ledgers(plugins);
+        Self {
+            now: record.now,
+            nodes: Guarded(&mut record.nodes),
+            accounts: Guarded(&mut record.accounts),
+            gangs: &record.gangs,
+            shapes,
+            plugins,
+            placed: Vec::new(),
+            hidden: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// A trial on top of this one. Dropping it undoes only its own steps.
+    #[inline]
+    pub(crate) fn nested(&mut self) -> Trial<'_> {
+        Trial {
+            now: self.now,
+            nodes: Guarded(self.nodes.0),
+            accounts: Guarded(self.accounts.0),
+            gangs: self.gangs,
+            shapes: self.shapes,
+            plugins: self.plugins,
+            placed: Vec::new(),
+            hidden: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Puts a new task on its node. It is charged to no queue.
+    #[inline]
+    pub(crate) fn place(&mut self, task: PlacedTask, shape: ShapeId) {
+        self.nodes.0.store.add_task(task.clone(), &self.shapes[shape].footprint);
+        self.follow(&task, true);
+        self.placed.push(task);
+    }
+
+    pub(crate) fn place_all(&mut self, tasks: &[PlacedTask]) {
+        self.move_tasks(tasks, ADD);
+        self.placed.extend_from_slice(tasks);
+    }
+
+    /// The tasks that this trial has placed, in order.
+    #[inline]
+    pub(crate) fn placed(&self) -> &[PlacedTask] {
+        &self.placed
+    }
+
+    /// Takes off all but the first `count` of them.
+    #[inline]
+    pub(crate) fn unplace_to(&mut self, count: usize) {
+        if count < self.placed.len() {
+            let mut placed = std::mem::take(&mut self.placed);
+            self.move_tasks(&placed[count..], TAKE);
+            placed.truncate(count);
+            self.placed = placed;
+        }
+    }
+
+    /// Takes all of them off, and returns them.
+    #[inline]
+    pub(crate) fn take_placed(&mut self) -> Vec<PlacedTask> {
+        let placed = std::mem::take(&mut self.placed);
+        self.move_tasks(&placed, TAKE);
+        placed
+    }
+
+    /// Keeps searches off a node.
+    pub(crate) fn hide(&mut self, node: NodeId) {
+        if !self.nodes.hidden.contains(node) {
+            self.mark_hidden(node, true);
+            self.hidden.push(node);
+        }
+    }
+
+    /// How many nodes this trial has hidden.
+    #[inline]
+    pub(crate) fn hidden_count(&self) -> usize {
+        self.hidden.len()
+    }
+
+    /// Opens all but the first `count` of them again.
+    #[inline]
+    pub(crate) fn unhide_to(&mut self, count: usize) {
+        while self.hidden.len() > count
+            && let Some(node) = self.hidden.pop()
+        {
+            self.mark_hidden(node, false);
+        }
+    }
+
+    /// Takes a gang's running or promised tasks off their nodes, and off its queue's account.
+    pub(crate) fn lift(&mut self, gang: GangId, tasks: &[PlacedTask]) {
+        self.log(Step::Tasks(gang, tasks.into()), TAKE);
+    }
+
+    /// Puts back tasks that this trial, or one around it, has lifted.
+    pub(crate) fn put_back(&mut self, gang: GangId, tasks: &[PlacedTask]) {
+        self.log(Step::Tasks(gang, tasks.into()), ADD);
+    }
+
+    /// The gangs that have lifted tasks, in no order.
+    pub(crate) fn lifted_gangs(&self) -> impl Iterator<Item = GangId> {
+        self.nodes.lifted.keys().copied()
+    }
+
+    /// Takes off the draining tasks that are not overdue. Returns when the last should have gone, if there are any.
+    pub(crate) fn end_drains(&mut self) -> Option<Time> {
+        let (tasks, until) = self.nodes.leaving(self.now)?;
+        self.log(Step::Drains(tasks), TAKE);
+        Some(until)
+    }
+
+    /// Adds to a payer's usage, and to its count of running gangs.
+    pub(crate) fn charge(&mut self, payer: &Payer, cost: Amounts, gangs: i32) {
+        self.log(Step::Usage(Box::new((payer.clone(), cost, gangs))), ADD);
+    }
+
+    pub(crate) fn refund(&mut self, payer: &Payer, cost: Amounts, gangs: i32) {
+        self.log(Step::Usage(Box::new((payer.clone(), cost, gangs))), TAKE);
+    }
+
+    /// Adds to what a leaf wants, as the arrival of a gang would.
+    pub(crate) fn want(&mut self, queue: QueueId, amounts: Amounts) {
+        self.log(Step::Want(Box::new((queue, amounts))), ADD);
+    }
+
+    /// Makes every queue's share current. Shares follow from the other figures, so this needs no undoing.
+    pub(crate) fn divide_shares(&mut self) {
+        self.accounts.0.divide_all();
+    }
+
+    fn log(&mut self, step: Step, sign: i32) {
+        self.apply(&step, sign);
+        // Victims are lifted and put back many times over. A step that undoes the last need not be undone itself.
+        let undoes_last = match (self.steps.last(), &step) {
+            (Some((Step::Tasks(_, last), last_sign)), Step::Tasks(_, tasks)) => {
+                *last_sign == -sign
+                    && last.len() == tasks.len()
+                    && last.iter().zip(tasks).all(|(a, b)| a.is(b))
+            }
+            _ => false,
+        };
+        if undoes_last {
+            self.steps.pop();
+        } else {
+            self.steps.push((step, sign));
+        }
+    }
+
+    fn apply(&mut self, step: &Step, sign: i32) {
+        match step {
+            Step::Tasks(gang, tasks) => {
+                self.move_tasks(tasks, sign);
+                self.move_charges(*gang, tasks, sign);
+            }
+            Step::Drains(tasks) => {
+                self.move_tasks(tasks, sign);
+                // The room of a draining task is no part of the totals until it has gone.
+                let cost = self.nodes.cost(tasks, &self.accounts.dimensions);
+                self.accounts.0.shift_total(&cost, (-sign).into());
+            }
+            Step::Usage(usage) => {
+                let (payer, cost, gangs) = &**usage;
+                self.accounts.0.shift_usage(payer, cost, sign.into(), sign * gangs);
+            }
+            Step::Want(want) => self.accounts.0.shift_want(want.0, &want.1, sign.into()),
+        }
+    }
+
+    #[inline]
+    fn move_tasks(&mut self, tasks: &[PlacedTask], sign: i32) {
+        match sign {
+            ADD => self.nodes.0.store.add_tasks(tasks),
+            _ => self.nodes.0.store.remove_tasks(tasks),
+        }
+        tasks.iter().for_each(|task| self.follow(task, sign == ADD));
+    }
+
+    fn move_charges(&mut self, id: GangId, tasks: &[PlacedTask], sign: i32) {
+        let (gang, nodes, accounts) = (&self.gangs[id], &mut *self.nodes.0, &mut *self.accounts.0);
+        let all = gang.running_count() + gang.promise.as_ref().map_or(0, |tasks| tasks.len() as u32);
+        let before = nodes.lifted.remove(&id).unwrap_or(0);
+        let after = before.wrapping_add_signed(-sign * tasks.len() as i32);
+        nodes.lifted.extend((after > 0).then_some((id, after)));
+        let Some(payer) = accounts.payer(&gang.spec.info, false) else { return };
+        let running_gangs = i32::from(before == all) - i32::from(after == all);
+        accounts.shift_usage(&payer, &nodes.cost(tasks, &accounts.dimensions), sign.into(), running_gangs);
+        // A cordoned node adds to the totals only what runs on it.
+        for task in tasks.iter().filter(|task| !nodes.store.uncordoned().contains(Seat::of(task).node)) {
+            accounts.shift_total(&nodes.cost(std::slice::from_ref(task), &accounts.dimensions), sign.into());
+        }
+    }
+
+    /// Has the ledgers and the views follow a task that came or went.
+    #[inline]
+    fn follow(&mut self, task: &PlacedTask, is_arrival: bool) {
+        let (node, ledgers) = (Seat::of(task).node, self.plugins.kinds.ledgers);
+        self.nodes.0.room.note(node);
+        if !ledgers.is_empty() {
+            let store = &self.nodes.store;
+            self.plugins.tell_ledgers(ledgers, store, task, store.node(node), is_arrival);
+        }
+    }
+
+    fn mark_hidden(&mut self, node: NodeId, is_hidden: bool) {
+        self.nodes.0.hidden.set(node, is_hidden);
+        self.nodes.0.room.note(node);
+    }
+}
+
+impl Drop for Trial<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.unplace_to(0);
+        self.unhide_to(0);
+        while let Some((step, sign)) = self.steps.pop() {
+            self.apply(&step, -sign);
+        }
+    }
+}
