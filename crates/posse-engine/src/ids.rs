@@ -3,6 +3,8 @@
 slotmap::new_key_type! {
     /// A gang in the record.
     pub(crate) struct GangId;
-    /// What one plugin said of each node, in the verdict cache.
+    /// Room or quota that is spoken for.
+pub(crate) struct ClaimId;
+/// What one plugin said of each node, in the verdict cache.
     pub(crate) struct VerdictsId;
 }

@@ -5,6 +5,7 @@
 pub mod api;
 mod backoff;
 mod decide;
+mod explain;
 mod ids;
 mod index;
 mod line;

@@ -27,8 +27,19 @@ pub struct Explanation {
 
 impl Explanation {
     pub(crate) fn of(outcome: Outcome) -> Self {
-        let (level, domains, victims, no_eviction, place_in_line, expected_start) = Default::default();
-        Self { outcome, level, domains, victims, no_eviction, place_in_line, expected_start }
+        Self {
+            outcome,
+            level: None,
+            domains: Vec::new(),
+            victims: Vec::new(),
+            no_eviction: None,
+            place_in_line: None,
+            expected_start: None,
+        }
+    }
+
+    pub(crate) fn waits(reason: Reason) -> Self {
+        Self::of(Outcome::Waits(reason))
     }
 }
 

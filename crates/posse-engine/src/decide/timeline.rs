@@ -1,113 +1,105 @@
 //! Finds when and where running gangs will have made room for one that waits, and what others may take meanwhile.
 
 use foldhash::{HashMap, HashSet};
-use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, Seat};
-use posse_model::{Needs, NodeId, Time};
-
+use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, PlacementId, Seat};
+use posse_model::{Entitlement, Needs, NodeId, Time};
+use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
-use super::Seeker;
 use super::victims::{Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes};
-use crate::quota::{Accounts, Amounts, IdleRoom, Payer};
-use crate::state::Nodes;
+use super::{Blocked, Refusals, Seeker};
+use crate::ids::GangId;
+use crate::index::{Freshness, Readiness};
+use crate::queue::TaskRanks;
+use crate::quota::{Amounts, IdleRoom, Payer};
+use crate::search::demand::demand_of;
+use crate::state::{Claims, FutureQuota, GangRecord, Passage, Reservation, Slack};
 use crate::trial::Trial;
 
-/// Who gives back how much, with how many gangs.
-type Refund = (Payer, Amounts, i32);
-
-/// The room that a gang counts on.
-pub(crate) struct Reservation {
-    /// `None` if it waits for a gang that has no estimate, or has overrun it.
-    pub(crate) start: Option<Time>,
-
-    /// What each node that it counts on will have free at the start.
-    future: HashMap<NodeId, NodeRoom>,
-    /// If any such nodes will do: what one task asks for, and for how many more than it needs there will be room.
-    /// Otherwise its tasks are taken out of `future` where they are to go.
-    surplus: Option<(Footprint, i64)>,
-    /// If it has limits to keep to: its payer, its cost, and what will have been given back.
-    limits: Option<(Payer, Amounts, Vec<Refund>)>,
+/// The reservation, with its gang, if it has to allow for this gang's new tasks.
+#[inline]
+pub(crate) fn hindrance<'a>(
+    claims: &'a Claims,
+    gang: &GangRecord,
+    now: Time,
+) -> Option<(GangId, &'a Reservation)> {
+    let (owner, reservation) = claims.reservation().filter(|(owner, _)| *owner != gang.id)?;
+    // A repair passes, since its gang holds room anyway.
+    // So does an entitlement by priority, which could take the room back at once.
+    let passes = gang.needs_repair() || gang.spec.info.entitlement() == Entitlement::Priority;
+    let ends_in_time =
+        gang.expected_end(now).zip(reservation.start).is_some_and(|(end, start)| now < end && end <= start);
+    (!passes && !ends_in_time).then_some((owner, reservation))
 }
 
-impl Reservation {
-    /// The nodes that the gang counts on, in order.
-    pub(crate) fn nodes(&self) -> Vec<NodeId> {
-        let counts = |free: &NodeRoom| self.surplus.as_ref().is_none_or(|(asks, _)| free.slots(asks) > 0);
-        let mut nodes: Vec<NodeId> =
-            self.future.iter().filter(|(_, free)| counts(free)).map(|(node, _)| *node).collect();
-        nodes.sort_unstable();
-        nodes
+/// How these tasks get past the reservation. `None` if they would delay its gang.
+#[inline]
+pub(super) fn passage(trial: &mut Trial<'_>, seeker: Seeker<'_>, tasks: &[PlacedTask]) -> Option<Passage> {
+    if !seeker.meets_reservation {
+        return Some(Passage::Free);
     }
-
-    /// Whether the gang could still start on time beside these tasks. If so, they are counted as there to stay.
-    pub(crate) fn make_room_for(
-        &mut self,
-        tasks: &[PlacedTask],
-        payer: &Payer,
-        trial: &mut Trial<'_>,
-    ) -> bool {
-        let mut after: HashMap<NodeId, NodeRoom> = HashMap::default();
-        for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
-            if let Some(free) = self.future.get(&node) {
-                after
-                    .entry(node)
-                    .or_insert_with(|| free.clone())
-                    .take(&trial.nodes.store.footprint(task.needs().requests()), task.devices());
-            }
-        }
-        let lost = |asks: &Footprint| {
-            after.iter().map(|(node, free)| i64::from(self.future[node].slots(asks) - free.slots(asks))).sum()
-        };
-        let lost: i64 = self.surplus.as_ref().map_or(0, |(asks, _)| lost(asks));
-        let has_room = match &self.surplus {
-            Some((_, surplus)) => lost <= *surplus,
-            None => !after.values().any(NodeRoom::is_overdrawn),
-        };
-        let is_within_limits = |(own, cost, freed): &(Payer, Amounts, Vec<Refund>)| {
-            let mut trial = trial.nested();
-            freed.iter().for_each(|(payer, cost, gangs)| trial.refund(payer, cost.clone(), *gangs));
-            trial.charge(payer, trial.nodes.cost(tasks, &trial.accounts.dimensions), payer.starts.into());
-            trial.accounts.refusal(own, cost, IdleRoom::Counts).is_none()
-        };
-        let is_allowed = has_room && self.limits.as_ref().is_none_or(is_within_limits);
-        if is_allowed {
-            self.future.extend(after);
-            self.surplus.iter_mut().for_each(|(_, surplus)| *surplus -= lost);
-        }
-        is_allowed
-    }
-
-    /// Notes tasks that will have ended by the start, and so will have given their quota back.
-    pub(crate) fn expect_end_of(
-        &mut self,
-        tasks: &[PlacedTask],
-        payer: &Payer,
-        nodes: &Nodes,
-        accounts: &Accounts,
-    ) {
-        if let Some((.., freed)) = &mut self.limits {
-            freed.push((payer.clone(), nodes.cost(tasks, &accounts.dimensions), payer.starts.into()));
-        }
-    }
+    let Some((_, reservation)) = hindrance(trial.claims, seeker.gang, trial.now) else {
+        return Some(Passage::Exempt);
+    };
+    let is_allowed = reservation.has_room_beside(tasks, &trial.nodes.store)
+        && reservation.quota.as_ref().is_none_or(|quota| has_quota_beside(trial, quota, seeker.payer, tasks));
+    is_allowed.then_some(Passage::Beside)
 }
 
-/// `None` if the gang could not start even once every running gang had ended. Also returns how many tasks run.
-pub(crate) fn reserve(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> (Option<Reservation>, usize) {
+/// Whether the reserved gang would be within its limits at its start, with a payer's tasks there to stay.
+fn has_quota_beside(trial: &mut Trial<'_>, quota: &FutureQuota, payer: &Payer, tasks: &[PlacedTask]) -> bool {
+    let mut trial = trial.nested();
+    quota.refunds.iter().for_each(|(payer, cost, gangs)| trial.refund(payer, cost.clone(), *gangs));
+    trial.charge(payer, trial.nodes.cost(tasks, &trial.accounts.dimensions), payer.starts.into());
+    trial.accounts.refusal(&quota.payer, &quota.cost, IdleRoom::Counts).is_none()
+}
+
+/// Where and when running gangs will have made room for a gang, on the filters' verdicts for a reservation.
+pub(crate) fn reserve(
+    trial: &mut Trial<'_>,
+    gang: &GangRecord,
+    ranks: Option<&TaskRanks>,
+    refusals: Option<&Refusals>,
+    freshness: Freshness,
+) -> Result<Box<Reservation>, Blocked> {
+    let (demand, picks) =
+        demand_of(trial, gang, ranks, Purpose::Reservation).map_err(|_| Blocked::no_room())?;
+    let payer = trial.accounts.payer(&gang.spec.info, !gang.is_running()).ok_or_else(Blocked::no_room)?;
+    match demand.gather_verdicts(trial, freshness) {
+        Readiness::Ready | Readiness::ReadyInPart => {}
+        Readiness::Waiting(plugin) => return Err(Blocked::Unanswered(plugin)),
+        Readiness::Failed(plugin, _) => return Err(Blocked::BrokenPlugin(plugin)),
+    }
+    // The tasks that it finds are never announced.
+    let placement = PlacementId(0);
+    let seeker = Seeker {
+        gang,
+        payer: &payer,
+        demand: &demand,
+        picks: &picks,
+        refusals,
+        placement,
+        meets_reservation: false,
+    };
+    after_ends(trial, seeker).map(Box::new).ok_or_else(Blocked::no_room)
+}
+
+/// `None` if the gang could not start even once every running gang had ended.
+fn after_ends(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Option<Reservation> {
     let mut trial = trial.nested();
     let drained_by = trial.end_drains();
     let Ends { ending, times, open_ended } = Ends::of(&trial, &seeker);
-    let examined = ending.list.iter().chain(&open_ended.list).map(|victim| victim.tasks.len()).sum();
+    trial.count_examined(ending.list.iter().chain(&open_ended.list).map(|victim| victim.tasks.len()).sum());
     // What a filter has against a node for now will have ended too.
-    let suspects =
-        doubtful_nodes(&trial, seeker.request.demand).iter().map(|node| (node, Vec::new())).collect();
+    let suspects = doubtful_nodes(&trial, seeker.demand).iter().map(|node| (node, Vec::new())).collect();
     let order = times.iter().map(|(.., victim)| *victim).collect();
     let mut lifting = Lifting::new(&mut trial, seeker, &ending, &suspects, order);
     let Some(tasks) = lifting.place_with_fewest(0) else {
-        return (reserve_without_start(&mut lifting.trial, seeker, &open_ended, &suspects), examined);
+        return reserve_without_start(&mut lifting.trial, seeker, &open_ended, &suspects);
     };
     let start = lifting.lifted().len().checked_sub(1).map(|last| times[last].0).or(drained_by);
     lifting.lift_to(times.partition_point(|(end, ..)| Some(*end) <= start));
-    (Some(reservation(&lifting.trial, &seeker, start, &tasks, &suspects)), examined)
+    Some(reservation(&lifting.trial, &seeker, start, &tasks, &suspects))
 }
 
 /// The other gangs that hold room, by whether it is known when they will end.
@@ -122,10 +114,13 @@ struct Ends {
 impl Ends {
     fn of(trial: &Trial<'_>, seeker: &Seeker<'_>) -> Self {
         let mut ends = Self::default();
-        let holders = trial.gangs.values().filter(|gang| gang.is_running() || gang.promise.is_some());
-        for gang in holders.filter(|gang| gang.id != seeker.gang.id) {
+        for gang in trial.gangs.all().filter(|gang| gang.id != seeker.gang.id) {
+            let tasks: SmallVec<[PlacedTask; 1]> =
+                gang.running().chain(trial.claims.promised(gang.id)).cloned().collect();
+            if tasks.is_empty() {
+                continue;
+            }
             let Some(queue) = trial.accounts.find(gang.spec.info.queue()) else { continue };
-            let tasks: SmallVec<[PlacedTask; 1]> = gang.charged().cloned().collect();
             match gang.expected_end(trial.now).filter(|end| *end > trial.now) {
                 Some(end) => {
                     ends.times.push((end, gang.sequence, ends.ending.list.len() as u32));
@@ -155,7 +150,7 @@ fn reserve_without_start(
     victims: &Victims,
     suspects: &Suspects,
 ) -> Option<Reservation> {
-    let mut clearing = Clearing::new(trial, &seeker.request, victims, suspects);
+    let mut clearing = Clearing::new(trial, &seeker.request(), victims, suspects);
     let domains = clearing.hopeful_domains();
     let lead = |sites: Vec<u32>| {
         let mut order = Vec::new();
@@ -185,14 +180,14 @@ fn reservation(
     tasks: &[PlacedTask],
     suspects: &Suspects,
 ) -> Reservation {
-    let (demand, store) = (seeker.request.demand, &trial.nodes.store);
+    let (demand, store) = (seeker.demand, &trial.nodes.store);
     let footprint = |task: &PlacedTask| store.footprint(task.needs().requests());
     let mut seen: HashSet<*const Needs> = HashSet::default();
     let footprints: Vec<Footprint> =
         tasks.iter().filter(|task| seen.insert(task.needs())).map(footprint).collect();
     let free = |node| store.pooled_room(node, &footprints);
     let mut future: HashMap<NodeId, NodeRoom> = HashMap::default();
-    let mut surplus = None;
+    let mut slack = None;
     if let ([part], [kind]) = (&demand.parts[..], &demand.kinds[..])
         && kind.size == 1
         && kind.depth == 0
@@ -204,26 +199,35 @@ fn reservation(
         let nodes =
             shape.eligible.iter().chain(suspects.keys().copied()).filter(|node| place(*node) == place(first));
         future.extend(nodes.filter(|node| !store.is_overfull(*node)).map(|node| (node, free(node))));
-        let asks = footprints[0].clone();
-        let room: i64 = future.values().map(|free| i64::from(free.slots(&asks))).sum();
-        surplus = Some((asks, room - tasks.len() as i64));
+        let task = footprints[0].clone();
+        let room: i64 = future.values().map(|free| i64::from(free.slots(&task))).sum();
+        slack = Some(Slack { task, tasks: room - tasks.len() as i64 });
     } else {
         for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
             future.entry(node).or_insert_with(|| free(node)).take(&footprint(task), task.devices());
         }
     }
-    let limits = trial.accounts.is_limited(seeker.payer).then(|| {
-        let mut freed: HashMap<Payer, (Amounts, i32)> = HashMap::default();
-        for entry in trial.lifted_gangs().map(|gang| &trial.gangs[gang]) {
-            let Some(payer) = trial.accounts.payer(&entry.spec.info, false) else { continue };
-            let (sum, gangs) = freed.entry(payer).or_default();
-            let cost =
-                trial.nodes.cost(&entry.charged().cloned().collect::<Vec<_>>(), &trial.accounts.dimensions);
-            cost.iter().for_each(|(of, amount)| sum.add(of, amount));
-            *gangs += 1;
-        }
-        let freed = freed.into_iter().map(|(payer, (cost, gangs))| (payer, cost, gangs)).collect();
-        (seeker.payer.clone(), trial.nodes.cost(tasks, &trial.accounts.dimensions), freed)
+    let quota = trial.accounts.is_limited(seeker.payer).then(|| FutureQuota {
+        payer: seeker.payer.clone(),
+        cost: trial.nodes.cost(tasks, &trial.accounts.dimensions),
+        refunds: refunds(trial),
     });
-    Reservation { start, future, surplus, limits }
+    Reservation { start, future, slack, quota }
+}
+
+/// What the lifted gangs give back, by payer.
+fn refunds(trial: &Trial<'_>) -> Vec<(Payer, Amounts, i32)> {
+    let mut refunds: HashMap<Payer, (Amounts, i32)> = HashMap::default();
+    for gang in trial.lifted_gangs().map(|gang| &trial.gangs[gang]) {
+        let Some(payer) = trial.accounts.payer(&gang.spec.info, false) else { continue };
+        let tasks: Vec<PlacedTask> = gang.running().chain(trial.claims.promised(gang.id)).cloned().collect();
+        let (sum, gangs) = refunds.entry(payer).or_default();
+        trial
+            .nodes
+            .cost(&tasks, &trial.accounts.dimensions)
+            .iter()
+            .for_each(|(of, amount)| sum.add(of, amount));
+        *gangs += 1;
+    }
+    refunds.into_iter().map(|(payer, (cost, gangs))| (payer, cost, gangs)).collect()
 }

@@ -22,6 +22,14 @@ pub(crate) enum Readiness {
     Failed(PluginId, Option<VerdictsId>),
 }
 
+/// How new verdicts have to be, in ticks: a count that goes up with each round and each placement.
+#[derive(Clone, Copy)]
+pub(crate) struct Freshness {
+    /// Answers to questions from this tick on will do.
+    pub(crate) since: u64,
+    pub(crate) now: u64,
+}
+
 /// The state of the caches from which `eligible` was folded.
 #[derive(Clone, Copy, PartialEq)]
 struct FoldStamp {
@@ -60,13 +68,12 @@ impl Shape {
 }
 
 impl Shapes {
-    /// Asks what is missing for a gang that became ready at tick `since`.
+    /// Asks what is missing for a search with this shape.
     #[inline]
     pub(crate) fn prepare(
         &mut self,
         id: ShapeId,
-        since: u64,
-        tick: u64,
+        Freshness { since, now: tick }: Freshness,
         nodes: &Nodes,
         plugins: &mut Plugins,
     ) -> Readiness {

@@ -8,6 +8,7 @@ mod ranks;
 mod twins;
 mod view;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use smallvec::SmallVec;
 
 use crate::ids::VerdictsId;
 pub(crate) use cache::VerdictCache;
-pub(crate) use gather::Readiness;
+pub(crate) use gather::{Freshness, Readiness};
 pub(crate) use ranker::NodeRanker;
 pub(crate) use view::View;
 
@@ -117,6 +118,14 @@ impl Shape {
             view.refresh(nodes, &self.eligible, &self.footprint);
         }
     }
+}
+
+/// What the plugins have said of the nodes, and the way to ask them more.
+pub(crate) struct Index {
+    pub(crate) shapes: Shapes,
+    pub(crate) plugins: Plugins,
+    /// How many running tasks and nodes the searches for victims and reservations have looked at so far.
+    pub(crate) examined: Cell<usize>,
 }
 
 #[derive(Default)]

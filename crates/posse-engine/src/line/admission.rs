@@ -11,11 +11,12 @@ use foldhash::{HashMap, HashSet};
 use posse_model::config::PoolId;
 use smallvec::SmallVec;
 
-use super::lanes::LaneId;
+use super::lane::LaneId;
+use super::lanes::Lanes;
 use crate::ids::GangId;
 use crate::quota::{Amounts, Dimension, Lot, Payer, least};
 use crate::state::Record;
-use crate::state::gang::{GangRecord, TaskPhase};
+use crate::state::{ClaimKind, GangRecord, TaskPhase, charges};
 
 /// Flags that no gang has any more are dropped after so much work beyond that of dropping them.
 const WORK_BETWEEN_SWEEPS: usize = 1024;
@@ -66,14 +67,14 @@ pub(crate) struct Admission {
     /// Gangs that began to wait or changed. Most are placed before they need a flag.
     pub(crate) newcomers: Vec<GangId>,
     /// The lanes whose minimum would fit with all that they may evict gone.
-    pub(crate) by_evicting: HashSet<LaneId>,
+    pub(super) by_evicting: HashSet<LaneId>,
     accounts_version: u64,
     flags: usize,
     work: usize,
 }
 
 impl Admission {
-    pub(crate) fn run(
+    pub(super) fn run(
         &mut self,
         record: &mut Record,
         enqueues: bool,
@@ -83,30 +84,29 @@ impl Admission {
             self.by_payer.iter_mut().for_each(|(payer, applicants)| applicants.renew(payer, record));
             self.work += self.by_payer.len();
         }
-        for gang in std::mem::take(&mut self.newcomers) {
-            let Some(entry) =
-                record.gangs.get(gang).filter(|entry| entry.is_waiting() && !entry.is_running())
+        for id in std::mem::take(&mut self.newcomers) {
+            let Some(gang) = record.gangs.get(id).filter(|gang| gang.is_waiting() && !gang.is_running())
             else {
                 continue;
             };
-            let states = entry.spec.info.stated_resources().is_some();
-            let flag = match record.accounts.payer(&entry.spec.info, true) {
+            let states = gang.spec.info.stated_resources().is_some();
+            let flag = match record.accounts.payer(&gang.spec.info, true) {
                 _ if !enqueues => states.then(|| Arc::new(AtomicBool::new(true))),
                 // Its host waits for the event, which comes on its turn.
-                _ if entry.awaits_admission() && entry.lacks_tasks() => None,
-                _ if entry.wait().is_some()
-                    || lane_of(gang).is_some_and(|lane| self.by_evicting.contains(&lane)) =>
+                _ if gang.awaits_admission() && gang.lacks_tasks() => None,
+                _ if record.claims.has(id, ClaimKind::Takeover)
+                    || lane_of(id).is_some_and(|lane| self.by_evicting.contains(&lane)) =>
                 {
                     Some(Arc::new(true.into()))
                 }
                 payer => {
-                    payer.map(|payer| self.flag(record.accounts.plainest(payer), ask(entry, record), record))
+                    payer.map(|payer| self.flag(record.accounts.plainest(payer), ask(gang, record), record))
                 }
             };
-            let entry = &mut record.gangs[gang];
-            if entry.fits_limits.as_ref().map(Arc::as_ptr) != flag.as_ref().map(Arc::as_ptr) {
-                entry.fits_limits = flag;
-                record.mark_dirty(gang);
+            let gang = &mut record.gangs[id];
+            if gang.fits_limits.as_ref().map(Arc::as_ptr) != flag.as_ref().map(Arc::as_ptr) {
+                gang.fits_limits = flag;
+                record.outbox.statuses.add(id);
             }
         }
         if self.work > 4 * self.flags + WORK_BETWEEN_SWEEPS {
@@ -116,6 +116,15 @@ impl Admission {
             });
             (self.flags, self.work) =
                 (self.by_payer.values().map(|applicants| applicants.flags.len()).sum(), 0);
+        }
+    }
+
+    /// Notes whether victims would free enough quota for a lane's gangs.
+    pub(super) fn set_by_evicting(&mut self, lanes: &Lanes, lane: LaneId, is_admitted: bool) {
+        let has_changed =
+            if is_admitted { self.by_evicting.insert(lane) } else { self.by_evicting.remove(&lane) };
+        if has_changed {
+            self.newcomers.extend(lanes.lanes.get(lane).into_iter().flat_map(|lane| lane.members.values()));
         }
     }
 
@@ -170,24 +179,25 @@ impl Ask {
     }
 }
 
-fn ask(entry: &GangRecord, record: &Record) -> Ask {
+fn ask(gang: &GangRecord, record: &Record) -> Ask {
     let (pending, (role_short, total_short)) =
-        (entry.lots(|phase| phase == TaskPhase::Pending), entry.shortfall());
+        (gang.lots(|phase| phase == TaskPhase::Pending), gang.shortfall());
     let price = |needs: &posse_model::Needs| record.accounts.dimensions.price(needs.requests(), PoolId::NONE);
     let lots: Vec<Lot> = pending
         .iter()
         .map(|(role, needs, tasks)| Lot { role: *role, tasks: *tasks, price: price(needs) })
         .collect();
     let mut whole = least(&lots, &role_short, total_short);
-    if entry.lacks_tasks() {
-        whole.raise_to(&record.stated(entry));
+    if gang.lacks_tasks() {
+        whole.raise_to(&charges::stated(gang, &record.accounts));
     }
     let pools = &record.nodes.pools.config;
     let by_role = lots.chunk_by(|a, b| a.role == b.role).zip(pending.chunk_by(|a, b| a.0 == b.0));
-    let roles = by_role
-        .take_while(|_| !pools.is_empty())
-        .filter(|(lots, _)| role_short[usize::from(lots[0].role)] > 0)
-        .map(|(lots, pending)| {
+    if pools.is_empty() {
+        return Ask { whole, roles: Vec::new() };
+    }
+    let roles =
+        by_role.filter(|(lots, _)| role_short[usize::from(lots[0].role)] > 0).map(|(lots, pending)| {
             let allowed =
                 pools.ids().filter(|pool| pending.iter().any(|(_, needs, _)| pools.allows(*pool, needs)));
             (least(lots, &role_short, 0), allowed.collect())

@@ -11,7 +11,7 @@ use posse_model::{Name, Time};
 use slotmap::SlotMap;
 use smallvec::SmallVec;
 
-use super::lanes::LaneId;
+use super::lane::LaneId;
 use crate::plugins::Plugins;
 use crate::queue::Turn;
 use crate::quota::{Accounts, QueueId};
@@ -24,10 +24,10 @@ slotmap::new_key_type! {
 const CONTENDERS_PER_RESPITE: usize = 32;
 
 /// What it takes to read keys.
-pub(crate) struct KeyReader<'a> {
-    pub(crate) accounts: &'a mut Accounts,
-    pub(crate) plugins: &'a mut Plugins,
-    pub(crate) cluster: &'a Cluster,
+pub(super) struct KeyReader<'a> {
+    pub(super) accounts: &'a mut Accounts,
+    pub(super) plugins: &'a mut Plugins,
+    pub(super) cluster: &'a Cluster,
 }
 
 /// Everything but a party's own figures that its key depends on.
@@ -88,7 +88,7 @@ impl Party {
 }
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(super) struct Turns {
     parties: SlotMap<PartyId, Party>,
     /// By queue.
     queues: Vec<PartyId>,
@@ -98,7 +98,7 @@ pub(crate) struct Turns {
 }
 
 impl Turns {
-    pub(crate) fn new(accounts: &Accounts) -> Self {
+    pub(super) fn new(accounts: &Accounts) -> Self {
         let mut turns = Self { splits_users: accounts.splits_users, ..Self::default() };
         for queue in [QueueId::ROOT].into_iter().chain(accounts.ids()) {
             let parent = accounts[queue].parent.map(|parent| turns.queues[parent.0]);
@@ -107,12 +107,12 @@ impl Turns {
         turns
     }
 
-    pub(crate) fn begin_round(&mut self) {
+    pub(super) fn begin_round(&mut self) {
         self.round += 1;
     }
 
     /// Takes a lane out at one turn, and puts it in at another.
-    pub(crate) fn shift(
+    pub(super) fn shift(
         &mut self,
         lane: LaneId,
         queue: QueueId,
@@ -149,7 +149,7 @@ impl Turns {
 
     /// Notes that the figures of a queue, or of a user in it, have changed.
     #[inline]
-    pub(crate) fn touch(&mut self, queue: QueueId, user: Option<&Name>) {
+    pub(super) fn touch(&mut self, queue: QueueId, user: Option<&Name>) {
         let party = match user {
             Some(user) => self.users.get(&(queue, user.clone())).copied(),
             None => Some(self.queues[queue.0]),
@@ -159,7 +159,7 @@ impl Turns {
         }
     }
 
-    pub(crate) fn head(&mut self, reader: &mut KeyReader<'_>) -> Option<LaneId> {
+    pub(super) fn head(&mut self, reader: &mut KeyReader<'_>) -> Option<LaneId> {
         self.head_of(self.queues[QueueId::ROOT.0], reader).map(|(lane, _)| lane)
     }
 

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use posse_model::cluster::PlacementId;
 use posse_model::{Seconds, Time};
 use posse_plugin::Verdicts;
 use posse_plugin::host::{Local, Question, Shielded};
 
 use super::{Health, PluginId, PluginState, Plugins};
-use crate::ids::GangId;
+use crate::ids::ClaimId;
 use crate::ids::VerdictsId;
 
 /// What the allocator wants of a plugin's actor.
@@ -47,9 +46,10 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Topic {
     Verdicts(VerdictsId),
-    Proposal(GangId, PlacementId),
-    /// Whether a filter's "not now" gives way with a proposal's victims gone.
-    Doubt(GangId, PlacementId),
+    /// Whether a confirm agrees to a promised placement.
+    Promise(ClaimId),
+    /// Whether a filter's "not now" gives way with a promise's victims gone.
+    Doubt(ClaimId),
     Creation,
     /// It was made before a reload, and only a failure still matters.
     Outdated,

@@ -1,21 +1,21 @@
-//! Passes on what changed in the accounts: to the turns, to the lanes that met a limit, and to queue orders.
+//! Tells the queue orders that have state of the queues and users that contend for turns.
 
 use std::collections::BTreeSet;
 
 use posse_model::Name;
 use posse_plugin::host::ContenderFacts;
 
-use super::Allocator;
-use crate::line::lanes::Trigger;
-use crate::plugins::PluginSet;
+use crate::plugins::{PluginSet, Plugins};
 use crate::quota::QueueId;
 use crate::state::Record;
+
+/// A queue, or a user in it.
+type Who = (Name, Option<Name>);
 
 /// Who has been introduced to the queue orders that have state.
 #[derive(Default)]
 pub(super) struct Contenders {
-    /// Queues, and users in them.
-    known: BTreeSet<(Name, Option<Name>)>,
+    known: BTreeSet<Who>,
     /// New instances, which have yet to hear of those.
     pub(super) strangers: PluginSet,
 }
@@ -26,68 +26,51 @@ enum News {
     Remove,
 }
 
-impl Allocator {
+impl Contenders {
+    /// Introduces every contender to the new instances.
     #[inline]
-    pub(super) fn follow_accounts(&mut self, record: &mut Record) {
-        while let Some(queue) = record.accounts.take_relieved() {
-            self.line.fire(Trigger::Relief(queue), self.tick);
-        }
-        let followers = self.plugins.kinds.follow_queues;
-        while let Some((queue, user)) = record.accounts.take_changed() {
-            self.line.touch(queue, user.as_ref());
-            if !followers.is_empty() {
-                self.tell_of(record, (record.accounts[queue].name.clone(), user));
-            }
-        }
-        let strangers = std::mem::take(&mut self.contenders.strangers) & followers;
+    pub(super) fn greet_strangers(&mut self, record: &Record, plugins: &mut Plugins) {
+        let strangers = std::mem::take(&mut self.strangers) & plugins.kinds.follow_queues;
         if !strangers.is_empty() {
-            self.contenders.known.clone().iter().for_each(|who| self.tell(record, strangers, who, News::Add));
+            self.known.iter().for_each(|who| tell(record, plugins, strangers, who, News::Add));
         }
     }
 
     /// After the accounts have started over, when they no longer know of those who have gone.
-    pub(super) fn tell_of_departures(&mut self, record: &Record) {
-        let gone: Vec<_> =
-            self.contenders.known.iter().filter(|who| find(record, who).is_none()).cloned().collect();
-        gone.into_iter().for_each(|who| self.tell_of(record, who));
+    pub(super) fn tell_of_departures(&mut self, record: &Record, plugins: &mut Plugins) {
+        let gone: Vec<_> = self.known.iter().filter(|who| find(record, who).is_none()).cloned().collect();
+        gone.into_iter().for_each(|who| self.tell_of(record, plugins, who));
     }
 
-    fn tell_of(&mut self, record: &Record, who: (Name, Option<Name>)) {
-        let known = &mut self.contenders.known;
+    pub(super) fn tell_of(&mut self, record: &Record, plugins: &mut Plugins, who: Who) {
+        let known = &mut self.known;
         let news = match find(record, &who) {
             Some(_) if known.contains(&who) => Some(News::Update),
             Some(_) => known.insert(who.clone()).then_some(News::Add),
             None => known.remove(&who).then_some(News::Remove),
         };
-        let plugins = self.plugins.kinds.follow_queues & !self.contenders.strangers;
-        news.into_iter().for_each(|news| self.tell(record, plugins, &who, news));
-    }
-
-    fn tell(&mut self, record: &Record, plugins: PluginSet, who: &(Name, Option<Name>), news: News) {
-        let (queue, user) = (&who.0, who.1.as_ref());
-        for plugin in plugins {
-            if user.is_some()
-                && !self.plugins.setup(plugin).jobs.queue_order.is_some_and(|turns| turns.orders_users)
-            {
-                continue;
-            }
-            self.plugins.with_queue_order(plugin, &record.nodes.store, |order, cx| {
-                match (&news, find(record, who)) {
-                    (News::Add, Some(id)) => {
-                        record.accounts.show(id, user, |contender| order.add(cx, contender))
-                    }
-                    (News::Update, Some(id)) => {
-                        record.accounts.show(id, user, |contender| order.update(cx, contender))
-                    }
-                    _ => order
-                        .remove(cx, &ContenderFacts { queue, user, weighted_part: 0.0, shares: &[] }.into()),
-                }
-            });
-        }
+        let among = plugins.kinds.follow_queues & !self.strangers;
+        news.into_iter().for_each(|news| tell(record, plugins, among, &who, news));
     }
 }
 
-fn find(record: &Record, (queue, user): &(Name, Option<Name>)) -> Option<QueueId> {
+fn tell(record: &Record, plugins: &mut Plugins, among: PluginSet, who: &Who, news: News) {
+    let (queue, user) = (&who.0, who.1.as_ref());
+    for plugin in among {
+        if user.is_some() && !plugins.setup(plugin).jobs.queue_order.is_some_and(|turns| turns.orders_users) {
+            continue;
+        }
+        plugins.with_queue_order(plugin, &record.nodes.store, |order, cx| match (&news, find(record, who)) {
+            (News::Add, Some(id)) => record.accounts.show(id, user, |contender| order.add(cx, contender)),
+            (News::Update, Some(id)) => {
+                record.accounts.show(id, user, |contender| order.update(cx, contender))
+            }
+            _ => order.remove(cx, &ContenderFacts { queue, user, weighted_part: 0.0, shares: &[] }.into()),
+        });
+    }
+}
+
+fn find(record: &Record, (queue, user): &Who) -> Option<QueueId> {
     record
         .accounts
         .find(queue)

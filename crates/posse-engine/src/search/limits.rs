@@ -41,7 +41,7 @@ impl Choice {
 }
 
 /// Why no placement was found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Shortage {
     /// Whether the nodes cannot hold the demand, whoever asks.
     pub(crate) is_for_all: bool,
@@ -59,6 +59,11 @@ pub(crate) struct Shortage {
 }
 
 impl Shortage {
+    /// For a demand that the room counts alone rule out.
+    pub(crate) fn for_all() -> Self {
+        Self { is_for_all: true, ..Self::default() }
+    }
+
     /// Whether more room could help.
     pub(crate) fn concerns_room(&self) -> bool {
         self.crowded.is_some() || self.is_pooled || self.gave_up || self.limiting.is_empty()
@@ -113,10 +118,13 @@ impl<'a> LimitedSearch<'a> {
         Err(Box::new(shortage))
     }
 
-    /// Plans without keeping anything, and says what came of it. With a broken plugin that is void.
-    pub(crate) fn explain(&mut self, wants_table: bool) -> (Explanation, Option<PluginId>) {
-        let planned = self.run();
-        let shortage = planned.as_ref().err();
+    /// Puts in words what a run found. That is void if a plugin has broken meanwhile, which is returned too.
+    pub(crate) fn explain(
+        &mut self,
+        found: Result<Vec<PlacedTask>, &Shortage>,
+        wants_table: bool,
+    ) -> (Explanation, Option<PluginId>) {
+        let shortage = found.as_ref().err();
         let crowded = shortage.and_then(|shortage| shortage.crowded.as_ref());
         // A pool that the gang may not use at all says less than how near another comes.
         let is_telling = |breach: &&Breach| breach.left > 0 || crowded.is_none_or(|(holds, _)| *holds == 0);
@@ -130,7 +138,7 @@ impl<'a> LimitedSearch<'a> {
         let demand = self.narrow(&Choice { caps: self.request.demand.all_units(), pools });
         let mut search = Search::new(&mut self.trial, Request { demand: &demand, ..self.request });
         search.gave_up = shortage.is_some_and(|shortage| shortage.gave_up);
-        let outcome = match planned {
+        let outcome = match found {
             Ok(tasks) => api::Outcome::Fits(tasks),
             Err(_) => api::Outcome::Waits(limit.unwrap_or_else(|| search.reason())),
         };

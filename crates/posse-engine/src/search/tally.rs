@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use posse_model::cluster::PlacedTask;
 use posse_model::{Cause, Name, NodeId};
 
 use super::Search;
 use crate::api::Obstacle;
 use crate::plugins::PluginId;
+use crate::state::ClaimKind;
 
 const LIMITED: &str = "limited by";
 
@@ -102,8 +102,8 @@ impl Search<'_> {
         }
         for node in nodes.extract_if(.., |node| store.is_overfull(*node)) {
             // A taker's room is promised while its victims still hold it.
-            let is_victim = |task: &PlacedTask| !task.is_foreign() && !self.trial.nodes.is_charged(task);
-            let code = if store.tasks_on(node).iter().any(is_victim) {
+            let mut draining = self.trial.claims.on(node, ClaimKind::Drain);
+            let code = if draining.any(|(_, task)| !task.is_foreign()) {
                 "being cleared of victims"
             } else {
                 "overfull"

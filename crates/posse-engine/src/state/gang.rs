@@ -1,14 +1,39 @@
+//! One gang: its life, and the state of each of its tasks.
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::spec::{GangSpec, TaskKey};
-use posse_model::{GangInfo, Needs, Time};
+use posse_model::{Name, Needs, Time};
 use smallvec::SmallVec;
 
-use super::evictions::History;
-use crate::api::{Evicted, GangState, GangStatus, GangSummary};
+use crate::api::{Evicted, GangState};
 use crate::ids::GangId;
+
+/// How far a gang has come. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Life {
+    Submitted,
+    /// It was admitted on the resources that it stated, before it had tasks. That happens only once.
+    Admitted,
+    /// It has had running tasks, whether or not it has any now.
+    Started,
+    Ended {
+        state: GangState,
+        was_admitted: bool,
+    },
+    /// Its name is free again. It stays in the record only while its tasks drain.
+    Forgotten,
+}
+
+/// What few gangs ever have. It is boxed because a runtime holds very many.
+#[derive(Default)]
+pub(crate) struct History {
+    /// Work from before this time would not be lost.
+    pub(crate) checkpoint: Time,
+    pub(crate) evicted: Option<Evicted>,
+}
 
 #[derive(Clone, Default)]
 pub(crate) enum TaskState {
@@ -38,14 +63,14 @@ impl TaskState {
 #[derive(Default)]
 pub(crate) struct RoleState {
     /// By index. Tasks past the end are pending.
-    pub(crate) slots: SmallVec<[TaskState; 1]>,
+    pub(crate) tasks: SmallVec<[TaskState; 1]>,
     pub(crate) running: u32,
     pub(crate) finished: u32,
 }
 
 impl RoleState {
-    fn counter(&mut self, task_state: &TaskState) -> Option<&mut u32> {
-        match task_state {
+    fn counter(&mut self, state: &TaskState) -> Option<&mut u32> {
+        match state {
             TaskState::Pending => None,
             TaskState::Running(..) => Some(&mut self.running),
             TaskState::Finished(_) => Some(&mut self.finished),
@@ -65,29 +90,12 @@ pub(crate) struct GangRecord {
     pub(crate) roles: SmallVec<[RoleState; 1]>,
     /// The number of its latest `Placed` event.
     pub(crate) last_placed: u64,
-    /// Tasks that hold room while confirms are asked.
-    pub(crate) promise: Option<Box<[PlacedTask]>>,
+    pub(crate) life: Life,
     pub(crate) history: Option<Box<History>>,
-    pub(crate) ended: Option<GangState>,
-    /// Whether its name is free again. It then stays in the record only while its tasks drain.
-    pub(crate) is_forgotten: bool,
-    /// How many times tasks were seated since it last had none.
+    /// How many times it has been given tasks since it last had none.
     pub(crate) allocations: u32,
     /// Whether its minimum fits its queue's limits. Gangs that ask for the same share it, so that it flips for all at once.
     pub(crate) fits_limits: Option<Arc<AtomicBool>>,
-    /// Whether it has been admitted on what it stated, or has started. It holds quota only once.
-    pub(crate) was_admitted: bool,
-    /// Whether it has ever had tasks.
-    pub(crate) has_started: bool,
-    /// Whether what it stated is held for it.
-    pub(crate) is_booked: bool,
-    pub(crate) counts_as_running: bool,
-    pub(crate) counts_as_evictable: bool,
-    pub(crate) are_wants_counted: bool,
-    /// Whether its queue knows of it.
-    pub(crate) is_queued: bool,
-    pub(crate) is_touched: bool,
-    pub(crate) is_dirty: bool,
 }
 
 impl GangRecord {
@@ -100,50 +108,63 @@ impl GangRecord {
             submitted: None,
             sequence,
             last_placed: u64::MAX,
-            promise: None,
+            life: Life::Submitted,
             history: None,
-            ended: None,
-            is_forgotten: false,
             allocations: 0,
             fits_limits: None,
-            was_admitted: false,
-            has_started: false,
-            is_booked: false,
-            counts_as_running: false,
-            counts_as_evictable: false,
-            are_wants_counted: false,
-            is_queued: false,
-            is_touched: false,
-            is_dirty: false,
         }
+    }
+
+    #[inline]
+    pub(crate) fn name(&self) -> &Name {
+        self.spec.info.name()
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.life, Life::Ended { .. } | Life::Forgotten)
+    }
+
+    /// Whether it has been admitted on what it stated, or has started.
+    #[inline]
+    pub(crate) fn was_admitted(&self) -> bool {
+        matches!(self.life, Life::Admitted | Life::Started | Life::Ended { was_admitted: true, .. })
+    }
+
+    #[inline]
+    pub(crate) fn checkpoint(&self) -> Time {
+        self.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint)
+    }
+
+    pub(crate) fn evicted(&self) -> Option<&Evicted> {
+        self.history.as_ref()?.evicted.as_ref()
     }
 
     pub(crate) fn task_state(&self, key: TaskKey) -> &TaskState {
-        self.roles[usize::from(key.role)].slots.get(key.index as usize).unwrap_or(&TaskState::Pending)
+        self.roles[usize::from(key.role)].tasks.get(key.index as usize).unwrap_or(&TaskState::Pending)
     }
 
-    pub(crate) fn set_task_state(&mut self, key: TaskKey, task_state: TaskState) {
+    pub(crate) fn set_task_state(&mut self, key: TaskKey, state: TaskState) {
         let role = &mut self.roles[usize::from(key.role)];
-        if role.slots.len() <= key.index as usize {
-            role.slots.resize(key.index as usize + 1, TaskState::Pending);
+        if role.tasks.len() <= key.index as usize {
+            role.tasks.resize(key.index as usize + 1, TaskState::Pending);
         }
-        if let Some(count) = role.counter(&task_state) {
+        if let Some(count) = role.counter(&state) {
             *count += 1;
         }
-        let before = std::mem::replace(&mut role.slots[key.index as usize], task_state);
+        let before = std::mem::replace(&mut role.tasks[key.index as usize], state);
         if let Some(count) = role.counter(&before) {
             *count -= 1;
         }
     }
 
-    /// Whether some task of a placement still runs, drains or has finished.
+    /// Whether some task of a placement still runs or has finished.
     pub(crate) fn has_placement(&self, id: PlacementId) -> bool {
-        self.draining().iter().any(|drain| drain.task.placement() == id)
-            || self.roles.iter().flat_map(|role| &role.slots).any(|task_state| match task_state {
-                TaskState::Running(task, _) => task.placement() == id,
-                TaskState::Finished(placement) => *placement == id,
-                TaskState::Pending => false,
-            })
+        self.roles.iter().flat_map(|role| &role.tasks).any(|state| match state {
+            TaskState::Running(task, _) => task.placement() == id,
+            TaskState::Finished(placement) => *placement == id,
+            TaskState::Pending => false,
+        })
     }
 
     pub(crate) fn running_at(&self, key: TaskKey) -> Option<&PlacedTask> {
@@ -155,11 +176,6 @@ impl GangRecord {
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &PlacedTask> {
         self.running_since().map(|(task, _)| task)
-    }
-
-    /// The tasks that its queue is charged for: those that run, and those that are promised.
-    pub(crate) fn charged(&self) -> impl Iterator<Item = &PlacedTask> {
-        self.running().chain(self.promise.iter().flatten())
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -181,7 +197,7 @@ impl GangRecord {
             .iter()
             .zip(&self.spec.roles)
             .any(|(role, spec)| role.running + role.finished < spec.min());
-        self.ended.is_none() && (is_short || self.present() < self.spec.least_tasks())
+        !self.has_ended() && (is_short || self.present() < self.spec.least_tasks())
     }
 
     /// Whether it runs below its minimum.
@@ -190,7 +206,7 @@ impl GangRecord {
     }
 
     pub(crate) fn awaits_admission(&self) -> bool {
-        !self.was_admitted && self.spec.info.stated_resources().is_some()
+        !self.was_admitted() && self.spec.info.stated_resources().is_some()
     }
 
     /// Whether too few of its tasks have arrived to make up its minimum.
@@ -242,39 +258,16 @@ impl GangRecord {
     /// Whether the allocator has anything to do for it.
     pub(crate) fn is_waiting(&self) -> bool {
         let awaits_tasks = || self.present() == 0 && self.spec.info.stated_resources().is_some();
-        self.ended.is_none() && (self.present() < self.spec.tasks() || awaits_tasks())
+        !self.has_ended() && (self.present() < self.spec.tasks() || awaits_tasks())
     }
 
-    pub(crate) fn state(&self) -> GangState {
-        state_now(self.own_state(), self.fits_limits.as_deref())
-    }
-
-    fn own_state(&self) -> GangState {
-        match self.ended {
-            Some(state) => state,
-            None if self.is_running() => GangState::Running,
-            None if self.is_booked => GangState::Admitted,
-            None => GangState::Pending,
-        }
-    }
-
-    pub(crate) fn published(&self) -> Published {
-        let mut tasks = SmallVec::with_capacity(self.running_count() as usize);
-        tasks.extend(self.running().cloned());
-        let (started, fits_limits) = (self.started().unwrap_or_default(), self.fits_limits.clone());
-        let draining = || self.draining().iter().map(|drain| drain.task.clone()).collect();
-        let history =
-            self.history.as_ref().map(|of| Box::new((draining(), of.evicted.clone(), of.repair_by)));
-        Published {
-            info: self.spec.info.clone(),
-            is_waiting: self.is_below_minimum(),
-            state: self.own_state(),
-            fits_limits,
-            arrived: self.arrived,
-            started,
-            tasks,
-            history,
-        }
+    /// The replicas of a role, from `index` up, that have ever been placed.
+    pub(super) fn replicas_from(&self, role: &str, index: u32) -> Vec<TaskKey> {
+        let role = self.spec.find_role(role).filter(|role| self.spec.roles[*role].named.is_none());
+        let Some(role) = role else { return Vec::new() };
+        (index..self.roles[role].tasks.len() as u32)
+            .map(|index| TaskKey { role: role as u16, index })
+            .collect()
     }
 
     pub(crate) fn started(&self) -> Option<Time> {
@@ -286,61 +279,10 @@ impl GangRecord {
         self.spec.info.estimate().map(|estimate| self.started().unwrap_or(now) + estimate)
     }
 
-    pub(crate) fn status(&self) -> GangStatus {
-        self.published().status()
-    }
-
     pub(crate) fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
-        self.roles.iter().flat_map(|role| &role.slots).filter_map(|task_state| match task_state {
+        self.roles.iter().flat_map(|role| &role.tasks).filter_map(|state| match state {
             TaskState::Running(task, since) => Some((task, *since)),
             _ => None,
         })
-    }
-}
-
-fn state_now(state: GangState, fits_limits: Option<&AtomicBool>) -> GangState {
-    let is_admitted =
-        state == GangState::Pending && fits_limits.is_some_and(|fits| fits.load(Ordering::Relaxed));
-    if is_admitted { GangState::Admitted } else { state }
-}
-
-/// What drains, the latest eviction and the time for a repair.
-type PublishedHistory = (Vec<PlacedTask>, Option<Evicted>, Option<Time>);
-
-/// A gang's status in the small form in which one is kept for every gang.
-pub struct Published {
-    info: Arc<GangInfo>,
-    is_waiting: bool,
-    state: GangState,
-    fits_limits: Option<Arc<AtomicBool>>,
-    arrived: Time,
-    started: Time,
-    tasks: SmallVec<[PlacedTask; 2]>,
-    history: Option<Box<PublishedHistory>>,
-}
-
-impl Published {
-    /// The short form.
-    pub fn summary(&self) -> GangSummary {
-        let state = state_now(self.state, self.fits_limits.as_deref());
-        GangSummary { info: self.info.clone(), state, arrived: self.arrived, is_waiting: self.is_waiting }
-    }
-
-    /// The status as hosts read it.
-    pub fn status(&self) -> GangStatus {
-        let started = self.tasks.first().map(|_| self.started);
-        let (draining, evicted, repair_by) = self.history.as_deref().cloned().unwrap_or_default();
-        GangStatus {
-            draining,
-            evicted,
-            repair_by,
-            name: self.info.name().clone(),
-            info: self.info.clone(),
-            is_waiting: self.is_waiting,
-            state: state_now(self.state, self.fits_limits.as_deref()),
-            arrived: self.arrived,
-            started,
-            tasks: self.tasks.to_vec(),
-        }
     }
 }

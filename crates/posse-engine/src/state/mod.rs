@@ -1,96 +1,68 @@
-//! The one record of nodes, gangs and placements, and its numbered log.
+//! The one record of nodes, gangs, claims and accounts.
+//!
+//! Each part of the [`Record`] looks after its own indexes. What spans several parts, such as an eviction, is a
+//! function in the module of its subject.
 
-mod charges;
-mod check;
-mod configure;
-mod evictions;
-pub(crate) mod gang;
+mod chains;
+mod changes;
+pub(crate) mod charges;
+mod claims;
+pub(crate) mod deadlines;
+mod drains;
+mod events;
+mod gang;
 mod gangs;
-pub(crate) mod journal;
-mod node_changes;
+mod journal;
 mod nodes;
+mod outbox;
+mod plan;
 mod pools;
-mod queue_log;
+pub(crate) mod promises;
+mod queue_news;
+mod reservation;
+mod setup;
+mod status;
 mod tasks;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use posse_model::cluster::{Cluster, PlacedTask};
 use posse_model::config::{Config, Settings};
+use posse_model::spec::GangSpec;
 use posse_model::{Invalid, Name, Time};
-use slotmap::SlotMap;
 
-pub use check::{Refusal, prepare_changes};
-pub use configure::Policies;
-pub use gang::Published;
-
-use crate::api::change::{ChangeKind, GangChange};
-use crate::api::{Change, Event, EventKind, GangState, GangStatus, Snapshot};
-use crate::queue::{Catalog, QueueEntry};
-use crate::quota::Accounts;
-use configure::Leaves;
-use evictions::Deadline;
-use gang::GangRecord;
+pub(crate) use chains::EvictionChains;
+pub use changes::{Refusal, prepare_changes};
+pub(crate) use claims::{ClaimKind, Claims};
+pub(crate) use gang::{GangRecord, Life, TaskPhase, TaskState};
+pub(crate) use gangs::Gangs;
 pub(crate) use nodes::Nodes;
+pub(crate) use plan::{Doubt, Eviction, Passage, Placement, Plan, can_proceed};
+pub(crate) use reservation::{FutureQuota, Reservation, Slack};
+pub use setup::Policies;
+pub use status::Published;
 
-use crate::ids::GangId;
-
-pub(crate) type Gangs = SlotMap<GangId, GangRecord>;
+use crate::api::{Change, Event, EventKind, GangStatus, Snapshot};
+use crate::queue::QueueLog;
+use crate::quota::Accounts;
+use charges::Charges;
+use outbox::Outbox;
+use setup::Setup;
 
 /// Everything that is true of the cluster. One actor at a time holds it.
 pub struct Record {
-    config: Config,
-    policies: Policies,
-    leaves: Leaves,
-    /// The queues that changes made, and that no file has named since.
-    hosts_queues: BTreeSet<Name>,
-    pub(crate) accounts: Accounts,
-    /// Goes up whenever the accounts start over, so that no queue id or dimension keeps its meaning.
-    pub(crate) epoch: u64,
-    needs_recount: bool,
-    /// Gangs whose wants are off the accounts until the batch ends.
-    uncounted: Vec<GangId>,
-    /// Until when quota is held for each gang that was admitted before it had tasks.
-    bookings: HashMap<GangId, Time>,
-    lapses: BTreeMap<(Time, u64), GangId>,
-    deadlines: BTreeMap<(Time, Deadline, u64), GangId>,
-    /// When draining tasks of each gang go even without a release.
-    graces: BTreeSet<(Time, GangId)>,
-    /// Takers whose last victim has been released.
-    pub(crate) drained: VecDeque<GangId>,
-    /// Counts the host's changes, other than to the clock and the release of victims.
-    pub(crate) inputs: u64,
-    /// Those that have been logged, with their queues.
-    warnings: Vec<(Name, String)>,
-    pub(crate) has_manual_clock: bool,
-    pub(crate) now: Time,
-    pub(crate) is_paused: bool,
+    pub(crate) setup: Setup,
     pub(crate) nodes: Nodes,
-    pub(crate) gangs: SlotMap<GangId, GangRecord>,
-    by_name: HashMap<Name, GangId>,
-    /// Forgotten gangs whose tasks still drain, by the name that they had.
-    forgotten_draining: HashMap<Name, Vec<GangId>>,
-    foreign: HashMap<Name, PlacedTask>,
-    ended: VecDeque<GangId>,
-    next_sequence: u64,
-    next_placement: u64,
-    log: Vec<Event>,
-    next_event: u64,
-    /// Tasks may still be added to the `Placed` events from this number on.
-    open_from: u64,
-    /// Gangs that their queue must hear about.
-    touched: Vec<GangId>,
-    gone: Vec<(Name, QueueEntry)>,
-    /// Queues that have other orders than before, or are no longer leaves.
-    reordered: Vec<Name>,
-    /// Gangs whose published status is out of date.
-    dirty: Vec<GangId>,
-    forgotten: Vec<Name>,
-    pub(crate) invalidated: Vec<Name>,
-    /// How long each gang waited that has had its first placement.
-    waits: Vec<Duration>,
+    pub(crate) gangs: Gangs,
+    pub(crate) claims: Claims,
+    pub(crate) accounts: Accounts,
+    pub(crate) charges: Charges,
+    pub(crate) chains: EvictionChains,
+    pub(crate) outbox: Outbox,
+    pub(crate) now: Time,
+    pub(crate) has_manual_clock: bool,
+    pub(crate) is_paused: bool,
 }
 
 /// How the runtime keeps time.
@@ -111,50 +83,19 @@ impl Record {
         is_paused: bool,
     ) -> Result<Self, Invalid> {
         let now = if let ClockStart::Real(now) = clock { now } else { Time::ZERO };
-        let catalog = Catalog::new(Vec::new(), |_| Ok(Default::default()));
+        let (setup, nodes) = (Setup::empty(), Nodes::new());
         let mut record = Self {
-            nodes: Nodes::new(&[]),
-            config: Config::default(),
-            policies: Policies {
-                plugin_names: Vec::new(),
-                named_queues: Vec::new(),
-                catalog,
-                orders_users: false,
-            },
-            leaves: Leaves::default(),
-            hosts_queues: BTreeSet::new(),
-            accounts: Accounts::new(&Settings::default(), Vec::new(), false),
-            epoch: 0,
-            needs_recount: false,
-            uncounted: Vec::new(),
-            bookings: HashMap::default(),
-            lapses: BTreeMap::new(),
-            deadlines: BTreeMap::new(),
-            graces: BTreeSet::new(),
-            drained: VecDeque::new(),
-            inputs: 0,
-            warnings: Vec::new(),
-            has_manual_clock: matches!(clock, ClockStart::Manual),
+            accounts: setup.empty_accounts(&nodes),
+            setup,
+            nodes,
+            gangs: Gangs::default(),
+            claims: Claims::default(),
+            charges: Charges::default(),
+            chains: EvictionChains::default(),
+            outbox: Outbox::new(now),
             now,
+            has_manual_clock: matches!(clock, ClockStart::Manual),
             is_paused,
-            gangs: SlotMap::with_key(),
-            by_name: HashMap::default(),
-            forgotten_draining: HashMap::default(),
-            foreign: HashMap::default(),
-            ended: VecDeque::new(),
-            next_sequence: 0,
-            // Ids start from the time, so that they do not repeat after a restart.
-            next_placement: now.as_millis() * 1000 + 1,
-            log: Vec::new(),
-            next_event: 0,
-            open_from: 0,
-            touched: Vec::new(),
-            gone: Vec::new(),
-            reordered: Vec::new(),
-            dirty: Vec::new(),
-            forgotten: Vec::new(),
-            invalidated: Vec::new(),
-            waits: Vec::new(),
         };
         record.reconfigure(config, policies).map(|()| record)
     }
@@ -171,110 +112,77 @@ impl Record {
         self.now = self.now.max(now);
     }
 
+    /// Applies all the changes or none. They must have passed [`prepare_changes`].
+    pub fn apply(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
+        changes::apply(self, changes)
+    }
+
+    /// Makes a decision true. Returns whether anyone was evicted for it.
+    pub(crate) fn commit(&mut self, plan: Plan) -> bool {
+        plan::commit(self, plan)
+    }
+
+    /// Takes on a whole checked configuration, unless a gang that has not ended would lose its queue or level.
+    pub fn reconfigure(&mut self, config: Config, policies: Policies) -> Result<(), Invalid> {
+        changes::reconfigure(self, config, policies)
+    }
+
+    /// Takes on a file's checked configuration, and keeps the queues that the host made and the file does not name.
+    pub fn reconfigure_from_file(
+        &mut self,
+        mut config: Config,
+        named: &BTreeSet<Name>,
+        policies: Policies,
+    ) -> Result<(), Invalid> {
+        let settings = Settings::of_mut(&mut config);
+        let kept = self.setup.keep_hosts_queues(settings, named)?;
+        settings.check()?;
+        policies.check_named_queues(&settings.queues).map_err(|invalid| invalid.under("queues"))?;
+        self.reconfigure(config, policies)?;
+        self.setup.hosts_queues = kept;
+        Ok(())
+    }
+
+    /// The configuration as it is now, with the queues that changes have added.
+    pub fn config(&self) -> &Config {
+        &self.setup.config
+    }
+
     /// The cluster, which is cheap to clone.
     pub fn cluster(&self) -> &Cluster {
         &self.nodes.store
     }
 
-    /// Applies all the changes or none. They must have passed [`prepare_changes`].
-    pub fn apply(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
-        let tree = self.tree_after(&changes)?;
-        self.check(&changes, tree.as_ref())?;
-        if let Some(tree) = tree {
-            self.note_hosts_queues(&changes);
-            self.set_config(tree.config, tree.leaves);
-        }
-        for Change(change) in changes {
-            self.inputs += u64::from(self.is_input(&change));
-            match change {
-                ChangeKind::PutNode(node) => self.put_node(node),
-                ChangeKind::RemoveNode(name) => self.remove_node(name),
-                ChangeKind::Submit(spec) => self.submit(spec),
-                ChangeKind::AdoptEnded(spec, state) => self.adopt_ended(spec, state),
-                ChangeKind::Gang(name, change) => self.change_gang(&name, change),
-                ChangeKind::PutForeign(foreign) => self.put_foreign(&foreign.0, &foreign.1),
-                ChangeKind::RemoveForeign(name) => self.remove_foreign(&name),
-                ChangeKind::Queue(..) => {}
-                ChangeKind::Budget(name, left) => {
-                    self.nodes.store.set_budget(name, left);
-                    self.accounts.version += 1;
-                }
-                ChangeKind::Invalidate(plugin) => {
-                    self.rerank(&plugin);
-                    self.invalidated.push(plugin);
-                }
-                ChangeKind::Pause(is_paused) => self.is_paused = is_paused,
-                ChangeKind::Clock(time) => self.advance(time),
-            }
-        }
-        self.forget_oldest();
-        self.close_accounts();
-        Ok(())
-    }
-
-    fn change_gang(&mut self, name: &str, change: GangChange) {
-        for id in self.forgotten_as(name) {
-            match &change {
-                GangChange::Finish(placement) => self.finish(id, *placement),
-                GangChange::ReleaseEvicted(placement) => self.release_draining(id, *placement, None),
-                GangChange::Release(placement, task, _) => {
-                    self.release_draining(id, *placement, task.as_deref())
-                }
-                _ => {}
-            }
-        }
-        let Some(id) = self.find(name) else { return };
-        self.uncount_wants(id);
-        match change {
-            GangChange::Forget(freed) => self.forget(id, freed),
-            GangChange::Cancel(freed) => self.end(id, GangState::Cancelled, freed),
-            GangChange::Finish(placement) => self.finish(id, placement),
-            GangChange::Release(placement, task, cause) => {
-                self.release_placed(id, placement, task.as_deref(), cause)
-            }
-            GangChange::ReleaseEvicted(placement) => self.release_draining(id, placement, None),
-            GangChange::AdoptEviction(evicted) => self.adopt_eviction(id, *evicted),
-            GangChange::Adopt(adoption) if adoption.1.is_stopped => {
-                self.adopt_stopped(id, &adoption.0, &adoption.1)
-            }
-            _ if self.gangs[id].ended.is_some() => {}
-            GangChange::Edit(edit, freed) => self.edit(id, &edit, freed),
-            GangChange::Checkpoint(time) => self.checkpoint(id, time),
-            GangChange::TimeRepair(true) => self.expect_repair(id),
-            GangChange::TimeRepair(false) => self.waive_repair(id),
-            GangChange::AdoptFinished(task, placement) => self.adopt_finished(id, &task, placement),
-            GangChange::Adopt(adoption) => self.adopt(id, &adoption.0, &adoption.1),
-        }
-    }
-
-    pub(crate) fn find(&self, gang: &str) -> Option<GangId> {
-        self.by_name.get(gang).copied()
+    /// Refuses a gang that names a queue or a topology level which is not there.
+    pub fn check_gang(&self, spec: &GangSpec) -> Result<(), Invalid> {
+        setup::check_names(spec, &self.setup.config, &self.setup.leaves)
     }
 
     /// A gang's status, unless it is unknown or forgotten.
     pub fn status(&self, gang: &str) -> Option<GangStatus> {
-        self.find(gang).map(|id| self.gangs[id].status())
+        self.gangs.find(gang).map(|id| Published::of(&self.gangs[id], &self.claims).status())
     }
 
     /// Whether a gang has been admitted on what it stated, or has started, whatever its state is now.
     pub fn was_admitted(&self, gang: &str) -> bool {
-        self.find(gang).is_some_and(|id| self.gangs[id].was_admitted)
+        self.gangs.find(gang).is_some_and(|id| self.gangs[id].was_admitted())
     }
 
     /// A copy of the whole record.
     pub fn snapshot(&self) -> Snapshot {
         let store = &self.nodes.store;
-        let mut gangs: Vec<&GangRecord> = self.gangs.values().collect();
-        gangs.sort_unstable_by_key(|entry| entry.sequence);
-        let forgotten = gangs.extract_if(.., |entry| entry.is_forgotten).flat_map(GangRecord::draining);
-        let forgotten = forgotten.map(|drain| drain.task.clone()).collect();
-        let mut foreign: Vec<PlacedTask> = self.foreign.values().cloned().collect();
+        let mut gangs: Vec<&GangRecord> = self.gangs.all().collect();
+        gangs.sort_unstable_by_key(|gang| gang.sequence);
+        let forgotten = gangs.extract_if(.., |gang| gang.life == Life::Forgotten);
+        let forgotten = forgotten.flat_map(|gang| self.claims.draining(gang.id)).cloned().collect();
+        let mut foreign: Vec<PlacedTask> =
+            self.nodes.foreign.values().map(|(task, _)| task.clone()).collect();
         foreign.sort_unstable_by(|a, b| a.gang().name().cmp(b.gang().name()));
         Snapshot {
-            next_event: self.next_event,
+            next_event: self.outbox.events.next_number,
             time: self.now,
             nodes: store.nodes().iter().filter_map(|node| store.shared_node(node).cloned()).collect(),
-            gangs: gangs.into_iter().map(GangRecord::status).collect(),
+            gangs: gangs.into_iter().map(|gang| Published::of(gang, &self.claims).status()).collect(),
             foreign,
             forgotten,
         }
@@ -282,57 +190,49 @@ impl Record {
 
     /// The events since the last call.
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.close_events();
-        std::mem::take(&mut self.log)
+        self.outbox.events.take()
     }
 
     /// The waits of the gangs that have first been placed since the last call.
     pub fn take_waits(&mut self) -> impl Iterator<Item = Duration> {
-        self.waits.drain(..)
+        self.outbox.waits.drain(..)
     }
 
     /// Reports each status that changed since the last call; `None` for a gang that is now forgotten.
     pub fn take_statuses(&mut self, mut publish: impl FnMut(Name, Option<Published>)) {
-        for name in self.forgotten.drain(..).filter(|name| !self.by_name.contains_key(name)) {
+        for name in self.outbox.forgotten.drain(..).filter(|name| self.gangs.find(name).is_none()) {
             publish(name, None);
         }
-        for id in self.dirty.drain(..) {
-            if let Some(entry) = self.gangs.get_mut(id).filter(|entry| !entry.is_forgotten) {
-                entry.is_dirty = false;
-                publish(entry.spec.info.name().clone(), Some(entry.published()));
-            }
+        let changed = self.outbox.statuses.drain().filter_map(|id| self.gangs.get(id));
+        for gang in changed.filter(|gang| gang.life != Life::Forgotten) {
+            publish(gang.name().clone(), Some(Published::of(gang, &self.claims)));
         }
     }
 
-    /// Lets no more tasks join the `Placed` events so far.
-    pub(crate) fn close_events(&mut self) {
-        self.open_from = self.next_event;
+    /// Whether a queue has news waiting.
+    #[inline]
+    pub fn has_queue_log(&self) -> bool {
+        !self.outbox.queues.is_empty()
+    }
+
+    /// The news since the last call, for each queue that has any.
+    pub fn take_queue_logs(&mut self) -> Vec<QueueLog> {
+        self.outbox.queues.take(&self.gangs, &self.setup, &self.accounts)
+    }
+
+    /// False if there was none.
+    pub(crate) fn end_reservation(&mut self) -> bool {
+        let owner = self.claims.reservation().map(|(owner, _)| owner);
+        owner.and_then(|owner| self.claims.remove_of(owner, ClaimKind::Reservation)).is_some()
     }
 
     fn announce(&mut self, kind: EventKind) {
-        self.log.push(Event { number: self.next_event, time: self.now, kind });
-        self.next_event += 1;
+        self.outbox.events.push(self.now, kind);
     }
 
     /// Announces something that later placements may depend on, so they must come after it.
     fn announce_in_order(&mut self, kind: EventKind) {
         self.announce(kind);
-        self.close_events();
-    }
-
-    /// Notes that the host changed what a gang has or needs. A placement in the making no longer holds.
-    ///
-    /// A taker that waits for victims keeps its promise, since it is searched for again once they have gone.
-    fn touch(&mut self, id: GangId) {
-        if self.gangs[id].promised_wait().is_none() {
-            self.break_promise(id);
-        }
-        self.tell_queue(id);
-    }
-
-    pub(crate) fn mark_dirty(&mut self, id: GangId) {
-        if !std::mem::replace(&mut self.gangs[id].is_dirty, true) {
-            self.dirty.push(id);
-        }
+        self.outbox.events.close();
     }
 }

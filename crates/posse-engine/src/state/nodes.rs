@@ -1,16 +1,19 @@
+//! The nodes and what is on them.
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat, Store};
-use posse_model::{Name, Node, NodeId, NodeSet, Resources, Time};
+use posse_model::{Name, Node, NodeId, NodeSet, Resources};
 
 use super::journal::Journal;
 use super::pools::PoolMap;
-use crate::ids::GangId;
+use super::{ClaimKind, Claims};
+use crate::ids::{ClaimId, GangId};
 use crate::plugins::Plugins;
 use crate::quota::{Amounts, Dimensions, NodeAmounts};
 
-/// A task that came or went outside a search. Ledgers hear of it at the next round.
+/// A task that came or went for good. The ledgers hear of it before the next trial.
 pub(crate) struct Move {
     pub(crate) task: PlacedTask,
     pub(crate) node: Arc<Node>,
@@ -23,13 +26,13 @@ pub(crate) struct Nodes {
     pub(crate) pools: PoolMap,
     /// Nodes that may add something else to the queues' totals than they did.
     pub(super) to_count: Vec<NodeId>,
-    /// Nodes that the host changed.
+    /// The nodes that the host has changed.
     pub(crate) specs: Journal,
-    /// Those, and nodes whose tasks changed for good.
+    /// The nodes of `specs`, and those whose tasks have changed for good.
     pub(crate) tasks: Journal,
     /// The position in `tasks` after the latest node that left its domain.
     pub(crate) last_departure: u64,
-    /// The nodes of `tasks`, and those that a search touched.
+    /// The nodes of `tasks`, and those that a trial touched.
     pub(crate) room: Journal,
     /// Nodes that may now take a task which they could not take before.
     pub(crate) gains: Journal,
@@ -39,33 +42,32 @@ pub(crate) struct Nodes {
     pub(crate) lifted: HashMap<GangId, u32>,
     /// Kept only while some plugin has a ledger.
     pub(crate) moves: Option<Vec<Move>>,
-    /// The evicted tasks that still hold room, by address, each with the time at which its release is overdue.
-    draining: HashMap<usize, (Time, PlacedTask)>,
+    /// Tasks that the host runs outside any gang, by name, each with its claim if it drains.
+    pub(super) foreign: HashMap<Name, (PlacedTask, Option<ClaimId>)>,
     /// The most that any node has ever had of each resource, in thousandths.
     largest: HashMap<Name, i64>,
 }
 
 impl Nodes {
-    pub(crate) fn new(levels: &[Name]) -> Self {
-        let (pools, to_count, specs, tasks, last_departure, room, gains, hidden, moves) = Default::default();
+    pub(super) fn new() -> Self {
         Self {
-            store: Store::new(levels),
-            pools,
-            to_count,
-            specs,
-            tasks,
-            last_departure,
-            room,
-            gains,
-            hidden,
+            store: Store::new(&[]),
+            pools: PoolMap::default(),
+            to_count: Vec::new(),
+            specs: Journal::default(),
+            tasks: Journal::default(),
+            last_departure: 0,
+            room: Journal::default(),
+            gains: Journal::default(),
+            hidden: NodeSet::new(),
             lifted: HashMap::default(),
-            moves,
-            draining: HashMap::default(),
+            moves: None,
+            foreign: HashMap::default(),
             largest: HashMap::default(),
         }
     }
 
-    pub(crate) fn put_node(&mut self, node: Arc<Node>) -> NodeId {
+    pub(super) fn put_node(&mut self, node: Arc<Node>) -> NodeId {
         let home = self.store.find(node.name()).map(|id| {
             self.note_moves_on(id, false);
             self.store.topology().home(id)
@@ -83,24 +85,26 @@ impl Nodes {
         id
     }
 
-    pub(crate) fn remove_node(&mut self, id: NodeId) {
+    pub(super) fn remove_node(&mut self, id: NodeId) {
         self.store.remove_node(id);
         self.note_spec(id);
         self.last_departure = self.tasks.position();
     }
 
-    pub(crate) fn add_task(&mut self, task: &PlacedTask) {
+    pub(super) fn add_task(&mut self, task: &PlacedTask) {
         let footprint = self.store.footprint(task.needs().requests());
         self.store.add_task(task.clone(), &footprint);
         self.note_task(task, true);
         self.note_totals(task);
     }
 
-    pub(crate) fn remove_task(&mut self, task: &PlacedTask) {
-        self.note_totals(task);
-        self.store.remove_tasks(std::slice::from_ref(task));
-        self.gains.note(Seat::of(task).node);
-        self.note_task(task, false);
+    pub(super) fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
+        tasks.iter().for_each(|task| self.note_totals(task));
+        self.store.remove_tasks(tasks);
+        for task in tasks {
+            self.gains.note(Seat::of(task).node);
+            self.note_task(task, false);
+        }
     }
 
     /// Tells the ledgers of the tasks that have come and gone since they were last told.
@@ -117,26 +121,9 @@ impl Nodes {
         tasks.iter().for_each(|task| self.note_task(task, true));
     }
 
-    /// A draining task is charged to no queue, so its room is no part of the totals either.
-    pub(super) fn set_draining(&mut self, task: &PlacedTask, until: Option<Time>) {
-        let address = std::ptr::from_ref(Seat::of(task)).addr();
-        self.draining.remove(&address);
-        self.draining.extend(until.map(|until| (address, (until, task.clone()))));
-        self.to_count.push(Seat::of(task).node);
-    }
-
-    /// The draining tasks that are not overdue, and when the last will be.
-    pub(crate) fn leaving(&self, now: Time) -> Option<(Vec<PlacedTask>, Time)> {
-        let leaving = || self.draining.values().filter(|(until, _)| *until > now);
-        let mut tasks: Vec<PlacedTask> = leaving().map(|(_, task)| task.clone()).collect();
-        tasks.sort_unstable_by_key(|task| (Seat::of(task).node, task.placement(), Seat::of(task).key));
-        Some((tasks, leaving().map(|(until, _)| *until).max()?))
-    }
-
-    /// Whether a task runs for a gang, or is promised to one.
-    #[inline]
-    pub(crate) fn is_charged(&self, task: &PlacedTask) -> bool {
-        !task.is_foreign() && !self.draining.contains_key(&std::ptr::from_ref(Seat::of(task)).addr())
+    /// Notes tasks that have begun or ceased to drain. Their room is no part of the totals meanwhile.
+    pub(super) fn note_draining(&mut self, tasks: &[PlacedTask]) {
+        self.to_count.extend(tasks.iter().map(|task| Seat::of(task).node));
     }
 
     /// No node holds more tasks with these requests, even when it is empty.
@@ -156,11 +143,16 @@ impl Nodes {
         cost
     }
 
-    pub(super) fn amounts(&self, id: NodeId, dimensions: &Dimensions) -> NodeAmounts {
+    pub(super) fn amounts(&self, id: NodeId, claims: &Claims, dimensions: &Dimensions) -> NodeAmounts {
         let (pool, mut amounts) = ([self.pools.of(id)], NodeAmounts::default());
         let Some(node) = self.store.shared_node(id) else { return amounts };
-        for task in self.store.tasks_on(id).iter().filter(|task| self.is_charged(task)) {
+        for task in self.store.tasks_on(id).iter().filter(|task| !task.is_foreign()) {
             dimensions.charge(&mut amounts.counted, task.needs().requests(), 1, &pool);
+        }
+        for (_, task) in claims.on(id, ClaimKind::Drain).filter(|(_, task)| !task.is_foreign()) {
+            for (name, amount) in task.needs().requests().iter() {
+                dimensions.add(&mut amounts.counted, name, -i128::from(amount.thousandths()), &pool);
+            }
         }
         if !node.is_cordoned() {
             for (name, _) in node.resources().iter() {
@@ -172,7 +164,7 @@ impl Nodes {
         amounts
     }
 
-    /// On a node in good order, what a gang's task takes of the free room stays in the total as usage.
+    /// A gang's task usually turns free room into usage, which leaves the total as it is. These are the other cases.
     fn note_totals(&mut self, task: &PlacedTask) {
         let node = Seat::of(task).node;
         if task.is_foreign() || self.store.is_overfull(node) || !self.store.uncordoned().contains(node) {

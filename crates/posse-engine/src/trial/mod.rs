@@ -5,15 +5,17 @@
 
 mod guarded;
 
+use std::cell::Cell;
+
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::{NodeId, Time};
 use smallvec::SmallVec;
 
 use crate::ids::GangId;
-use crate::index::{ShapeId, Shapes};
+use crate::index::{Index, ShapeId, Shapes};
 use crate::plugins::Plugins;
 use crate::quota::{Accounts, Amounts, Payer, QueueId};
-use crate::state::{Gangs, Nodes, Record};
+use crate::state::{Claims, EvictionChains, Gangs, Nodes, Record};
 use guarded::Guarded;
 
 /// Something that a trial adds, or takes away.
@@ -35,8 +37,11 @@ pub(crate) struct Trial<'a> {
     pub(crate) now: Time,
     pub(crate) nodes: Guarded<'a, Nodes>,
     pub(crate) accounts: Guarded<'a, Accounts>,
-    /// These stay as they really are, whatever is tried.
+    /// The gangs, claims and chains stay as they really are, whatever is tried.
     pub(crate) gangs: &'a Gangs,
+    pub(crate) claims: &'a Claims,
+    pub(crate) chains: &'a EvictionChains,
+    examined: &'a Cell<usize>,
     pub(crate) shapes: &'a mut Shapes,
     pub(crate) plugins: &'a mut Plugins,
     /// A search places and hides far more often than it does anything else, so those two have logs of their own.
@@ -48,13 +53,17 @@ pub(crate) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     #[inline]
-    pub(crate) fn new(record: &'a mut Record, shapes: &'a mut Shapes, plugins: &'a mut Plugins) -> Self {
+    pub(crate) fn new(record: &'a mut Record, index: &'a mut Index) -> Self {
+        let Index { shapes, plugins, examined } = index;
         record.nodes.tell_ledgers(plugins);
         Self {
             now: record.now,
             nodes: Guarded(&mut record.nodes),
             accounts: Guarded(&mut record.accounts),
             gangs: &record.gangs,
+            claims: &record.claims,
+            chains: &record.chains,
+            examined,
             shapes,
             plugins,
             placed: Vec::new(),
@@ -71,6 +80,9 @@ impl<'a> Trial<'a> {
             nodes: Guarded(self.nodes.0),
             accounts: Guarded(self.accounts.0),
             gangs: self.gangs,
+            claims: self.claims,
+            chains: self.chains,
+            examined: self.examined,
             shapes: self.shapes,
             plugins: self.plugins,
             placed: Vec::new(),
@@ -158,7 +170,7 @@ impl<'a> Trial<'a> {
 
     /// Takes off the draining tasks that are not overdue. Returns when the last should have gone, if there are any.
     pub(crate) fn end_drains(&mut self) -> Option<Time> {
-        let (tasks, until) = self.nodes.leaving(self.now)?;
+        let (tasks, until) = self.claims.leaving(self.now)?;
         self.log(Step::Drains(tasks), TAKE);
         Some(until)
     }
@@ -180,6 +192,12 @@ impl<'a> Trial<'a> {
     /// Makes every queue's share current. Shares follow from the other figures, so this needs no undoing.
     pub(crate) fn divide_shares(&mut self) {
         self.accounts.0.divide_all();
+    }
+
+    /// Counts tasks or nodes that a decider has looked at. Rounds and searches are bounded by that count.
+    #[inline]
+    pub(crate) fn count_examined(&self, count: usize) {
+        self.examined.update(|examined| examined + count);
     }
 
     fn log(&mut self, step: Step, sign: i32) {
@@ -231,7 +249,7 @@ impl<'a> Trial<'a> {
 
     fn move_charges(&mut self, id: GangId, tasks: &[PlacedTask], sign: i32) {
         let (gang, nodes, accounts) = (&self.gangs[id], &mut *self.nodes.0, &mut *self.accounts.0);
-        let all = gang.running_count() + gang.promise.as_ref().map_or(0, |tasks| tasks.len() as u32);
+        let all = gang.running_count() + self.claims.promised(id).len() as u32;
         let before = nodes.lifted.remove(&id).unwrap_or(0);
         let after = before.wrapping_add_signed(-sign * tasks.len() as i32);
         nodes.lifted.extend((after > 0).then_some((id, after)));

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::fairness::Fairness;
 use super::units::{Cost, Severity, SpareTasks, Victim, Victims, reluctance, units};
-use super::{EvictionRules, Findings};
 use crate::api::NoEviction;
+use crate::decide::EvictionRules;
 use crate::decide::Seeker;
+use crate::decide::blocked::NoVictims;
 use crate::ids::GangId;
 use crate::quota::{IdleRoom, QueueId};
 use crate::trial::Trial;
@@ -32,7 +33,7 @@ pub(super) struct Eligibility<'s, 'a> {
     pub(super) rules: EvictionRules,
     /// Gangs whose evictions have led to the taker's. Reclaiming from them would close a cycle.
     pub(super) spared: &'s HashSet<GangId>,
-    pub(super) findings: &'s mut Findings,
+    pub(super) findings: &'s mut NoVictims,
 }
 
 impl Eligibility<'_, '_> {
@@ -93,11 +94,11 @@ impl Eligibility<'_, '_> {
     }
 
     fn add_gang(&mut self, victims: &mut Victims, queue: QueueId, gang: GangId, takes_whole: bool) {
-        let (entry, first) = (&self.trial.gangs[gang], victims.list.len() as u32);
-        let (mut spare, mut core) = (SpareTasks::of(entry), Unit::new());
+        let (record, first) = (&self.trial.gangs[gang], victims.list.len() as u32);
+        let (mut spare, mut core) = (SpareTasks::of(record), Unit::new());
         let mut extras = Vec::new();
         if spare.most() > 0 {
-            let mut units = units(entry, entry.running_since(), |(task, _)| task);
+            let mut units = units(record, record.running_since(), |(task, _)| task);
             // The most reluctant come last, so that they are the ones which make up the minimum.
             units.sort_by_key(|unit| reluctance(unit.iter().map(|(task, _)| *task)));
             for unit in units {
@@ -110,12 +111,12 @@ impl Eligibility<'_, '_> {
                 }
             }
         } else {
-            core.extend(entry.running_since());
+            core.extend(record.running_since());
         }
-        self.findings.examined += core.len() + extras.len();
+        self.trial.count_examined(core.len() + extras.len());
         let core = Some(core).filter(|core| takes_whole && !core.is_empty() && self.may_go(core));
         let family = first..first + extras.len() as u32 + u32::from(core.is_some());
-        let saved = entry.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint);
+        let saved = record.checkpoint();
         for (unit, is_core) in
             extras.into_iter().map(|unit| (unit, false)).chain(core.map(|core| (core, true)))
         {
@@ -127,14 +128,14 @@ impl Eligibility<'_, '_> {
                 own * ((self.trial.now - saved.max(*since)).as_secs_f64() + 0.001)
             };
             let reluctance = if is_core {
-                reluctance(entry.running())
+                reluctance(record.running())
             } else {
                 reluctance(unit.iter().map(|(task, _)| *task))
             };
             let cost = Cost::new(
-                Severity { reluctance, is_whole: is_core, priority: entry.spec.info.priority().into() },
+                Severity { reluctance, is_whole: is_core, priority: record.spec.info.priority().into() },
                 unit.iter().map(work).sum(),
-                !entry.sequence,
+                !record.sequence,
             );
             let tasks = unit.iter().map(|(task, _)| (*task).clone()).collect();
             victims.list.push(Victim { gang, queue, tasks, is_core, family: family.clone(), cost, size });

@@ -7,20 +7,12 @@ use posse_model::{NodeId, NodeSet};
 use super::units::Victims;
 use crate::decide::Seeker;
 use crate::index::{FILTERS, SECOND_STAGE, Shapes};
-use crate::plugins::PluginId;
 use crate::search::demand::Demand;
+use crate::state::Doubt;
 use crate::trial::Trial;
 
 /// For each node that a filter calls "not now", the victims that have to go before it counts as open.
 pub(crate) type Suspects = HashMap<NodeId, Vec<u32>>;
-
-/// A filter's "not now" of some nodes of a placement. The filter has to take it back before any victim goes.
-pub(crate) struct Doubt {
-    pub(crate) filter: PluginId,
-    /// A task that is to go on one of the nodes.
-    pub(crate) task: PlacedTask,
-    pub(crate) nodes: NodeSet,
-}
 
 /// The nodes that some filter calls "not now", and none "never".
 pub(crate) fn doubtful_nodes(trial: &Trial<'_>, demand: &Demand) -> NodeSet {
@@ -34,7 +26,7 @@ pub(crate) fn doubtful_nodes(trial: &Trial<'_>, demand: &Demand) -> NodeSet {
 
 /// Each try suspects the next victim on a node alone, cheapest first. The last suspects them all.
 pub(super) fn suspects(trial: &Trial<'_>, seeker: &Seeker<'_>, victims: &Victims) -> Suspects {
-    let (doubtful, mut suspects) = (doubtful_nodes(trial, seeker.request.demand), Suspects::default());
+    let (doubtful, mut suspects) = (doubtful_nodes(trial, seeker.demand), Suspects::default());
     if doubtful.is_empty() {
         return suspects;
     }
@@ -50,7 +42,8 @@ pub(super) fn suspects(trial: &Trial<'_>, seeker: &Seeker<'_>, victims: &Victims
     }
     suspects.retain(|node, on_node| {
         on_node.sort_by_key(|victim| victims[*victim].cost);
-        let tries = seeker.tries.and_then(|tries| tries.get(node)).map_or(0, |tries| *tries as usize);
+        let tries =
+            seeker.refusals.and_then(|refusals| refusals.tries.get(node)).map_or(0, |tries| *tries as usize);
         if let Some(one) = on_node.get(tries) {
             *on_node = vec![*one];
             return true;

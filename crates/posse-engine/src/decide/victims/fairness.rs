@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 
 use super::reprieve::Loss;
 use super::units::Victim;
-use super::{EvictionRules, Findings};
 use crate::api::NoEviction;
+use crate::decide::EvictionRules;
+use crate::decide::blocked::NoVictims;
 use crate::ids::GangId;
 use crate::quota::{Accounts, Amounts, Dimension, QueueId};
-use crate::state::gang::TaskPhase;
+use crate::state::TaskPhase;
 use crate::trial::Trial;
 
 /// Every task of a Kubernetes cluster asks for one of these, so they say nothing of a gang's size.
@@ -41,12 +42,12 @@ fn side(accounts: &Accounts, queue: QueueId, other: QueueId) -> Side {
 
 /// All that a gang asks for, in the whole cluster and in the pools that it runs in.
 fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
-    let (entry, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
-    let running = entry.running().take_while(|_| !pools.config.is_empty());
+    let (record, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
+    let running = record.running().take_while(|_| !pools.config.is_empty());
     let mut used: SmallVec<[PoolId; 4]> = running.map(|task| pools.of(Seat::of(task).node)).collect();
     used.sort_unstable();
     used.dedup();
-    entry
+    record
         .lots(|_| true)
         .iter()
         .for_each(|(_, needs, _)| trial.accounts.dimensions.charge(&mut asked, needs.requests(), 1, &used));
@@ -68,7 +69,7 @@ impl Fairness {
     }
 
     /// The leaves that the taker is entitled against, and that have too much of something that it asks for.
-    pub(super) fn givers(&mut self, trial: &mut Trial<'_>, findings: &mut Findings) -> Vec<QueueId> {
+    pub(super) fn givers(&mut self, trial: &mut Trial<'_>, findings: &mut NoVictims) -> Vec<QueueId> {
         if !self.rules.reclaims {
             return Vec::new();
         }
@@ -118,7 +119,7 @@ impl Fairness {
         trial: &Trial<'_>,
         queue: QueueId,
         gang: GangId,
-        findings: &mut Findings,
+        findings: &mut NoVictims,
     ) -> bool {
         if self.givers.get(&queue) != Some(&false) {
             return false;
@@ -198,7 +199,7 @@ impl Fairness {
                 return Some(NoEviction::AboveShare);
             };
             self.givers.insert(loss.queue, is_covered);
-            if loss.is_whole && self.is_too_large(trial, loss.queue, loss.gang, &mut Findings::default()) {
+            if loss.is_whole && self.is_too_large(trial, loss.queue, loss.gang, &mut NoVictims::default()) {
                 return Some(NoEviction::VictimTooLarge);
             }
             let victims = loss.units.chunks(if loss.is_whole { loss.units.len() } else { 1 });

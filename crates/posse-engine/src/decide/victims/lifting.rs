@@ -10,7 +10,7 @@ use posse_model::cluster::PlacedTask;
 use super::doubts::Suspects;
 use super::units::Victims;
 use crate::decide::Seeker;
-use crate::search::Request;
+
 use crate::search::limits::LimitedSearch;
 use crate::trial::Trial;
 
@@ -60,7 +60,7 @@ impl<'a> Lifting<'a> {
     /// A placement with the first so many victims gone. A node is open once all its suspects are.
     pub(crate) fn place_without(&mut self, count: usize) -> Option<Vec<PlacedTask>> {
         self.lift_to(count);
-        let mut demand = Cow::Borrowed(self.seeker.request.demand);
+        let mut demand = Cow::Borrowed(self.seeker.demand);
         if !self.suspects.is_empty() {
             let gone: HashSet<u32> = self.lifted().iter().copied().collect();
             let open = self
@@ -72,7 +72,7 @@ impl<'a> Lifting<'a> {
                 part.shape = self.trial.shapes.widened(part.shape, &open, &self.trial.nodes);
             }
         }
-        let request = Request { demand: &demand, ..self.seeker.request };
+        let request = Seeker { demand: &demand, ..self.seeker }.request();
         LimitedSearch::new(&mut self.trial, request, Some(self.seeker.payer)).run().ok()
     }
 

@@ -8,13 +8,11 @@ mod clearing;
 mod doubts;
 mod fairness;
 mod lifting;
-mod outcome;
+
 mod reprieve;
 mod survey;
 mod units;
 mod usable_nodes;
-
-use std::time::Duration;
 
 use foldhash::HashSet;
 use posse_model::cluster::{PlacedTask, Seat};
@@ -22,23 +20,22 @@ use posse_model::config::PoolId;
 use posse_model::{Entitlement, NodeSet, Time};
 
 pub(super) use clearing::Clearing;
-pub(crate) use doubts::Doubt;
+
 pub(super) use doubts::{Suspects, doubtful_nodes};
 pub(super) use lifting::Lifting;
-pub(crate) use outcome::{Eviction, Findings, Ousting, Takeover};
 pub(super) use units::{Cost, Severity, Victims};
 
-use super::Seeker;
+use super::blocked::NoVictims;
+use super::{Blocked, EvictionRules, Seeker, timeline};
 use crate::api::{EvictionCause, NoEviction};
 use crate::ids::GangId;
 use crate::quota::{Amounts, IdleRoom};
-use crate::search::Request;
 use crate::search::demand::Demand;
 use crate::search::limits::LimitedSearch;
+use crate::state::{Doubt, Eviction, Placement};
 use crate::trial::Trial;
 use candidates::{Candidate, Eligibility, guard_refusal};
 use fairness::Fairness;
-use outcome::victim_state;
 use reprieve::Loss;
 use survey::Shortlist;
 use usable_nodes::main_part;
@@ -49,41 +46,73 @@ const DOMAINS_TRIED: usize = 3;
 /// How often a domain is cleared again, without a node on which a share or a budget ran out half-way.
 const CLEARINGS_RETRIED: usize = 4;
 
-/// What the configuration allows.
-#[derive(Clone, Copy)]
-pub(crate) struct EvictionRules {
-    pub(crate) preempts: bool,
-    pub(crate) reclaims: bool,
-    pub(crate) min_runtime: Duration,
-    pub(crate) reclaim_ratio: f64,
-}
-
-impl EvictionRules {
-    /// When a task that started at `since` is old enough to be evicted.
-    fn evictable_from(&self, since: Time) -> Time {
-        since + self.min_runtime.max(Duration::from_millis(1))
+/// Places a gang with as few victims as will do. With `asks_admission`, a failure says whether they would free
+/// enough quota.
+pub(crate) fn place(
+    trial: &mut Trial<'_>,
+    seeker: Seeker<'_>,
+    rules: EvictionRules,
+    asks_admission: bool,
+) -> Result<Placement, Blocked> {
+    if trial.chains.has_given_up(seeker.gang) {
+        return Err(Blocked::no_victims(NoEviction::InVain));
     }
+    let mut search = VictimSearch::new(trial, seeker, rules);
+    let Some(Proposal { tasks, evictions, doubts, .. }) = search.run() else {
+        search.findings.could_afford = asks_admission && search.could_afford();
+        return Err(Blocked::NoVictims(Box::new(search.findings)));
+    };
+    drop(search);
+    let passage = timeline::passage(trial, seeker, &tasks).ok_or(Blocked::Reserved)?;
+    Ok(Placement { evictions, doubts, ..seeker.placement_of(trial, tasks, passage) })
 }
 
-pub(crate) struct VictimSearch<'a> {
-    pub(crate) trial: Trial<'a>,
-    pub(crate) seeker: Seeker<'a>,
-    pub(crate) rules: EvictionRules,
+/// Whether the limits would allow what a gang without tasks has stated, with all that it may evict gone.
+pub(crate) fn admit(trial: &mut Trial<'_>, seeker: Seeker<'_>, rules: EvictionRules) -> Result<(), Blocked> {
+    let mut search = VictimSearch::new(trial, seeker, rules);
+    if search.could_afford() { Ok(()) } else { Err(Blocked::NoVictims(Box::new(search.findings))) }
+}
+
+/// Tasks, with the victims that they need.
+struct Proposal {
+    tasks: Vec<PlacedTask>,
+    evictions: Vec<Eviction>,
+    doubts: Vec<Doubt>,
+    cost: Cost,
+}
+
+struct VictimSearch<'a> {
+    trial: Trial<'a>,
+    seeker: Seeker<'a>,
+    rules: EvictionRules,
     /// Gangs whose evictions have led to the taker's. Reclaiming from them would close a cycle.
-    pub(crate) spared: HashSet<GangId>,
-    /// A second promise on such a node would leave it overfull when the first taker comes for its room.
-    pub(crate) being_cleared: NodeSet,
-    pub(crate) findings: Findings,
+    spared: HashSet<GangId>,
+    findings: NoVictims,
+    /// Whether a guard has refused a victim for the sake of others that were chosen.
+    has_met_budget: bool,
 }
 
 impl<'a> VictimSearch<'a> {
-    pub(crate) fn search(&mut self) -> Option<Takeover> {
+    fn new(trial: &'a mut Trial<'_>, seeker: Seeker<'a>, rules: EvictionRules) -> Self {
+        let spared = trial.chains.behind(seeker.gang.id);
+        Self {
+            trial: trial.nested(),
+            seeker,
+            rules,
+            spared,
+            findings: NoVictims::default(),
+            has_met_budget: false,
+        }
+    }
+
+    fn run(&mut self) -> Option<Proposal> {
         if let Some(until) = self.fits_after_drains() {
             (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), Some(until));
             return None;
         }
-        self.being_cleared.iter().for_each(|node| self.trial.hide(node));
-        let demand = self.seeker.request.demand;
+        // A second promise on such a node would leave it overfull when the first taker comes for its room.
+        self.trial.claims.nodes_being_cleared().iter().for_each(|node| self.trial.hide(node));
+        let demand = self.seeker.demand;
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
             // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
@@ -101,8 +130,8 @@ impl<'a> VictimSearch<'a> {
     }
 
     /// Whether the limits would allow the gang its minimum, or what it stated, with all that it may evict gone.
-    pub(crate) fn could_afford(&mut self) -> bool {
-        let (demand, payer) = (self.seeker.request.demand, self.seeker.payer);
+    fn could_afford(&mut self) -> bool {
+        let (demand, payer) = (self.seeker.demand, self.seeker.payer);
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
         if is_allowed(&self.trial) {
@@ -124,7 +153,10 @@ impl<'a> VictimSearch<'a> {
     fn fits_after_drains(&mut self) -> Option<Time> {
         let mut trial = self.trial.nested();
         let until = trial.end_drains()?;
-        LimitedSearch::new(&mut trial, self.seeker.request, Some(self.seeker.payer)).run().ok().map(|_| until)
+        LimitedSearch::new(&mut trial, self.seeker.request(), Some(self.seeker.payer))
+            .run()
+            .ok()
+            .map(|_| until)
     }
 
     fn entitlement(&self) -> Entitlement {
@@ -141,7 +173,7 @@ impl<'a> VictimSearch<'a> {
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
-    fn in_best_pool(&mut self, demand: &Demand) -> Option<Takeover> {
+    fn in_best_pool(&mut self, demand: &Demand) -> Option<Proposal> {
         let main = demand.parts[main_part(&self.trial, demand)];
         let (role, pools) = (usize::from(main.role), &self.trial.nodes.pools);
         if pools.config.is_empty() || demand.pools.get(role).is_some_and(Option::is_some) {
@@ -159,13 +191,12 @@ impl<'a> VictimSearch<'a> {
         choices.into_iter().filter_map(in_pool).min_by(|a, b| a.cost.cmp(&b.cost))
     }
 
-    fn for_demand(&mut self, demand: &Demand) -> Option<Takeover> {
-        let seeker = Seeker { request: Request { demand, ..self.seeker.request }, ..self.seeker };
+    fn for_demand(&mut self, demand: &Demand) -> Option<Proposal> {
+        let seeker = Seeker { demand, ..self.seeker };
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let mut fairness = self.fairness_for(ask.clone());
         let mut candidates = self.eligibility().candidates(&mut fairness);
-        let shortlist =
-            survey::shortlist(&self.trial, &seeker.request, self.rules, &candidates, &mut self.findings);
+        let shortlist = survey::shortlist(&self.trial, &seeker.request(), self.rules, &candidates);
         if let Some(Shortlist { candidates, hope }) = shortlist
             && let Some(found) = self.among(&candidates, &mut fairness, seeker)
             && found.cost.severity <= hope
@@ -186,8 +217,8 @@ impl<'a> VictimSearch<'a> {
         candidates: &[Candidate],
         fairness: &mut Fairness,
         seeker: Seeker<'_>,
-    ) -> Option<Takeover> {
-        let demand = seeker.request.demand;
+    ) -> Option<Proposal> {
+        let demand = seeker.demand;
         let victims = &self.eligibility().victims(fairness, candidates, !demand.is_growth);
         if victims.list.is_empty() {
             let spares_whole_gangs = demand.is_growth && !candidates.is_empty();
@@ -195,24 +226,24 @@ impl<'a> VictimSearch<'a> {
             return None;
         }
         let suspects = doubts::suspects(&self.trial, &seeker, victims);
-        let mut clearing = Clearing::new(&self.trial, &seeker.request, victims, &suspects);
+        let mut clearing = Clearing::new(&self.trial, &seeker.request(), victims, &suspects);
         let domains = clearing.hopeful_domains();
         let mut leads: Vec<_> =
             domains.iter().map(|sites| self.lead(&mut clearing, victims, fairness, sites.clone())).collect();
         if leads.iter().all(|(cost, _)| *cost == Cost::UNKNOWN)
-            && (fairness.has_givers() || self.findings.has_met_budget)
+            && (fairness.has_givers() || self.has_met_budget)
         {
             clearing.is_frugal = true;
             leads.extend(domains.into_iter().map(|sites| self.lead(&mut clearing, victims, fairness, sites)));
         }
         leads.sort_by_key(|(cost, _)| *cost);
-        let mut best: Option<Takeover> = None;
+        let mut best: Option<Proposal> = None;
         for (hope, order) in leads.into_iter().take(DOMAINS_TRIED) {
             if best.as_ref().is_some_and(|best| best.cost <= hope) {
                 break;
             }
             let found = self.follow(victims, fairness, order, seeker, &suspects);
-            if found.is_none() && !fairness.has_givers() && !self.findings.has_met_budget {
+            if found.is_none() && !fairness.has_givers() && !self.has_met_budget {
                 break;
             }
             best = best.into_iter().chain(found).min_by(|a, b| a.cost.cmp(&b.cost));
@@ -249,24 +280,24 @@ impl<'a> VictimSearch<'a> {
         mut order: Vec<u32>,
         seeker: Seeker<'_>,
         suspects: &Suspects,
-    ) -> Option<Takeover> {
+    ) -> Option<Proposal> {
         let lead = order.len();
         if lead > 0 {
             let mut lifting = Lifting::new(&mut self.trial, seeker, victims, suspects, order.clone());
             if let Some(tasks) = lifting.place_without(lead) {
                 let (tasks, losses) = spare_the_rest(lifting, tasks, suspects);
-                return self.takeover(tasks, losses, seeker.request.demand);
+                return self.propose(tasks, losses, seeker.demand);
             }
         }
         self.extend_order(victims, fairness, &mut order);
         let mut lifting = Lifting::new(&mut self.trial, seeker, victims, suspects, order);
         let tasks = lifting.place_with_fewest(lead + 1)?;
         let (tasks, losses) = spare_the_rest(lifting, tasks, suspects);
-        self.takeover(tasks, losses, seeker.request.demand)
+        self.propose(tasks, losses, seeker.demand)
     }
 
     /// `None` if the losses are unfair, now that it is known what the tasks really cost.
-    fn takeover(&mut self, tasks: Vec<PlacedTask>, losses: Vec<Loss>, demand: &Demand) -> Option<Takeover> {
+    fn propose(&mut self, tasks: Vec<PlacedTask>, losses: Vec<Loss>, demand: &Demand) -> Option<Proposal> {
         if losses.is_empty() {
             return None;
         }
@@ -279,18 +310,11 @@ impl<'a> VictimSearch<'a> {
         let eviction = |loss: Loss| {
             let preempts =
                 self.entitlement() == Entitlement::Priority || loss.queue == self.seeker.payer.queue;
-            Eviction {
-                gang: loss.gang,
-                tasks: loss.units.into_iter().flatten().collect(),
-                cause: if preempts { EvictionCause::Preempt } else { EvictionCause::Reclaim },
-                victim_state: victim_state(&self.trial.gangs[loss.gang]),
-            }
+            let cause = if preempts { EvictionCause::Preempt } else { EvictionCause::Reclaim };
+            Eviction::new(&self.trial.gangs[loss.gang], loss.units.into_iter().flatten().collect(), cause)
         };
-        let ousting = Ousting {
-            evictions: losses.into_iter().map(eviction).collect(),
-            doubts: doubts::doubts(self.trial.shapes, &tasks, demand),
-        };
-        Some(Takeover { cost, tasks, ousting })
+        let evictions = losses.into_iter().map(eviction).collect();
+        Some(Proposal { doubts: doubts::doubts(self.trial.shapes, &tasks, demand), tasks, evictions, cost })
     }
 
     /// Adds a victim to an order, after the extra replicas that have to go before it, if it is allowed.
@@ -312,7 +336,7 @@ impl<'a> VictimSearch<'a> {
         let tasks: Vec<PlacedTask> =
             units.iter().flat_map(|unit| victims[*unit].tasks.iter().cloned()).collect();
         if let Some(refusal) = guard_refusal(&mut self.trial, &self.seeker, &tasks) {
-            (self.findings.obstacle, self.findings.has_met_budget) = (Some(refusal), true);
+            (self.findings.obstacle, self.has_met_budget) = (Some(refusal), true);
             return false;
         }
         for unit in units {

@@ -39,12 +39,12 @@ struct Family {
 
 impl Family {
     fn new(gangs: &Gangs, victims: &Victims, lifted: &[u32], needed: &[u32]) -> Self {
-        let (first, entry) = (&victims[lifted[0]], &gangs[victims[lifted[0]].gang]);
-        let (mut open, mut doomed, mut spare) = (Vec::new(), Vec::new(), SpareTasks::of(entry));
+        let (first, record) = (&victims[lifted[0]], &gangs[victims[lifted[0]].gang]);
+        let (mut open, mut doomed, mut spare) = (Vec::new(), Vec::new(), SpareTasks::of(record));
         for (victim, is_needed) in lifted.iter().map(|at| (&victims[*at], needed.contains(at))) {
             spare.add(&victim.tasks, -1);
             if is_needed { &mut doomed } else { &mut open }.extend(units(
-                entry,
+                record,
                 victim.tasks.iter().cloned(),
                 |task| task,
             ));
@@ -159,7 +159,7 @@ impl Reprieve<'_> {
             return false;
         }
         let (ledgers, involved) =
-            (self.trial.plugins.kinds.ledgers, self.seeker.request.demand.plugins(self.trial.shapes));
+            (self.trial.plugins.kinds.ledgers, self.seeker.demand.plugins(self.trial.shapes));
         if (ledgers & involved).is_empty() {
             return true;
         }

@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, NodeRoom, PlacedTask, Seat};
-use posse_model::{Needs, NodeId, NodeSet, Time};
+use posse_model::{Needs, NodeId, NodeSet};
 use smallvec::SmallVec;
 
 use super::candidates::Candidate;
 use super::doubts::doubtful_nodes;
 use super::units::{Severity, SpareTasks};
 use super::usable_nodes::UsableNodes;
-use super::{EvictionRules, Findings};
+use crate::decide::EvictionRules;
+
 use crate::search::Request;
-use crate::state::gang::TaskState;
+use crate::state::TaskState;
 use crate::trial::Trial;
 
 /// Up to so many tasks are read in full at once.
@@ -80,7 +81,6 @@ pub(super) fn shortlist(
     request: &Request<'_>,
     rules: EvictionRules,
     candidates: &[Candidate],
-    findings: &mut Findings,
 ) -> Option<Shortlist> {
     let mut tasks = 0;
     let are_many = candidates.iter().any(|candidate| {
@@ -108,7 +108,8 @@ pub(super) fn shortlist(
         rows.iter().filter(|row| nodes.contains(row.node)).map(|row| row.candidate).collect();
     listed.sort_unstable();
     listed.dedup();
-    findings.examined += rows.len() / 8;
+    // A row costs a fraction of what reading a task in full does.
+    trial.count_examined(rows.len() / 8);
     Some(Shortlist {
         candidates: listed.into_iter().map(|at| candidates[at as usize]).collect(),
         hope: leads.first()?.0,
@@ -124,12 +125,12 @@ impl Survey<'_> {
             if (candidate as usize).is_multiple_of(READ_AHEAD) {
                 self.read_ahead(&candidates[candidate as usize..]);
             }
-            let (entry, first) = (&self.trial.gangs[gang], rows.len());
-            let running = entry.running_count();
-            let cores = if running > 1 { running - SpareTasks::of(entry).most() } else { running };
-            let saved = entry.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint);
+            let (record, first) = (&self.trial.gangs[gang], rows.len());
+            let running = record.running_count();
+            let cores = if running > 1 { running - SpareTasks::of(record).most() } else { running };
+            let saved = record.checkpoint();
             let mut whole = 0.0;
-            for ((task, since), at) in entry.running_since().zip(0..) {
+            for ((task, since), at) in record.running_since().zip(0..) {
                 let size = *known.entry(task.needs()).or_insert_with(|| {
                     sizes.push(self.size_of(task));
                     sizes.len() as u32 - 1
@@ -182,8 +183,8 @@ impl Survey<'_> {
     /// Gangs are scattered in memory. Loads that depend on nothing overlap, and those in `rows` would not.
     fn read_ahead(&self, candidates: &[Candidate]) {
         let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.trial.gangs[candidate.gang]);
-        let firsts =
-            entries.filter_map(|entry| Some((entry.history.is_some(), entry.roles.first()?.slots.first()?)));
+        let firsts = entries
+            .filter_map(|record| Some((record.history.is_some(), record.roles.first()?.tasks.first()?)));
         let firsts: SmallVec<[(bool, &TaskState); READ_AHEAD]> = firsts.collect();
         std::hint::black_box(&firsts);
         for (_, slot) in firsts {

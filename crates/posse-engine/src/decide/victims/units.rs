@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::ids::GangId;
 use crate::quota::{Accounts, QueueId};
-use crate::state::gang::GangRecord;
+use crate::state::GangRecord;
 
 /// Lower is a better thing to lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,7 +134,7 @@ impl Victims {
 
 /// A gang's tasks as they are placed and evicted: singly, or by subgroup. The last come first.
 pub(crate) fn units<T>(
-    entry: &GangRecord,
+    record: &GangRecord,
     items: impl Iterator<Item = T>,
     task: fn(&T) -> &PlacedTask,
 ) -> Vec<SmallVec<[T; 1]>> {
@@ -143,8 +143,8 @@ pub(crate) fn units<T>(
     for item in items {
         let key = Seat::of(task(&item)).key;
         let size =
-            entry.spec.roles[usize::from(key.role)].subgroup.as_ref().map_or(1, |subgroup| subgroup.size());
-        let place = match entry.spec.named_task(key).and_then(|task| task.subgroup.as_deref()) {
+            record.spec.roles[usize::from(key.role)].subgroup.as_ref().map_or(1, |subgroup| subgroup.size());
+        let place = match record.spec.named_task(key).and_then(|task| task.subgroup.as_deref()) {
             Some((name, _)) => *named.entry(name).or_insert((key.role, key.index)),
             None => (key.role, key.index / size),
         };
@@ -157,16 +157,16 @@ pub(crate) fn units<T>(
 pub(crate) struct SpareTasks(SmallVec<[i64; 4]>, i64);
 
 impl SpareTasks {
-    pub(crate) fn of(entry: &GangRecord) -> Self {
-        let roles = entry.roles.iter().zip(&entry.spec.roles);
+    pub(crate) fn of(record: &GangRecord) -> Self {
+        let roles = record.roles.iter().zip(&record.spec.roles);
         let by_role = roles
             .map(|(role, spec)| i64::from(role.running + role.finished) - i64::from(spec.min()))
             .collect();
         // Finished tasks count toward the minimum, and still a gang with none left running has gone whole.
-        let running = entry.running_count();
+        let running = record.running_count();
         Self(
             by_role,
-            (i64::from(entry.present()) - i64::from(entry.spec.least_tasks())).min(i64::from(running) - 1),
+            (i64::from(record.present()) - i64::from(record.spec.least_tasks())).min(i64::from(running) - 1),
         )
     }
 

@@ -7,6 +7,7 @@ use posse_model::cluster::{DomainId, Seat, Topology};
 use posse_model::config::PoolId;
 use posse_model::spec::{NamedTasks, RoleSpec, TaskKey};
 use posse_model::{Name, Subgroup, TaskInfo};
+use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
 use super::{Anchor, Demand, Indices, Part, Picks, UnitKind};
@@ -14,7 +15,8 @@ use crate::api::Reason;
 use crate::index::ShapeId;
 use crate::queue::TaskRanks;
 use crate::state::Nodes;
-use crate::state::gang::{GangRecord, TaskState};
+use crate::state::{GangRecord, TaskState};
+use crate::trial::Trial;
 
 /// Each shape needs its own view of the cluster during a search.
 const MAX_SHAPES: usize = 1024;
@@ -23,14 +25,16 @@ const MAX_PARTS: usize = 8192;
 
 /// Works out a gang's demand, or why it has none that could be met.
 pub(crate) fn demand_of(
-    entry: &GangRecord,
-    nodes: &Nodes,
+    trial: &mut Trial<'_>,
+    gang: &GangRecord,
     ranks: Option<&TaskRanks>,
-    intern: impl FnMut(&TaskInfo) -> Result<ShapeId, Reason>,
+    purpose: Purpose,
 ) -> Result<(Demand, Picks), Reason> {
-    let spec = &entry.spec;
-    let (topology, (role_short, total_short)) = (nodes.store.topology(), entry.shortfall());
-    let bound = || entry.running().filter(|task| !spec.roles[usize::from(Seat::of(task).key.role)].anywhere);
+    let nodes = &*trial.nodes;
+    let intern = |task: &TaskInfo| trial.shapes.intern(task, purpose, trial.plugins, nodes);
+    let spec = &gang.spec;
+    let (topology, (role_short, total_short)) = (nodes.store.topology(), gang.shortfall());
+    let bound = || gang.running().filter(|task| !spec.roles[usize::from(Seat::of(task).key.role)].anywhere);
     let (required, preferred) =
         (topology.depth_of(spec.info.required_level()), topology.depth_of(spec.info.preferred_level()));
     let preferred = if preferred > required { preferred } else { 0 };
@@ -51,11 +55,11 @@ pub(crate) fn demand_of(
         preferred,
         used,
         owner: None,
-        pools: pools_of(entry, nodes),
+        pools: pools_of(gang, nodes),
         stated: None,
     };
-    let mut builder = Builder {
-        entry,
+    let mut builder = DemandBuilder {
+        gang,
         topology,
         intern,
         ranks,
@@ -63,7 +67,7 @@ pub(crate) fn demand_of(
         picks: Picks::default(),
         ranked: Vec::new(),
         subgroups: BTreeMap::new(),
-        draining: entry.draining().iter().map(|drain| Seat::of(&drain.task).key).collect(),
+        draining: trial.claims.draining(gang.id).map(|task| Seat::of(task).key).collect(),
     };
     for (spec, role) in spec.roles.iter().zip(0..) {
         match &spec.named {
@@ -75,20 +79,16 @@ pub(crate) fn demand_of(
 }
 
 /// A role whose tasks were relabelled into several pools stays with that of its first.
-fn pools_of(entry: &GangRecord, nodes: &Nodes) -> Vec<Option<PoolId>> {
-    let pool = |task_state: &TaskState| {
-        if let TaskState::Running(task, _) = task_state {
-            Some(nodes.pools.of(Seat::of(task).node))
-        } else {
-            None
-        }
+fn pools_of(gang: &GangRecord, nodes: &Nodes) -> Vec<Option<PoolId>> {
+    let pool = |state: &TaskState| {
+        if let TaskState::Running(task, _) = state { Some(nodes.pools.of(Seat::of(task).node)) } else { None }
     };
-    let roles = entry.roles.iter().take_while(|_| !nodes.pools.config.is_empty() && entry.is_running());
-    roles.map(|role| role.slots.iter().find_map(pool)).collect()
+    let roles = gang.roles.iter().take_while(|_| !nodes.pools.config.is_empty() && gang.is_running());
+    roles.map(|role| role.tasks.iter().find_map(pool)).collect()
 }
 
-struct Builder<'a, F> {
-    entry: &'a GangRecord,
+struct DemandBuilder<'a, F> {
+    gang: &'a GangRecord,
     topology: &'a Topology,
     intern: F,
     ranks: Option<&'a TaskRanks>,
@@ -101,17 +101,17 @@ struct Builder<'a, F> {
     draining: HashSet<TaskKey>,
 }
 
-impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
+impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> DemandBuilder<'a, F> {
     fn add_replicas(&mut self, role: u16, spec: &RoleSpec) -> Result<(), Reason> {
-        let (state, replicas) = (&self.entry.roles[usize::from(role)], spec.tasks());
+        let (state, replicas) = (&self.gang.roles[usize::from(role)], spec.tasks());
         if state.running + state.finished >= replicas {
             return Ok(());
         }
-        let shape = (self.intern)(&self.entry.spec.task(TaskKey { role, index: 0 }))?;
+        let shape = (self.intern)(&self.gang.spec.task(TaskKey { role, index: 0 }))?;
         let size = spec.subgroup.as_ref().map_or(1, |subgroup| subgroup.size());
         let depth = self.topology.depth_of(spec.subgroup.as_ref().and_then(|subgroup| subgroup.level()));
         let (rank, touched) =
-            (self.ranks.map_or(Some(0), |ranks| ranks.of_role(role)), state.slots.len() as u32);
+            (self.ranks.map_or(Some(0), |ranks| ranks.of_role(role)), state.tasks.len() as u32);
         let untouched_from =
             if rank.is_some() { touched.next_multiple_of(size).min(replicas) } else { replicas };
         // A large gang that grows a replica at a time is not walked again for each.
@@ -150,7 +150,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         let ranks = self.ranks?;
         members
             .into_iter()
-            .filter(|key| matches!(self.entry.task_state(*key), TaskState::Pending))
+            .filter(|key| matches!(self.gang.task_state(*key), TaskState::Pending))
             .map(|key| ranks.of(key))
             .min()
     }
@@ -168,12 +168,12 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         depth: u8,
         shape: Option<ShapeId>,
     ) -> Result<(), Reason> {
-        let entry = self.entry;
+        let gang = self.gang;
         let mut pending: SmallVec<[(u16, ShapeId, u32); 4]> = SmallVec::new();
-        for key in members.clone().filter(|key| matches!(entry.task_state(*key), TaskState::Pending)) {
+        for key in members.clone().filter(|key| matches!(gang.task_state(*key), TaskState::Pending)) {
             pending.push((
                 key.role,
-                shape.map_or_else(|| (self.intern)(&entry.spec.task(key)), Ok)?,
+                shape.map_or_else(|| (self.intern)(&gang.spec.task(key)), Ok)?,
                 key.index,
             ));
         }
@@ -192,7 +192,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         let at = self.kind_of(
             &parts,
             depth,
-            Anchor::of(members.filter_map(|key| entry.running_at(key)), depth, self.topology),
+            Anchor::of(members.filter_map(|key| gang.running_at(key)), depth, self.topology),
         )?;
         self.demand.kinds[at].units += 1;
         self.ranked.extend(rank.map(|rank| (rank, at, 1)));
@@ -213,7 +213,7 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
         if range.end > MAX_PARTS {
             return Err(Reason::TooVaried { limit: MAX_PARTS as u32 });
         }
-        let is_anywhere = parts.iter().all(|part| self.entry.spec.roles[usize::from(part.role)].anywhere);
+        let is_anywhere = parts.iter().all(|part| self.gang.spec.roles[usize::from(part.role)].anywhere);
         demand.parts.extend_from_slice(parts);
         self.picks.indices.resize(range.end, Indices::default());
         demand.kinds.push(UnitKind {
@@ -251,9 +251,9 @@ impl<'a, F: FnMut(&TaskInfo) -> Result<ShapeId, Reason>> Builder<'a, F> {
             return Ok((self.demand, self.picks));
         }
         let lacking =
-            demand.roles_lacking(&all).into_iter().zip(&self.entry.spec.roles).find(|(lacks, _)| *lacks > 0);
+            demand.roles_lacking(&all).into_iter().zip(&self.gang.spec.roles).find(|(lacks, _)| *lacks > 0);
         Err(match lacking {
-            _ if !self.draining.is_empty() => Reason::Draining { tasks: self.entry.draining().len() as u32 },
+            _ if !self.draining.is_empty() => Reason::Draining { tasks: self.draining.len() as u32 },
             _ if absent > 0 => Reason::TooFewTasks { role: None, missing: absent },
             Some((missing, role)) => Reason::TooFewTasks { role: Some(role.name.clone()), missing },
             None => Reason::TooFewTasks { role: None, missing: demand.total_short - demand.tasks_in(&all) },

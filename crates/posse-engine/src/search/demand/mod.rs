@@ -11,10 +11,11 @@ use smallvec::SmallVec;
 pub(crate) use build::demand_of;
 
 use crate::ids::GangId;
-use crate::index::{ShapeId, Shapes};
+use crate::index::{Freshness, Readiness, ShapeId, Shapes};
 use crate::plugins::PluginSet;
 use crate::quota::{Amounts, Dimensions, Lot, least};
 use crate::state::Nodes;
+use crate::trial::Trial;
 
 /// What running tasks leave of the choice of a domain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -127,6 +128,27 @@ impl Demand {
     #[inline]
     pub(crate) fn plugins(&self, shapes: &Shapes) -> PluginSet {
         self.parts.iter().fold(PluginSet::default(), |all, part| all | shapes[part.shape].plugins)
+    }
+
+    /// Asks what is missing for a search, of all plugins and for all shapes at once.
+    pub(crate) fn gather_verdicts(&self, trial: &mut Trial<'_>, freshness: Freshness) -> Readiness {
+        let Trial { nodes, shapes, plugins, .. } = trial;
+        plugins.restart_those_due();
+        let mut readiness = Readiness::Ready;
+        for part in &self.parts {
+            readiness = readiness.max(shapes.prepare(part.shape, freshness, nodes, plugins));
+            let needed =
+                shapes[part.shape].plugins & plugins.kinds.called_on_placing & !plugins.kinds.ignorable;
+            for plugin in needed & plugins.not_up() {
+                let is_starting = plugins.is_starting(plugin);
+                readiness = readiness.max(if is_starting {
+                    Readiness::Waiting(plugin)
+                } else {
+                    Readiness::Failed(plugin, None)
+                });
+            }
+        }
+        readiness
     }
 
     /// Room for at least so many more tasks has to come free in one domain. The verdicts must be in.

@@ -9,10 +9,10 @@ use posse_model::config::{Config, Settings};
 use posse_model::spec::{Edit, GangSpec};
 use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
 
-use super::Record;
-use super::configure::{Leaves, check_home, check_names, leaves};
 use crate::api::change::{ChangeKind, FOREIGN_TASK, GangChange};
 use crate::api::{Change, Running};
+use crate::state::setup::{Leaves, check_home, check_names, leaves};
+use crate::state::{Record, Setup};
 
 /// Placement ids stay exact in JSON, and far from overflow.
 const MAX_PLACEMENT_ID: u64 = 1 << 53;
@@ -85,41 +85,48 @@ struct Overlay<'a> {
     new_resources: HashSet<&'a str>,
 }
 
-impl Record {
-    /// `None` if the batch leaves the queues as they are.
-    pub(super) fn tree_after(&mut self, changes: &[Change]) -> Result<Option<Tree>, Refusal> {
-        let mut config = None;
-        for Change(change) in changes {
-            let ChangeKind::Queue(name, queue) = change else { continue };
-            let queues = &mut Settings::of_mut(config.get_or_insert_with(|| self.config.clone())).queues;
-            match queue {
-                Some(queue) => queues.put(name.clone(), (**queue).clone()),
-                None => queues.remove(name),
-            }
+/// `None` if the batch leaves the queues as they are.
+pub(super) fn tree_after(setup: &mut Setup, changes: &[Change]) -> Result<Option<Tree>, Refusal> {
+    let mut config = None;
+    for Change(change) in changes {
+        let ChangeKind::Queue(name, queue) = change else { continue };
+        let queues = &mut Settings::of_mut(config.get_or_insert_with(|| setup.config.clone())).queues;
+        match queue {
+            Some(queue) => queues.put(name.clone(), (**queue).clone()),
+            None => queues.remove(name),
         }
-        let Some(config) = config.filter(|config| *config != self.config) else { return Ok(None) };
-        let queues = &Settings::of(&config).queues;
-        let named = self.policies.check_named_queues(queues);
-        let leaves = queues.check().and(named).and_then(|()| leaves(queues, &mut self.policies.catalog));
-        Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
     }
+    let Some(config) = config.filter(|config| *config != setup.config) else { return Ok(None) };
+    let queues = &Settings::of(&config).queues;
+    let named = setup.policies.check_named_queues(queues);
+    let leaves = queues.check().and(named).and_then(|()| leaves(queues, &mut setup.policies.catalog));
+    Ok(Some(Tree { leaves: leaves.map_err(|invalid| blame_queue(changes, invalid))?, config }))
+}
 
-    pub(super) fn check(&self, changes: &[Change], tree: Option<&Tree>) -> Result<(), Refusal> {
-        let (config, leaves) = tree.map_or((&self.config, &self.leaves), |tree| (&tree.config, &tree.leaves));
-        let (ending, nodes, gangs, new_resources) = Default::default();
-        let mut overlay = Overlay { record: self, config, leaves, ending, nodes, gangs, new_resources };
-        changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
-        let live = self.gangs.values().take_while(|_| tree.is_some()).filter(|entry| entry.ended.is_none());
-        for entry in live.filter(|entry| !overlay.ending.contains(entry.spec.info.name().as_str())) {
-            check_home(&entry.spec, &Settings::of(config).queues, leaves)
+pub(super) fn check(record: &Record, changes: &[Change], tree: Option<&Tree>) -> Result<(), Refusal> {
+    let (config, leaves) =
+        tree.map_or((&record.setup.config, &record.setup.leaves), |tree| (&tree.config, &tree.leaves));
+    let mut overlay = Overlay {
+        record,
+        config,
+        leaves,
+        ending: HashSet::default(),
+        nodes: HashMap::default(),
+        gangs: HashMap::default(),
+        new_resources: HashSet::default(),
+    };
+    changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
+    if tree.is_some() {
+        for gang in record.gangs.live().filter(|gang| !overlay.ending.contains(gang.name().as_str())) {
+            check_home(&gang.spec, &Settings::of(config).queues, leaves)
                 .map_err(|invalid| blame_queue(changes, invalid))?;
         }
-        // Checking a spec takes time in its size, so a run of edits is checked once.
-        let drafts = overlay.gangs.values_mut().flatten();
-        let refusals =
-            drafts.filter_map(|draft| Some((draft.unchecked_edit?, draft.check(&self.config).err()?)));
-        refusals.min_by_key(|(at, _)| *at).map_or(Ok(()), |(_, refusal)| Err(refusal))
     }
+    // Checking a spec takes time in its size, so a run of edits is checked once.
+    let drafts = overlay.gangs.values_mut().flatten();
+    let refusals =
+        drafts.filter_map(|draft| Some((draft.unchecked_edit?, draft.check(&record.setup.config).err()?)));
+    refusals.min_by_key(|(at, _)| *at).map_or(Ok(()), |(_, refusal)| Err(refusal))
 }
 
 /// Lays a fault of the tree on the last change to the queue that it names, or else to any queue.
@@ -185,12 +192,12 @@ impl<'a> Overlay<'a> {
                 self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
             ChangeKind::Invalidate(plugin)
-                if !self.record.policies.plugin_names.contains(plugin)
+                if !self.record.setup.policies.plugin_names.contains(plugin)
                     && !self.leaves.values().any(|orders| orders.has(plugin)) =>
             {
                 return Err(refuse(
                     plugin,
-                    Invalid::unknown("plugin", plugin, &self.record.policies.plugin_names),
+                    Invalid::unknown("plugin", plugin, &self.record.setup.policies.plugin_names),
                 ));
             }
             ChangeKind::Clock(_) if !self.record.has_manual_clock => {
@@ -227,7 +234,7 @@ impl<'a> Overlay<'a> {
 
     fn change_gang(&mut self, at: usize, name: &'a Name, change: &GangChange) -> Result<(), Refusal> {
         if matches!(change, GangChange::Cancel(_) | GangChange::Forget(_))
-            && !std::ptr::eq(self.leaves, &self.record.leaves)
+            && !std::ptr::eq(self.leaves, &self.record.setup.leaves)
         {
             self.ending.insert(name);
         }
@@ -292,12 +299,12 @@ impl<'a> Overlay<'a> {
 
     fn gang(&mut self, name: &'a str) -> &mut Option<Draft> {
         self.gangs.entry(name).or_insert_with(|| {
-            let entry = &self.record.gangs[self.record.find(name)?];
-            let submitted = entry.submitted.as_ref().unwrap_or(&entry.spec).clone();
+            let gang = &self.record.gangs[self.record.gangs.find(name)?];
+            let submitted = gang.submitted.as_ref().unwrap_or(&gang.spec).clone();
             Some(Draft {
                 submitted,
-                spec: entry.spec.clone(),
-                has_ended: entry.ended.is_some(),
+                spec: gang.spec.clone(),
+                has_ended: gang.has_ended(),
                 unchecked_edit: None,
             })
         })

@@ -1,0 +1,176 @@
+//! Explanations and dry runs: the deciders that a turn runs, with no commit.
+//!
+//! An [`Inquiry`] has only a trial, so it cannot change the record.
+
+use foldhash::HashMap;
+use posse_model::Name;
+use posse_model::cluster::PlacementId;
+use posse_plugin::host::Purpose;
+
+use crate::api::{Explanation, NoEviction, Outcome, Reason};
+use crate::decide::{Blocked, Refusals, Rules, Seeker, idle, timeline, victims};
+use crate::index::{Freshness, Readiness, ShapeId};
+use crate::plugins::PluginId;
+use crate::queue::TaskRanks;
+use crate::quota::Payer;
+use crate::search::demand::{Demand, demand_of};
+use crate::state::{ClaimKind, GangRecord, charges};
+use crate::trial::Trial;
+
+/// A gang to explain, with what the line knows of it. For a dry run it is in no record.
+#[derive(Clone, Copy)]
+pub(crate) struct Examinee<'a> {
+    pub(crate) gang: &'a GangRecord,
+    pub(crate) ranks: Option<&'a TaskRanks>,
+    pub(crate) refusals: Option<&'a Refusals>,
+}
+
+/// One pass over a host's question.
+pub(crate) struct Inquiry<'a> {
+    pub(crate) trial: Trial<'a>,
+    rules: Rules,
+    freshness: Freshness,
+    /// Whether to go beyond the short reason: to the table of domains, the victims and the expected start.
+    pub(crate) is_in_full: bool,
+    /// Whether verdicts are on their way, so that the question should be asked again when they have come.
+    pub(crate) must_wait: bool,
+    /// The shapes that it has asked about.
+    pub(crate) shapes: Vec<ShapeId>,
+    /// Gangs with equal demands, role names and limits have equal reasons.
+    known: HashMap<(Demand, Vec<Name>, Option<Payer>), Outcome>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub(crate) fn new(trial: Trial<'a>, rules: Rules, freshness: Freshness, is_in_full: bool) -> Self {
+        Self {
+            trial,
+            rules,
+            freshness,
+            is_in_full,
+            must_wait: false,
+            shapes: Vec::new(),
+            known: HashMap::default(),
+        }
+    }
+
+    /// What a turn would do for the gang now, if there were no reservation.
+    pub(crate) fn examine(&mut self, examinee: Examinee<'_>) -> Explanation {
+        let Examinee { gang, ranks, refusals } = examinee;
+        let (mut demand, picks) = match demand_of(&mut self.trial, gang, ranks, Purpose::Allocation) {
+            Ok(found) => found,
+            Err(reason) => return Explanation::waits(reason),
+        };
+        demand.owner = refusals.map(|_| gang.id);
+        let Some(payer) = self.trial.accounts.payer(&gang.spec.info, !gang.is_running()) else {
+            // Only a dry run whose queue has been removed since it was asked for gets here.
+            return Explanation::waits(Reason::Paused);
+        };
+        let is_limited =
+            self.trial.accounts.is_limited(&payer) && !self.trial.claims.has(gang.id, ClaimKind::Booking);
+        let roles = gang.spec.roles.iter().map(|role| role.name.clone()).collect();
+        let key = (demand, roles, is_limited.then(|| payer.clone()));
+        if let Some(outcome) = self.known.get(&key) {
+            return Explanation::of(outcome.clone());
+        }
+        let (demand, placement) = (&key.0, PlacementId(0));
+        self.shapes.extend(demand.parts.iter().map(|part| part.shape));
+        let explanation = match demand.gather_verdicts(&mut self.trial, self.freshness) {
+            Readiness::Waiting(plugin) => {
+                self.wait_for(plugin);
+                self.blame(plugin)
+            }
+            Readiness::Failed(plugin, verdicts) => {
+                let failure = verdicts.and_then(|id| self.trial.shapes.cache[id].failure(self.trial.now));
+                Explanation::waits(self.trial.plugins.reason(plugin, failure))
+            }
+            // The answer will be thrown away, so the search is not worth its time.
+            _ if self.must_wait => Explanation::waits(Reason::Queued),
+            Readiness::Ready | Readiness::ReadyInPart => {
+                let seeker = Seeker {
+                    gang,
+                    payer: &payer,
+                    demand,
+                    picks: &picks,
+                    refusals,
+                    placement,
+                    meets_reservation: false,
+                };
+                self.decide(seeker, ranks)
+            }
+        };
+        self.known.insert(key, explanation.outcome.clone());
+        explanation
+    }
+
+    fn decide(&mut self, seeker: Seeker<'_>, ranks: Option<&TaskRanks>) -> Explanation {
+        let decided = idle::place(&mut self.trial, seeker, u32::MAX);
+        let found = match &decided {
+            Ok(placement) => Ok(placement.tasks.clone()),
+            Err(Blocked::Shortage(shortage)) => Err(&**shortage),
+            Err(Blocked::BrokenPlugin(plugin)) => return self.blame(*plugin),
+            // Idle room meets no other obstacle while no reservation is in force.
+            Err(_) => return Explanation::waits(Reason::Queued),
+        };
+        let (mut explanation, broken) =
+            idle::limited_search(&mut self.trial, seeker).explain(found, self.is_in_full);
+        if let Some(plugin) = broken {
+            return self.blame(plugin);
+        }
+        if decided.is_ok() || !self.is_in_full {
+            return explanation;
+        }
+        self.add_victims(seeker, &mut explanation);
+        if matches!(explanation.outcome, Outcome::Waits(_)) && !seeker.demand.is_growth {
+            self.add_start(seeker, ranks, &mut explanation);
+        }
+        explanation
+    }
+
+    /// Adds whom a gang that finds no idle room would evict, or why it may not.
+    fn add_victims(&mut self, seeker: Seeker<'_>, explanation: &mut Explanation) {
+        let (gang, rules, mut trial) = (seeker.gang, self.rules.eviction, self.trial.nested());
+        if trial.gangs.get(gang.id).is_none() {
+            // The gang of a dry run would raise its queue's share by arriving.
+            trial.want(seeker.payer.queue, charges::wants(gang, &trial.nodes, &trial.accounts));
+        }
+        let decided = if !rules.preempts && !rules.reclaims {
+            Err(Blocked::no_victims(NoEviction::Off))
+        } else if !gang.spec.info.evicts() {
+            Err(Blocked::no_victims(NoEviction::OptedOut))
+        } else if trial.claims.has(gang.id, ClaimKind::Takeover) {
+            Err(Blocked::no_victims(NoEviction::Draining))
+        } else {
+            victims::place(&mut trial, seeker, rules, false)
+        };
+        match decided {
+            Ok(placement) => {
+                explanation.victims = placement.victims();
+                explanation.outcome = Outcome::Evicts(placement.tasks);
+            }
+            Err(Blocked::NoVictims(findings)) => explanation.no_eviction = findings.obstacle,
+            Err(_) => {}
+        }
+    }
+
+    /// Adds when a gang that waits for its minimum should start.
+    fn add_start(&mut self, seeker: Seeker<'_>, ranks: Option<&TaskRanks>, explanation: &mut Explanation) {
+        if let Some((_, own)) = self.trial.claims.reservation().filter(|(owner, _)| *owner == seeker.gang.id)
+        {
+            explanation.expected_start = own.start;
+            return;
+        }
+        match timeline::reserve(&mut self.trial, seeker.gang, ranks, seeker.refusals, self.freshness) {
+            Ok(reservation) => explanation.expected_start = reservation.start,
+            Err(Blocked::Unanswered(plugin)) => self.wait_for(plugin),
+            Err(_) => {}
+        }
+    }
+
+    fn wait_for(&mut self, plugin: PluginId) {
+        self.must_wait |= self.trial.plugins.is_worth_waiting_for(plugin, self.trial.now);
+    }
+
+    fn blame(&self, plugin: PluginId) -> Explanation {
+        Explanation::waits(self.trial.plugins.reason(plugin, None))
+    }
+}

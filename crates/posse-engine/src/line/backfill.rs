@@ -1,0 +1,203 @@
+//! Who gets the reservation, and for how long: the first gang in turn that has waited `reserve_after`.
+//!
+//! After each change it comes into force again on that gang's turn, so the gangs ahead of it never meet it.
+
+use std::time::Duration;
+
+use posse_model::Time;
+
+use super::Line;
+use super::lane::LaneId;
+use super::lanes::{Alarm, Lanes};
+use super::review::rest_after;
+use crate::decide::{Blocked, Help, Rules, timeline};
+use crate::explain::Examinee;
+use crate::ids::GangId;
+use crate::index::{Freshness, Index};
+use crate::state::{ClaimKind, Plan, Record, Reservation};
+use crate::trial::Trial;
+
+/// A gang that could not start on an empty cluster is not looked at again for at least this long.
+const HOPELESS_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Backfill {
+    is_in_force: bool,
+    /// Until when the reservation will do even if things change.
+    fresh_until: Time,
+    /// When the room that is held with no start in sight has to be given up.
+    gives_up_at: Option<Time>,
+    /// No room is held with no start in sight before this time.
+    holds_blindly_from: Time,
+    pub(crate) needs_review: bool,
+}
+
+impl Backfill {
+    #[inline]
+    pub(crate) fn is_in_force(&self) -> bool {
+        self.is_in_force
+    }
+
+    /// Gangs that arrived by this time have waited long enough. `None` if no more can reserve.
+    #[inline]
+    pub(super) fn starves_before(&self, now: Time, rules: &Rules) -> Option<Time> {
+        let waited = rules.reserve_after.filter(|_| !self.is_in_force)?;
+        now.as_millis().checked_sub(waited.as_millis() as u64).map(Time::from_millis)
+    }
+
+    /// Takes the reservation out of force. The time for which room has been held goes on.
+    pub(super) fn suspend(&mut self) {
+        self.is_in_force = false;
+    }
+
+    /// Has the reservation wait for its gang's turn again.
+    pub(crate) fn reopen(&mut self, record: &Record, lanes: &mut Lanes) {
+        if record.claims.reservation().is_none() {
+            return;
+        }
+        self.suspend();
+        self.needs_review = true;
+        if self.fresh_until <= record.now {
+            lanes.wake_all(Help::Reservation);
+        } else {
+            lanes.alarms.insert((self.fresh_until, Alarm::Reservation));
+        }
+    }
+
+    /// Ends a reservation that no gang has brought into force in this round. True if there was one.
+    pub(crate) fn end_if_unclaimed(&mut self, record: &mut Record, lanes: &mut Lanes) -> bool {
+        if self.is_in_force {
+            return false;
+        }
+        self.gives_up_at = None;
+        let has_ended = record.end_reservation();
+        if has_ended {
+            lanes.wake_all(Help::Reservation);
+        }
+        has_ended
+    }
+
+    /// From when room may be held with no start in sight, given that one hold may last `longest`.
+    ///
+    /// Work that never ends must not idle the room for ever, for one gang or for one after another.
+    fn may_hold_blindly_from(&mut self, now: Time, longest: Duration, next_look: Time) -> Time {
+        if now < self.holds_blindly_from {
+            next_look
+        } else if *self.gives_up_at.get_or_insert(now + longest) <= now {
+            (self.gives_up_at, self.holds_blindly_from) = (None, now + longest);
+            now + 3 * longest
+        } else {
+            now
+        }
+    }
+}
+
+/// Notes that a gang is about to be placed. If the reservation is its own, the room has not been idle in vain.
+#[inline]
+pub(crate) fn note_start(line: &mut Line, record: &Record, gang: GangId, is_growth: bool) {
+    if !is_growth {
+        line.review.note_placed_minimum();
+    }
+    if record.claims.has(gang, ClaimKind::Reservation) {
+        (line.backfill.is_in_force, line.backfill.gives_up_at) = (false, None);
+        line.review.hurry();
+        line.lanes.wake_all(Help::Reservation);
+    }
+    if is_starving(line, record, gang) {
+        line.review.note_starving_turn();
+    }
+}
+
+#[inline]
+fn is_starving(line: &Line, record: &Record, gang: GangId) -> bool {
+    line.backfill
+        .starves_before(record.now, &line.rules)
+        .is_some_and(|time| record.gangs[gang].arrived <= time)
+}
+
+/// Reserves room for a gang that found none on its turn, if it is the first that has waited long enough.
+///
+/// False while that waits for verdicts.
+pub(crate) fn reserve(
+    line: &mut Line,
+    record: &mut Record,
+    index: &mut Index,
+    id: LaneId,
+    gang: GangId,
+) -> bool {
+    let (now, lane) = (record.now, &line.lanes.lanes[id]);
+    if !is_starving(line, record, gang) || !record.gangs[gang].is_below_minimum() || lane.reserves_from > now
+    {
+        return true;
+    }
+    let is_holder = record.claims.has(gang, ClaimKind::Reservation);
+    if is_holder && now < line.backfill.fresh_until {
+        line.backfill.is_in_force = true;
+        return true;
+    }
+    let (class, key) = (lane.class, (lane.class, lane.key.payer.clone()));
+    let since = line.lanes.lanes[id].reserving_since.take().unwrap_or(line.lanes.classes[class].since);
+    let examined_before = index.examined.get();
+    let decided = if line.review.failures(record).to_reserve.contains(&key) {
+        Err(Blocked::no_room())
+    } else {
+        let mut trial = Trial::new(record, index);
+        let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[gang]);
+        timeline::reserve(&mut trial, gang, ranks, refusals, Freshness { since, now: line.lanes.tick })
+    };
+    // Each time that it is worked out, every lane may be tried again.
+    let work = index.examined.get() - examined_before + line.lanes.lanes.len();
+    let next_look = now + HOPELESS_FOR.max(rest_after(record, work) * 10);
+    match decided {
+        Ok(reservation) => keep(line, record, (id, gang), reservation, work, next_look),
+        Err(Blocked::Unanswered(plugin)) if index.plugins.is_worth_waiting_for(plugin, now) => {
+            line.lanes.classes[class].is_gathering = true;
+            return false;
+        }
+        // The answer will do when it comes, or a slow plugin would be asked anew for ever. Meanwhile the old room is held.
+        Err(Blocked::Unanswered(_)) => {
+            line.lanes.lanes[id].reserving_since = Some(since);
+            line.backfill.is_in_force = is_holder;
+        }
+        Err(_) => {
+            line.review.failures(record).to_reserve.insert(key);
+            line.lanes.lanes[id].reserves_from = next_look;
+        }
+    }
+    if !line.backfill.is_in_force {
+        line.review.note_starving_turn();
+    }
+    true
+}
+
+/// Commits a reservation, unless it would hold room blindly and that is not allowed now.
+fn keep(
+    line: &mut Line,
+    record: &mut Record,
+    (lane, gang): (LaneId, GangId),
+    reservation: Box<Reservation>,
+    work: usize,
+    next_look: Time,
+) {
+    let (now, backfill) = (record.now, &mut line.backfill);
+    if reservation.start.is_some() {
+        backfill.gives_up_at = None;
+    } else {
+        let longest = line.rules.reserve_after.unwrap_or_default() + line.rules.max_hold;
+        let from = backfill.may_hold_blindly_from(now, longest, next_look);
+        if from > now {
+            line.lanes.lanes[lane].reserves_from = from;
+            return;
+        }
+    }
+    let ends = reservation.start.or(backfill.gives_up_at);
+    line.lanes.alarms.retain(|(_, alarm)| *alarm != Alarm::Reservation);
+    line.lanes.alarms.extend(ends.map(|time| (time, Alarm::Reservation)));
+    // Those that a fresh reservation held back have not been woken for this round.
+    if record.claims.reservation().is_some() && now < backfill.fresh_until {
+        line.lanes.wake_all(Help::Reservation);
+    }
+    backfill.fresh_until = ends.into_iter().fold(now + rest_after(record, work), Time::min);
+    backfill.is_in_force = true;
+    record.commit(Plan::Reserve(gang, reservation));
+}

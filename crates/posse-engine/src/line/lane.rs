@@ -1,0 +1,150 @@
+//! Gangs that would meet the same fate wait together, so that one try speaks for them all.
+//!
+//! Gangs with equal demands make a *class*, whatever their queues. One lack of room puts the whole class to sleep.
+//! Those of a class with equal [`LaneKey`]s make a *lane*. One limit puts the whole lane to sleep.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use posse_model::{Entitlement, Time};
+
+use crate::api::Reason;
+use crate::backoff::Backoff;
+use crate::decide::Help;
+use crate::ids::GangId;
+use crate::queue::Turn;
+use crate::quota::{Amounts, Payer};
+use crate::search::demand::Demand;
+
+slotmap::new_key_type! {
+    pub(crate) struct ClassId;
+    pub(crate) struct LaneId;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Sleeper {
+    Class(ClassId),
+    Lane(LaneId),
+}
+
+#[derive(Default)]
+pub(super) struct Sleep {
+    /// What it waits for. Empty while it is awake.
+    pub(super) helps: Vec<Help>,
+    /// For a sleeper that has to try again now and then.
+    pub(super) backoff: Backoff,
+    pub(super) has_alarm: bool,
+}
+
+pub(crate) struct Class {
+    pub(crate) demand: Arc<Demand>,
+    pub(super) sleep: Sleep,
+    pub(super) lanes: usize,
+    pub(super) awake_lanes: usize,
+    /// The lanes that came to their turn while it slept, and so left the turns.
+    pub(super) unlisted: BTreeSet<LaneId>,
+    /// The tick from which verdicts are fresh enough for it.
+    pub(crate) since: u64,
+    /// Whether it waits for verdicts that it has asked for. `since` stays as it is meanwhile.
+    pub(crate) is_gathering: bool,
+    pub(super) has_slept: bool,
+    /// While it sleeps: the room, in tasks, that has to come free before it could fit.
+    pub(super) lack: u64,
+    /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
+    pub(crate) failure: Option<Box<Reason>>,
+    /// Whether no empty domain could hold it, with the position in the journal of nodes at which that was found.
+    pub(super) is_too_large: Option<(u64, bool)>,
+    /// The least that it costs, once that has been needed.
+    pub(super) least: Option<Amounts>,
+}
+
+impl Class {
+    pub(super) fn new(demand: Arc<Demand>) -> Self {
+        Self {
+            demand,
+            sleep: Sleep::default(),
+            lanes: 0,
+            awake_lanes: 0,
+            unlisted: BTreeSet::new(),
+            since: 0,
+            is_gathering: false,
+            has_slept: false,
+            lack: 0,
+            failure: None,
+            is_too_large: None,
+            least: None,
+        }
+    }
+
+    pub(crate) fn is_awake(&self) -> bool {
+        self.sleep.helps.is_empty()
+    }
+
+    pub(crate) fn unlisted_lanes(&self) -> usize {
+        self.unlisted.len()
+    }
+
+    /// Whether it should be checked for hope, on waking, before its lanes get their turns.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        self.has_slept && self.demand.owner.is_none() && !self.demand.parts.is_empty()
+    }
+}
+
+/// Gangs of one class that are equal in this meet the same limits, victims and reservation.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    pub(crate) payer: Payer,
+    pub(super) priority: i32,
+    /// When it is expected to end, if it runs; otherwise its estimate, counted from zero.
+    pub(super) end: Option<Time>,
+    pub(super) evicts: bool,
+    pub(super) entitlement: Entitlement,
+}
+
+pub(crate) struct Lane {
+    pub(crate) class: ClassId,
+    pub(crate) key: LaneKey,
+    pub(super) members: BTreeMap<Turn, GangId>,
+    pub(super) sleep: Sleep,
+    /// The turn at which it stands in the turns, if it does.
+    pub(super) listed: Option<Turn>,
+    /// The turn at which it stands behind a barrier, if it does.
+    pub(super) barred: Option<Turn>,
+    /// Whether it gets a turn even while it or its class sleeps, because it might evict or reserve.
+    pub(crate) has_extra_turn: bool,
+    /// Whether it looks for victims on its next turn.
+    pub(crate) seeks_victims: bool,
+    pub(super) tried: Option<(u64, u64)>,
+    pub(super) rests_until: Time,
+    /// It gets no reservation before this time.
+    pub(super) reserves_from: Time,
+    /// The tick at which it asked for a reservation's verdicts, if those are late.
+    pub(super) reserving_since: Option<u64>,
+}
+
+impl Lane {
+    pub(super) fn new(class: ClassId, key: LaneKey) -> Self {
+        Self {
+            class,
+            key,
+            members: BTreeMap::new(),
+            sleep: Sleep::default(),
+            listed: None,
+            barred: None,
+            has_extra_turn: false,
+            seeks_victims: false,
+            tried: None,
+            rests_until: Time::ZERO,
+            reserves_from: Time::ZERO,
+            reserving_since: None,
+        }
+    }
+
+    pub(crate) fn first(&self) -> Option<GangId> {
+        self.members.values().next().copied()
+    }
+
+    pub(super) fn first_turn(&self) -> Option<&Turn> {
+        self.members.keys().next()
+    }
+}

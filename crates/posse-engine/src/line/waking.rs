@@ -1,0 +1,203 @@
+//! Puts blocked gangs to sleep, and wakes those that a change could help.
+
+use foldhash::HashMap;
+use posse_model::cluster::ResourceId;
+use posse_model::{Name, NodeId, Time};
+
+use super::Line;
+use super::lane::{ClassId, LaneId, Sleeper};
+use super::lanes::Alarm;
+use crate::decide::{Blocked, Help};
+use crate::index::{Index, ShapeId};
+use crate::plugins::PluginId;
+use crate::state::{Record, deadlines};
+
+/// How far the line has followed the record.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// Positions in the journals of those names.
+    gains: u64,
+    tasks: u64,
+    totals_version: u64,
+}
+
+/// Puts a lane that found no idle room to sleep, or its whole class if that is blocked.
+pub(crate) fn sleep(
+    line: &mut Line,
+    record: &Record,
+    index: &mut Index,
+    lane: LaneId,
+    blocked: &Blocked,
+    has_unjudged_nodes: bool,
+) {
+    let class = line.lanes.lanes[lane].class;
+    let sleeper = if blocked.is_for_all() { Sleeper::Class(class) } else { Sleeper::Lane(lane) };
+    put_to_sleep(line, record, index, (class, sleeper), blocked, has_unjudged_nodes);
+}
+
+/// Puts a class that the room counts leave no chance back to sleep, before any of its lanes has had a turn.
+pub(crate) fn sleep_without_hope(
+    line: &mut Line,
+    record: &Record,
+    index: &mut Index,
+    class: ClassId,
+    has_unjudged_nodes: bool,
+) {
+    put_to_sleep(
+        line,
+        record,
+        index,
+        (class, Sleeper::Class(class)),
+        &Blocked::no_room(),
+        has_unjudged_nodes,
+    );
+}
+
+fn put_to_sleep(
+    line: &mut Line,
+    record: &Record,
+    index: &mut Index,
+    (class, sleeper): (ClassId, Sleeper),
+    blocked: &Blocked,
+    has_unjudged_nodes: bool,
+) {
+    let class = &mut line.lanes.classes[class];
+    let demand = class.demand.clone();
+    if let Blocked::BrokenPlugin(plugin) = blocked {
+        class.failure = Some(Box::new(index.plugins.reason(*plugin, None)));
+    }
+    if blocked.is_for_all() && blocked.concerns_room() {
+        let is_counted = blocked.only_gains_help(&demand, index);
+        class.lack = if is_counted { demand.lack(&mut index.shapes, &record.nodes) } else { 0 };
+    }
+    if blocked.needs_polling(&demand, index)
+        && let Some(sleep) = line.lanes.sleep_of(sleeper).filter(|sleep| !sleep.has_alarm)
+    {
+        sleep.has_alarm = true;
+        let time = record.now + sleep.backoff.next();
+        line.lanes.alarms.insert((time, Alarm::Wake(sleeper)));
+    }
+    let could_use_refused_nodes = blocked.concerns_room() || matches!(blocked, Blocked::BrokenPlugin(_));
+    if let Some(gang) = demand.owner.filter(|_| could_use_refused_nodes) {
+        line.retries.forgive_later(gang, record.now, &mut line.lanes);
+    }
+    line.lanes.sleep(sleeper, blocked.helps(&demand, index, has_unjudged_nodes));
+}
+
+/// Wakes the gangs that wait for a plugin's answer at this time, when the plugin may be asked again.
+pub(crate) fn ask_again_at(line: &mut Line, plugin: PluginId, time: Time) {
+    line.lanes.alarms.insert((time, Alarm::WakeAll(Help::Answer(plugin))));
+}
+
+pub(crate) fn next_alarm(line: &Line) -> Option<Time> {
+    line.lanes.alarms.first().map(|(time, _)| *time)
+}
+
+/// Takes in all that has happened since the last round. `wakes` are the plugins that asked for one, and for when.
+pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Index, wakes: Vec<(Name, Time)>) {
+    while let Some(gang) = deadlines::lapse_booking(record) {
+        line.refile(record, index, gang);
+        line.admission.newcomers.push(gang);
+    }
+    rerank_growing(line, record);
+    follow_plugins(line, record, index, wakes);
+    ring_alarms(line, record, index);
+    line.lanes.wake_all(Help::NextRound);
+    on_gains(line, record, index);
+    on_task_change(line, record);
+}
+
+/// Room that evictions leave over is there for others at once.
+pub(crate) fn after_evictions(line: &mut Line, record: &Record, index: &mut Index) {
+    on_gains(line, record, index);
+    line.backfill.reopen(record, &mut line.lanes);
+    line.review.hurry();
+}
+
+pub(crate) fn on_task_change(line: &mut Line, record: &Record) {
+    let position = record.nodes.tasks.position();
+    if std::mem::replace(&mut line.seen.tasks, position) != position {
+        line.lanes.wake_all(Help::TaskChange);
+    }
+}
+
+/// An order with state may rank a running gang by its part of the cluster, so a change of the totals concerns it.
+fn rerank_growing(line: &mut Line, record: &mut Record) {
+    let version = record.accounts.totals_version();
+    if std::mem::replace(&mut line.seen.totals_version, version) != version
+        && record.setup.has_followed_queues()
+    {
+        let followed = line.lanes.growing().filter(|gang| record.setup.is_followed(&record.gangs[*gang]));
+        followed.for_each(|gang| record.outbox.queues.changed.add(gang));
+    }
+}
+
+/// Drops the answers of the plugins that have asked for that, or that the host has named.
+fn follow_plugins(line: &mut Line, record: &mut Record, index: &mut Index, wakes: Vec<(Name, Time)>) {
+    for (name, time) in wakes {
+        index.plugins.find(&name).into_iter().for_each(|plugin| index.plugins.wake_at(plugin, time));
+    }
+    let invalidated = std::mem::take(&mut record.outbox.invalidated);
+    for plugin in index.plugins.ids() {
+        if index.plugins.take_wake(plugin) || invalidated.contains(&index.plugins.setup(plugin).name) {
+            index.shapes.cache.invalidate(plugin);
+            index.plugins.drop_answers(plugin);
+            line.lanes.wake_all(Help::NewVerdicts(plugin));
+            line.lanes.wake_all(Help::Answer(plugin));
+            record.accounts.version += 1;
+            for gang in line.retries.forgive_all_by(plugin) {
+                line.refile(record, index, gang);
+            }
+        }
+    }
+}
+
+fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
+    while let Some((_, alarm)) = line.lanes.alarms.first().copied().filter(|(time, _)| *time <= record.now) {
+        line.lanes.alarms.pop_first();
+        match alarm {
+            Alarm::Wake(sleeper) => {
+                line.lanes.sleep_of(sleeper).into_iter().for_each(|sleep| sleep.has_alarm = false);
+                line.lanes.wake(sleeper);
+            }
+            Alarm::WakeAll(help) => line.lanes.wake_all(help),
+            Alarm::Retry(gang) if line.retries.take_alarm(gang) => line.refile(record, index, gang),
+            Alarm::Retry(_) => {}
+            Alarm::Rested => line.review.hurry(),
+            Alarm::Ripe => record.accounts.version += 1,
+            Alarm::Reservation => {
+                // An eviction that it stood in the way of may now be allowed.
+                record.accounts.version += 1;
+                line.backfill.reopen(record, &mut line.lanes);
+            }
+        }
+    }
+}
+
+/// Counts the room that nodes have gained for each sleeping shape.
+fn on_gains(line: &mut Line, record: &Record, index: &mut Index) {
+    let nodes = &record.nodes;
+    let since = std::mem::replace(&mut line.seen.gains, nodes.gains.position());
+    if since == line.seen.gains {
+        return;
+    }
+    let mut gained: Vec<NodeId> = Vec::new();
+    nodes.gains.each_since(since, |node| gained.push(node));
+    // Most sleepers ask for more of something than any of these nodes has, which is quick to see.
+    let mut most_free: HashMap<ResourceId, i64> = HashMap::default();
+    let gain = |id: ShapeId| {
+        let shape = &mut index.shapes[id];
+        shape.renew_footprint(&nodes.store);
+        let could_fit = shape.footprint.amounts().all(|(resource, amount)| {
+            let most = || gained.iter().map(|node| nodes.store.free(*node, resource)).max().unwrap_or(0);
+            amount <= *most_free.entry(resource).or_insert_with(most)
+        });
+        let slots = |node: &NodeId| match nodes.store.slots(*node, &shape.footprint) {
+            slots @ 1.. if !shape.is_ruled_out(*node, nodes) => u64::from(slots),
+            _ => 0,
+        };
+        could_fit.then(|| (id, gained.iter().map(slots).sum())).filter(|(_, tasks)| *tasks > 0)
+    };
+    let gains: Vec<(ShapeId, u64)> = line.lanes.sleeping_shapes().filter_map(gain).collect();
+    gains.into_iter().for_each(|(shape, tasks)| line.lanes.gain(shape, tasks));
+}

@@ -1,0 +1,350 @@
+//! Gives the waiting gangs their turns, and commits what comes of them.
+
+use super::confirms::{self, Confirms, Poll};
+use super::contenders::Contenders;
+use super::turn::GangTurn;
+use crate::decide::{Blocked, Help, idle};
+use crate::ids::GangId;
+use crate::index::{Freshness, Index, Readiness};
+use crate::line::{ClassId, LaneId, Line, backfill, review, waking};
+use crate::plugins::PluginId;
+use crate::search::demand::Demand;
+use crate::state::{Placement, Plan, Record, can_proceed, charges, deadlines};
+use crate::trial::Trial;
+
+/// Host changes wait during a round, so one stops after this many turns, or tasks placed.
+const WORK_PER_ROUND: usize = 2048;
+/// Looking at so many running tasks counts as one turn.
+const EXAMINED_PER_TURN: usize = 64;
+/// A repair gets its turn before its time runs out, unless the turns go on for so many rounds.
+const MAX_OVERDUE_ROUNDS: u32 = 256;
+/// With more unlisted lanes than this, a class is worth a short wait to see whether it has any hope.
+const FEW_LANES: usize = 8;
+/// After so many refused placements in a row, a gang pauses before the next.
+const REFUSALS_BEFORE_PAUSE: u32 = 64;
+
+/// Why no more turns are given for now.
+#[derive(PartialEq)]
+pub(super) enum Pause {
+    /// Nobody is ready, or the next gang waits for a plugin.
+    Done,
+    /// The round has done its share of work.
+    Behind,
+    /// A queue has to hear of the last placement before the next.
+    QueueHasNews,
+}
+
+/// How far the turns have come. Some of it carries over from one round to the next.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// In this round.
+    work: usize,
+    /// Whether this round began with replies from plugins.
+    has_replies: bool,
+    /// Rounds in a row that have begun with a deadline overdue.
+    overdue_rounds: u32,
+    /// Classes whose verdicts are being gathered ahead of their turn.
+    pub(super) gathering: Vec<ClassId>,
+    /// Set once the turn of the first taker whose victims have gone has begun. It may take several rounds.
+    taker: Option<TakersTurn>,
+}
+
+#[derive(Clone, Copy)]
+struct TakersTurn {
+    /// The tick from which verdicts are fresh enough for it.
+    since: u64,
+    /// How many tasks it was promised.
+    promised: u32,
+}
+
+impl Progress {
+    #[inline]
+    pub(super) fn count_examined(&mut self, tasks: usize) {
+        self.work += tasks / EXAMINED_PER_TURN;
+    }
+}
+
+/// The allocator's parts, with the record that it has been lent.
+pub(super) struct Round<'a> {
+    pub(super) record: &'a mut Record,
+    pub(super) index: &'a mut Index,
+    pub(super) line: &'a mut Line,
+    pub(super) confirms: &'a mut Confirms,
+    pub(super) contenders: &'a mut Contenders,
+    pub(super) progress: &'a mut Progress,
+}
+
+impl Round<'_> {
+    pub(super) fn reset_work(&mut self) {
+        self.progress.work = 0;
+    }
+
+    /// Follows the waking, and comes before the first turn.
+    pub(super) fn begin(&mut self, has_replies: bool) {
+        self.progress.has_replies = has_replies;
+        let is_overdue = !self.record.is_paused && deadlines::is_overdue(self.record);
+        self.progress.overdue_rounds = if is_overdue { self.progress.overdue_rounds + 1 } else { 0 };
+        if self.progress.overdue_rounds > MAX_OVERDUE_ROUNDS {
+            self.enforce_deadlines();
+        }
+        if has_replies {
+            self.line.lanes.woken.append(&mut self.progress.gathering);
+        }
+    }
+
+    pub(super) fn run(&mut self) -> Pause {
+        loop {
+            if self.record.has_queue_log() {
+                return Pause::QueueHasNews;
+            }
+            self.follow_accounts();
+            if let Some(taker) = self.record.outbox.takers.front().copied() {
+                if !self.serve_taker(taker) {
+                    return Pause::Done;
+                }
+                continue;
+            }
+            if std::mem::take(&mut self.line.backfill.needs_review) {
+                self.line.review.hurry();
+            }
+            review::run_if_due(self.line, self.record, &self.index.shapes);
+            if !self.line.lanes.has_minimums() {
+                waking::on_task_change(self.line, self.record);
+            }
+            if !self.gather_ahead() {
+                return Pause::Done;
+            }
+            let goes_on = match self.line.head(self.record, self.index) {
+                Some(_) if self.progress.work >= WORK_PER_ROUND => return Pause::Behind,
+                Some(lane) => self.give_turn(lane),
+                None => self.wind_up(),
+            };
+            if !goes_on {
+                return Pause::Done;
+            }
+        }
+    }
+
+    /// Passes on what has changed in the accounts: to the lanes that met a limit, to the turns and to queue orders.
+    #[inline]
+    pub(super) fn follow_accounts(&mut self) {
+        let Self { record, index, line, contenders, .. } = self;
+        while let Some(queue) = record.accounts.take_relieved() {
+            line.lanes.wake_all(Help::Quota(queue));
+        }
+        while let Some((queue, user)) = record.accounts.take_changed() {
+            line.lanes.touch(queue, user.as_ref());
+            if !index.plugins.kinds.follow_queues.is_empty() {
+                contenders.tell_of(record, &mut index.plugins, (record.accounts[queue].name.clone(), user));
+            }
+        }
+        contenders.greet_strangers(record, &mut index.plugins);
+    }
+
+    /// False if the turns have to wait for a plugin.
+    fn give_turn(&mut self, lane: LaneId) -> bool {
+        if self.line.stops_at_barrier(self.record, lane) {
+            return true;
+        }
+        let class = self.line.lanes.lanes[lane].class;
+        let demand = self.line.lanes.classes[class].demand.clone();
+        if demand.is_growth && self.confirms.may_yet_refuse_a_minimum(self.record, &self.index.plugins) {
+            return false;
+        }
+        if demand.is_growth && review::hurry_before_growth(self.line) {
+            return true;
+        }
+        if self.line.lanes.classes[class].failure.is_some() {
+            self.line.lanes.set_extra_turn(lane, false);
+            return true;
+        }
+        let Some(gang) = self.line.lanes.lanes[lane].first() else { return false };
+        match self.gather_for_turn(lane, &demand) {
+            Readiness::Waiting(plugin) if self.is_worth_waiting_for(plugin) => return false,
+            Readiness::Waiting(plugin) | Readiness::Failed(plugin, _) => {
+                self.line.lanes.set_extra_turn(lane, false);
+                waking::sleep(self.line, self.record, self.index, lane, &Blocked::Unanswered(plugin), false);
+            }
+            readiness => {
+                let has_unjudged_nodes = readiness == Readiness::ReadyInPart;
+                let turn = GangTurn { round: self, lane, gang, demand, has_unjudged_nodes };
+                if !turn.take() {
+                    return false;
+                }
+            }
+        }
+        self.progress.work += 1;
+        true
+    }
+
+    fn gather_for_turn(&mut self, lane: LaneId, demand: &Demand) -> Readiness {
+        let (lanes, kinds) = (&mut self.line.lanes, &self.index.plugins.kinds);
+        let (id, involved) = (lanes.lanes[lane].class, demand.plugins(&self.index.shapes));
+        // Each placement outdates what such plugins said, so their answers have to be from this turn.
+        let watches_tasks = !(involved & kinds.watch_tasks).is_empty();
+        // A class that sleeps has not heard of new nodes. Plugins with outside answers have alarms of their own.
+        let has_slept_on = lanes.lanes[lane].has_extra_turn && (involved & kinds.outside).is_empty();
+        let class = &mut lanes.classes[id];
+        if !class.is_gathering && (watches_tasks || has_slept_on) {
+            class.since = lanes.tick;
+        }
+        let since = class.since;
+        let readiness = self.gather(demand, since);
+        self.line.lanes.classes[id].is_gathering = matches!(readiness, Readiness::Waiting(_));
+        readiness
+    }
+
+    /// Asks for the verdicts of every class that woke, so that they come in one batch and not turn by turn.
+    /// One that still has no hope goes back to sleep, before any of its lanes has cost anything.
+    ///
+    /// False if the turns should wait for verdicts first.
+    fn gather_ahead(&mut self) -> bool {
+        let mut classes = std::mem::take(&mut self.line.lanes.woken);
+        classes.sort_unstable();
+        classes.dedup();
+        for id in classes {
+            let Some(class) = self.line.lanes.classes.get(id).filter(|class| class.is_awake()) else {
+                continue;
+            };
+            let (demand, since) = (class.demand.clone(), class.since);
+            // A round that has answers never waits here, so that no flow of changes can starve the turns.
+            let is_worth_a_wait = class.unlisted_lanes() > FEW_LANES && !self.progress.has_replies;
+            let is_doubtful = self.record.accounts.has_contenders() && class.is_doubtful();
+            match self.gather(&demand, since) {
+                Readiness::Waiting(plugin) if is_worth_a_wait && self.is_worth_waiting_for(plugin) => {
+                    self.line.lanes.woken.push(id);
+                    continue;
+                }
+                Readiness::Waiting(_) => self.progress.gathering.push(id),
+                readiness @ (Readiness::Ready | Readiness::ReadyInPart)
+                    if is_doubtful && !idle::has_hope(&mut Trial::new(self.record, self.index), &demand) =>
+                {
+                    // Its verdicts have come. Were it to wake as still gathering, it would never ask for newer ones.
+                    self.line.lanes.classes[id].is_gathering = false;
+                    waking::sleep_without_hope(
+                        self.line,
+                        self.record,
+                        self.index,
+                        id,
+                        readiness == Readiness::ReadyInPart,
+                    );
+                    continue;
+                }
+                _ => {}
+            }
+            self.line.lanes.list_lanes_of(id);
+        }
+        self.line.lanes.woken.is_empty()
+    }
+
+    #[inline]
+    fn gather(&mut self, demand: &Demand, since: u64) -> Readiness {
+        let freshness = Freshness { since, now: self.line.lanes.tick };
+        demand.gather_verdicts(&mut Trial::new(self.record, self.index), freshness)
+    }
+
+    fn is_worth_waiting_for(&self, plugin: PluginId) -> bool {
+        self.index.plugins.is_worth_waiting_for(plugin, self.record.now)
+    }
+
+    /// Gives a taker whose victims have gone the next turn, on fresh verdicts. False while it waits for those.
+    fn serve_taker(&mut self, gang: GangId) -> bool {
+        let TakersTurn { since, promised } = self.progress.taker.unwrap_or_else(|| {
+            let promised = self.record.claims.promised(gang).len().max(1) as u32;
+            let awaits_plugins = self.confirms.awaited(&self.record.claims, gang).is_some();
+            if !awaits_plugins && self.line.refile_without_promise(self.record, self.index, gang) {
+                self.follow_evictions();
+            }
+            *self.progress.taker.insert(TakersTurn { since: self.line.lanes.tick, promised })
+        });
+        if let Some((lane, _)) = self.line.lane_of(gang) {
+            let demand = self.line.lanes.classes[self.line.lanes.lanes[lane].class].demand.clone();
+            match self.gather(&demand, since) {
+                // Victims have gone for it, so it keeps its turn past `patience`, until the plugin's deadline.
+                Readiness::Waiting(_) => return false,
+                Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
+                    GangTurn { round: self, lane, gang, demand, has_unjudged_nodes: false }
+                        .take_cleared_room(promised);
+                }
+                _ => {}
+            }
+        }
+        self.progress.taker = None;
+        self.record.outbox.takers.pop_front();
+        true
+    }
+
+    /// Commits a placement, and asks the plugins that have to agree to it.
+    pub(super) fn place(&mut self, placement: Placement, demand: &Demand) {
+        let (gang, tasks, awaits_plugins) =
+            (placement.gang, placement.tasks.len(), placement.awaits_plugins());
+        let is_final = !awaits_plugins && placement.evictions.is_empty();
+        tracing::debug!(gang = %self.record.gangs[gang].name(), tasks, is_final, "placed");
+        self.progress.work += tasks;
+        self.line.lanes.tick += 1;
+        backfill::note_start(self.line, self.record, gang, demand.is_growth);
+        let drafts = awaits_plugins.then(|| confirms::drafts(&placement));
+        self.commit(gang, Plan::Place(placement), !is_final);
+        if let Some(drafts) = drafts {
+            self.confirms.ask(self.record, &mut self.index.plugins, gang, demand.is_growth, drafts);
+        }
+    }
+
+    /// Goes on with a promise that all plugins have answered on, or else breaks it. `last` gave the last answer.
+    pub(super) fn conclude(&mut self, Poll { gang, is_refused, mut failure, .. }: Poll, last: PluginId) {
+        let is_agreed = !is_refused && failure.is_none();
+        if is_agreed && !self.record.is_paused && can_proceed(self.record, gang) {
+            self.line.retries.note_agreement(gang);
+            return self.commit(gang, Plan::Proceed(gang), true);
+        }
+        if !is_agreed {
+            let in_a_row = self.line.retries.count_refused(gang);
+            if in_a_row.is_multiple_of(REFUSALS_BEFORE_PAUSE) {
+                failure.get_or_insert((last, format!("refused {in_a_row} placements in a row")));
+            }
+        }
+        match failure {
+            Some((plugin, failure)) => {
+                self.line.hold_for_retry(
+                    self.record,
+                    gang,
+                    self.index.plugins.reason(plugin, Some(&failure)),
+                );
+            }
+            None => _ = self.line.refile_without_promise(self.record, self.index, gang),
+        }
+    }
+
+    fn commit(&mut self, gang: GangId, plan: Plan, is_promised: bool) {
+        let has_evicted = self.record.commit(plan);
+        self.record.nodes.tell_ledgers(&mut self.index.plugins);
+        self.line.follow_plan(self.record, self.index, gang, is_promised);
+        if has_evicted {
+            self.follow_evictions();
+        }
+    }
+
+    fn follow_evictions(&mut self) {
+        charges::count_nodes(self.record);
+        self.record.nodes.tell_ledgers(&mut self.index.plugins);
+        waking::after_evictions(self.line, self.record, self.index);
+    }
+
+    /// What follows the last turn. False if it changed nothing.
+    fn wind_up(&mut self) -> bool {
+        review::hurry_if_outdated(self.line, self.record)
+            || self.line.backfill.end_if_unclaimed(self.record, &mut self.line.lanes)
+            || (!self.index.plugins.is_gathering(self.record.now) && self.enforce_deadlines())
+    }
+
+    /// False if none was overdue.
+    fn enforce_deadlines(&mut self) -> bool {
+        let is_overdue = deadlines::is_overdue(self.record);
+        if is_overdue {
+            deadlines::enforce(self.record);
+            self.progress.overdue_rounds = 0;
+            self.follow_evictions();
+        }
+        is_overdue
+    }
+}

@@ -1,0 +1,187 @@
+//! One gang's turn: idle room, then victims, then a reservation.
+
+use std::sync::Arc;
+
+use super::run::Round;
+use crate::api::Origin;
+use crate::decide::{self, Blocked, Seeker, idle, victims};
+use crate::ids::GangId;
+use crate::line::{LaneId, backfill, review, waking};
+use crate::quota::Amounts;
+use crate::search::demand::Demand;
+use crate::state::{Placement, Plan};
+use crate::trial::Trial;
+
+/// Each step of a contested growth takes time in the size of the gang, so a large one takes longer steps.
+const TASKS_PER_STEP: u32 = 512;
+
+/// The turn of a gang whose verdicts are in.
+pub(super) struct GangTurn<'t, 'a> {
+    pub(super) round: &'t mut Round<'a>,
+    pub(super) lane: LaneId,
+    pub(super) gang: GangId,
+    pub(super) demand: Arc<Demand>,
+    /// Whether some nodes are left out, because they changed after they were judged.
+    pub(super) has_unjudged_nodes: bool,
+}
+
+impl GangTurn<'_, '_> {
+    /// False if the turn has to be taken again once more verdicts have come.
+    pub(super) fn take(mut self) -> bool {
+        if let Some(stated) = self.demand.stated.clone() {
+            self.admit(&stated);
+            return true;
+        }
+        self.round.line.end_booking(self.round.record, self.gang);
+        let lanes = &self.round.line.lanes;
+        // A class that sleeps is known to find no idle room.
+        let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();
+        let blocked = match is_awake.then(|| self.on_idle_room(self.step(), true)) {
+            Some(Ok(placement)) => {
+                self.round.place(placement, &self.demand);
+                return true;
+            }
+            Some(Err(blocked)) => Some(blocked),
+            None => None,
+        };
+        // Victims would not mend a plugin, and a gang that fits has no need of them or of a reservation.
+        if !matches!(blocked, Some(Blocked::Reserved | Blocked::BrokenPlugin(_))) {
+            if let Some(placement) = self.by_evicting() {
+                self.round.place(placement, &self.demand);
+                return true;
+            }
+            if !self.reserve() {
+                return false;
+            }
+        }
+        self.end(blocked.as_ref());
+        true
+    }
+
+    /// The turn of a taker whose victims have gone. It gets as many tasks as it was promised, whatever is reserved.
+    pub(super) fn take_cleared_room(mut self, promised: u32) {
+        if let Ok(placement) = self.on_idle_room(promised, false) {
+            self.round.place(placement, &self.demand);
+        }
+    }
+
+    /// The turn of a gang that waits for its tasks, and asks only to be admitted.
+    fn admit(&mut self, stated: &Amounts) {
+        let rules = self.round.line.rules;
+        if let Err(blocked) = self.decide(false, |trial, seeker| idle::admit(trial, seeker, stated))
+            && self.with_victims(|trial, seeker| victims::admit(trial, seeker, rules.eviction)).is_none()
+        {
+            return self.end(Some(&blocked));
+        }
+        let Round { record, index, line, .. } = self.round;
+        record.commit(Plan::Admit { gang: self.gang, hold: Some(rules.admission_hold) });
+        line.refile(record, index, self.gang);
+    }
+
+    /// How many extra units the gang may take. Where the order may change with each, gangs grow a unit at a time.
+    fn step(&self) -> u32 {
+        let (record, gang) = (&*self.round.record, &self.round.record.gangs[self.gang]);
+        let takes_steps = self.demand.is_growth
+            && self.round.line.lanes.is_growth_contested(self.lane)
+            && (record.accounts.has_contenders() || record.setup.is_followed(gang));
+        if takes_steps { 1 + gang.present() / TASKS_PER_STEP } else { u32::MAX }
+    }
+
+    fn on_idle_room(&mut self, step: u32, heeds_reservation: bool) -> Result<Placement, Blocked> {
+        let record = &*self.round.record;
+        let open = record.outbox.events.open_placement(&record.gangs[self.gang], Origin::Scheduled);
+        self.decide(heeds_reservation, |trial, mut seeker| {
+            // Tasks that start at once can join those that the gang has just been given.
+            if decide::confirms(trial, seeker.demand).is_empty() {
+                seeker.placement = open;
+            }
+            let placement = idle::place(trial, seeker, step)?;
+            let kinds = &trial.plugins.kinds;
+            trial.plugins.succeed(seeker.demand.plugins(trial.shapes) & kinds.local | kinds.follow_queues);
+            Ok(placement)
+        })
+    }
+
+    fn by_evicting(&mut self) -> Option<Placement> {
+        let Round { record, line, .. } = self.round;
+        let (rules, gang) = (line.rules, &record.gangs[self.gang]);
+        let asks_admission = rules.enqueues && !gang.is_running();
+        let has_given_up = record.chains.has_given_up(gang);
+        let known = if has_given_up { None } else { review::known_failure(line, record, self.lane) };
+        self.with_victims(|trial, seeker| match known {
+            Some(blocked) => Err(blocked),
+            None => victims::place(trial, seeker, rules.eviction, asks_admission),
+        })
+    }
+
+    /// Runs a decider that looks for victims, if the last review has let the lane.
+    fn with_victims<T>(
+        &mut self,
+        decider: impl FnOnce(&mut Trial<'_>, Seeker<'_>) -> Result<T, Blocked>,
+    ) -> Option<T> {
+        if !self.round.line.lanes.lanes[self.lane].seeks_victims {
+            return None;
+        }
+        let examined_before = self.round.index.examined.get();
+        let blocked = match self.decide(true, decider) {
+            Ok(decided) => return Some(decided),
+            Err(blocked) => blocked,
+        };
+        let Round { record, index, line, .. } = self.round;
+        line.lanes.lanes[self.lane].seeks_victims = false;
+        review::note_no_victims(
+            line,
+            record,
+            self.lane,
+            self.gang,
+            blocked,
+            index.examined.get() - examined_before,
+        );
+        None
+    }
+
+    fn reserve(&mut self) -> bool {
+        let Round { record, index, line, progress, .. } = self.round;
+        let examined_before = index.examined.get();
+        let is_done = backfill::reserve(line, record, index, self.lane, self.gang);
+        progress.count_examined(index.examined.get() - examined_before);
+        is_done
+    }
+
+    /// Runs a decider in a trial of its own.
+    #[inline]
+    fn decide<T>(
+        &mut self,
+        heeds_reservation: bool,
+        decider: impl FnOnce(&mut Trial<'_>, Seeker<'_>) -> Result<T, Blocked>,
+    ) -> Result<T, Blocked> {
+        let Round { record, index, line, progress, .. } = self.round;
+        let (_, picks) = line.lane_of(self.gang).ok_or_else(Blocked::no_room)?;
+        let (placement, examined_before) = (record.outbox.events.fresh_placement(), index.examined.get());
+        let mut trial = Trial::new(record, index);
+        let seeker = Seeker {
+            gang: &trial.gangs[self.gang],
+            payer: &line.lanes.lanes[self.lane].key.payer,
+            demand: &self.demand,
+            picks,
+            refusals: line.retries.refusals(self.gang),
+            placement,
+            meets_reservation: heeds_reservation && line.backfill.is_in_force(),
+        };
+        let decided = decider(&mut trial, seeker);
+        drop(trial);
+        progress.count_examined(index.examined.get() - examined_before);
+        decided
+    }
+
+    /// Ends a turn that has placed nothing. `blocked` is `None` if its class sleeps already.
+    fn end(&mut self, blocked: Option<&Blocked>) {
+        let Round { record, index, line, .. } = self.round;
+        tracing::debug!(gang = %record.gangs[self.gang].name(), "does not fit; it sleeps, with the gangs equal to it");
+        line.lanes.lanes[self.lane].seeks_victims = false;
+        line.lanes.set_extra_turn(self.lane, false);
+        if let Some(blocked) = blocked {
+            waking::sleep(line, record, index, self.lane, blocked, self.has_unjudged_nodes);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What a host says is already so, as after a restart: tasks that run, drain or have finished, and gangs that have ended.
+
+use std::sync::Arc;
+
+use posse_model::Time;
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::spec::{GangSpec, TaskKey};
+
+use super::gangs;
+use crate::api::{EventKind, Evicted, EvictionCause, GangState, Origin, ReleaseCause, Running};
+use crate::ids::GangId;
+use crate::state::{ClaimKind, Record, TaskState, deadlines, drains, promises, tasks};
+
+pub(super) fn adopt(record: &mut Record, id: GangId, task: &str, running: &Running) {
+    let gang = &record.gangs[id];
+    let Some(key) = gang.spec.find_task(task) else { return };
+    match gang.task_state(key) {
+        TaskState::Finished(_) => return,
+        TaskState::Running(task, _) if running.describes(task) => return,
+        TaskState::Running(task, _) => {
+            let elsewhere = vec![task.clone()];
+            tasks::take_off(record, id, elsewhere, ReleaseCause::Returned);
+        }
+        TaskState::Pending => {}
+    }
+    // A host that lists what runs lists what is stopping too.
+    if is_draining(record, id, key, running) {
+        return;
+    }
+    promises::unsettle(record, id);
+    start_where_it_runs(record, id, key, running, Origin::Adopted);
+    if let Some(overdue) = running.stops_by {
+        drain_with_no_taker(record, id, key, overdue);
+    }
+}
+
+pub(super) fn adopt_stopped(record: &mut Record, id: GangId, task: &str, running: &Running) {
+    let gang = &record.gangs[id];
+    let key = gang.spec.find_former_task(task).filter(|key| !is_draining(record, id, *key, running));
+    let Some(key) = key else { return };
+    let cause = if gang.has_ended() { ReleaseCause::Cancelled } else { ReleaseCause::Resized };
+    let (spec, placement) =
+        (gang.spec.clone(), running.placement.unwrap_or(record.outbox.events.fresh_placement()));
+    if let Some(task) = seat(record, &spec, key, running, placement).map(PlacedTask::from) {
+        record.outbox.events.use_placement(placement);
+        record.nodes.add_task(&task);
+        promises::unsettle(record, id);
+        drains::drain_stopped(record, id, vec![task], cause);
+    }
+}
+
+pub(super) fn adopt_finished(record: &mut Record, id: GangId, task: &str, placement: PlacementId) {
+    let gang = &mut record.gangs[id];
+    let key = gang.spec.find_task(task).filter(|key| matches!(gang.task_state(*key), TaskState::Pending));
+    let Some(key) = key else { return };
+    gang.set_task_state(key, TaskState::Finished(placement));
+    record.outbox.statuses.add(id);
+    promises::unsettle(record, id);
+    deadlines::settle_repair(record, id);
+    gangs::end_if_all_finished(record, id);
+}
+
+pub(super) fn adopt_eviction(record: &mut Record, id: GangId, evicted: Evicted) {
+    record.gangs[id].history.get_or_insert_default().evicted = Some(evicted);
+    record.outbox.statuses.add(id);
+}
+
+pub(super) fn adopt_ended(record: &mut Record, spec: Arc<GangSpec>, state: GangState) {
+    let Some(id) = record.gangs.add(spec, record.now) else { return };
+    record.gangs.end(id, state);
+    record.outbox.statuses.add(id);
+    let gang = record.gangs[id].name().clone();
+    record.announce(EventKind::Submitted { gang: gang.clone() });
+    record.announce(EventKind::Ended { gang, state });
+}
+
+pub(super) fn start_where_it_runs(
+    record: &mut Record,
+    id: GangId,
+    key: TaskKey,
+    running: &Running,
+    origin: Origin,
+) {
+    let gang = &record.gangs[id];
+    let placement = running.placement.unwrap_or_else(|| record.outbox.events.open_placement(gang, origin));
+    let spec = gang.spec.clone();
+    if let Some(task) = seat(record, &spec, key, running, placement).map(PlacedTask::from) {
+        record.nodes.add_task(&task);
+        tasks::start(record, id, vec![task], origin, running.since.unwrap_or(record.now));
+    }
+}
+
+/// A seat where the host says that a task runs. It comes before anything that was promised there.
+pub(super) fn seat(
+    record: &mut Record,
+    spec: &GangSpec,
+    key: TaskKey,
+    running: &Running,
+    placement: PlacementId,
+) -> Option<Seat> {
+    let node = record.nodes.store.find(&running.node)?;
+    record
+        .claims
+        .owners_on(node, ClaimKind::Promise)
+        .into_iter()
+        .for_each(|gang| promises::unsettle(record, gang));
+    let (task, store) = (spec.task(key), &record.nodes.store);
+    let devices = match running.devices.is_empty() {
+        true => store.pick_devices(node, &store.footprint(task.needs().requests())),
+        false => running.devices.clone(),
+    };
+    Some(Seat { task, key, node, node_name: running.node.clone(), devices, placement, is_foreign: false })
+}
+
+fn is_draining(record: &Record, id: GangId, key: TaskKey, running: &Running) -> bool {
+    record.claims.draining(id).any(|task| Seat::of(task).key == key && running.describes(task))
+}
+
+/// Has a task that was just adopted drain, as it did before the restart.
+fn drain_with_no_taker(record: &mut Record, id: GangId, key: TaskKey, overdue: Time) {
+    let gang = &record.gangs[id];
+    let Some(task) = gang.running_at(key).cloned() else { return };
+    let (cause, taker) =
+        gang.evicted().map_or((EvictionCause::Preempt, None), |of| (of.cause, of.taker.clone()));
+    let event = EventKind::Evicted { gang: gang.name().clone(), cause, taker, tasks: vec![task.clone()] };
+    record.announce_in_order(event);
+    drains::drain_evicted(record, id, vec![task], None, overdue);
+}

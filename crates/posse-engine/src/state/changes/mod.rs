@@ -1,0 +1,105 @@
+//! Applies a host's batch of changes to the record.
+
+mod adoption;
+mod check;
+mod configure;
+mod gangs;
+mod nodes;
+
+pub use check::{Refusal, prepare_changes};
+pub(super) use configure::reconfigure;
+
+use super::{ClaimKind, Record, charges, deadlines};
+use crate::api::change::{ChangeKind, GangChange};
+use crate::api::{Change, GangState};
+
+pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Refusal> {
+    let tree = check::tree_after(&mut record.setup, &changes)?;
+    check::check(record, &changes, tree.as_ref())?;
+    if let Some(tree) = tree {
+        record.setup.note_hosts_queues(&changes);
+        configure::set_config(record, tree.config, tree.leaves);
+    }
+    for Change(change) in changes {
+        if is_new_input(record, &change) {
+            record.chains.clear();
+        }
+        match change {
+            ChangeKind::PutNode(node) => nodes::put(record, node),
+            ChangeKind::RemoveNode(name) => nodes::remove(record, name),
+            ChangeKind::Submit(spec) => gangs::submit(record, spec),
+            ChangeKind::AdoptEnded(spec, state) => adoption::adopt_ended(record, spec, state),
+            ChangeKind::Gang(name, change) => change_gang(record, &name, change),
+            ChangeKind::PutForeign(foreign) => nodes::put_foreign(record, &foreign.0, &foreign.1),
+            ChangeKind::RemoveForeign(name) => nodes::remove_foreign(record, &name),
+            ChangeKind::Queue(..) => {}
+            ChangeKind::Budget(name, left) => {
+                record.nodes.store.set_budget(name, left);
+                record.accounts.version += 1;
+            }
+            ChangeKind::Invalidate(plugin) => {
+                configure::rerank(record, &plugin);
+                record.outbox.invalidated.push(plugin);
+            }
+            ChangeKind::Pause(is_paused) => record.is_paused = is_paused,
+            ChangeKind::Clock(time) => record.advance(time),
+        }
+    }
+    gangs::forget_oldest(record);
+    charges::close_batch(record);
+    Ok(())
+}
+
+/// Whether a change is more than what an eviction or the passing of time leads to.
+#[inline]
+fn is_new_input(record: &Record, change: &ChangeKind) -> bool {
+    match change {
+        ChangeKind::Clock(_) | ChangeKind::Budget(..) => false,
+        ChangeKind::Gang(
+            _,
+            GangChange::ReleaseEvicted(_) | GangChange::Checkpoint(_) | GangChange::TimeRepair(_),
+        ) => false,
+        ChangeKind::Gang(name, GangChange::Release(..)) => {
+            record.gangs.find(name).is_some_and(|id| !record.claims.has(id, ClaimKind::Drain))
+        }
+        _ => true,
+    }
+}
+
+fn change_gang(record: &mut Record, name: &str, change: GangChange) {
+    for id in record.gangs.forgotten_as(name) {
+        match &change {
+            GangChange::Finish(placement) => gangs::finish(record, id, *placement),
+            GangChange::ReleaseEvicted(placement) => gangs::release_draining(record, id, *placement, None),
+            GangChange::Release(placement, task, _) => {
+                gangs::release_draining(record, id, *placement, task.as_deref())
+            }
+            _ => {}
+        }
+    }
+    let Some(id) = record.gangs.find(name) else { return };
+    charges::uncount_wants(record, id);
+    match change {
+        GangChange::Forget(freed) => gangs::forget(record, id, freed),
+        GangChange::Cancel(freed) => gangs::end(record, id, GangState::Cancelled, freed),
+        GangChange::Finish(placement) => gangs::finish(record, id, placement),
+        GangChange::Release(placement, task, cause) => {
+            gangs::release_placed(record, id, placement, task.as_deref(), cause)
+        }
+        GangChange::ReleaseEvicted(placement) => gangs::release_draining(record, id, placement, None),
+        GangChange::AdoptEviction(evicted) => adoption::adopt_eviction(record, id, *evicted),
+        GangChange::Adopt(adoption) if adoption.1.is_stopped => {
+            adoption::adopt_stopped(record, id, &adoption.0, &adoption.1)
+        }
+        _ if record.gangs[id].has_ended() => {}
+        GangChange::Edit(edit, freed) => gangs::edit(record, id, &edit, freed),
+        GangChange::Checkpoint(time) => {
+            let checkpoint = time.map_or(record.now, |time| time.min(record.now));
+            record.gangs[id].history.get_or_insert_default().checkpoint = checkpoint;
+        }
+        GangChange::TimeRepair(true) => deadlines::expect_repair(record, id),
+        GangChange::TimeRepair(false) => deadlines::waive_repair(record, id),
+        GangChange::AdoptFinished(task, placement) => adoption::adopt_finished(record, id, &task, placement),
+        GangChange::Adopt(adoption) => adoption::adopt(record, id, &adoption.0, &adoption.1),
+    }
+}

@@ -1,0 +1,112 @@
+//! Nodes that come, change and go, and the foreign tasks on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::spec::GangSpec;
+use posse_model::{Name, Node, NodeId, Time};
+
+use super::{adoption, gangs};
+use crate::api::change::FOREIGN_TASK;
+use crate::api::{EventKind, ReleaseCause, Running};
+use crate::ids::GangId;
+use crate::state::claims::{Claim, Drain, Terms};
+use crate::state::{ClaimKind, Record, charges, drains, promises};
+
+pub(super) fn put(record: &mut Record, node: Arc<Node>) {
+    let (name, store) = (node.name().clone(), &record.nodes.store);
+    let before = store.find(&name).map(|id| (id, store.topology().home(id)));
+    // What is charged there moves to the node's new pool.
+    let mut moving = Vec::new();
+    if let Some((id, _)) = before {
+        if *store.node(id) == *node {
+            return;
+        }
+        record
+            .claims
+            .owners_on(id, ClaimKind::Promise)
+            .into_iter()
+            .for_each(|gang| promises::unsettle(record, gang));
+        if record.nodes.pools.of(id) != record.nodes.pools.config.of_node(&node) {
+            moving = charged_by_gang(record, id);
+        }
+    }
+    moving.iter().for_each(|(gang, tasks)| charges::post_usage(record, *gang, tasks, -1));
+    let resources = record.nodes.store.resource_count();
+    let id = record.nodes.put_node(node);
+    record.charges.needs_recount |= record.nodes.store.resource_count() != resources;
+    moving.iter().for_each(|(gang, tasks)| charges::post_usage(record, *gang, tasks, 1));
+    let has_other_home = before.is_some_and(|(_, home)| home != record.nodes.store.topology().home(id));
+    if has_other_home || !moving.is_empty() {
+        charged_by_gang(record, id).into_iter().for_each(|(gang, _)| promises::unsettle(record, gang));
+    }
+    record.announce_in_order(EventKind::NodeUpdated { node: name });
+}
+
+pub(super) fn remove(record: &mut Record, name: Name) {
+    let Some(id) = record.nodes.store.find(&name) else { return };
+    for gang in record.claims.owners_on(id, ClaimKind::Promise) {
+        promises::break_promise(record, gang);
+        record.outbox.queues.changed.add(gang);
+    }
+    for gang in record.claims.owners_on(id, ClaimKind::Drain) {
+        drains::release(record, gang, |_, task| Seat::of(task).node == id);
+    }
+    for (gang, tasks) in charged_by_gang(record, id) {
+        gangs::release(record, gang, tasks, ReleaseCause::NodeLost);
+    }
+    let mut foreign: Vec<Name> =
+        record.nodes.store.tasks_on(id).iter().map(|task| task.gang().name().clone()).collect();
+    // Trials shuffle a node's tasks, and that must not show in the events.
+    foreign.sort_unstable();
+    foreign.iter().for_each(|name| remove_foreign(record, name));
+    record.nodes.remove_node(id);
+    record.announce_in_order(EventKind::NodeRemoved { node: name });
+}
+
+pub(super) fn put_foreign(record: &mut Record, spec: &GangSpec, running: &Running) {
+    let name = spec.info.name();
+    let known = record.nodes.foreign.get(name).map(|(task, _)| task);
+    if !known.is_some_and(|known| running.describes(known) && **known == spec.task(FOREIGN_TASK)) {
+        remove_foreign(record, name);
+        let Some(seat) = adoption::seat(record, spec, FOREIGN_TASK, running, PlacementId(0)) else { return };
+        let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
+        record.nodes.add_task(&task);
+        record.nodes.foreign.insert(name.clone(), (task.clone(), None));
+        record.announce_in_order(EventKind::ForeignAdded { task });
+    }
+    expect_foreign_to_stop(record, name, running.stops_by);
+}
+
+pub(super) fn remove_foreign(record: &mut Record, name: &str) {
+    expect_foreign_to_stop(record, name, None);
+    if let Some((task, _)) = record.nodes.foreign.remove(name) {
+        record.nodes.remove_tasks(std::slice::from_ref(&task));
+        record.announce_in_order(EventKind::ForeignRemoved { task });
+    }
+}
+
+fn expect_foreign_to_stop(record: &mut Record, name: &str, by: Option<Time>) {
+    let Some((task, claim)) = record.nodes.foreign.get_mut(name) else { return };
+    claim.take().and_then(|claim| record.claims.remove(claim));
+    *claim = by.map(|overdue| {
+        let terms = Terms::Drain(Drain { is_stopped: true, overdue, takeover: None });
+        record.claims.add(Claim::new(None, terms, None).holding(vec![task.clone()]))
+    });
+}
+
+/// The tasks that run on a node or are promised to go there, by gang, in the order of submission.
+fn charged_by_gang(record: &Record, node: NodeId) -> Vec<(GangId, Vec<PlacedTask>)> {
+    let running = record.nodes.store.tasks_on(node).iter().filter_map(|task| {
+        let gang = &record.gangs[record.gangs.find(task.gang().name())?];
+        gang.running_at(Seat::of(task).key)?.is(task).then_some((gang.id, task))
+    });
+    let promised =
+        record.claims.on(node, ClaimKind::Promise).filter_map(|(claim, task)| Some((claim.owner?, task)));
+    let mut by_sequence: BTreeMap<u64, (GangId, Vec<PlacedTask>)> = BTreeMap::new();
+    for (id, task) in running.chain(promised) {
+        by_sequence.entry(record.gangs[id].sequence).or_insert((id, Vec::new())).1.push(task.clone());
+    }
+    by_sequence.into_values().collect()
+}

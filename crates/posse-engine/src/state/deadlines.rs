@@ -1,0 +1,95 @@
+//! Claims that end by themselves: bookings, graces, repairs, and takeovers whose victims are never released.
+
+use posse_model::Time;
+
+use super::claims::{Claim, Terms};
+use super::{ClaimKind, Record, charges, drains, promises};
+use crate::api::{EventKind, EvictionCause};
+use crate::ids::{ClaimId, GangId};
+
+/// Starts the time for a repair, unless it runs already or the gang needs none.
+pub(super) fn expect_repair(record: &mut Record, id: GangId) {
+    let (gang, by) = (&record.gangs[id], record.now + record.setup.settings().repair_timeout.0);
+    if gang.needs_repair() && !record.claims.has(id, ClaimKind::Repair) {
+        record.claims.add(Claim::new(Some(gang), Terms::Repair, Some(by)));
+        record.outbox.statuses.add(id);
+    }
+}
+
+/// Stops that time, if the gang has its minimum again or nothing left to lose.
+#[inline]
+pub(super) fn settle_repair(record: &mut Record, id: GangId) {
+    if record.claims.has(id, ClaimKind::Repair) && !record.gangs[id].needs_repair() {
+        waive_repair(record, id);
+    }
+}
+
+pub(super) fn waive_repair(record: &mut Record, id: GangId) {
+    if record.claims.remove_of(id, ClaimKind::Repair).is_some() {
+        record.outbox.statuses.add(id);
+    }
+}
+
+/// When a claim next needs a round in order to end.
+pub(crate) fn next_due(record: &Record) -> Option<Time> {
+    let end = |kind| record.claims.next_end(kind).map(|(time, _)| time);
+    let grace = end(ClaimKind::Drain).filter(|_| !record.is_paused);
+    // A deadline that is overdue waits for an answer or for a resume, and either starts a round.
+    let deadline = next_deadline(record).map(|(time, _)| time).filter(|time| *time > record.now);
+    [end(ClaimKind::Booking), grace, deadline].into_iter().flatten().min()
+}
+
+/// The owner of the first claim of a kind, if its time is up.
+fn first_due(record: &Record, kind: ClaimKind) -> Option<GangId> {
+    let (_, claim) = record.claims.next_end(kind).filter(|(time, _)| *time <= record.now)?;
+    record.claims[claim].owner
+}
+
+/// Ends the next booking whose time is up, and returns its gang.
+pub(crate) fn lapse_booking(record: &mut Record) -> Option<GangId> {
+    let id = first_due(record, ClaimKind::Booking)?;
+    promises::end_booking(record, id);
+    record.announce(EventKind::HoldLapsed { gang: record.gangs[id].name().clone() });
+    Some(id)
+}
+
+/// Frees the room of the draining tasks that need no release once their grace has ended.
+pub(crate) fn end_graces(record: &mut Record) {
+    let now = record.now;
+    while let Some(id) = first_due(record, ClaimKind::Drain).filter(|_| !record.is_paused) {
+        drains::release(record, id, |freed_at, _| freed_at.is_some_and(|time| time <= now));
+        charges::count_nodes(record);
+    }
+}
+
+/// The first repair or takeover to run out. These wait until the gangs have had their turns.
+fn next_deadline(record: &Record) -> Option<(Time, ClaimId)> {
+    let firsts =
+        [ClaimKind::Repair, ClaimKind::Takeover].into_iter().filter_map(|kind| record.claims.next_end(kind));
+    firsts.min_by_key(|(time, _)| *time)
+}
+
+pub(crate) fn is_overdue(record: &Record) -> bool {
+    next_deadline(record).is_some_and(|(time, _)| time <= record.now)
+}
+
+/// Evicts the gangs whose repair is overdue, and ends the promises whose victims were never released.
+pub(crate) fn enforce(record: &mut Record) {
+    while let Some((_, claim)) = next_deadline(record).filter(|(time, _)| *time <= record.now)
+        && let Some(id) = record.claims[claim].owner
+    {
+        if record.claims[claim].kind() == ClaimKind::Takeover {
+            tracing::warn!(gang = %record.gangs[id].name(), "its victims were not released in time, so its promise ends");
+            record.claims.remove(claim);
+            promises::unsettle(record, id);
+        } else if let Some(wait) = record.claims.promised_wait(id).filter(|wait| wait.until > record.now) {
+            // Its victims have gone for this repair, so it gets the time that they take.
+            record.claims.set_end(claim, wait.until);
+            record.outbox.statuses.add(id);
+        } else {
+            waive_repair(record, id);
+            let running = record.gangs[id].running().cloned().collect();
+            drains::evict(record, id, running, EvictionCause::RepairTimeout, None);
+        }
+    }
+}

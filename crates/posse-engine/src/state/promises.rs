@@ -1,0 +1,71 @@
+//! Claims that count as their queue's usage: promises of room, and bookings of quota.
+
+use std::time::Duration;
+
+use posse_model::cluster::PlacedTask;
+
+use super::claims::{Claim, Terms};
+use super::{ClaimKind, Eviction, Life, Record, charges};
+use crate::api::EventKind;
+use crate::ids::GangId;
+
+/// Holds the room of tasks that are on their nodes, without announcing them.
+pub(super) fn promise(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, evictions: Vec<Eviction>) {
+    tasks.iter().take(1).for_each(|task| record.outbox.events.use_placement(task.placement()));
+    charges::post_usage(record, id, &tasks, 1);
+    record.claims.add(Claim::new(Some(&record.gangs[id]), Terms::Promise(evictions), None).holding(tasks));
+    charges::count_running(record, id);
+}
+
+/// Ends a gang's promise, if it has one, and returns the tasks. They stay on their nodes.
+#[inline]
+pub(super) fn take_promise(record: &mut Record, id: GangId) -> Option<Vec<PlacedTask>> {
+    let Claim { tasks, .. } = record.claims.remove_of(id, ClaimKind::Promise)?;
+    charges::post_usage(record, id, &tasks, -1);
+    charges::count_running(record, id);
+    Some(tasks)
+}
+
+/// Frees the room that a gang has been promised, if any.
+#[inline]
+pub(crate) fn break_promise(record: &mut Record, id: GangId) {
+    if let Some(tasks) = take_promise(record, id) {
+        record.nodes.remove_tasks(&tasks);
+    }
+}
+
+/// Notes that what a gang has or needs has changed, so that its queue has to hear of it and its promise is void.
+///
+/// A taker that waits for victims keeps its promise, since it is searched for again once they have gone.
+pub(super) fn unsettle(record: &mut Record, id: GangId) {
+    if record.claims.promised_wait(id).is_none() {
+        break_promise(record, id);
+    }
+    record.outbox.queues.changed.add(id);
+}
+
+/// Admits a gang that waits for its tasks. With `hold`, what it stated is booked for so long.
+pub(super) fn admit(record: &mut Record, id: GangId, hold: Option<Duration>) {
+    let gang = &mut record.gangs[id];
+    gang.life = Life::Admitted;
+    if record.setup.is_followed(gang) {
+        record.outbox.queues.changed.add(id);
+    }
+    if let Some(hold) = hold {
+        record.claims.add(Claim::new(Some(gang), Terms::Booking, Some(record.now + hold)));
+        charges::post_booking(record, id, 1);
+    }
+    record.outbox.statuses.add(id);
+    record.announce(EventKind::Admitted { gang: record.gangs[id].name().clone() });
+}
+
+/// Gives back the quota that is booked for a gang. False if none is.
+#[inline]
+pub(crate) fn end_booking(record: &mut Record, id: GangId) -> bool {
+    let was_booked = record.claims.remove_of(id, ClaimKind::Booking).is_some();
+    if was_booked {
+        charges::post_booking(record, id, -1);
+        record.outbox.statuses.add(id);
+    }
+    was_booked
+}

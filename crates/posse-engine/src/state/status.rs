@@ -1,0 +1,93 @@
+//! A gang's status as hosts read it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use posse_model::cluster::PlacedTask;
+use posse_model::{GangInfo, Time};
+use smallvec::SmallVec;
+
+use super::{ClaimKind, Claims, GangRecord, Life};
+use crate::api::{Evicted, GangState, GangStatus, GangSummary};
+
+/// A gang's status in the small form in which one is kept for every gang.
+pub struct Published {
+    info: Arc<GangInfo>,
+    is_waiting: bool,
+    /// `Pending` stands for `Admitted` too, while `fits_limits` says so.
+    state: GangState,
+    fits_limits: Option<Arc<AtomicBool>>,
+    arrived: Time,
+    started: Time,
+    tasks: SmallVec<[PlacedTask; 2]>,
+    setbacks: Option<Box<Setbacks>>,
+}
+
+/// What few gangs have.
+#[derive(Clone, Default)]
+struct Setbacks {
+    draining: Vec<PlacedTask>,
+    evicted: Option<Evicted>,
+    repair_by: Option<Time>,
+}
+
+impl Published {
+    pub(crate) fn of(gang: &GangRecord, claims: &Claims) -> Self {
+        let mut tasks = SmallVec::with_capacity(gang.running_count() as usize);
+        tasks.extend(gang.running().cloned());
+        let (evicted, repair_by) = (gang.evicted(), claims.repair_by(gang.id));
+        let has_setbacks = evicted.is_some() || repair_by.is_some() || claims.has(gang.id, ClaimKind::Drain);
+        let setbacks = has_setbacks.then(|| {
+            let draining = claims.draining(gang.id).cloned().collect();
+            Box::new(Setbacks { draining, evicted: evicted.cloned(), repair_by })
+        });
+        let state = match gang.life {
+            Life::Ended { state, .. } => state,
+            _ if gang.is_running() => GangState::Running,
+            _ if claims.has(gang.id, ClaimKind::Booking) => GangState::Admitted,
+            _ => GangState::Pending,
+        };
+        Self {
+            info: gang.spec.info.clone(),
+            is_waiting: gang.is_below_minimum(),
+            state,
+            fits_limits: gang.fits_limits.clone(),
+            arrived: gang.arrived,
+            started: gang.started().unwrap_or_default(),
+            tasks,
+            setbacks,
+        }
+    }
+
+    pub(crate) fn state(&self) -> GangState {
+        let fits_limits = self.fits_limits.as_ref().is_some_and(|fits| fits.load(Ordering::Relaxed));
+        if self.state == GangState::Pending && fits_limits { GangState::Admitted } else { self.state }
+    }
+
+    /// The short form.
+    pub fn summary(&self) -> GangSummary {
+        GangSummary {
+            info: self.info.clone(),
+            state: self.state(),
+            arrived: self.arrived,
+            is_waiting: self.is_waiting,
+        }
+    }
+
+    /// The status as hosts read it.
+    pub fn status(&self) -> GangStatus {
+        let Setbacks { draining, evicted, repair_by } = self.setbacks.as_deref().cloned().unwrap_or_default();
+        GangStatus {
+            name: self.info.name().clone(),
+            info: self.info.clone(),
+            is_waiting: self.is_waiting,
+            state: self.state(),
+            arrived: self.arrived,
+            started: self.tasks.first().map(|_| self.started),
+            tasks: self.tasks.to_vec(),
+            draining,
+            evicted,
+            repair_by,
+        }
+    }
+}
