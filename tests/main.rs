@@ -30,3 +30,4 @@ mod second_stage;
 mod stopping;
 mod support;
 mod traces;
+mod waking;

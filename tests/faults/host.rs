@@ -20,6 +20,7 @@ const CALM: Duration = Duration::from_secs(200);
 const STUCK_AFTER: Duration = Duration::from_secs(20);
 
 pub struct Host {
+    seed: u64,
     rng: ChaCha8Rng,
     chaos: Hostile,
     posse: Posse,
@@ -36,10 +37,12 @@ pub struct Host {
     timer: tokio::runtime::Runtime,
 }
 
-fn start(policy: &Policy, chaos: &Hostile) -> (Posse, Events, Events) {
+/// Some seeds get so small an allowance that their repeated searches are put off, as those of a large cluster are.
+fn start(policy: &Policy, chaos: &Hostile, seed: u64) -> (Posse, Events, Events) {
     let rate = std::mem::take(&mut chaos.lock().rate);
     let builder =
         Posse::builder().config(policy.config()).registry(chaos.registry()).event_buffer(EVENT_BUFFER);
+    let builder = if seed % 4 == 3 { builder.search_allowance((seed / 4 % 8) as u32) } else { builder };
     let posse = builder.lockstep().paused().start().wait().unwrap();
     let [events, slow] = [(); 2].map(|()| posse.subscribe().wait().unwrap().1);
     let chaos = &mut *chaos.lock();
@@ -60,10 +63,11 @@ impl Host {
             posse,
         };
         let (chaos, policy) = (Hostile(Arc::new(Mutex::new(chaos))), Policy::random(&mut rng));
-        let (posse, events, slow) = start(&policy, &chaos);
+        let (posse, events, slow) = start(&policy, &chaos, seed);
         let (log, now, submitted, past, next_timer) = Default::default();
         let timer = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let mut host = Self {
+            seed,
             timer,
             rng,
             chaos,
@@ -276,7 +280,7 @@ impl Host {
         let (statuses, seats, mut changes) =
             (self.statuses(), std::mem::take(&mut self.books.seats), vec![Change::advance_clock(self.now)]);
         self.stop();
-        (self.posse, self.events, self.slow.0) = start(&self.books.policy, &self.chaos);
+        (self.posse, self.events, self.slow.0) = start(&self.books.policy, &self.chaos, self.seed);
         (self.log, self.slow.1, self.past) = Default::default();
         changes.extend(
             self.books.machines.iter().flatten().map(|machine| self.chaos.lock().put_node(machine.clone())),

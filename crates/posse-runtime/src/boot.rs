@@ -36,6 +36,7 @@ pub(crate) struct Plan {
     pub(crate) is_lockstep: bool,
     pub(crate) is_paused: bool,
     pub(crate) event_buffer: usize,
+    pub(crate) search_allowance: Option<u32>,
 }
 
 pub(crate) async fn start(plan: Plan) -> Result<Posse> {
@@ -81,7 +82,7 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     let start = clock.map_or(ClockStart::Manual, |clock| ClockStart::Real(clock.now()));
     let record = Record::new(plan.config, fleet.policies(&recruits), start, plan.is_paused);
     let mut record = Box::new(record.map_err(Error::Config)?);
-    let allocator = Allocator::new(fleet.enlist(recruits, |_| false), &mut record);
+    let allocator = Allocator::new(fleet.enlist(recruits, |_| false), &mut record, plan.search_allowance);
     let meters = Meters::default();
     let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock, meters.clone()).start();
     let statuses = Arc::new(Statuses::default());

@@ -24,6 +24,7 @@ pub struct Builder {
     is_lockstep: bool,
     is_paused: bool,
     event_buffer: usize,
+    search_allowance: Option<u32>,
 }
 
 impl Builder {
@@ -36,6 +37,7 @@ impl Builder {
             is_lockstep: false,
             is_paused: false,
             event_buffer: DEFAULT_EVENT_BUFFER,
+            search_allowance: None,
         }
     }
 
@@ -91,6 +93,12 @@ impl Builder {
         Self { event_buffer: events, ..self }
     }
 
+    /// For posse's own tests: repeated searches slow down once they have looked at so many tasks.
+    #[doc(hidden)]
+    pub fn search_allowance(self, tasks: u32) -> Self {
+        Self { search_allowance: Some(tasks), ..self }
+    }
+
     /// Checks the configuration and the plugins' names and arguments, without starting anything. Only the
     /// plugins that a queue lists as its orders are made, to see that they are orders.
     ///
@@ -135,7 +143,7 @@ impl Builder {
             .or(Settings::of(&config).threads)
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
 
-        let Self { has_manual_clock, is_lockstep, is_paused, event_buffer, .. } = *self;
+        let Self { has_manual_clock, is_lockstep, is_paused, event_buffer, search_allowance, .. } = *self;
         Ok((
             Plan {
                 config,
@@ -146,6 +154,7 @@ impl Builder {
                 is_lockstep,
                 is_paused,
                 event_buffer,
+                search_allowance,
             },
             locator,
         ))

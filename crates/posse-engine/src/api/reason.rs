@@ -4,7 +4,7 @@ use posse_input::printable;
 use posse_model::{Cause, Name, Seconds, Time};
 use serde::{Serialize, Serializer};
 
-use super::Excess;
+use super::{Excess, LimitKind};
 
 const MAX_REASON_BYTES: usize = 512;
 const MAX_NAME_BYTES: usize = 48;
@@ -94,6 +94,20 @@ pub enum Reason {
     Paused,
     /// It fits, and its turn is coming.
     Queued,
+}
+
+impl Reason {
+    /// Whether more nodes could let the gang start, so that an autoscaler should hear of it.
+    ///
+    /// They could if it lacks room, or if what it needs is used by others or guaranteed to them. They could not if a
+    /// capability, a plugin or a reservation holds it back.
+    pub fn would_more_nodes_help(&self) -> bool {
+        match self {
+            Self::NoRoom(_) | Self::NoDomain { .. } => true,
+            Self::QueueLimit(excess) => matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees),
+            _ => false,
+        }
+    }
 }
 
 /// A reason is shown beside a gang's other times, which are in seconds.

@@ -57,6 +57,12 @@ pub(crate) enum Help {
     /// The reservation moves or ends.
     Reservation,
     NextRound,
+    /// Anything changes that a search for victims reads.
+    Change,
+    /// The clock moves.
+    NextInstant,
+    /// The allowance for searches is no longer overdrawn.
+    Allowance,
 }
 
 impl NoVictims {
@@ -105,7 +111,7 @@ impl Blocked {
             Self::Shortage(shortage) => shortage.limiting.iter().copied().map(Help::Quota).collect(),
             Self::Limit(breach) => vec![Help::Quota(breach.queue)],
             Self::Reserved => vec![Help::Reservation],
-            Self::NoVictims(_) => Vec::new(),
+            Self::NoVictims(_) => vec![Help::Change],
             Self::Unanswered(plugin) => vec![Help::Answer(*plugin)],
             // More room would only have it break the plugin again, for everyone.
             Self::BrokenPlugin(_) => demand.plugins(&index.shapes).map(Help::NewVerdicts).collect(),
@@ -121,6 +127,14 @@ impl Blocked {
             }
         }
         helps
+    }
+
+    /// The same for a search for victims that it has stopped.
+    pub(crate) fn helps_to_evict(&self) -> Vec<Help> {
+        match self {
+            Self::Reserved => vec![Help::Change, Help::Reservation],
+            _ => vec![Help::Change],
+        }
     }
 
     /// Whether only nodes that gain room can help, so that the room which it lacks can be counted down.

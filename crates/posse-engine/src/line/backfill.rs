@@ -7,9 +7,10 @@ use std::time::Duration;
 use posse_model::Time;
 
 use super::Line;
+use super::allowance::Allowance;
 use super::lane::LaneId;
-use super::lanes::{Alarm, Lanes};
-use super::review::rest_after;
+use super::lanes::Alarm;
+
 use crate::decide::{Blocked, Help, Rules, timeline};
 use crate::explain::Examinee;
 use crate::ids::GangId;
@@ -20,19 +21,28 @@ use crate::trial::Trial;
 /// A gang that could not start on an empty cluster is not looked at again for at least this long.
 const HOPELESS_FOR: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Backfill {
     is_in_force: bool,
-    /// Until when the reservation will do even if things change.
-    fresh_until: Time,
+    /// Whether it has been kept as it was over a change, because the allowance was overdrawn.
+    is_stale: bool,
     /// When the room that is held with no start in sight has to be given up.
     gives_up_at: Option<Time>,
     /// No room is held with no start in sight before this time.
     holds_blindly_from: Time,
-    pub(crate) needs_review: bool,
+    pub(super) allowance: Allowance,
 }
 
 impl Backfill {
+    pub(super) fn new(allowance: Allowance) -> Self {
+        Self {
+            is_in_force: false,
+            is_stale: false,
+            gives_up_at: None,
+            holds_blindly_from: Time::ZERO,
+            allowance,
+        }
+    }
+
     #[inline]
     pub(crate) fn is_in_force(&self) -> bool {
         self.is_in_force
@@ -50,31 +60,11 @@ impl Backfill {
         self.is_in_force = false;
     }
 
-    /// Has the reservation wait for its gang's turn again.
-    pub(crate) fn reopen(&mut self, record: &Record, lanes: &mut Lanes) {
-        if record.claims.reservation().is_none() {
-            return;
-        }
-        self.suspend();
-        self.needs_review = true;
-        if self.fresh_until <= record.now {
-            lanes.wake_all(Help::Reservation);
-        } else {
-            lanes.alarms.insert((self.fresh_until, Alarm::Reservation));
-        }
-    }
-
-    /// Ends a reservation that no gang has brought into force in this round. True if there was one.
-    pub(crate) fn end_if_unclaimed(&mut self, record: &mut Record, lanes: &mut Lanes) -> bool {
-        if self.is_in_force {
-            return false;
-        }
-        self.gives_up_at = None;
-        let has_ended = record.end_reservation();
-        if has_ended {
-            lanes.wake_all(Help::Reservation);
-        }
-        has_ended
+    /// Until when the reservation may stay as it is, whatever changes: while the allowance is overdrawn, and up to its end.
+    fn may_be_kept_until(&self, record: &Record) -> Option<Time> {
+        let (_, reservation) = record.claims.reservation()?;
+        let is_ahead = reservation.start.or(self.gives_up_at).is_none_or(|end| end > record.now);
+        self.allowance.overdrawn_until(record.now).filter(|_| is_ahead)
     }
 
     /// From when room may be held with no start in sight, given that one hold may last `longest`.
@@ -92,6 +82,45 @@ impl Backfill {
     }
 }
 
+/// Has the reservation wait for its gang's turn again.
+pub(crate) fn reopen(line: &mut Line, record: &Record) {
+    if record.claims.reservation().is_none() {
+        return;
+    }
+    line.backfill.suspend();
+    if line.backfill.may_be_kept_until(record).is_none() {
+        line.lanes.wake_all(Help::Reservation);
+    }
+    line.review.outdate();
+    line.review.hurry();
+}
+
+pub(super) fn reopen_if_stale(line: &mut Line, record: &Record) {
+    if std::mem::take(&mut line.backfill.is_stale) {
+        reopen(line, record);
+    }
+}
+
+/// Ends a reservation that no gang has brought into force in this round. True if there was one.
+pub(crate) fn end_if_unclaimed(line: &mut Line, record: &mut Record) -> bool {
+    if line.backfill.is_in_force {
+        return false;
+    }
+    line.backfill.gives_up_at = None;
+    let has_ended = record.end_reservation();
+    if has_ended {
+        wake_those_held_back(line);
+    }
+    has_ended
+}
+
+fn wake_those_held_back(line: &mut Line) {
+    if line.lanes.is_waiting_for(Help::Reservation) {
+        line.lanes.wake_all(Help::Reservation);
+        line.review.outdate();
+    }
+}
+
 /// Notes that a gang is about to be placed. If the reservation is its own, the room has not been idle in vain.
 #[inline]
 pub(crate) fn note_start(line: &mut Line, record: &Record, gang: GangId, is_growth: bool) {
@@ -99,9 +128,9 @@ pub(crate) fn note_start(line: &mut Line, record: &Record, gang: GangId, is_grow
         line.review.note_placed_minimum();
     }
     if record.claims.has(gang, ClaimKind::Reservation) {
-        (line.backfill.is_in_force, line.backfill.gives_up_at) = (false, None);
-        line.review.hurry();
-        line.lanes.wake_all(Help::Reservation);
+        line.backfill.gives_up_at = None;
+        reopen(line, record);
+        wake_those_held_back(line);
     }
     if is_starving(line, record, gang) {
         line.review.note_starving_turn();
@@ -131,14 +160,15 @@ pub(crate) fn reserve(
         return true;
     }
     let is_holder = record.claims.has(gang, ClaimKind::Reservation);
-    if is_holder && now < line.backfill.fresh_until {
-        line.backfill.is_in_force = true;
+    if is_holder && let Some(until) = line.backfill.may_be_kept_until(record) {
+        (line.backfill.is_in_force, line.backfill.is_stale) = (true, true);
+        line.lanes.alarms.insert((until, Alarm::Allowance));
         return true;
     }
     let (class, key) = (lane.class, (lane.class, lane.key.payer.clone()));
     let since = line.lanes.lanes[id].reserving_since.take().unwrap_or(line.lanes.classes[class].since);
     let examined_before = index.examined.get();
-    let decided = if line.review.failures(record).to_reserve.contains(&key) {
+    let decided = if line.review.failures.to_reserve.contains(&key) {
         Err(Blocked::no_room())
     } else {
         let mut trial = Trial::new(record, index);
@@ -146,10 +176,10 @@ pub(crate) fn reserve(
         timeline::reserve(&mut trial, gang, ranks, refusals, Freshness { since, now: line.lanes.tick })
     };
     // Each time that it is worked out, every lane may be tried again.
-    let work = index.examined.get() - examined_before + line.lanes.lanes.len();
-    let next_look = now + HOPELESS_FOR.max(rest_after(record, work) * 10);
+    line.backfill.allowance.spend(now, index.examined.get() - examined_before + line.lanes.lanes.len());
+    let next_look = line.backfill.allowance.overdrawn_until(now).unwrap_or(now).max(now + HOPELESS_FOR);
     match decided {
-        Ok(reservation) => keep(line, record, (id, gang), reservation, work, next_look),
+        Ok(reservation) => keep(line, record, (id, gang), reservation, next_look),
         Err(Blocked::Unanswered(plugin)) if index.plugins.is_worth_waiting_for(plugin, now) => {
             line.lanes.classes[class].is_gathering = true;
             return false;
@@ -160,7 +190,7 @@ pub(crate) fn reserve(
             line.backfill.is_in_force = is_holder;
         }
         Err(_) => {
-            line.review.failures(record).to_reserve.insert(key);
+            line.review.failures.to_reserve.insert(key);
             line.lanes.lanes[id].reserves_from = next_look;
         }
     }
@@ -176,7 +206,7 @@ fn keep(
     record: &mut Record,
     (lane, gang): (LaneId, GangId),
     reservation: Box<Reservation>,
-    work: usize,
+
     next_look: Time,
 ) {
     let (now, backfill) = (record.now, &mut line.backfill);
@@ -193,11 +223,8 @@ fn keep(
     let ends = reservation.start.or(backfill.gives_up_at);
     line.lanes.alarms.retain(|(_, alarm)| *alarm != Alarm::Reservation);
     line.lanes.alarms.extend(ends.map(|time| (time, Alarm::Reservation)));
-    // Those that a fresh reservation held back have not been woken for this round.
-    if record.claims.reservation().is_some() && now < backfill.fresh_until {
-        line.lanes.wake_all(Help::Reservation);
-    }
-    backfill.fresh_until = ends.into_iter().fold(now + rest_after(record, work), Time::min);
-    backfill.is_in_force = true;
+    (backfill.is_in_force, backfill.is_stale) = (true, false);
+    // They sleep on while it may be kept as it was.
+    wake_those_held_back(line);
     record.commit(Plan::Reserve(gang, reservation));
 }

@@ -21,10 +21,15 @@ slotmap::new_key_type! {
     pub(crate) struct LaneId;
 }
 
+/// What can sleep until a [`Help`] comes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Sleeper {
+    /// A class's search for idle room.
     Class(ClassId),
+    /// A lane's search for idle room.
     Lane(LaneId),
+    /// A lane's search for victims.
+    Victims(LaneId),
 }
 
 #[derive(Default)]
@@ -114,8 +119,9 @@ pub(crate) struct Lane {
     pub(crate) has_extra_turn: bool,
     /// Whether it looks for victims on its next turn.
     pub(crate) seeks_victims: bool,
-    pub(super) tried: Option<(u64, u64)>,
-    pub(super) rests_until: Time,
+    pub(super) victims_sleep: Sleep,
+    /// Whether a search for victims has come to nothing before. Only a repeated search waits for the allowance.
+    pub(super) has_found_no_victims: bool,
     /// It gets no reservation before this time.
     pub(super) reserves_from: Time,
     /// The tick at which it asked for a reservation's verdicts, if those are late.
@@ -133,8 +139,8 @@ impl Lane {
             barred: None,
             has_extra_turn: false,
             seeks_victims: false,
-            tried: None,
-            rests_until: Time::ZERO,
+            victims_sleep: Sleep::default(),
+            has_found_no_victims: false,
             reserves_from: Time::ZERO,
             reserving_since: None,
         }

@@ -25,8 +25,10 @@ pub(crate) enum Alarm {
     Retry(GangId),
     /// The reservation has to be worked out again.
     Reservation,
-    Rested,
-    Ripe,
+    /// Time alone has changed whom a gang may evict.
+    Change,
+    /// An allowance is no longer overdrawn.
+    Allowance,
 }
 
 #[derive(Default)]
@@ -41,8 +43,7 @@ pub(crate) struct Lanes {
     ready: [usize; 2],
     /// For each of the two, the number of lanes with an extra turn.
     extra_turns: [usize; 2],
-    /// How many gangs have joined so far.
-    pub(super) joins: u64,
+
     /// Goes up with each round and each placement, to tell how fresh a verdict is.
     pub(crate) tick: u64,
     pub(super) alarms: BTreeSet<(Time, Alarm)>,
@@ -123,7 +124,6 @@ impl Lanes {
 
     /// A gang that joins a sleeping class or lane sleeps too, without being tried.
     pub(super) fn join(&mut self, gang: GangId, turn: Turn, demand: Demand, key: LaneKey) -> LaneId {
-        self.joins += 1;
         let class = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
             let demand = Arc::new(demand);
             let class = self.classes.insert(Class::new(demand.clone()));
@@ -156,6 +156,7 @@ impl Lanes {
         }
         let class = self.lanes[id].class;
         self.set_extra_turn(id, false);
+        self.unsubscribe(Sleeper::Victims(id));
         if !self.unsubscribe(Sleeper::Lane(id)) {
             self.count_lane_asleep(class);
         }
@@ -205,6 +206,7 @@ impl Lanes {
         match sleeper {
             Sleeper::Class(id) => self.classes.get_mut(id).map(|class| &mut class.sleep),
             Sleeper::Lane(id) => self.lanes.get_mut(id).map(|lane| &mut lane.sleep),
+            Sleeper::Victims(id) => self.lanes.get_mut(id).map(|lane| &mut lane.victims_sleep),
         }
     }
 
@@ -216,6 +218,7 @@ impl Lanes {
         sleep.helps.append(&mut helps);
         match sleeper {
             _ if !was_awake => {}
+            Sleeper::Victims(_) => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
                 self.ready[usize::from(class.demand.is_growth)] -= class.awake_lanes;
@@ -241,7 +244,7 @@ impl Lanes {
                 *lack = lack.saturating_sub(tasks);
                 *lack == 0
             }
-            Sleeper::Lane(_) => true,
+            Sleeper::Lane(_) | Sleeper::Victims(_) => true,
         };
         let sleepers = self.sleepers.get(&Help::Room(shape)).into_iter().flatten().copied();
         sleepers.filter(has_enough).collect::<Vec<_>>().into_iter().for_each(|sleeper| self.wake(sleeper));
@@ -250,6 +253,8 @@ impl Lanes {
     pub(super) fn wake(&mut self, sleeper: Sleeper) {
         match sleeper {
             _ if !self.unsubscribe(sleeper) => {}
+            // The next review sees whether it is worth a turn.
+            Sleeper::Victims(_) => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
                 self.ready[usize::from(class.demand.is_growth)] += class.awake_lanes;

@@ -1,6 +1,7 @@
 //! The waiting gangs: where each waits, what wakes it, and whose turn it is.
 
 mod admission;
+mod allowance;
 pub(crate) mod backfill;
 mod lane;
 mod lanes;
@@ -13,6 +14,7 @@ use foldhash::HashMap;
 use posse_model::{Cause, Name, Time};
 use posse_plugin::host::Purpose;
 
+pub(crate) use allowance::DEFAULT_ALLOWANCE;
 pub(crate) use lane::{ClassId, LaneId};
 
 use crate::api::Reason;
@@ -26,6 +28,7 @@ use crate::search::demand::{Demand, Picks, demand_of};
 use crate::state::{ClaimKind, GangRecord, Gangs, Plan, Record, charges, promises};
 use crate::trial::Trial;
 use admission::Admission;
+use allowance::Allowance;
 use backfill::Backfill;
 use lane::LaneKey;
 use lanes::Lanes;
@@ -67,7 +70,8 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub(crate) fn new(rules: Rules) -> Self {
+    /// Searches for victims and for reservations each get the `allowance`.
+    pub(crate) fn new(rules: Rules, allowance: u32) -> Self {
         Self {
             rules,
             waiters: HashMap::default(),
@@ -75,8 +79,8 @@ impl Line {
             barriers: HashMap::default(),
             lanes: Lanes::default(),
             retries: Retries::default(),
-            review: Review::default(),
-            backfill: Backfill::default(),
+            review: Review::new(Allowance::of(allowance)),
+            backfill: Backfill::new(Allowance::of(allowance)),
             admission: Admission::default(),
             seen: Seen::default(),
         }
@@ -91,7 +95,7 @@ impl Line {
     /// Files every gang anew, after the accounts have started over.
     pub(crate) fn refile_all(&mut self, record: &mut Record, index: &mut Index) {
         self.lanes.start_over(&record.accounts);
-        (self.admission, self.review) = (Admission::default(), Review::default());
+        (self.admission, self.review) = (Admission::default(), Review::new(self.review.allowance));
         self.backfill.suspend();
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();
         gangs.sort_by_cached_key(|gang| record.gangs.get(*gang).map(|gang| gang.sequence));

@@ -3,15 +3,14 @@
 //! Almost any change could help them, and a search for victims is costly. So a *review* looks the lanes over with
 //! quick tests, and only those that pass get a turn.
 
-use std::time::Duration;
-
 use foldhash::{HashMap, HashSet};
 use posse_model::cluster::DomainId;
 use posse_model::{Entitlement, Time};
 
-use super::Line;
+use super::allowance::Allowance;
 use super::lane::{Class, ClassId, Lane, LaneId, LaneKey};
-use super::lanes::Alarm;
+use super::{Line, waking};
+
 use crate::api::NoEviction;
 use crate::decide::{Blocked, EvictionRules};
 use crate::ids::GangId;
@@ -21,21 +20,8 @@ use crate::quota::{Accounts, Amounts, Payer, QueueId};
 use crate::search::demand::Part;
 use crate::state::{Nodes, Record};
 
-const REST_PER_TASK: Duration = Duration::from_micros(25);
-const RESTING_LANES: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(60);
 /// So many of each queue's starving lanes get a turn, and after half as many turns they are reviewed again.
 const STARVING_PER_QUEUE: usize = 16;
-
-pub(super) type Stamp = (u64, u64);
-
-pub(crate) fn stamp(record: &Record) -> Stamp {
-    (record.accounts.version, record.nodes.tasks.position())
-}
-
-pub(super) fn rest_after(record: &Record, examined: usize) -> Duration {
-    if record.has_manual_clock { Duration::ZERO } else { REST_PER_TASK * examined as u32 }
-}
 
 /// Lanes that are equal in this may evict the same gangs.
 type VictimsKey = (ClassId, Payer, i32, Entitlement);
@@ -72,27 +58,63 @@ impl Bounds {
     }
 }
 
-#[derive(Default)]
+/// A review takes time in the number of lanes. So while gangs are placed on idle room it is put off, until no lane
+/// is ready or extra replicas are next. Other changes [hurry](Review::hurry) it.
 pub(crate) struct Review {
     bounds: Bounds,
-    /// Whether it has to come before the next turn.
+    /// Whether anything has happened that the last review did not see.
+    is_outdated: bool,
+    /// Whether it comes before the next turn.
     is_due: bool,
+    /// Since the last review: whether a minimum was placed, and how many turns could have changed who starves first.
     has_placed_minimums: bool,
-    seen: Option<(Stamp, u64)>,
-    /// Turns since the last review that could have changed who starves first.
     starving_turns: usize,
-    resting: u32,
-    failures: (Stamp, Failures),
+    pub(super) failures: Failures,
+    pub(super) allowance: Allowance,
 }
 
 impl Review {
+    pub(super) fn new(allowance: Allowance) -> Self {
+        Self {
+            bounds: Bounds::default(),
+            is_outdated: true,
+            is_due: false,
+            has_placed_minimums: false,
+            starving_turns: 0,
+            failures: Failures::default(),
+            allowance,
+        }
+    }
+
+    #[inline]
+    pub(super) fn outdate(&mut self) {
+        self.is_outdated = true;
+    }
+
+    /// Has it come before the next turn, if it is outdated. False if it is not.
+    pub(crate) fn hurry(&mut self) -> bool {
+        self.is_due = self.is_outdated;
+        self.is_due
+    }
+
+    /// What the last minimums changed may let another evict, and that comes before any extra replica.
+    pub(crate) fn hurry_before_growth(&mut self) -> bool {
+        self.has_placed_minimums && self.hurry()
+    }
+
     #[inline]
     pub(super) fn note_join(&mut self, key: &LaneKey, turn: &Turn) {
         self.bounds.include(key, turn);
+        self.outdate();
     }
 
-    pub(crate) fn hurry(&mut self) {
-        self.is_due = true;
+    /// Forgets the searches that came to nothing.
+    #[inline]
+    pub(super) fn note_change(&mut self) {
+        if !(self.failures.to_evict.is_empty() && self.failures.to_reserve.is_empty()) {
+            self.failures = Failures::default();
+        }
+        self.outdate();
     }
 
     pub(super) fn note_placed_minimum(&mut self) {
@@ -102,33 +124,16 @@ impl Review {
     /// Notes that a gang which has waited long enough has had its turn, and has no reservation.
     pub(super) fn note_starving_turn(&mut self) {
         self.starving_turns += 1;
-        self.is_due |= self.starving_turns >= STARVING_PER_QUEUE / 2;
-    }
-
-    pub(super) fn failures(&mut self, record: &Record) -> &mut Failures {
-        if self.failures.0 != stamp(record) {
-            self.failures = (stamp(record), Failures::default());
+        if self.starving_turns >= STARVING_PER_QUEUE / 2 {
+            self.outdate();
+            self.hurry();
         }
-        &mut self.failures.1
     }
-}
-
-/// Has a review come before the next turn if anything has changed since the last. False if nothing has.
-pub(crate) fn hurry_if_outdated(line: &mut Line, record: &Record) -> bool {
-    let is_outdated = line.review.seen != Some((stamp(record), line.lanes.joins));
-    line.review.is_due |= is_outdated;
-    is_outdated
-}
-
-/// What the last minimums changed may let another evict, and that comes before any extra replica.
-pub(crate) fn hurry_before_growth(line: &mut Line) -> bool {
-    line.review.is_due |= line.review.has_placed_minimums;
-    line.review.has_placed_minimums
 }
 
 /// What stopped the last search for victims of a lane like this one, if nothing has changed since.
-pub(crate) fn known_failure(line: &mut Line, record: &Record, lane: LaneId) -> Option<Blocked> {
-    line.review.failures(record).to_evict.get(&victims_key(&line.lanes.lanes[lane])).cloned()
+pub(crate) fn known_failure(line: &Line, lane: LaneId) -> Option<Blocked> {
+    line.review.failures.to_evict.get(&victims_key(&line.lanes.lanes[lane])).cloned()
 }
 
 /// Notes that a lane's first gang looked at so many tasks for victims, and did not get any.
@@ -140,21 +145,17 @@ pub(crate) fn note_no_victims(
     blocked: Blocked,
     examined: usize,
 ) {
-    let (lane, review) = (&mut line.lanes.lanes[id], &mut line.review);
-    review.resting += 1;
-    let rest = LONGEST_REST.min(rest_after(record, examined) * review.resting.div_ceil(RESTING_LANES));
-    (lane.tried, lane.rests_until) = (Some(stamp(record)), record.now + rest);
+    line.review.allowance.spend(record.now, examined);
+    waking::sleep_without_victims(line, record, id, &blocked);
+    let lane = &mut line.lanes.lanes[id];
+    (lane.seeks_victims, lane.has_found_no_victims) = (false, true);
     let (key, has_tasks) = (victims_key(lane), line.lanes.classes[lane.class].demand.stated.is_none());
     let Blocked::NoVictims(findings) = &blocked else { return };
-    // On a manual clock an instant has no length, and the next may be hours away.
-    let has_length = !record.has_manual_clock || line.rules.eviction.min_runtime > Duration::ZERO;
-    let changes = findings.evictable_from.filter(|_| has_length).into_iter().chain(findings.drains_by);
-    line.lanes.alarms.extend(changes.map(|time| (time, Alarm::Ripe)));
     if has_tasks && findings.obstacle != Some(NoEviction::InVain) {
         line.admission.set_by_evicting(&line.lanes, id, findings.could_afford);
         // A gang that has been evicted may have to spare some whom its equals need not.
         if !record.chains.was_evicted(gang) {
-            review.failures(record).to_evict.insert(key, blocked);
+            line.review.failures.to_evict.insert(key, blocked);
         }
     }
 }
@@ -172,8 +173,7 @@ pub(crate) fn run_if_due(line: &mut Line, record: &mut Record, shapes: &Shapes) 
 
 fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let (review, rules) = (&mut line.review, line.rules.eviction);
-    (review.seen, review.starving_turns) = (Some((stamp(record), line.lanes.joins)), 0);
-    review.has_placed_minimums = false;
+    (review.is_outdated, review.has_placed_minimums, review.starving_turns) = (false, false, 0);
     let starves_before =
         line.backfill.starves_before(record.now, &line.rules).filter(|time| review.bounds.oldest <= *time);
     let may_reclaim = rules.reclaims && !line.lanes.lanes.is_empty();
@@ -189,7 +189,7 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let mut tests = QuickTests { record, shapes, rules, surplus, widest: HashMap::default() };
     let mut starving: HashMap<QueueId, Vec<(&Turn, LaneId)>> = HashMap::default();
     let (mut evicting, mut lost_admission) = (Vec::new(), line.admission.by_evicting.clone());
-    let (mut next_due, mut resting) = (None, 0);
+
     review.bounds = Bounds::default();
     for (id, lane) in &line.lanes.lanes {
         let (class, Some(turn)) = (&mut line.lanes.classes[lane.class], lane.first_turn()) else { continue };
@@ -207,25 +207,25 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
         }
         if might_evict {
             lost_admission.remove(&id);
-            resting += u32::from(lane.tried.is_some());
-            match lane.rests_until {
-                _ if lane.tried == Some(stamp(record)) => {}
-                until if until <= record.now => evicting.push(id),
-                until => next_due = next_due.into_iter().chain([until]).min(),
-            }
+            evicting.extend(lane.victims_sleep.helps.is_empty().then_some(id));
         }
     }
     let first_starving = starving.into_values().flat_map(|mut lanes| {
         lanes.sort_unstable();
         lanes.into_iter().take(STARVING_PER_QUEUE).map(|(_, id)| id)
     });
-    let mut chosen: Vec<LaneId> = first_starving.chain(evicting.iter().copied()).collect();
+    let mut chosen: Vec<LaneId> = first_starving.collect();
+    if let Some(until) = review.allowance.overdrawn_until(record.now) {
+        let repeating: Vec<LaneId> =
+            evicting.extract_if(.., |id| line.lanes.lanes[*id].has_found_no_victims).collect();
+        repeating.into_iter().for_each(|id| waking::rest(line, id, until));
+    }
+    chosen.extend(&evicting);
     chosen.sort_unstable();
-    review.resting = resting;
+
     evicting.into_iter().for_each(|id| line.lanes.lanes[id].seeks_victims = true);
     chosen.into_iter().for_each(|id| line.lanes.set_extra_turn(id, true));
     lost_admission.into_iter().for_each(|id| line.admission.set_by_evicting(&line.lanes, id, false));
-    line.lanes.alarms.extend(next_due.map(|time| (time, Alarm::Rested)));
 }
 
 /// Tests that rule out most lanes without a search.

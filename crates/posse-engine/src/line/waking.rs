@@ -1,12 +1,16 @@
 //! Puts blocked gangs to sleep, and wakes those that a change could help.
+//!
+//! Whatever sleeps waits for a list of [`Help`]s, which come from its [`Blocked`]. This module turns what happens in
+//! the record, in plugins and on the clock into those helps.
 
 use foldhash::HashMap;
 use posse_model::cluster::ResourceId;
 use posse_model::{Name, NodeId, Time};
 
-use super::Line;
+use super::allowance::Allowance;
 use super::lane::{ClassId, LaneId, Sleeper};
 use super::lanes::Alarm;
+use super::{Line, backfill};
 use crate::decide::{Blocked, Help};
 use crate::index::{Index, ShapeId};
 use crate::plugins::PluginId;
@@ -19,6 +23,8 @@ pub(super) struct Seen {
     gains: u64,
     tasks: u64,
     totals_version: u64,
+    revision: u64,
+    now: Time,
 }
 
 /// Puts a lane that found no idle room to sleep, or its whole class if that is blocked.
@@ -84,6 +90,74 @@ fn put_to_sleep(
     line.lanes.sleep(sleeper, blocked.helps(&demand, index, has_unjudged_nodes));
 }
 
+/// Puts a lane's search for victims to sleep.
+pub(super) fn sleep_without_victims(line: &mut Line, record: &Record, lane: LaneId, blocked: &Blocked) {
+    let mut helps = blocked.helps_to_evict();
+    if let Blocked::NoVictims(findings) = blocked {
+        // Without `min_runtime` a task is too young only in the instant of its start. On a manual clock an instant
+        // has no length, so nothing is due before the host moves the clock.
+        let has_no_length = record.has_manual_clock && line.rules.eviction.min_runtime.is_zero();
+        match findings.evictable_from {
+            Some(_) if has_no_length => helps.push(Help::NextInstant),
+            from => line.lanes.alarms.extend(from.map(|time| (time, Alarm::Change))),
+        }
+        line.lanes.alarms.extend(findings.drains_by.map(|time| (time, Alarm::Change)));
+    }
+    line.lanes.sleep(Sleeper::Victims(lane), helps);
+}
+
+/// Puts off a lane's next search for victims until the allowance is back.
+pub(super) fn rest(line: &mut Line, lane: LaneId, until: Time) {
+    line.lanes.alarms.insert((until, Alarm::Allowance));
+    line.lanes.sleep(Sleeper::Victims(lane), vec![Help::Allowance]);
+}
+
+/// On a manual clock no time passes in which an allowance could come back. So it comes back when nothing else is
+/// left to do, and an instant never ends with a search put off. False if none was.
+pub(crate) fn end_rests_on_a_manual_clock(line: &mut Line, record: &Record) -> bool {
+    if !record.has_manual_clock {
+        return false;
+    }
+    let allowances = [&mut line.review.allowance, &mut line.backfill.allowance];
+    let is_overdrawn = allowances.iter().any(|allowance| allowance.overdrawn_until(record.now).is_some());
+    allowances.into_iter().for_each(Allowance::refill);
+    let has_rests =
+        is_overdrawn && line.lanes.alarms.extract_if(.., |(_, alarm)| *alarm == Alarm::Allowance).count() > 0;
+    if has_rests {
+        on_allowance(line, record);
+    }
+    has_rests
+}
+
+fn on_allowance(line: &mut Line, record: &Record) {
+    line.lanes.wake_all(Help::Allowance);
+    line.review.outdate();
+    backfill::reopen_if_stale(line, record);
+}
+
+/// Wakes the searches for victims, if the record has changed since this was last called. False if it has not.
+#[inline]
+pub(crate) fn follow_record(line: &mut Line, record: &Record) -> bool {
+    let has_changed = std::mem::replace(&mut line.seen.revision, record.revision()) != record.revision();
+    if has_changed {
+        on_change(line);
+    }
+    has_changed
+}
+
+/// Something has changed that a search for victims, or for a reservation, reads.
+#[inline]
+pub(crate) fn on_change(line: &mut Line) {
+    line.lanes.wake_all(Help::Change);
+    line.review.note_change();
+}
+
+pub(crate) fn on_answer(line: &mut Line, plugin: PluginId) {
+    line.lanes.wake_all(Help::Answer(plugin));
+    // A lane may have lost its extra turn while it waited.
+    line.review.outdate();
+}
+
 /// Wakes the gangs that wait for a plugin's answer at this time, when the plugin may be asked again.
 pub(crate) fn ask_again_at(line: &mut Line, plugin: PluginId, time: Time) {
     line.lanes.alarms.insert((time, Alarm::WakeAll(Help::Answer(plugin))));
@@ -101,16 +175,23 @@ pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Inde
     }
     rerank_growing(line, record);
     follow_plugins(line, record, index, wakes);
+    let is_new_instant = std::mem::replace(&mut line.seen.now, record.now) < record.now;
+    if is_new_instant && line.lanes.is_waiting_for(Help::NextInstant) {
+        line.lanes.alarms.insert((record.now, Alarm::Change));
+    }
     ring_alarms(line, record, index);
     line.lanes.wake_all(Help::NextRound);
     on_gains(line, record, index);
     on_task_change(line, record);
+    follow_record(line, record);
+    line.review.hurry();
 }
 
 /// Room that evictions leave over is there for others at once.
 pub(crate) fn after_evictions(line: &mut Line, record: &Record, index: &mut Index) {
     on_gains(line, record, index);
-    line.backfill.reopen(record, &mut line.lanes);
+    follow_record(line, record);
+    backfill::reopen(line, record);
     line.review.hurry();
 }
 
@@ -143,8 +224,8 @@ fn follow_plugins(line: &mut Line, record: &mut Record, index: &mut Index, wakes
             index.shapes.cache.invalidate(plugin);
             index.plugins.drop_answers(plugin);
             line.lanes.wake_all(Help::NewVerdicts(plugin));
-            line.lanes.wake_all(Help::Answer(plugin));
-            record.accounts.version += 1;
+            on_answer(line, plugin);
+            on_change(line);
             for gang in line.retries.forgive_all_by(plugin) {
                 line.refile(record, index, gang);
             }
@@ -163,13 +244,12 @@ fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
             Alarm::WakeAll(help) => line.lanes.wake_all(help),
             Alarm::Retry(gang) if line.retries.take_alarm(gang) => line.refile(record, index, gang),
             Alarm::Retry(_) => {}
-            Alarm::Rested => line.review.hurry(),
-            Alarm::Ripe => record.accounts.version += 1,
-            Alarm::Reservation => {
-                // An eviction that it stood in the way of may now be allowed.
-                record.accounts.version += 1;
-                line.backfill.reopen(record, &mut line.lanes);
+            Alarm::Allowance => on_allowance(line, record),
+            Alarm::Change => {
+                on_change(line);
+                backfill::reopen(line, record);
             }
+            Alarm::Reservation => backfill::reopen(line, record),
         }
     }
 }

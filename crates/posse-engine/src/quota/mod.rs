@@ -103,7 +103,7 @@ pub(crate) struct Accounts {
     bookings: usize,
     /// How many such gangs have each priority, in all leaves.
     evictable_priorities: BTreeMap<i32, u32>,
-    /// Goes up with anything that could change what the limits leave, or whom a gang may evict.
+    /// Goes up with anything that could change what the limits leave.
     pub(crate) version: u64,
 
     changed: Vec<(QueueId, Option<Name>)>,

@@ -16,7 +16,7 @@ pub use queries::{Answer, Query};
 
 use crate::decide::{Help, Rules};
 use crate::index::{Index, Shapes};
-use crate::line::{Line, review, waking};
+use crate::line::{DEFAULT_ALLOWANCE, Line, backfill, waking};
 use crate::plugins::{Calls, PluginId, PluginSet, PluginSetup, Plugins, Reply, Topic};
 use crate::queue::Report;
 use crate::state::{Record, deadlines};
@@ -67,15 +67,14 @@ pub struct Allocator {
     /// That of the accounts which the line was built on.
     epoch: u64,
     was_paused: bool,
-    settled: (u64, u64),
 }
 
 impl Allocator {
-    /// An allocator with these plugins, sorted by name.
-    pub fn new(plugins: Vec<PluginSetup>, record: &mut Record) -> Self {
+    /// An allocator with these plugins, sorted by name. Tests lower the allowance for repeated searches, in tasks.
+    pub fn new(plugins: Vec<PluginSetup>, record: &mut Record, allowance: Option<u32>) -> Self {
         let no_plugins = Plugins::new(Vec::new(), Duration::ZERO);
         let mut allocator = Self {
-            line: Line::new(Rules::of(record.setup.settings())),
+            line: Line::new(Rules::of(record.setup.settings()), allowance.unwrap_or(DEFAULT_ALLOWANCE)),
             index: Index { shapes: Shapes::default(), plugins: no_plugins, examined: Cell::new(0) },
             confirms: Confirms::default(),
             contenders: Contenders::default(),
@@ -85,7 +84,6 @@ impl Allocator {
             new_queries: Vec::new(),
             epoch: 0,
             was_paused: record.is_paused,
-            settled: (0, 0),
         };
         allocator.reload(record, plugins);
         allocator
@@ -172,20 +170,15 @@ impl Allocator {
 
     fn take_input(&mut self, record: &mut Record, input: RoundInput) {
         self.new_queries = input.queries;
-        self.round(record).reset_work();
+
         self.line.lanes.begin_round();
         deadlines::end_graces(record);
-        let has_changed = self.settled != review::stamp(record);
+        if waking::follow_record(&mut self.line, record) {
+            backfill::reopen(&mut self.line, record);
+        }
         record.nodes.tell_ledgers(&mut self.index.plugins);
         let has_replies = self.take_replies(record);
         waking::begin_round(&mut self.line, record, &mut self.index, input.wakes);
-        if has_changed {
-            self.line.backfill.reopen(record, &mut self.line.lanes);
-        }
-        if has_replies {
-            self.line.review.hurry();
-        }
-        review::hurry_if_outdated(&mut self.line, record);
         if std::mem::replace(&mut self.was_paused, record.is_paused) && !record.is_paused {
             self.line.lanes.renew_awake();
         }
@@ -197,7 +190,7 @@ impl Allocator {
         let replies = self.index.plugins.take_replies();
         let has_replies = !replies.is_empty();
         for (plugin, _, topic, reply) in replies {
-            self.line.lanes.wake_all(Help::Answer(plugin));
+            waking::on_answer(&mut self.line, plugin);
             let Index { shapes, plugins, .. } = &mut self.index;
             match (topic, reply) {
                 (Topic::Verdicts(id), reply) => {
@@ -211,7 +204,7 @@ impl Allocator {
                 (Topic::Creation, Reply::Created(local)) => {
                     record.nodes.tell_ledgers(plugins);
                     plugins.restore(plugin, local);
-                    record.accounts.version += 1;
+                    waking::on_change(&mut self.line);
                     let mut fresh = PluginSet::default();
                     fresh.set(plugin, true);
                     fill_ledgers(record, plugins, fresh);
@@ -233,7 +226,8 @@ impl Allocator {
         self.index.plugins.restart_those_due();
         self.index.shapes.cache.send(&mut self.index.plugins);
         self.sweep();
-        self.settled = review::stamp(record);
+        // What this round has changed is no news to the next.
+        waking::follow_record(&mut self.line, record);
         let plugins = &mut self.index.plugins;
         let is_behind = has_work_left || self.line.lanes.is_waiting_for(Help::NextRound);
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.

@@ -75,13 +75,9 @@ pub(super) struct Round<'a> {
 }
 
 impl Round<'_> {
-    pub(super) fn reset_work(&mut self) {
-        self.progress.work = 0;
-    }
-
     /// Follows the waking, and comes before the first turn.
     pub(super) fn begin(&mut self, has_replies: bool) {
-        self.progress.has_replies = has_replies;
+        (self.progress.work, self.progress.has_replies) = (0, has_replies);
         let is_overdue = !self.record.is_paused && deadlines::is_overdue(self.record);
         self.progress.overdue_rounds = if is_overdue { self.progress.overdue_rounds + 1 } else { 0 };
         if self.progress.overdue_rounds > MAX_OVERDUE_ROUNDS {
@@ -98,15 +94,14 @@ impl Round<'_> {
                 return Pause::QueueHasNews;
             }
             self.follow_accounts();
+            waking::follow_record(self.line, self.record);
             if let Some(taker) = self.record.outbox.takers.front().copied() {
                 if !self.serve_taker(taker) {
                     return Pause::Done;
                 }
                 continue;
             }
-            if std::mem::take(&mut self.line.backfill.needs_review) {
-                self.line.review.hurry();
-            }
+
             review::run_if_due(self.line, self.record, &self.index.shapes);
             if !self.line.lanes.has_minimums() {
                 waking::on_task_change(self.line, self.record);
@@ -151,7 +146,7 @@ impl Round<'_> {
         if demand.is_growth && self.confirms.may_yet_refuse_a_minimum(self.record, &self.index.plugins) {
             return false;
         }
-        if demand.is_growth && review::hurry_before_growth(self.line) {
+        if demand.is_growth && self.line.review.hurry_before_growth() {
             return true;
         }
         if self.line.lanes.classes[class].failure.is_some() {
@@ -332,8 +327,9 @@ impl Round<'_> {
 
     /// What follows the last turn. False if it changed nothing.
     fn wind_up(&mut self) -> bool {
-        review::hurry_if_outdated(self.line, self.record)
-            || self.line.backfill.end_if_unclaimed(self.record, &mut self.line.lanes)
+        self.line.review.hurry()
+            || backfill::end_if_unclaimed(self.line, self.record)
+            || waking::end_rests_on_a_manual_clock(self.line, self.record)
             || (!self.index.plugins.is_gathering(self.record.now) && self.enforce_deadlines())
     }
 

@@ -107,7 +107,7 @@ impl GangTurn<'_, '_> {
         let (rules, gang) = (line.rules, &record.gangs[self.gang]);
         let asks_admission = rules.enqueues && !gang.is_running();
         let has_given_up = record.chains.has_given_up(gang);
-        let known = if has_given_up { None } else { review::known_failure(line, record, self.lane) };
+        let known = if has_given_up { None } else { review::known_failure(line, self.lane) };
         self.with_victims(|trial, seeker| match known {
             Some(blocked) => Err(blocked),
             None => victims::place(trial, seeker, rules.eviction, asks_admission),
@@ -128,7 +128,6 @@ impl GangTurn<'_, '_> {
             Err(blocked) => blocked,
         };
         let Round { record, index, line, .. } = self.round;
-        line.lanes.lanes[self.lane].seeks_victims = false;
         review::note_no_victims(
             line,
             record,

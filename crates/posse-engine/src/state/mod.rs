@@ -107,8 +107,6 @@ impl Record {
 
     /// Moves the time forward.
     pub fn advance(&mut self, now: Time) {
-        // On a manual clock no timer marks the end of the instant in which a task is too young to be evicted.
-        self.accounts.version += u64::from(self.has_manual_clock && now > self.now);
         self.now = self.now.max(now);
     }
 
@@ -218,6 +216,12 @@ impl Record {
     /// The news since the last call, for each queue that has any.
     pub fn take_queue_logs(&mut self) -> Vec<QueueLog> {
         self.outbox.queues.take(&self.gangs, &self.setup, &self.accounts)
+    }
+
+    /// Goes up with any change to the nodes, their tasks, the budgets or the accounts.
+    #[inline]
+    pub(crate) fn revision(&self) -> u64 {
+        self.accounts.version + self.nodes.tasks.position() + self.nodes.budget_changes
     }
 
     /// False if there was none.

@@ -40,6 +40,8 @@ pub(crate) struct Nodes {
     pub(crate) hidden: NodeSet,
     /// Number of tasks that those trials have lifted, by gang.
     pub(crate) lifted: HashMap<GangId, u32>,
+    /// How often the host has set a disruption budget.
+    pub(super) budget_changes: u64,
     /// Kept only while some plugin has a ledger.
     pub(crate) moves: Option<Vec<Move>>,
     /// Tasks that the host runs outside any gang, by name, each with its claim if it drains.
@@ -61,6 +63,7 @@ impl Nodes {
             gains: Journal::default(),
             hidden: NodeSet::new(),
             lifted: HashMap::default(),
+            budget_changes: 0,
             moves: None,
             foreign: HashMap::default(),
             largest: HashMap::default(),

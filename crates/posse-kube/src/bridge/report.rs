@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use posse::{GangState, LimitKind, Name, Outcome, QueueStatus, Reason, Total};
+use posse::{GangState, Name, Outcome, QueueStatus, Reason, Total};
 use serde_json::{Value, json};
 
 use super::gangs::Group;
@@ -28,11 +28,7 @@ pub(crate) struct Wait {
 
 impl Wait {
     fn of(reason: &Reason) -> Self {
-        let lacks_nodes = match reason {
-            Reason::NoRoom(_) | Reason::NoDomain { .. } => true,
-            Reason::QueueLimit(excess) => matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees),
-            _ => false,
-        };
+        let lacks_nodes = reason.would_more_nodes_help();
         Self { reason: if lacks_nodes { UNSCHEDULABLE } else { WAITING }, message: reason.to_string() }
     }
 

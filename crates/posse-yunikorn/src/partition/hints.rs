@@ -1,6 +1,6 @@
 //! Tells the resource manager of the asks that more nodes would help.
 
-use posse::{LimitKind, Reason};
+use posse::Reason;
 
 use super::ask::Ask;
 use super::offers::owner;
@@ -20,13 +20,10 @@ impl Partition {
             return Ok(());
         }
         for (gang, reason) in self.posse.reasons().await? {
-            let lacks_nodes = match &reason {
-                Reason::NoRoom(_) | Reason::NoDomain { .. } => true,
-                Reason::QueueLimit(excess) => excess.limit == LimitKind::Total,
-                _ => false,
-            };
             self.has_news |= matches!(reason, Reason::AwaitingPlugin { .. } | Reason::PluginFailed { .. });
-            let Some((serial, key)) = owner(&gang).filter(|_| lacks_nodes) else { continue };
+            let Some((serial, key)) = owner(&gang).filter(|_| reason.would_more_nodes_help()) else {
+                continue;
+            };
             let Some(application) = self.applications.get_mut(&serial) else { continue };
             let numbers = match key {
                 Some(key) => application.numbers.get(key).copied().into_iter().collect(),

@@ -35,7 +35,7 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
             ChangeKind::Queue(..) => {}
             ChangeKind::Budget(name, left) => {
                 record.nodes.store.set_budget(name, left);
-                record.accounts.version += 1;
+                record.nodes.budget_changes += 1;
             }
             ChangeKind::Invalidate(plugin) => {
                 configure::rerank(record, &plugin);
