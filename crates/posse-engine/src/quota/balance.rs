@@ -7,7 +7,7 @@ use super::Dimension;
 pub(super) const UNLIMITED: i128 = i128::MAX / 2;
 
 /// The figures that add up from children to their parent.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Sums {
     pub(super) usage: i128,
     /// The part of the usage that is only held for gangs without tasks.

@@ -3,6 +3,8 @@
 mod amounts;
 mod balance;
 mod eviction;
+#[cfg(debug_assertions)]
+mod invariants;
 mod limits;
 mod shares;
 mod status;
@@ -52,7 +54,7 @@ pub(crate) enum UserOrGroup {
 }
 
 /// What one user or group runs in a queue and below it.
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 struct MemberUsage {
     usage: Amounts,
     running: u32,

@@ -1,5 +1,7 @@
 //! Runs rounds: takes in what has changed, gives each waiting gang its turn, and answers hosts' questions.
 
+#[cfg(debug_assertions)]
+mod audit;
 mod confirms;
 mod contenders;
 mod queries;
@@ -67,6 +69,8 @@ pub struct Allocator {
     /// That of the accounts which the line was built on.
     epoch: u64,
     was_paused: bool,
+    #[cfg(debug_assertions)]
+    audit: audit::Audit,
 }
 
 impl Allocator {
@@ -84,6 +88,8 @@ impl Allocator {
             new_queries: Vec::new(),
             epoch: 0,
             was_paused: record.is_paused,
+            #[cfg(debug_assertions)]
+            audit: audit::Audit::default(),
         };
         allocator.reload(record, plugins);
         allocator
@@ -233,6 +239,8 @@ impl Allocator {
         // A round that raced the replies would make thread timing show in the result. The last reply starts it.
         let is_gathering = plugins.is_gathering(record.now);
         self.line.update_admission(record, !has_work_left && !is_gathering);
+        #[cfg(debug_assertions)]
+        self.audit.check(record);
         let dues = [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due()];
         RoundOutput {
             calls: plugins.take_calls(),

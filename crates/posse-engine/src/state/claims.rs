@@ -306,6 +306,25 @@ impl Claims {
         }
     }
 
+    #[cfg(debug_assertions)]
+    pub(super) fn check_indexes(&self) {
+        for (id, claim) in &self.claims {
+            assert!(
+                self.by_end[claim.kind() as usize].contains(&claim.end(id)),
+                "a claim's end is not listed"
+            );
+            assert!(
+                claim.owner.is_none_or(|owner| self.of(owner, claim.kind()).contains(&id)),
+                "a claim is not owned"
+            );
+        }
+        assert_eq!(self.by_end.iter().map(BTreeSet::len).sum::<usize>(), self.claims.len());
+        let owned = self.claims.values().filter(|claim| claim.owner.is_some()).count();
+        assert_eq!(self.by_owner.values().map(SmallVec::len).sum::<usize>(), owned);
+        let held: usize = self.claims.values().map(|claim| claim.tasks.len()).sum();
+        assert_eq!(self.by_node.values().flatten().filter(|(id, _)| self.contains(*id)).count(), held);
+    }
+
     /// Takes tasks out of `by_node`. The last goes first, since the newest is found soonest.
     fn unlist(&mut self, tasks: &[PlacedTask]) {
         for task in tasks.iter().rev() {

@@ -12,6 +12,8 @@ mod drains;
 mod events;
 mod gang;
 mod gangs;
+#[cfg(debug_assertions)]
+mod invariants;
 mod journal;
 mod nodes;
 mod outbox;
@@ -222,6 +224,12 @@ impl Record {
     #[inline]
     pub(crate) fn revision(&self) -> u64 {
         self.accounts.version + self.nodes.tasks.position() + self.nodes.budget_changes
+    }
+
+    /// Recounts everything from the gangs, the claims and the nodes. Panics where the record says otherwise.
+    #[cfg(debug_assertions)]
+    pub(crate) fn check_invariants(&self) {
+        invariants::check(self);
     }
 
     /// False if there was none.

@@ -1,0 +1,133 @@
+//! What has to hold of the record between rounds. Only debug builds check it, so a release never panics its host.
+
+use foldhash::HashMap;
+use posse_model::NodeId;
+use posse_model::cluster::{PlacedTask, Seat};
+
+use super::claims::Terms;
+use super::{ClaimKind, GangRecord, Life, Record, TaskState, charges};
+use crate::quota::{Accounts, Posting};
+
+pub(super) fn check(record: &Record) {
+    assert!(record.nodes.hidden.is_empty() && record.nodes.lifted.is_empty(), "a trial has not been undone");
+    record.claims.check_indexes();
+    for gang in record.gangs.all() {
+        check_life(record, gang);
+        check_claims(record, gang);
+    }
+    check_nodes(record);
+    record.accounts.check_against(&recounted_accounts(record), are_totals_current(record));
+}
+
+fn check_life(record: &Record, gang: &GangRecord) {
+    let name = gang.name();
+    for role in &gang.roles {
+        let running = role.tasks.iter().filter(|state| matches!(state, TaskState::Running(..))).count();
+        let finished = role.tasks.iter().filter(|state| matches!(state, TaskState::Finished(_))).count();
+        assert_eq!(
+            (role.running as usize, role.finished as usize),
+            (running, finished),
+            "the tasks of {name}"
+        );
+    }
+    assert!(!gang.is_running() || gang.life == Life::Started, "{name} runs, and is {:?}", gang.life);
+    let is_known_by_name = record.gangs.find(name) == Some(gang.id);
+    assert_eq!(is_known_by_name, gang.life != Life::Forgotten, "whether {name} has its name");
+}
+
+fn check_claims(record: &Record, gang: &GangRecord) {
+    let (name, claims) = (gang.name(), &record.claims);
+    for (kind, is_allowed) in [
+        (ClaimKind::Booking, gang.life == Life::Admitted),
+        (ClaimKind::Promise, gang.is_waiting() || claims.promised_wait(gang.id).is_some()),
+        (ClaimKind::Takeover, !gang.has_ended()),
+        (ClaimKind::Repair, gang.needs_repair()),
+    ] {
+        let count = claims.of(gang.id, kind).len();
+        assert!(
+            count <= usize::from(is_allowed),
+            "{name} is {:?}, and has {count} claims of {kind:?}",
+            gang.life
+        );
+    }
+    assert!(
+        gang.life != Life::Forgotten || claims.has(gang.id, ClaimKind::Drain),
+        "{name} is kept for nothing"
+    );
+    if let Some(wait) = claims.victim_wait(gang.id) {
+        assert_eq!(wait.victims as usize, claims.victims_of(wait.claim).len(), "the victims of {name}");
+    }
+}
+
+/// Every task on a node runs, is claimed or is foreign, and is only one of these.
+fn check_nodes(record: &Record) {
+    let (store, claims) = (&record.nodes.store, &record.claims);
+    let holding = || claims.all(ClaimKind::Promise).chain(claims.all(ClaimKind::Drain));
+    for owner in holding().filter_map(|claim| claim.owner) {
+        assert!(record.gangs.get(owner).is_some(), "a claim has outlived its gang");
+    }
+    let running = record.gangs.all().flat_map(GangRecord::running);
+    let claimed = holding().filter(|claim| claim.owner.is_some()).flat_map(|claim| &claim.tasks);
+    let foreign = record.nodes.foreign.values().map(|(task, _)| task);
+    let mut expected: HashMap<NodeId, Vec<&PlacedTask>> = HashMap::default();
+    for task in running.chain(claimed).chain(foreign) {
+        expected.entry(Seat::of(task).node).or_default().push(task);
+    }
+    for node in store.nodes().iter() {
+        let addresses = |tasks: Vec<&PlacedTask>| {
+            let mut addresses: Vec<*const Seat> =
+                tasks.into_iter().map(|task| &raw const *Seat::of(task)).collect();
+            addresses.sort_unstable();
+            addresses
+        };
+        let (found, expected) = (store.tasks_on(node), expected.remove(&node).unwrap_or_default());
+        assert!(
+            addresses(found.iter().collect()) == addresses(expected.clone()),
+            "{found:?} should be {expected:?}"
+        );
+        check_room(record, node);
+    }
+    assert!(expected.is_empty(), "tasks are on nodes that have gone: {expected:?}");
+}
+
+fn check_room(record: &Record, node: NodeId) {
+    let store = &record.nodes.store;
+    if store.is_overfull(node) {
+        return;
+    }
+    for (name, capacity) in store.node(node).resources().iter() {
+        let used: i64 =
+            store.tasks_on(node).iter().map(|task| task.needs().requests().get(name).thousandths()).sum();
+        let free = store.column(name).free(node).thousandths();
+        assert_eq!(free, capacity.thousandths() - used, "the free {name} of {}", store.node(node).name());
+    }
+}
+
+fn recounted_accounts(record: &Record) -> Accounts {
+    let Record { nodes, claims, .. } = record;
+    let mut accounts = record.setup.empty_accounts(nodes);
+    for gang in record.gangs.live() {
+        let payer = accounts.payer(&gang.spec.info, false).expect("a live gang has a queue");
+        let charged: Vec<PlacedTask> = gang.running().chain(claims.promised(gang.id)).cloned().collect();
+        let is_booked = claims.has(gang.id, ClaimKind::Booking);
+        accounts.post(&payer, Posting::Want, &charges::wants(gang, nodes, &accounts), 1);
+        accounts.post(&payer, Posting::Usage, &nodes.cost(&charged, &accounts.dimensions), 1);
+        if is_booked {
+            accounts.post(&payer, Posting::Booking, &charges::stated(gang, &accounts), 1);
+        }
+        accounts.post_running(&payer, (is_booked || !charged.is_empty()).into());
+        let is_evictable = gang.is_running() && gang.spec.info.is_preemptible();
+        accounts.set_evictable(payer.queue, gang.spec.info.priority(), gang.id, is_evictable);
+    }
+    for node in nodes.store.nodes().iter() {
+        accounts.count_node(node, &nodes.amounts(node, claims, &accounts.dimensions));
+    }
+    accounts
+}
+
+/// Victims that wait for plugins are charged beside their taker, and a recount would add both to the totals.
+fn are_totals_current(record: &Record) -> bool {
+    let mut promises = record.claims.all(ClaimKind::Promise);
+    record.nodes.to_count.is_empty()
+        && promises.all(|claim| matches!(&claim.terms, Terms::Promise(evictions) if evictions.is_empty()))
+}
