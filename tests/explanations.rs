@@ -1,7 +1,11 @@
 //! Reasons, `explain` and `dry_run`.
 
+use std::time::Duration;
+
 use posse::plugin::Verdict;
-use posse::{Cause, Change, Error, Gang, GangState, Node, Outcome, Reason, Role, Subgroup};
+use posse::{Cause, Change, Error, EventKind, Gang, GangState, Node, Outcome, Reason, Role, Subgroup};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use crate::support::{Fixture, filter, gang, gpu_node, ib_cluster, plugin, workers};
 
@@ -149,4 +153,65 @@ fn a_dry_run_says_where_a_gang_would_go_and_changes_nothing() {
     assert_eq!(fixture.0.snapshot().wait().unwrap().next_event, before);
     fixture.apply([Change::submit(job())]);
     assert_eq!(fixture.nodes("job"), ["b-0", "b-1"]);
+}
+
+#[test]
+fn more_nodes_would_help_only_a_gang_that_lacks_room_or_what_others_are_guaranteed() {
+    let config = "[queues.capped]\ncapability = { gpu = 1 }\n[queues.idle]\nguarantee = { gpu = 6 }";
+    let fixture = Fixture::new(config, [gpu_node("n", 8)]);
+    for (gang, expected) in [
+        (gang("no room", 1, 9).queue("idle"), true),
+        (gang("guarantees", 1, 4), true),
+        (gang("capability", 1, 2).queue("capped"), false),
+        (gang("too few tasks", 1, 1).role(Role::of_tasks("late", []).min(1)), false),
+    ] {
+        let Outcome::Waits(reason) = fixture.0.dry_run(gang).wait().unwrap().outcome else {
+            panic!("it fits")
+        };
+        assert_eq!(reason.would_more_nodes_help(), expected, "{reason}");
+    }
+}
+
+/// A crowded hour with evictions, drains and reservations. With `asks`, each step is followed by every question.
+fn events_of_a_crowded_hour(seed: u64, asks: bool) -> Vec<posse::Event> {
+    let config = "reserve_after = 100\ntopology.levels = ['ib']\nqueues.a = { guarantee = { gpu = 8 }, lend = true }\nqueues.b = {}";
+    let fixture = Fixture::new(config, ib_cluster("x", 2).chain(ib_cluster("y", 3)));
+    let (mut rng, (_, mut events)) = (ChaCha8Rng::seed_from_u64(seed), fixture.0.subscribe().wait().unwrap());
+    let random_gang = |rng: &mut ChaCha8Rng, name: &str| {
+        let replicas = rng.random_range(1..=4);
+        let role = workers(replicas, 1 << rng.random_range(0..4)).min(rng.random_range(1..=replicas));
+        let gang = Gang::new(name).role(role).queue(["a", "b", "default"][rng.random_range(0..3)]);
+        let gang =
+            gang.priority(rng.random_range(0..3)).grace(Duration::from_secs(rng.random_range(0..2) * 30));
+        if rng.random() {
+            gang.within("ib").estimate(Duration::from_secs(rng.random_range(60..900)))
+        } else {
+            gang
+        }
+    };
+    for step in 0..40 {
+        fixture.advance_to(step * 90_000);
+        let (new, imagined) = (random_gang(&mut rng, &step.to_string()), random_gang(&mut rng, "imagined"));
+        let old = rng.random_range(0..=step).to_string();
+        let draining = fixture.0.snapshot().wait().unwrap().gangs.into_iter().flat_map(|gang| gang.draining);
+        let releases =
+            draining.map(|task| Change::release_evicted(task.gang().name().clone(), task.placement()));
+        fixture.apply(
+            releases.chain([Change::submit(new)]).chain(rng.random_bool(0.5).then(|| Change::cancel(old))),
+        );
+        if asks {
+            fixture.0.dry_run(imagined).wait().unwrap();
+            fixture.0.reasons().wait().unwrap().iter().for_each(|(gang, _)| drop(fixture.explain(gang)));
+        }
+    }
+    std::iter::from_fn(|| events.try_recv().unwrap()).collect()
+}
+
+#[test]
+fn explanations_and_dry_runs_change_nothing_that_follows() {
+    for seed in 0..12 {
+        let events = events_of_a_crowded_hour(seed, false);
+        assert!(events.iter().any(|event| matches!(event.kind, EventKind::Evicted { .. })), "seed {seed}");
+        assert_eq!(events_of_a_crowded_hour(seed, true), events, "seed {seed}");
+    }
 }

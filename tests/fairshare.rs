@@ -75,6 +75,8 @@ fn history_outlives_a_reload_and_a_restart() {
     assert_eq!(winner(&fixture), "b");
     let saved = fixture.0.save_history("fairshare").wait().unwrap();
 
+    assert_eq!(fixture.0.save_histories().wait().unwrap(), [("fairshare".into(), saved.clone())]);
+
     let restarted = Fixture::new(CONFIG, [gpu_node("n", 8)]);
     restarted.advance_to(2 * HOUR);
     assert_eq!(winner(&restarted), "a");

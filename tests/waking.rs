@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use posse::plugin::{Context, Plugin, PluginResult, Verdict, VictimGuard};
 use posse::{Cause, Change, Config, EventKind, GangInfo, PlacedTask, Posse, Running, Time};
@@ -33,7 +34,7 @@ fn blocked_by_a_guard(builder: posse::Builder) -> (Fixture, impl Fn() -> u32) {
     let fixture = Fixture(builder.start().wait().unwrap());
     fixture.apply([
         Change::upsert_node(gpu_node("n", 8)),
-        Change::submit(gang("low", 1, 8)),
+        Change::submit(gang("low", 1, 8).grace(Duration::ZERO)),
         Change::adopt("low", "worker-0", Running::on("n").since(Time::ZERO)),
     ]);
     fixture.submit([gang("high", 1, 8).priority(1)]);
@@ -45,9 +46,10 @@ fn time_alone_repeats_no_search_unless_a_victim_was_too_young() {
     let (fixture, checks) = blocked_by_a_guard(Posse::builder().manual_clock());
     assert_eq!(checks(), 0, "the victim has started in this instant");
     fixture.advance_to(1000);
-    assert_eq!(checks(), 1);
+    let in_one_search = checks();
+    assert!(in_one_search > 0);
     (2..10).for_each(|second| fixture.advance_to(second * 1000));
-    assert_eq!(checks(), 1);
+    assert_eq!(checks(), in_one_search);
     fixture.apply([Change::set_budget("open", 1)]);
     assert_eq!(fixture.running(), ["high"]);
 }

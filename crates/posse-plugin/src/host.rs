@@ -9,7 +9,7 @@ use posse_model::cluster::{Cluster, PlacedTask, Store};
 use posse_model::{Name, NodeSet, TaskInfo, Time, Total};
 
 pub use crate::group::GroupFacts;
-pub use crate::order::{ContenderFacts, GangFacts, Maker, Makers, Order, Ranking, Reranks, TaskFacts};
+pub use crate::order::{ContenderFacts, GangFacts, Maker, Makers, Order, Ranking, TaskFacts};
 pub use crate::registry::Factory;
 pub use crate::scope::Scope;
 pub use crate::shield::{Shielded, shield};
@@ -177,7 +177,7 @@ pub fn waker(wake_at: impl Fn(Time) + Send + Sync + 'static) -> Waker {
 
 /// The context for a call to a gang or task order.
 #[inline]
-pub fn order_context<'a>(now: Time, queue: &'a Name, reranks: &'a mut Reranks) -> OrderContext<'a> {
+pub fn order_context<'a>(now: Time, queue: &'a Name, reranks: &'a mut Vec<u64>) -> OrderContext<'a> {
     OrderContext { now, queue, reranks }
 }
 

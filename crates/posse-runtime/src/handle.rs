@@ -236,6 +236,16 @@ impl Posse {
         Call::new(self.history(Query::Save(plugin.clone()), plugin))
     }
 
+    /// Every plugin that keeps a history, by name, with what [`Posse::save_history`] would return for it.
+    pub fn save_histories(&self) -> Call<'_, Vec<(Name, String)>> {
+        Call::new(async {
+            match self.query(Query::SaveAll).await? {
+                Answer::Histories(histories) => Ok(histories),
+                _ => Err(Error::Stopped),
+            }
+        })
+    }
+
     /// Gives a queue order what [`Posse::save_history`] returned. Start paused, so that it comes before any turn.
     ///
     /// # Errors

@@ -22,8 +22,7 @@ use crate::store::{Bodies, Store};
 const INBOX: usize = 1024;
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const MAX_REST: Duration = Duration::from_mins(1);
-/// The one built-in plugin that learns. A crash costs it what it has learnt since it was last saved.
-const LEARNER: &str = "fairshare";
+/// A crash costs a plugin what it has learnt since it was last saved.
 const SAVE_HISTORY_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) enum Request {
@@ -91,10 +90,10 @@ impl Home {
         while let Some(event) = events.try_recv()? {
             self.store.note_restored(&event);
         }
-        if let Some(history) = self.store.history(LEARNER)?
-            && posse.config().await?.has_plugin(LEARNER)
-        {
-            posse.restore_history(LEARNER, history).await?;
+        for (plugin, _) in posse.save_histories().await? {
+            if let Some(history) = self.store.history(&plugin)? {
+                posse.restore_history(plugin, history).await?;
+            }
         }
         self.builder = self.builder.clone().config(posse.config().await?);
         self.runtimes += 1;
@@ -150,7 +149,7 @@ impl Keeper {
             }
             self.serve(&mut calls).await?;
         }
-        self.save_history().await;
+        self.save_histories().await;
         self.serve(&mut calls).await?;
         self.live.posse.shutdown().await?;
         self.home.store.close();
@@ -247,13 +246,15 @@ impl Keeper {
         }
         let usual = if self.failure.is_some() { PROBE_EVERY } else { SAVE_HISTORY_EVERY };
         self.next_chore = self.resume_at.unwrap_or(now + usual);
-        self.save_history().await;
+        self.save_histories().await;
         Ok(())
     }
 
-    async fn save_history(&mut self) {
-        if let (None, Ok(history)) = (&self.failure, self.live.posse.save_history(LEARNER).await) {
-            self.write(|store| store.put_history(LEARNER, &history));
+    async fn save_histories(&mut self) {
+        if let (None, Ok(histories)) = (&self.failure, self.live.posse.save_histories().await) {
+            for (plugin, history) in histories {
+                self.write(|store| store.put_history(&plugin, &history));
+            }
         }
     }
 }

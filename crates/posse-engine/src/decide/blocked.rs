@@ -37,6 +37,8 @@ pub(crate) struct NoVictims {
     pub(crate) drains_by: Option<Time>,
     /// Whether victims would at least free enough quota for it to count as admitted.
     pub(crate) could_afford: bool,
+    /// Whether it found victims, and their room is reserved for another gang.
+    pub(crate) is_reserved: bool,
 }
 
 /// Something that a sleeping gang waits for.
@@ -111,6 +113,7 @@ impl Blocked {
             Self::Shortage(shortage) => shortage.limiting.iter().copied().map(Help::Quota).collect(),
             Self::Limit(breach) => vec![Help::Quota(breach.queue)],
             Self::Reserved => vec![Help::Reservation],
+            Self::NoVictims(findings) if findings.is_reserved => vec![Help::Change, Help::Reservation],
             Self::NoVictims(_) => vec![Help::Change],
             Self::Unanswered(plugin) => vec![Help::Answer(*plugin)],
             // More room would only have it break the plugin again, for everyone.
@@ -127,14 +130,6 @@ impl Blocked {
             }
         }
         helps
-    }
-
-    /// The same for a search for victims that it has stopped.
-    pub(crate) fn helps_to_evict(&self) -> Vec<Help> {
-        match self {
-            Self::Reserved => vec![Help::Change, Help::Reservation],
-            _ => vec![Help::Change],
-        }
     }
 
     /// Whether only nodes that gain room can help, so that the room which it lacks can be counted down.

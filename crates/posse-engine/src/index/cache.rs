@@ -100,20 +100,18 @@ impl VerdictCache {
         task: &TaskInfo,
     ) -> VerdictsId {
         *self.by_key.entry((plugin, is_pre_filter, purpose, key.into())).or_insert_with(|| {
-            let (judged, verdicts, journal_position, asking, answered, failure, backoff) = Default::default();
-            let task = task.clone();
             self.entries.insert(CachedVerdicts {
                 plugin,
                 is_pre_filter,
                 purpose,
-                task,
-                judged,
-                verdicts,
-                journal_position,
-                asking,
-                answered,
-                failure,
-                backoff,
+                task: task.clone(),
+                judged: NodeSet::new(),
+                verdicts: Verdicts::default(),
+                journal_position: 0,
+                asking: None,
+                answered: (0, 0),
+                failure: None,
+                backoff: Backoff::default(),
             })
         })
     }

@@ -18,7 +18,7 @@ pub(crate) enum Readiness {
     /// Some nodes changed after they were judged, so a failure is not final.
     ReadyInPart,
     Waiting(PluginId),
-    /// The entry, if there is one, holds the failure.
+    /// The cached verdicts, if any are named, hold the text of the failure.
     Failed(PluginId, Option<VerdictsId>),
 }
 

@@ -1,3 +1,5 @@
+//! A heap of nodes by rank, in which any node can be changed or removed.
+
 use posse_model::NodeId;
 
 use crate::plugins::NodeRank;

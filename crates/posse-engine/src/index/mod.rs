@@ -132,14 +132,14 @@ pub(crate) struct Index {
 pub(crate) struct Shapes {
     shapes: SlotMap<ShapeId, Shape>,
     by_key: HashMap<Box<[u8]>, ShapeId>,
-    /// Shapes that are another on other nodes: those of a pool, or with `None` those that victims would open.
+    /// Copies of a shape for other nodes: for those of a pool or, with `None`, for those that victims would open.
     variants: HashMap<(ShapeId, Option<PoolId>), ShapeId>,
     pub(crate) cache: VerdictCache,
     scratch: Key,
     twins: twins::Twins,
     /// The shapes with a view, but for the newcomers.
     with_view: Vec<ShapeId>,
-    /// The latest shapes to get their first view, each with that search.
+    /// The latest shapes to get their first view, each with the number of the search that opened it.
     newcomers: VecDeque<(ShapeId, u64)>,
     /// Counts searches, to tell which views were used least recently.
     searches: u64,

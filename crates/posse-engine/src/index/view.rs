@@ -157,7 +157,7 @@ impl View {
         }
     }
 
-    /// A node with its slots, unless it had none and has none.
+    /// Counts a node's slots again. `None` if it had none and still has none, so that nothing changes.
     #[inline]
     fn recount(
         &self,

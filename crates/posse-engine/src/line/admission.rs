@@ -18,7 +18,7 @@ use crate::quota::{Amounts, Dimension, Lot, Payer, least};
 use crate::state::Record;
 use crate::state::{ClaimKind, GangRecord, TaskPhase, charges};
 
-/// Flags that no gang has any more are dropped after so much work beyond that of dropping them.
+/// Flags that no gang has are dropped once the work since the last time exceeds the cost of dropping them by this much.
 const WORK_BETWEEN_SWEEPS: usize = 1024;
 
 /// The least that a gang's minimum costs.
@@ -29,7 +29,7 @@ struct Ask {
     roles: Vec<(Amounts, Vec<PoolId>)>,
 }
 
-/// A figure that asks are held against.
+/// A figure that decides whether an ask fits.
 #[derive(Clone, Copy, PartialEq)]
 enum Gauge {
     Headroom(Dimension),

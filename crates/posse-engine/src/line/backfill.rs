@@ -23,8 +23,8 @@ const HOPELESS_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) struct Backfill {
     is_in_force: bool,
-    /// Whether it has been kept as it was over a change, because the allowance was overdrawn.
-    is_stale: bool,
+    /// Set once it has been kept as it was over a change, because the allowance was overdrawn: when that has to end.
+    stale_until: Option<Time>,
     /// When the room that is held with no start in sight has to be given up.
     gives_up_at: Option<Time>,
     /// No room is held with no start in sight before this time.
@@ -36,7 +36,7 @@ impl Backfill {
     pub(super) fn new(allowance: Allowance) -> Self {
         Self {
             is_in_force: false,
-            is_stale: false,
+            stale_until: None,
             gives_up_at: None,
             holds_blindly_from: Time::ZERO,
             allowance,
@@ -64,7 +64,9 @@ impl Backfill {
     fn may_be_kept_until(&self, record: &Record) -> Option<Time> {
         let (_, reservation) = record.claims.reservation()?;
         let is_ahead = reservation.start.or(self.gives_up_at).is_none_or(|end| end > record.now);
-        self.allowance.overdrawn_until(record.now).filter(|_| is_ahead)
+        // The time does not move once it is set, or other gangs' searches could keep it stale for ever.
+        let until = self.stale_until.or_else(|| self.allowance.overdrawn_until(record.now))?;
+        (is_ahead && until > record.now).then_some(until)
     }
 
     /// From when room may be held with no start in sight, given that one hold may last `longest`.
@@ -96,7 +98,8 @@ pub(crate) fn reopen(line: &mut Line, record: &Record) {
 }
 
 pub(super) fn reopen_if_stale(line: &mut Line, record: &Record) {
-    if std::mem::take(&mut line.backfill.is_stale) {
+    if let Some(until) = &mut line.backfill.stale_until {
+        *until = record.now;
         reopen(line, record);
     }
 }
@@ -161,7 +164,7 @@ pub(crate) fn reserve(
     }
     let is_holder = record.claims.has(gang, ClaimKind::Reservation);
     if is_holder && let Some(until) = line.backfill.may_be_kept_until(record) {
-        (line.backfill.is_in_force, line.backfill.is_stale) = (true, true);
+        (line.backfill.is_in_force, line.backfill.stale_until) = (true, Some(until));
         line.lanes.alarms.insert((until, Alarm::Allowance));
         return true;
     }
@@ -223,7 +226,7 @@ fn keep(
     let ends = reservation.start.or(backfill.gives_up_at);
     line.lanes.alarms.retain(|(_, alarm)| *alarm != Alarm::Reservation);
     line.lanes.alarms.extend(ends.map(|time| (time, Alarm::Reservation)));
-    (backfill.is_in_force, backfill.is_stale) = (true, false);
+    (backfill.is_in_force, backfill.stale_until) = (true, None);
     // They sleep on while it may be kept as it was.
     wake_those_held_back(line);
     record.commit(Plan::Reserve(gang, reservation));

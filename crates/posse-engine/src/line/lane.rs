@@ -120,7 +120,8 @@ pub(crate) struct Lane {
     /// Whether it looks for victims on its next turn.
     pub(crate) seeks_victims: bool,
     pub(super) victims_sleep: Sleep,
-    /// Whether a search for victims has come to nothing before. Only a repeated search waits for the allowance.
+    /// Whether its last search for victims came to nothing, and it has not rested since. Only then does it wait for
+    /// the allowance.
     pub(super) has_found_no_victims: bool,
     /// It gets no reservation before this time.
     pub(super) reserves_from: Time,

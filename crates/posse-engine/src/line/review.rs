@@ -13,8 +13,8 @@ use super::{Line, waking};
 
 use crate::api::NoEviction;
 use crate::decide::{Blocked, EvictionRules};
-use crate::ids::GangId;
-use crate::index::Shapes;
+
+use crate::index::{Index, Shapes};
 use crate::queue::Turn;
 use crate::quota::{Accounts, Amounts, Payer, QueueId};
 use crate::search::demand::Part;
@@ -140,18 +140,18 @@ pub(crate) fn known_failure(line: &Line, lane: LaneId) -> Option<Blocked> {
 pub(crate) fn note_no_victims(
     line: &mut Line,
     record: &Record,
+    index: &Index,
     id: LaneId,
-    gang: GangId,
     blocked: Blocked,
     examined: usize,
 ) {
     line.review.allowance.spend(record.now, examined);
-    waking::sleep_without_victims(line, record, id, &blocked);
+    waking::sleep_without_victims(line, record, index, id, &blocked);
     let lane = &mut line.lanes.lanes[id];
     (lane.seeks_victims, lane.has_found_no_victims) = (false, true);
     let (key, has_tasks) = (victims_key(lane), line.lanes.classes[lane.class].demand.stated.is_none());
-    let Blocked::NoVictims(findings) = &blocked else { return };
-    if has_tasks && findings.obstacle != Some(NoEviction::InVain) {
+    let (Blocked::NoVictims(findings), Some(gang)) = (&blocked, lane.first()) else { return };
+    if has_tasks && !findings.is_reserved && findings.obstacle != Some(NoEviction::InVain) {
         line.admission.set_by_evicting(&line.lanes, id, findings.could_afford);
         // A gang that has been evicted may have to spare some whom its equals need not.
         if !record.chains.was_evicted(gang) {

@@ -20,10 +20,11 @@ slotmap::new_key_type! {
     struct PartyId;
 }
 
-/// Placing pinned work moves every sibling's share. In a round, each so many siblings put off dividing it by a turn.
+/// Placing pinned work moves every sibling's share, and dividing the shares takes time in the number of siblings. So
+/// within a round, the shares stand for one more turn for each so many siblings.
 const CONTENDERS_PER_RESPITE: usize = 32;
 
-/// What it takes to read keys.
+/// Reads the keys that the queue orders give to queues and users.
 pub(super) struct KeyReader<'a> {
     pub(super) accounts: &'a mut Accounts,
     pub(super) plugins: &'a mut Plugins,
@@ -69,7 +70,7 @@ struct Party {
     lanes: BTreeSet<(Turn, LaneId)>,
     /// The children that have lanes at or below them.
     bids: BTreeSet<Bid>,
-    /// Those of them whose bids are out of date, and some that have none any more.
+    /// The children whose bids are out of date. Some may have no bid any more.
     outdated: Vec<PartyId>,
     stamp: Option<KeyStamp>,
     /// When the first of its children's keys expires.
@@ -82,8 +83,19 @@ struct Party {
 
 impl Party {
     fn new(queue: QueueId, user: Option<Name>, parent: Option<PartyId>) -> Self {
-        let (lanes, bids, outdated, stamp, until, respite, bid, is_outdated) = Default::default();
-        Self { queue, user, parent, lanes, bids, outdated, stamp, until, respite, bid, is_outdated }
+        Self {
+            queue,
+            user,
+            parent,
+            lanes: BTreeSet::new(),
+            bids: BTreeSet::new(),
+            outdated: Vec::new(),
+            stamp: None,
+            until: None,
+            respite: (0, 0),
+            bid: None,
+            is_outdated: false,
+        }
     }
 }
 
@@ -223,9 +235,10 @@ impl Turns {
 
     fn outdate(&mut self, id: PartyId) {
         let party = &mut self.parties[id];
-        let Some(parent) = party.parent.filter(|_| !std::mem::replace(&mut party.is_outdated, true)) else {
+        let Some(parent) = party.parent else { return };
+        if std::mem::replace(&mut party.is_outdated, true) {
             return;
-        };
+        }
         let mut outdated = std::mem::take(&mut self.parties[parent].outdated);
         // Users come and go, and where they never contend nothing else would empty the list.
         if outdated.len() == outdated.capacity() {

@@ -91,8 +91,15 @@ fn put_to_sleep(
 }
 
 /// Puts a lane's search for victims to sleep.
-pub(super) fn sleep_without_victims(line: &mut Line, record: &Record, lane: LaneId, blocked: &Blocked) {
-    let mut helps = blocked.helps_to_evict();
+pub(super) fn sleep_without_victims(
+    line: &mut Line,
+    record: &Record,
+    index: &Index,
+    lane: LaneId,
+    blocked: &Blocked,
+) {
+    let demand = &line.lanes.classes[line.lanes.lanes[lane].class].demand;
+    let mut helps = blocked.helps(demand, index, false);
     if let Blocked::NoVictims(findings) = blocked {
         // Without `min_runtime` a task is too young only in the instant of its start. On a manual clock an instant
         // has no length, so nothing is due before the host moves the clock.
@@ -108,6 +115,8 @@ pub(super) fn sleep_without_victims(line: &mut Line, record: &Record, lane: Lane
 
 /// Puts off a lane's next search for victims until the allowance is back.
 pub(super) fn rest(line: &mut Line, lane: LaneId, until: Time) {
+    // It rests only once, or the searches of newer lanes could put it off for ever.
+    line.lanes.lanes[lane].has_found_no_victims = false;
     line.lanes.alarms.insert((until, Alarm::Allowance));
     line.lanes.sleep(Sleeper::Victims(lane), vec![Help::Allowance]);
 }

@@ -108,8 +108,11 @@ impl Plugins {
             let called = self.call(plugin, cluster, |local, cx| {
                 local.node_score.as_mut().map(|scorer| scorer.score(cx, task, nodes, &mut scores)).transpose()
             });
+            if called.is_none() {
+                continue;
+            }
             let setup = self.setup(plugin);
-            for (sum, score) in sums.iter_mut().zip(scores).filter(|_| called.is_some()) {
+            for (sum, score) in sums.iter_mut().zip(scores) {
                 sum[setup.score_tier] += i64::from(score) * i64::from(setup.weight);
             }
         }
@@ -152,8 +155,11 @@ impl Plugins {
                     .map(|scorer| scorer.score(cx, task, groups, &mut scores))
                     .transpose()
             });
+            if called.is_none() {
+                continue;
+            }
             let (tier, weight) = (self.setup(plugin).score_tier, i64::from(self.setup(plugin).weight));
-            for (sum, score) in sums.iter_mut().zip(scores).filter(|_| called.is_some()) {
+            for (sum, score) in sums.iter_mut().zip(scores) {
                 sum[tier] = sum[tier].saturating_add(score.saturating_mul(weight));
             }
         }

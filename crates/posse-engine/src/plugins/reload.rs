@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use posse_model::Name;
 use posse_model::cluster::Cluster;
 
 use super::{PluginSet, PluginSetup, Plugins, Topic};
@@ -45,6 +46,14 @@ impl Plugins {
     /// What a queue order has learnt. `None` if it keeps no history, or is out of service.
     pub(crate) fn save(&mut self, name: &str, cluster: &Cluster) -> Option<String> {
         self.with_queue_order(self.find(name)?, cluster, |order, cx| order.save(cx))?
+    }
+
+    pub(crate) fn save_all(&mut self, cluster: &Cluster) -> Vec<(Name, String)> {
+        let names: Vec<Name> = self.ids().map(|plugin| self.name(plugin)).collect();
+        names
+            .into_iter()
+            .filter_map(|name| self.save(&name, cluster).map(|history| (name, history)))
+            .collect()
     }
 
     /// Gives a queue order its history back, or says why not.

@@ -1,3 +1,5 @@
+//! Plugin ids, and sets of them.
+
 use std::ops::{BitAnd, BitOr, Not};
 
 /// A configured plugin. Ids follow the names' order, so that the order in the tiers cannot show in a result.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use posse_model::{Name, Time};
-use posse_plugin::host::{self, GangFacts, Order, Ranking, Reranks, Shielded, TaskFacts};
+use posse_plugin::host::{self, GangFacts, Order, Ranking, Shielded, TaskFacts};
 use posse_plugin::{OrderContext, PluginResult, QueuedGang};
 use smallvec::SmallVec;
 
@@ -71,7 +71,8 @@ pub(super) struct Instances {
     pub(super) queue: Name,
     pub(super) orders: Arc<Orders>,
     instances: Vec<Instance>,
-    reranks: Reranks,
+    /// The numbers of the gangs that an order wants ranked again.
+    reranks: Vec<u64>,
     pub(super) now: Time,
     /// A name for each failure since the last report.
     pub(super) failed: Vec<Name>,
@@ -84,14 +85,14 @@ impl Instances {
             Instance { is_wrong: order.is_err(), order, renews_from: Time::ZERO, backoff: Backoff::default() }
         };
         let instances = orders.list.iter().map(make).collect();
-        Self { queue, orders, instances, reranks: Reranks::default(), now: Time::ZERO, failed: Vec::new() }
+        Self { queue, orders, instances, reranks: Vec::new(), now: Time::ZERO, failed: Vec::new() }
     }
 
     pub(super) fn next_due(&self) -> Option<Time> {
         self.instances.iter().filter(|instance| instance.is_wrong).map(|instance| instance.renews_from).min()
     }
 
-    pub(super) fn take_reranks(&mut self) -> Reranks {
+    pub(super) fn take_reranks(&mut self) -> Vec<u64> {
         std::mem::take(&mut self.reranks)
     }
 
@@ -214,7 +215,7 @@ impl Instances {
         let mut cx = host::order_context(self.now, &self.queue, &mut self.reranks);
         host::shield(|| call(&mut ***order, &mut cx)).inspect_err(|failure| {
             tracing::warn!(plugin = %self.orders.list[at].name, gang = %gang.info().name(), failure, "an ordering plugin failed");
-self.failed.push(self.orders.list[at].name.clone());
+            self.failed.push(self.orders.list[at].name.clone());
         })
     }
 }

@@ -52,8 +52,12 @@ struct Pass {
 impl Queue {
     /// A queue with no gangs.
     pub fn new(name: Name) -> Self {
-        let (members, blockers, timers) = Default::default();
-        Self { instances: Instances::new(name, Arc::default()), members, blockers, timers }
+        Self {
+            instances: Instances::new(name, Arc::default()),
+            members: BTreeMap::new(),
+            blockers: BTreeMap::new(),
+            timers: BTreeSet::new(),
+        }
     }
 
     /// Follows the record's log.
@@ -131,9 +135,8 @@ impl Queue {
 
     fn rank(&mut self, pass: &mut Pass) {
         let is_renewed = self.instances.renew(&mut self.members);
-        let reranks = self.instances.take_reranks();
-        pass.to_rank.extend(reranks.gangs);
-        if is_renewed || reranks.all {
+        pass.to_rank.extend(self.instances.take_reranks());
+        if is_renewed {
             pass.to_rank.extend(self.members.keys());
         }
         for number in std::mem::take(&mut pass.to_rank) {

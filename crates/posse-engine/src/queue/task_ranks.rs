@@ -1,3 +1,5 @@
+//! The order in which a gang's tasks are placed.
+
 use std::sync::Arc;
 
 use posse_model::spec::TaskKey;

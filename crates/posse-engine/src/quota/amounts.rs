@@ -65,7 +65,7 @@ impl Dimensions {
         Dimension(dimension.0 - u32::from(self.pool(dimension).0))
     }
 
-    /// A resource's part in a pool. `None` unless the one is of the whole cluster and the other is a pool.
+    /// A resource's part in a pool. `None` if `whole` is already a pool's, or `pool` is [`PoolId::NONE`].
     #[inline]
     pub(crate) fn in_pool(&self, whole: Dimension, pool: PoolId) -> Option<Dimension> {
         (pool != PoolId::NONE && whole != Dimension::UNKNOWN && self.pool(whole) == PoolId::NONE)
@@ -120,7 +120,7 @@ impl Amounts {
         self.0.iter().copied()
     }
 
-    /// Without what no node has had. The accounts are counted anew when a node brings it.
+    /// The amounts of resources that some node has had. The accounts start over when a node brings another.
     #[inline]
     pub(crate) fn known(&self) -> impl Iterator<Item = (Dimension, i128)> {
         self.iter().filter(|(dimension, _)| *dimension != Dimension::UNKNOWN)

@@ -43,7 +43,8 @@ impl Sums {
         self.ceiling += plus.ceiling - minus.ceiling;
     }
 
-    /// A bound that holds a share neither before nor after it moves changes nobody's share.
+    /// Whether a change of floor or ceiling could change the shares. It cannot if the share touches neither the old
+    /// bound nor the new one.
     #[inline]
     pub(super) fn moves_share(self, after: Self, deserved: i128) -> bool {
         (self.floor != after.floor && deserved <= self.floor.max(after.floor))

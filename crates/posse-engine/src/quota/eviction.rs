@@ -21,7 +21,7 @@ impl Accounts {
         }
     }
 
-    /// The lowest priority of any such gang.
+    /// The lowest priority of any running gang that may be evicted.
     pub(crate) fn lowest_evictable(&self) -> Option<i32> {
         self.evictable_priorities.keys().next().copied()
     }
@@ -62,7 +62,7 @@ impl Accounts {
         verdicts.peek().is_some() && verdicts.all(|fits| fits)
     }
 
-    /// 1 for each resource that such a leaf has too much of, in the whole cluster or in some pool.
+    /// 1 for each resource that a reclaimable leaf has too much of, in the whole cluster or in some pool.
     pub(crate) fn surplus(&mut self) -> Amounts {
         let mut surplus = Amounts::default();
         if self.has_contenders() && !self.evictable_priorities.is_empty() {
@@ -125,14 +125,14 @@ impl Accounts {
         });
     }
 
-    /// The same for what a leaf wants.
+    /// Changes what a leaf wants, for a trial.
     pub(crate) fn shift_want(&mut self, queue: QueueId, amounts: &Amounts, sign: i128) {
         for (dimension, amount) in amounts.known() {
             self.adjust(queue, dimension, |balance| balance.below.ceiling += amount * sign);
         }
     }
 
-    /// The same for the totals, which take in what runs on cordoned nodes.
+    /// Changes the totals, for a trial.
     pub(crate) fn shift_total(&mut self, amounts: &Amounts, sign: i128) {
         amounts
             .known()

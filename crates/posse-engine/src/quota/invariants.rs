@@ -15,7 +15,10 @@ impl Accounts {
         }
         assert_eq!(self.bookings, recounted.bookings);
         assert_eq!(self.evictable_priorities, recounted.evictable_priorities);
-        for (dimension, name) in self.dimensions.all().filter(|_| with_totals) {
+        if !with_totals {
+            return;
+        }
+        for (dimension, name) in self.dimensions.all() {
             assert_eq!(self.total(dimension), recounted.total(dimension), "the total of {name}");
         }
     }

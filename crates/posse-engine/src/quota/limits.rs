@@ -24,7 +24,7 @@ pub(crate) struct Breach {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum IdleRoom {
     Counts,
-    /// A search follows. It explains a lack of room better, and its failure holds for every queue.
+    /// It is left to the search that follows, which explains it better, and whose failure holds for every queue.
     IsSearched,
 }
 
@@ -59,14 +59,17 @@ impl Accounts {
         self[payer.queue].has_limits || self.has_guarantees || self.bookings > 0
     }
 
-    /// One payer for all those whom only the cluster's total limits, whatever is booked.
+    /// Maps all payers that only the cluster's total limits to one, so that they can share an answer.
     pub(crate) fn plainest(&self, payer: Payer) -> Payer {
         if self[payer.queue].has_limits || self.has_guarantees { payer } else { Payer::plain(QueueId::ROOT) }
     }
 
     /// What keeps the payer from starting one more gang, whatever its size.
     pub(crate) fn start_breach(&self, payer: &Payer) -> Option<Breach> {
-        self.path(payer.queue).take_while(|queue| payer.starts && self[*queue].has_limits).find_map(|queue| {
+        if !payer.starts {
+            return None;
+        }
+        self.path(payer.queue).take_while(|queue| self[*queue].has_limits).find_map(|queue| {
             let account = &self[queue];
             let breach = |kind, member| Breach {
                 queue,
@@ -127,7 +130,8 @@ impl Accounts {
                 tightest = Breach { queue, kind, member, dimension, needed, left: left.max(0) };
             }
         };
-        // What the queues so far claim and do not use. Using it raises no claim above them.
+        // `reserve` is the guarantee that the queues on the path so far hold and do not use. The queues above them
+        // already count it as taken, so the payer may use it whatever they have left.
         let (mut reserve, mut pinned_reserve, empty) = (0, 0, Balance::new(dimension));
         for queue in self.path(payer.queue) {
             let account = &self[queue];
@@ -144,7 +148,8 @@ impl Accounts {
                 offer(limit - own.usage, queue, kind, None);
                 offer(reserve + (limit - own.claim).max(0), queue, LimitKind::Guarantees, None);
             }
-            // Room that work which can be evicted would give up does not help here, so this is the obstacle to name.
+            // Pinned work may not borrow a guarantee even if evictions free the room. So this limit is named also where
+            // the search would otherwise report a lack of room.
             if payer.is_pinned && (counts || (limit < UNLIMITED && needed <= limit - own.pinned)) {
                 offer(pinned_reserve + (limit - own.pinned_claim).max(0), queue, LimitKind::Guarantees, None);
             }
@@ -165,7 +170,7 @@ impl Accounts {
         tightest
     }
 
-    /// `requests` name a resource that no node has had.
+    /// Puts a breach in words. `requests` supply the name of a resource that no node has had.
     pub(crate) fn reason(&self, breach: &Breach, payer: &Payer, requests: Option<&Resources>) -> Reason {
         let mut names = requests.into_iter().flat_map(|requests| requests.iter()).map(|(name, _)| name);
         let unknown = names.find(|name| self.dimensions.find(name).is_none()).filter(|_| breach.needed > 0);

@@ -77,7 +77,7 @@ pub(crate) struct Account {
     pub(crate) settings: Arc<QueueSettings>,
     /// By dimension.
     balances: Vec<Balance>,
-    /// Only where a limit or a queue order needs them.
+    /// What each user and group runs. Kept only where a limit or a queue order needs it.
     tallies: BTreeMap<UserOrGroup, MemberUsage>,
     /// A leaf's running gangs that are preemptible, by priority.
     pub(crate) evictable: BTreeSet<(i32, GangId)>,
@@ -103,7 +103,7 @@ pub(crate) struct Accounts {
     /// Whether the users of a leaf take turns.
     pub(crate) splits_users: bool,
     bookings: usize,
-    /// How many such gangs have each priority, in all leaves.
+    /// Number of running gangs that may be evicted, by priority, over all leaves.
     evictable_priorities: BTreeMap<i32, u32>,
     /// Goes up with anything that could change what the limits leave.
     pub(crate) version: u64,
@@ -126,28 +126,21 @@ impl Account {
             !(settings.capability.is_empty() && settings.users.is_empty() && settings.groups.is_empty())
                 || settings.max_running.is_some()
                 || settings.state != QueueState::Open;
-        let (
-            children,
-            balances,
-            tallies,
-            (gangs, running, busy_weights, division),
-            (is_changed, is_relieved),
-        ) = Default::default();
         Self {
             name,
             parent,
-            children,
+            children: Vec::new(),
             settings,
-            balances,
-            tallies,
+            balances: Vec::new(),
+            tallies: BTreeMap::new(),
             evictable: BTreeSet::new(),
-            gangs,
-            running,
+            gangs: 0,
+            running: 0,
             has_limits,
-            busy_weights,
-            division,
-            is_changed,
-            is_relieved,
+            busy_weights: 0,
+            division: 0,
+            is_changed: false,
+            is_relieved: false,
         }
     }
 
@@ -319,7 +312,7 @@ impl Accounts {
         }
     }
 
-    /// Returns the user under whom it is counted.
+    /// Changes the figures of a payer's user and group, in each queue that keeps them. Returns the user's name.
     fn change_tallies(&mut self, payer: &Payer, change: impl Fn(&mut MemberUsage)) -> Option<Name> {
         let user = payer.user.clone().or_else(|| self.splits_users.then(Name::default));
         let splits_users = self.splits_users;

@@ -7,7 +7,7 @@ use super::amounts::total;
 use super::{Accounts, Dimension, QueueId};
 use crate::api::Warning;
 
-/// Each compares a name with every resource's, and a few make the point.
+/// Each warning compares a name with that of every resource, so their number is bounded.
 const MAX_WARNINGS: usize = 100;
 const MAX_NAME_BYTES: usize = 80;
 
@@ -23,7 +23,10 @@ impl Accounts {
         let choices: Vec<&Name> =
             self.dimensions.all().filter(|(of, _)| exists(*of)).map(|(_, name)| name).collect();
         let mut warnings = Vec::new();
-        for queue in self.ids().filter(|_| !choices.is_empty()) {
+        if choices.is_empty() {
+            return warnings;
+        }
+        for queue in self.ids() {
             for (keys, quota) in self[queue].settings.quotas() {
                 let absent = quota.keys().filter(|name| !self.dimensions.find(name).is_some_and(exists));
                 for name in absent.take(MAX_WARNINGS - warnings.len()) {

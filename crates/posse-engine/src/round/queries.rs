@@ -29,6 +29,8 @@ pub enum Query {
     Queues,
     /// What this queue order has learnt.
     Save(Name),
+    /// What each queue order has learnt.
+    SaveAll,
     /// Gives this queue order its history back.
     Restore(Name, String),
 }
@@ -44,6 +46,8 @@ pub enum Answer {
     Queues(Vec<QueueStatus>),
     /// The history, which is empty after a restore, or why there is none.
     History(Result<String, Invalid>),
+    /// Each plugin that keeps a history, by name, with that history.
+    Histories(Vec<(Name, String)>),
 }
 
 /// A query that may have to wait for verdicts.
@@ -120,6 +124,7 @@ impl Pending {
                 inquire(false, &|explainer| Answer::Reasons(explainer.reasons(among.as_deref())))
             }
             Query::Queues => Some(Answer::Queues(record.setup.queue_statuses(&mut record.accounts))),
+            Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
             Query::Save(plugin) => {
                 Some(Answer::History(check_plugin(&index.plugins, plugin).and_then(|()| {
                     let saved = index.plugins.save(plugin, record.cluster());

@@ -131,8 +131,8 @@ impl GangTurn<'_, '_> {
         review::note_no_victims(
             line,
             record,
+            index,
             self.lane,
-            self.gang,
             blocked,
             index.examined.get() - examined_before,
         );

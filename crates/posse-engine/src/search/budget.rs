@@ -1,6 +1,6 @@
 //! Bounds on a search's work, in steps of a few nanoseconds each.
 
-/// Up to this many tasks, a search is expected to be sure.
+/// Up to this many tasks, a search has to be exact.
 const EXACT_TASKS: u32 = 12;
 
 /// What an exact search is for.

@@ -80,7 +80,7 @@ impl Search<'_> {
                     if demand.is_growth { Goal::Most } else { Goal::Minimum },
                 );
             }
-            // Most searches end with their first trial, so likenesses are worked out only from the second on.
+            // Most searches end with their first scope, so likenesses are worked out only from the second on.
             if let Some(first) = last.replace(hope.scope()) {
                 if tried.is_empty() {
                     tried.extend(self.likeness(first));
@@ -263,7 +263,7 @@ impl Search<'_> {
                 .is_some()
     }
 
-    /// Makes what is on the nodes the best, if it is better.
+    /// Keeps the layout on trial as `best`, if it is better.
     fn improve(&self, best: &mut Option<TriedLayout>) -> bool {
         let (holds, spread) = (self.trial.placed().len() as u32, self.spread());
         let is_better =
@@ -274,7 +274,7 @@ impl Search<'_> {
         is_better
     }
 
-    /// Drops units, last first, for as long as the rest make up the minimum. The others' turn comes before extras.
+    /// Drops units, last first, for as long as the rest make up the minimum. Extra replicas wait until other gangs have had their turns.
     fn trim(&self, layout: &[Spot]) -> Vec<Spot> {
         let demand = self.demand;
         let mut all: Vec<(usize, &[Spot])> = Vec::new();

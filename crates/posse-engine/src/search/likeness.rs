@@ -1,4 +1,4 @@
-//! Tells domains that are alike, so that a costly trial runs on only one of them.
+//! Tells domains that are alike, so that a costly search runs on only one of them.
 
 use posse_model::cluster::DomainId;
 

@@ -78,7 +78,7 @@ impl Shortage {
 
 enum Attempt {
     Done(Vec<PlacedTask>),
-    /// It is in order, but another choice may be better.
+    /// The choice works, but another may be better.
     Candidate(Worth),
     /// The choices to try instead, best last, each with the most that it can be worth.
     Narrowed(Vec<(Choice, Worth)>),
@@ -126,7 +126,7 @@ impl<'a> LimitedSearch<'a> {
     ) -> (Explanation, Option<PluginId>) {
         let shortage = found.as_ref().err();
         let crowded = shortage.and_then(|shortage| shortage.crowded.as_ref());
-        // A pool that the gang may not use at all says less than how near another comes.
+        // If the gang may not use one pool at all and nearly fits another, the near miss is the more useful reason.
         let is_telling = |breach: &&Breach| breach.left > 0 || crowded.is_none_or(|(holds, _)| *holds == 0);
         let breach =
             shortage.filter(|shortage| !shortage.is_for_all).and_then(|shortage| shortage.breach.as_ref());
@@ -192,7 +192,8 @@ impl<'a> LimitedSearch<'a> {
         let tasks = self.request.demand.tasks_in(&root.caps).max(1) as usize;
         let mut narrowings_left = (MAX_NARROWED_TASKS / tasks).clamp(64, MAX_NARROWINGS);
         let mut stack: SmallVec<[(Choice, Worth); 1]> = smallvec![(root, UNBOUNDED)];
-        let (mut best, mut tried): (Option<(Worth, Choice)>, HashSet<Choice>) = Default::default();
+        let mut best: Option<(Worth, Choice)> = None;
+        let mut tried: HashSet<Choice> = HashSet::default();
         while shortage.broken.is_none() {
             let (choice, bound) =
                 stack.pop().or_else(|| best.take().map(|(worth, choice)| (choice, worth)))?;
@@ -348,7 +349,8 @@ impl<'a> LimitedSearch<'a> {
         })
     }
 
-    /// Whatever costs less than these units has fewer of some kind that is charged for. A guess at it comes last.
+    /// The choices that could mend a breach: each has one unit fewer of a kind that costs the resource. A guess at the
+    /// best comes last, so that it is tried first.
     fn cheaper(&self, choice: &Choice, units: &[u32], breach: &Breach) -> Vec<Choice> {
         let costs = (0..units.len()).map(|kind| (self.unit_cost(choice, kind).get(breach.dimension), kind));
         let mut charged: Vec<(i128, usize)> =
@@ -391,8 +393,10 @@ impl<'a> LimitedSearch<'a> {
     }
 }
 
-/// A role that has to be tied to a pool, with the pool of its first task: one that lies in two, one in the pool whose
-/// limit is broken, or one with more replicas to come, for which another pool may be better.
+/// Finds a role that has to be tied to one pool, and returns it with the pool of its first task.
+///
+/// A role has to be if it lies in two pools, if it lies in the pool whose limit is broken, or if it has more replicas
+/// to come, which another pool may hold better.
 fn loose_role(
     search: &Search<'_>,
     demand: &Demand,

@@ -75,7 +75,7 @@ pub(crate) struct Search<'a> {
     has_ledger: bool,
     budget: Budget,
     pub(crate) gave_up: bool,
-    /// That of the group which was found.
+    /// How good the group is that was found.
     pub(crate) worth: Worth,
 }
 

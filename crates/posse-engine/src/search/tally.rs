@@ -23,7 +23,7 @@ pub(super) struct ObstacleCounts {
 }
 
 impl ObstacleCounts {
-    /// A table of what took the room has no use for these, but a reason has to name the resource.
+    /// Counts the `ceilings` as obstacles too. A reason needs them to name a resource, and a table does not.
     pub(super) fn add_ceilings(&mut self) {
         for (resource, nodes) in std::mem::take(&mut self.ceilings) {
             self.add(None, Cause::new(LIMITED).detail(&resource), nodes);

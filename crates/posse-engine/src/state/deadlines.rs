@@ -55,8 +55,11 @@ pub(crate) fn lapse_booking(record: &mut Record) -> Option<GangId> {
 
 /// Frees the room of the draining tasks that need no release once their grace has ended.
 pub(crate) fn end_graces(record: &mut Record) {
+    if record.is_paused {
+        return;
+    }
     let now = record.now;
-    while let Some(id) = first_due(record, ClaimKind::Drain).filter(|_| !record.is_paused) {
+    while let Some(id) = first_due(record, ClaimKind::Drain) {
         drains::release(record, id, |freed_at, _| freed_at.is_some_and(|time| time <= now));
         charges::count_nodes(record);
     }

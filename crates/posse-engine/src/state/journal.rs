@@ -1,3 +1,5 @@
+//! Lets each cache find the nodes that have changed since it last looked.
+
 use posse_model::NodeId;
 
 const MIN_ENTRIES_KEPT: usize = 4096;

@@ -1,3 +1,5 @@
+//! The pool of each node, and the nodes of each pool.
+
 use posse_model::cluster::Store;
 use posse_model::config::{PoolId, Pools};
 use posse_model::{NodeId, NodeSet};

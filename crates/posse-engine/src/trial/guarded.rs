@@ -1,3 +1,5 @@
+//! Keeps deciders from changing the record behind their trial.
+
 use std::ops::Deref;
 
 /// A part of the record that anyone may read, and that only the trial's own methods can change.

@@ -35,8 +35,6 @@ use cluster::KnownNode;
 use gangs::Group;
 use outbox::Outbox;
 
-/// The one built-in plugin that learns, and so has something to carry into a new runtime.
-const LEARNER: &str = "fairshare";
 /// A slow webhook must not keep binds waiting.
 const IDLE_WITHIN: Duration = Duration::from_millis(100);
 
@@ -326,16 +324,16 @@ impl Bridge {
         let config = plugins::NAMES
             .into_iter()
             .fold(self.base.clone().topology(self.topology.levels()), Config::plugin);
-        let mut history = None;
+        let mut histories = Vec::new();
         if let Some(Runtime { posse, .. }) = self.runtime.take() {
-            history = posse.save_history(LEARNER).await.ok();
+            histories = posse.save_histories().await.unwrap_or_default();
             posse.apply([Change::pause()]).await?;
             posse.shutdown().await?;
         }
         let posse = self.builder.clone().config(config.clone()).start().await?;
-        if let Some(history) = history {
+        for (plugin, history) in histories {
             // The new configuration may not have the plugin.
-            let _ = posse.restore_history(LEARNER, history).await;
+            let _ = posse.restore_history(plugin, history).await;
         }
         let (_, events) = posse.subscribe().await?;
         self.runtime = Some(Runtime {

@@ -69,21 +69,13 @@ impl Rank {
     }
 }
 
-/// The gangs that an order wants ranked again.
-#[derive(Debug, Default)]
-pub struct Reranks {
-    /// These, by number.
-    pub gangs: Vec<u64>,
-    /// Or every one.
-    pub all: bool,
-}
-
 /// What each call to a gang or task order can see and ask for.
 #[derive(Debug)]
 pub struct OrderContext<'a> {
     pub(crate) now: Time,
     pub(crate) queue: &'a Name,
-    pub(crate) reranks: &'a mut Reranks,
+    /// The numbers of the gangs to be ranked again.
+    pub(crate) reranks: &'a mut Vec<u64>,
 }
 
 impl OrderContext<'_> {
@@ -99,12 +91,7 @@ impl OrderContext<'_> {
 
     /// From `add`, `update` or `remove`: has the gang with this [number](QueuedGang::number) ranked again.
     pub fn rerank(&mut self, gang: u64) {
-        self.reranks.gangs.push(gang);
-    }
-
-    /// Does so for every waiting gang, which takes time in their number.
-    pub fn rerank_all(&mut self) {
-        self.reranks.all = true;
+        self.reranks.push(gang);
     }
 }
 

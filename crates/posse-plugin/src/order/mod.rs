@@ -7,6 +7,6 @@ mod tasks;
 
 pub(crate) use adapters::Keyed;
 pub use adapters::{Maker, Makers, Order, Ranking};
-pub use gangs::{GangFacts, GangOrder, OrderContext, QueuedGang, Rank, Reranks};
+pub use gangs::{GangFacts, GangOrder, OrderContext, QueuedGang, Rank};
 pub use queues::{Contender, ContenderFacts, QueueOrder, QueueRank, Share};
 pub use tasks::{QueuedTask, TaskFacts, TaskOrder};

@@ -15,7 +15,7 @@ use super::usable_nodes::UsableNodes;
 use crate::search::Request;
 use crate::trial::Trial;
 
-/// A node is asked for at most this part of the room that is still lacking, so that the rest can come from elsewhere.
+/// One step takes at most 1 / `STEPS` of the room that is still lacking from a node, so that cheaper nodes get a chance.
 const STEPS: u32 = 8;
 
 /// The room that a victim's tasks hold on one node.
@@ -126,19 +126,17 @@ impl<'a> Clearing<'a> {
         let mut rooms: Vec<u32> = sites.iter().map(|site| self.room(*site)).collect();
         let mut lacking =
             u64::from(self.wanted).saturating_sub(rooms.iter().copied().map(u64::from).sum()) as u32;
+        if lacking == 0 {
+            return Ok(());
+        }
         let mut offers = BinaryHeap::with_capacity(sites.len());
         let offer = |clearing: &Self, at: usize, lacking| {
             Some(Reverse((clearing.step(sites[at], lacking)?.cost, at)))
         };
         let has_holdings = |at: &usize| !self.sites[sites[*at] as usize].holdings.is_empty();
-        offers.extend(
-            (0..sites.len())
-                .take_while(|_| lacking > 0)
-                .filter(has_holdings)
-                .filter_map(|at| offer(self, at, lacking)),
-        );
+        offers.extend((0..sites.len()).filter(has_holdings).filter_map(|at| offer(self, at, lacking)));
         let (mut decided, mut wasted) = (Vec::new(), None);
-        while let Some(Reverse((cost, at))) = offers.pop().filter(|_| lacking > 0) {
+        while let Some(Reverse((cost, at))) = offers.pop() {
             let Some(mut step) = self.step(sites[at], lacking) else { continue };
             if step.cost > cost {
                 offers.push(Reverse((step.cost, at)));
@@ -169,9 +167,10 @@ impl<'a> Clearing<'a> {
                 let room = self.room(sites[*at]);
                 lacking = lacking.saturating_sub(room - std::mem::replace(&mut rooms[*at], room));
             }
-            offers.extend(
-                touched.into_iter().take_while(|_| lacking > 0).filter_map(|at| offer(self, at, lacking)),
-            );
+            if lacking == 0 {
+                break;
+            }
+            offers.extend(touched.into_iter().filter_map(|at| offer(self, at, lacking)));
         }
         decided.into_iter().for_each(|victim| self.fates[victim as usize] = Fate::Open);
         if lacking == 0 { Ok(()) } else { Err(wasted) }

@@ -43,8 +43,10 @@ fn side(accounts: &Accounts, queue: QueueId, other: QueueId) -> Side {
 /// All that a gang asks for, in the whole cluster and in the pools that it runs in.
 fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
     let (record, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
-    let running = record.running().take_while(|_| !pools.config.is_empty());
-    let mut used: SmallVec<[PoolId; 4]> = running.map(|task| pools.of(Seat::of(task).node)).collect();
+    let mut used: SmallVec<[PoolId; 4]> = SmallVec::new();
+    if !pools.config.is_empty() {
+        used.extend(record.running().map(|task| pools.of(Seat::of(task).node)));
+    }
     used.sort_unstable();
     used.dedup();
     record
@@ -56,8 +58,15 @@ fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
 
 impl Fairness {
     pub(super) fn new(taker: QueueId, entitlement: Entitlement, ask: Amounts, rules: EvictionRules) -> Self {
-        let (givers, given, taken) = Default::default();
-        Self { taker, entitlement, ask, rules, givers, given, taken }
+        Self {
+            taker,
+            entitlement,
+            ask,
+            rules,
+            givers: HashMap::default(),
+            given: HashMap::default(),
+            taken: HashSet::default(),
+        }
     }
 
     pub(super) fn ask(&self) -> &Amounts {

@@ -62,8 +62,11 @@ pub(crate) fn place(
         search.findings.could_afford = asks_admission && search.could_afford();
         return Err(Blocked::NoVictims(Box::new(search.findings)));
     };
+    let findings = std::mem::take(&mut search.findings);
     drop(search);
-    let passage = timeline::passage(trial, seeker, &tasks).ok_or(Blocked::Reserved)?;
+    let Some(passage) = timeline::passage(trial, seeker, &tasks) else {
+        return Err(Blocked::NoVictims(Box::new(NoVictims { is_reserved: true, ..findings })));
+    };
     Ok(Placement { evictions, doubts, ..seeker.placement_of(trial, tasks, passage) })
 }
 
@@ -251,7 +254,7 @@ impl<'a> VictimSearch<'a> {
         best
     }
 
-    /// The victims that arithmetic picks in a domain, with their cost if they seem to be enough.
+    /// A *lead*: the victims that arithmetic picks in one domain, with their cost if they seem to be enough.
     fn lead(
         &mut self,
         clearing: &mut Clearing<'_>,

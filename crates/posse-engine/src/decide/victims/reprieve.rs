@@ -26,7 +26,7 @@ pub(super) struct Loss {
     pub(super) cost: Cost,
 }
 
-/// One gang's lifted tasks. Any of them may turn out to be the extra replicas, whichever were thought to be.
+/// One gang's lifted tasks. Whichever of them do not fit back count as its extra replicas, while it keeps its minimum.
 struct Family {
     loss: Loss,
     /// Those that are back on the nodes.

@@ -1,6 +1,7 @@
 //! On a large cluster, picks the gangs that are worth reading in full: those on the nodes that look cheapest to clear.
 //!
-//! It knows nothing of guards, shares or limits, so what the search makes of its shortlist is checked against its hope.
+//! It knows nothing of guards, shares or limits. So if the victims that come of its shortlist are more severe than it
+//! hoped, the search reads all candidates after all.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ use crate::trial::Trial;
 
 /// Up to so many tasks are read in full at once.
 const FEW_TASKS: usize = 2048;
-/// The shortlist has this many domains, and in each a quarter more offers than it takes, and then some.
+/// The shortlist has this many domains. In each it has the offers that are needed, a quarter more, and `SPARE_OFFERS`.
 const DOMAINS_LISTED: usize = 2;
 const SPARE_OFFERS: usize = 8;
 const READ_AHEAD: usize = 64;
@@ -180,7 +181,7 @@ impl Survey<'_> {
         }
     }
 
-    /// Gangs are scattered in memory. Loads that depend on nothing overlap, and those in `rows` would not.
+    /// Touches the next gangs in a tight loop, so that their cache misses overlap. In `rows` each would wait for the last.
     fn read_ahead(&self, candidates: &[Candidate]) {
         let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.trial.gangs[candidate.gang]);
         let firsts = entries

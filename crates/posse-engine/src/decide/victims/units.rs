@@ -18,7 +18,7 @@ use crate::state::GangRecord;
 pub(crate) struct Cost {
     /// The highest among the victims.
     pub(crate) severity: Severity,
-    /// The bits of a number that is not negative, which sort as it does.
+    /// The work that is lost, as the bits of an `f64`. It is never negative, so the bits sort as the number does.
     work: u64,
     /// Of equal victims the latest to arrive goes, and of equal sets the smallest.
     tie: u64,
@@ -58,7 +58,7 @@ impl Cost {
         Self::new(self.severity, work, self.tie)
     }
 
-    /// The cost of a set of victims whose first has this one.
+    /// Turns the cost of a set's first victim into that of the whole set.
     pub(crate) fn with_severity(self, severity: Severity, victims: usize) -> Self {
         Self { severity, tie: (victims as u64) << 40 | self.tie << 24 >> 24, ..self }
     }
@@ -82,7 +82,7 @@ pub(crate) struct Victim {
     pub(crate) gang: GangId,
     pub(crate) queue: QueueId,
     pub(crate) tasks: SmallVec<[PlacedTask; 1]>,
-    /// With it the gang goes whole, so its other victims have to go too.
+    /// Whether it is the gang's minimum. The gang then goes whole, so its other victims have to go too.
     pub(crate) is_core: bool,
     /// All the gang's victims. Its core, if that may go, is the last.
     pub(crate) family: Range<u32>,

@@ -38,10 +38,10 @@ pub(crate) fn demand_of(
     let (required, preferred) =
         (topology.depth_of(spec.info.required_level()), topology.depth_of(spec.info.preferred_level()));
     let preferred = if preferred > required { preferred } else { 0 };
-    let mut used: Vec<DomainId> = bound()
-        .take_while(|_| preferred > 0)
-        .filter_map(|task| topology.domain_of(Seat::of(task).node, preferred))
-        .collect();
+    let mut used: Vec<DomainId> = Vec::new();
+    if preferred > 0 {
+        used.extend(bound().filter_map(|task| topology.domain_of(Seat::of(task).node, preferred)));
+    }
     used.sort_unstable();
     used.dedup();
     let demand = Demand {
@@ -83,8 +83,10 @@ fn pools_of(gang: &GangRecord, nodes: &Nodes) -> Vec<Option<PoolId>> {
     let pool = |state: &TaskState| {
         if let TaskState::Running(task, _) = state { Some(nodes.pools.of(Seat::of(task).node)) } else { None }
     };
-    let roles = gang.roles.iter().take_while(|_| !nodes.pools.config.is_empty() && gang.is_running());
-    roles.map(|role| role.tasks.iter().find_map(pool)).collect()
+    if nodes.pools.config.is_empty() || !gang.is_running() {
+        return Vec::new();
+    }
+    gang.roles.iter().map(|role| role.tasks.iter().find_map(pool)).collect()
 }
 
 struct DemandBuilder<'a, F> {
@@ -97,7 +99,7 @@ struct DemandBuilder<'a, F> {
     demand: Demand,
     picks: Picks,
     subgroups: BTreeMap<&'a Name, (&'a Subgroup, Vec<TaskKey>)>,
-    /// These still run, so they cannot be placed again yet.
+    /// Its tasks that drain. They cannot be placed again yet.
     draining: HashSet<TaskKey>,
 }
 

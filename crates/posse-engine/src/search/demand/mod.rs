@@ -1,4 +1,8 @@
 //! What a gang still needs, boiled down so that equal needs compare equal.
+//!
+//! A *unit* is what is placed whole: one task, or what a subgroup lacks. Equal units are one *kind*. A kind's tasks of
+//! one shape and role are one *part*. A launcher and 16 workers in subgroups of 4 are two kinds: one unit of 1 task,
+//! and four units of 4.
 
 mod build;
 
@@ -17,7 +21,7 @@ use crate::quota::{Amounts, Dimensions, Lot, least};
 use crate::state::Nodes;
 use crate::trial::Trial;
 
-/// What running tasks leave of the choice of a domain.
+/// The domain that running tasks tie the rest to, if any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Anchor {
     #[default]
@@ -29,11 +33,12 @@ pub(crate) enum Anchor {
 
 impl Anchor {
     fn of<'a>(tasks: impl Iterator<Item = &'a PlacedTask>, depth: u8, topology: &Topology) -> Self {
-        tasks.take_while(|_| depth > 0).fold(Self::Free, |anchor, task| {
-            match topology.domain_of(Seat::of(task).node, depth) {
-                Some(domain) if anchor == Self::Free || anchor == Self::At(domain) => Self::At(domain),
-                _ => Self::Scattered,
-            }
+        if depth == 0 {
+            return Self::Free;
+        }
+        tasks.fold(Self::Free, |anchor, task| match topology.domain_of(Seat::of(task).node, depth) {
+            Some(domain) if anchor == Self::Free || anchor == Self::At(domain) => Self::At(domain),
+            _ => Self::Scattered,
         })
     }
 }
@@ -46,7 +51,7 @@ pub(crate) struct Part {
     pub(crate) count: u32,
 }
 
-/// Equal units. A unit is what is placed whole: one task, or what a subgroup lacks.
+/// Equal units.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct UnitKind {
     pub(crate) parts: Range<usize>,
