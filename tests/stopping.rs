@@ -129,3 +129,13 @@ fn a_stopped_task_is_adopted_after_a_restart() {
     fixture.advance_to(GRACE);
     assert_eq!(fixture.running(), ["next"]);
 }
+
+#[test]
+fn a_task_that_only_has_a_gangs_name_is_no_part_of_it() {
+    let fixture = Fixture::new("topology.levels = ['ib']", [gpu_node("n", 8)]);
+    fixture.submit([gang("job", 1, 1).role(posse::Role::new("second").request("gpu", 1))]);
+    fixture.apply([Change::stop_and_forget("job"), Change::submit(gang("job", 1, 6))]);
+    fixture.apply([Change::upsert_node(gpu_node("n", 8).label("ib", "other"))]);
+    assert_eq!(fixture.nodes("job"), ["n"]);
+    assert_eq!(fixture.0.snapshot().wait().unwrap().forgotten.len(), 2);
+}

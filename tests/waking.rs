@@ -5,19 +5,21 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use posse::plugin::{Context, Plugin, PluginResult, Verdict, VictimGuard};
-use posse::{Cause, Change, Config, EventKind, GangInfo, PlacedTask, Posse, Running, Time};
+use posse::{Cause, Change, Config, GangInfo, PlacedTask, Posse, Running, Time};
 
 use crate::support::{Fixture, LIMIT, gang, gpu_node, plugin};
 
 const CONFIG: &str = "[[tiers]]\nplugins = ['priority', 'predicates', 'guard']";
 
-/// Refuses every victim until the host sets the budget `open`, and counts how often it is asked.
+/// Refuses every victim until the host sets the budget `open` or the node `tiny` has a task. It counts how often it is asked.
 struct Guard(Arc<AtomicU32>);
 
 impl VictimGuard for Guard {
     fn check(&mut self, cx: &Context<'_>, _: &GangInfo, _: &[PlacedTask]) -> PluginResult<Verdict> {
         self.0.fetch_add(1, Ordering::Relaxed);
-        Ok(if cx.cluster().budget("open").is_some() {
+        let cluster = cx.cluster();
+        let is_tiny_used = cluster.find("tiny").is_some_and(|node| !cluster.tasks_on(node).is_empty());
+        Ok(if is_tiny_used || cluster.budget("open").is_some() {
             Verdict::Fits
         } else {
             Verdict::NotNow(Cause::new("shut"))
@@ -55,25 +57,12 @@ fn time_alone_repeats_no_search_unless_a_victim_was_too_young() {
 }
 
 #[test]
-fn on_a_manual_clock_a_search_that_is_put_off_comes_after_the_other_turns_of_its_instant() {
-    for (allowance, expected) in [(1000, ["high", "small"]), (0, ["small", "high"])] {
-        let (fixture, _) = blocked_by_a_guard(Posse::builder().manual_clock().search_allowance(allowance));
-        fixture.advance_to(1000);
-        let (_, mut events) = fixture.0.subscribe().wait().unwrap();
-        // The first of these spends the allowance, since its search comes to nothing.
-        fixture.apply([
-            Change::upsert_node(gpu_node("tiny", 1)),
-            Change::set_budget("open", 1),
-            Change::submit(gang("huge", 2, 5).priority(2)),
-            Change::submit(gang("small", 1, 1)),
-        ]);
-        let placed: Vec<_> = std::iter::from_fn(|| events.try_recv().unwrap())
-            .filter_map(
-                |event| if let EventKind::Placed { gang, .. } = event.kind { Some(gang) } else { None },
-            )
-            .collect();
-        assert_eq!(placed, expected, "an allowance of {allowance}");
-    }
+fn on_a_manual_clock_a_search_that_is_put_off_still_comes_in_its_instant() {
+    let (fixture, _) = blocked_by_a_guard(Posse::builder().manual_clock().search_allowance(0));
+    fixture.advance_to(1000);
+    // The search of `high` comes first, and overdraws the allowance. Only then does `small` open the guard.
+    fixture.apply([Change::upsert_node(gpu_node("tiny", 1)), Change::submit(gang("small", 1, 1))]);
+    assert_eq!(fixture.running(), ["high", "small"]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Deciders: functions from a trial and a gang to a [`Plan`](crate::state::Plan), or else to what blocks the gang.
+//! Deciders: functions from a trial and a gang to the content of a [`Plan`](crate::state::Plan), or else to what
+//! blocks the gang.
 //!
 //! They only read and try. A turn commits what they return, and an explanation shows it.
 

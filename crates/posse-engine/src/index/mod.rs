@@ -36,7 +36,7 @@ use crate::state::Nodes;
 const VIEW_BUDGET_NODES: usize = 8 << 20;
 /// Views that only one search has used are dropped early, so that shapes which never return reuse the same memory.
 const NEW_VIEWS_KEPT: usize = 4;
-/// Shapes that no gang uses are dropped once there are this many, or as many as those in use.
+/// Shapes that no gang uses are dropped once there are this many more than twice those in use at the last sweep.
 const IDLE_SHAPES_KEPT: usize = 1024;
 
 slotmap::new_key_type! {

@@ -18,12 +18,12 @@ use crate::index::{Freshness, Index};
 use crate::state::{ClaimKind, Plan, Record, Reservation};
 use crate::trial::Trial;
 
-/// A gang that could not start on an empty cluster is not looked at again for at least this long.
+/// After a lane has failed to get a reservation, it does not try again for at least this long.
 const HOPELESS_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) struct Backfill {
     is_in_force: bool,
-    /// Set once it has been kept as it was over a change, because the allowance was overdrawn: when that has to end.
+    /// When a reservation that was kept unchanged, to save work, has to be worked out again.
     stale_until: Option<Time>,
     /// When the room that is held with no start in sight has to be given up.
     gives_up_at: Option<Time>,
@@ -84,7 +84,8 @@ impl Backfill {
     }
 }
 
-/// Has the reservation wait for its gang's turn again.
+/// Takes the reservation out of force until its gang's next turn, and wakes the gangs that it holds back. They sleep
+/// on if it may be kept unchanged.
 pub(crate) fn reopen(line: &mut Line, record: &Record) {
     if record.claims.reservation().is_none() {
         return;
@@ -178,24 +179,24 @@ pub(crate) fn reserve(
         let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[gang]);
         timeline::reserve(&mut trial, gang, ranks, refusals, Freshness { since, now: line.lanes.tick })
     };
-    // Each time that it is worked out, every lane may be tried again.
-    line.backfill.allowance.spend(now, index.examined.get() - examined_before + line.lanes.lanes.len());
-    let next_look = line.backfill.allowance.overdrawn_until(now).unwrap_or(now).max(now + HOPELESS_FOR);
-    match decided {
-        Ok(reservation) => keep(line, record, (id, gang), reservation, next_look),
-        Err(Blocked::Unanswered(plugin)) if index.plugins.is_worth_waiting_for(plugin, now) => {
+    if let Err(Blocked::Unanswered(plugin)) = decided {
+        if index.plugins.is_worth_waiting_for(plugin, now) {
             line.lanes.classes[class].is_gathering = true;
             return false;
         }
         // The answer will do when it comes, or a slow plugin would be asked anew for ever. Meanwhile the old room is held.
-        Err(Blocked::Unanswered(_)) => {
-            line.lanes.lanes[id].reserving_since = Some(since);
-            line.backfill.is_in_force = is_holder;
-        }
-        Err(_) => {
-            line.review.failures.to_reserve.insert(key);
-            line.lanes.lanes[id].reserves_from = next_look;
-        }
+        line.lanes.lanes[id].reserving_since = Some(since);
+        line.backfill.is_in_force = is_holder;
+        return true;
+    }
+    // Each time that it is worked out, every lane may be tried again.
+    line.backfill.allowance.spend(now, index.examined.get() - examined_before + line.lanes.lanes.len());
+    let next_look = line.backfill.allowance.overdrawn_until(now).unwrap_or(now).max(now + HOPELESS_FOR);
+    if let Ok(reservation) = decided {
+        keep(line, record, (id, gang), reservation, next_look);
+    } else {
+        line.review.failures.to_reserve.insert(key);
+        line.lanes.lanes[id].reserves_from = next_look;
     }
     if !line.backfill.is_in_force {
         line.review.note_starving_turn();
@@ -227,7 +228,7 @@ fn keep(
     line.lanes.alarms.retain(|(_, alarm)| *alarm != Alarm::Reservation);
     line.lanes.alarms.extend(ends.map(|time| (time, Alarm::Reservation)));
     (backfill.is_in_force, backfill.stale_until) = (true, None);
-    // They sleep on while it may be kept as it was.
+    // `reopen` may have left them asleep.
     wake_those_held_back(line);
     record.commit(Plan::Reserve(gang, reservation));
 }

@@ -89,8 +89,8 @@ impl Class {
         self.unlisted.len()
     }
 
-    /// Whether it should be checked for hope, on waking, before its lanes get their turns.
-    pub(crate) fn is_doubtful(&self) -> bool {
+    /// Whether, on waking, its room counts should be checked before its lanes get their turns.
+    pub(crate) fn needs_hope(&self) -> bool {
         self.has_slept && self.demand.owner.is_none() && !self.demand.parts.is_empty()
     }
 }

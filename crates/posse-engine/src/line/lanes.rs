@@ -210,7 +210,7 @@ impl Lanes {
         }
     }
 
-    /// Puts it to sleep until one of at least one help. If it sleeps already, those are added.
+    /// Has it sleep until any one of `helps` comes, which must not be empty. If it sleeps already, they are added.
     pub(super) fn sleep(&mut self, sleeper: Sleeper, mut helps: Vec<Help>) {
         helps.retain(|help| self.sleepers.entry(*help).or_default().insert(sleeper));
         let Some(sleep) = self.sleep_of(sleeper) else { return };

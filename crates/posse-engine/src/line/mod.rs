@@ -40,7 +40,7 @@ use waking::Seen;
 /// Where a waiting gang is.
 enum Place {
     InLane(LaneId, Picks),
-    /// It would be in a lane, if gangs were being placed.
+    /// It has no lane, because `allocate` is off or all gangs are being filed again.
     Aside,
     /// It cannot be placed until it changes, or an alarm files it again.
     Held(Box<Reason>),

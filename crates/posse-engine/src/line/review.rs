@@ -91,7 +91,7 @@ impl Review {
         self.is_outdated = true;
     }
 
-    /// Has it come before the next turn, if it is outdated. False if it is not.
+    /// If the review is outdated, makes it due before the next turn and returns true.
     pub(crate) fn hurry(&mut self) -> bool {
         self.is_due = self.is_outdated;
         self.is_due
@@ -153,7 +153,7 @@ pub(crate) fn note_no_victims(
     let (Blocked::NoVictims(findings), Some(gang)) = (&blocked, lane.first()) else { return };
     if has_tasks && !findings.is_reserved && findings.obstacle != Some(NoEviction::InVain) {
         line.admission.set_by_evicting(&line.lanes, id, findings.could_afford);
-        // A gang that has been evicted may have to spare some whom its equals need not.
+        // An evicted gang may not reclaim from those who evicted it, so its failure does not speak for other gangs.
         if !record.chains.was_evicted(gang) {
             line.review.failures.to_evict.insert(key, blocked);
         }

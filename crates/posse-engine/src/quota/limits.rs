@@ -23,6 +23,7 @@ pub(crate) struct Breach {
 /// Whether the room on the nodes counts as a limit.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum IdleRoom {
+    /// An ask for more than the cluster has idle is refused too.
     Counts,
     /// It is left to the search that follows, which explains it better, and whose failure holds for every queue.
     IsSearched,

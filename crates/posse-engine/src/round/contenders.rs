@@ -16,8 +16,8 @@ type Who = (Name, Option<Name>);
 #[derive(Default)]
 pub(super) struct Contenders {
     known: BTreeSet<Who>,
-    /// New instances, which have yet to hear of those.
-    pub(super) strangers: PluginSet,
+    /// The plugin instances that have not been told of the known contenders yet.
+    pub(super) new_instances: PluginSet,
 }
 
 enum News {
@@ -29,10 +29,10 @@ enum News {
 impl Contenders {
     /// Introduces every contender to the new instances.
     #[inline]
-    pub(super) fn greet_strangers(&mut self, record: &Record, plugins: &mut Plugins) {
-        let strangers = std::mem::take(&mut self.strangers) & plugins.kinds.follow_queues;
-        if !strangers.is_empty() {
-            self.known.iter().for_each(|who| tell(record, plugins, strangers, who, News::Add));
+    pub(super) fn introduce_all(&mut self, record: &Record, plugins: &mut Plugins) {
+        let new_instances = std::mem::take(&mut self.new_instances) & plugins.kinds.follow_queues;
+        if !new_instances.is_empty() {
+            self.known.iter().for_each(|who| tell(record, plugins, new_instances, who, News::Add));
         }
     }
 
@@ -49,7 +49,7 @@ impl Contenders {
             Some(_) => known.insert(who.clone()).then_some(News::Add),
             None => known.remove(&who).then_some(News::Remove),
         };
-        let among = plugins.kinds.follow_queues & !self.strangers;
+        let among = plugins.kinds.follow_queues & !self.new_instances;
         news.into_iter().for_each(|news| tell(record, plugins, among, &who, news));
     }
 }

@@ -64,9 +64,9 @@ pub struct Allocator {
     progress: Progress,
     /// From the start of a round until it has been taken in.
     input: Option<RoundInput>,
-    /// From then until the round ends.
+    /// The round's new queries, which wait until its turns are over.
     new_queries: Vec<(u64, Query)>,
-    /// That of the accounts which the line was built on.
+    /// The accounts' epoch when the gangs were last filed. If it changes, all are filed again.
     epoch: u64,
     was_paused: bool,
     #[cfg(debug_assertions)]
@@ -112,7 +112,7 @@ impl Allocator {
         }
         record.nodes.moves = (!plugins.kinds.ledgers.is_empty()).then(Vec::new);
         fill_ledgers(record, plugins, fresh);
-        self.contenders.strangers = fresh;
+        self.contenders.new_instances = fresh;
         self.index.shapes = Shapes::default();
         self.line.reload(Rules::of(record.setup.settings()));
         // The record has broken the promises that waited for plugins, and their queues will file them again.
@@ -214,7 +214,7 @@ impl Allocator {
                     let mut fresh = PluginSet::default();
                     fresh.set(plugin, true);
                     fill_ledgers(record, plugins, fresh);
-                    self.contenders.strangers.set(plugin, true);
+                    self.contenders.new_instances.set(plugin, true);
                 }
                 (Topic::Creation | Topic::Outdated, _) => {}
             }
@@ -232,7 +232,7 @@ impl Allocator {
         self.index.plugins.restart_those_due();
         self.index.shapes.cache.send(&mut self.index.plugins);
         self.sweep();
-        // What this round has changed is no news to the next.
+        // This marks the round's own changes as seen, so that the next does not reopen the reservation for them.
         waking::follow_record(&mut self.line, record);
         let plugins = &mut self.index.plugins;
         let is_behind = has_work_left || self.line.lanes.is_waiting_for(Help::NextRound);

@@ -18,7 +18,7 @@ const WORK_PER_ROUND: usize = 2048;
 const EXAMINED_PER_TURN: usize = 64;
 /// A repair gets its turn before its time runs out, unless the turns go on for so many rounds.
 const MAX_OVERDUE_ROUNDS: u32 = 256;
-/// With more unlisted lanes than this, a class is worth a short wait to see whether it has any hope.
+/// If a woken class has more lanes than this out of the turns, the round waits for its verdicts before it puts them back.
 const FEW_LANES: usize = 8;
 /// After so many refused placements in a row, a gang pauses before the next.
 const REFUSALS_BEFORE_PAUSE: u32 = 64;
@@ -75,7 +75,7 @@ pub(super) struct Round<'a> {
 }
 
 impl Round<'_> {
-    /// Follows the waking, and comes before the first turn.
+    /// Resets the count of work, and enforces deadlines that have long been overdue. It follows [`waking::begin_round`].
     pub(super) fn begin(&mut self, has_replies: bool) {
         (self.progress.work, self.progress.has_replies) = (0, has_replies);
         let is_overdue = !self.record.is_paused && deadlines::is_overdue(self.record);
@@ -133,7 +133,7 @@ impl Round<'_> {
                 contenders.tell_of(record, &mut index.plugins, (record.accounts[queue].name.clone(), user));
             }
         }
-        contenders.greet_strangers(record, &mut index.plugins);
+        contenders.introduce_all(record, &mut index.plugins);
     }
 
     /// False if the turns have to wait for a plugin.
@@ -177,10 +177,11 @@ impl Round<'_> {
         let (id, involved) = (lanes.lanes[lane].class, demand.plugins(&self.index.shapes));
         // Each placement outdates what such plugins said, so their answers have to be from this turn.
         let watches_tasks = !(involved & kinds.watch_tasks).is_empty();
-        // A class that sleeps has not heard of new nodes. Plugins with outside answers have alarms of their own.
-        let has_slept_on = lanes.lanes[lane].has_extra_turn && (involved & kinds.outside).is_empty();
+        // On an extra turn the class may have slept while nodes changed. If a plugin depends on the outside world, an
+        // alarm renews the verdicts instead.
+        let may_have_missed_nodes = lanes.lanes[lane].has_extra_turn && (involved & kinds.outside).is_empty();
         let class = &mut lanes.classes[id];
-        if !class.is_gathering && (watches_tasks || has_slept_on) {
+        if !class.is_gathering && (watches_tasks || may_have_missed_nodes) {
             class.since = lanes.tick;
         }
         let since = class.since;
@@ -204,7 +205,7 @@ impl Round<'_> {
             let (demand, since) = (class.demand.clone(), class.since);
             // A round that has answers never waits here, so that no flow of changes can starve the turns.
             let is_worth_a_wait = class.unlisted_lanes() > FEW_LANES && !self.progress.has_replies;
-            let is_doubtful = self.record.accounts.has_contenders() && class.is_doubtful();
+            let needs_hope = self.record.accounts.has_contenders() && class.needs_hope();
             match self.gather(&demand, since) {
                 Readiness::Waiting(plugin) if is_worth_a_wait && self.is_worth_waiting_for(plugin) => {
                     self.line.lanes.woken.push(id);
@@ -212,7 +213,7 @@ impl Round<'_> {
                 }
                 Readiness::Waiting(_) => self.progress.gathering.push(id),
                 readiness @ (Readiness::Ready | Readiness::ReadyInPart)
-                    if is_doubtful && !idle::has_hope(&mut Trial::new(self.record, self.index), &demand) =>
+                    if needs_hope && !idle::has_hope(&mut Trial::new(self.record, self.index), &demand) =>
                 {
                     // Its verdicts have come. Were it to wake as still gathering, it would never ask for newer ones.
                     self.line.lanes.classes[id].is_gathering = false;
@@ -325,7 +326,7 @@ impl Round<'_> {
         waking::after_evictions(self.line, self.record, self.index);
     }
 
-    /// What follows the last turn. False if it changed nothing.
+    /// When no lane is ready: does the first of these things that is left to do. False if none is.
     fn wind_up(&mut self) -> bool {
         self.line.review.hurry()
             || backfill::end_if_unclaimed(self.line, self.record)

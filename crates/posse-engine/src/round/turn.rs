@@ -58,7 +58,8 @@ impl GangTurn<'_, '_> {
         true
     }
 
-    /// The turn of a taker whose victims have gone. It gets as many tasks as it was promised, whatever is reserved.
+    /// The turn of a taker whose victims have gone. It is searched for again, whatever is reserved, and takes no more
+    /// extra replicas than it was promised.
     pub(super) fn take_cleared_room(mut self, promised: u32) {
         if let Ok(placement) = self.on_idle_room(promised, false) {
             self.round.place(placement, &self.demand);

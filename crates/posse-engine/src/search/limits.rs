@@ -25,7 +25,7 @@ const MAX_NARROWINGS: usize = 4096;
 const MAX_NARROWED_TASKS: usize = 1 << 18;
 const UNBOUNDED: Worth = (u32::MAX, Reverse(0));
 
-/// A part of what a demand allows.
+/// A demand, narrowed by caps on its units and by pools for its roles.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Choice {
     /// The most units of each kind.

@@ -38,7 +38,7 @@ impl EvictionChains {
         self.evicted_by.contains_key(&gang)
     }
 
-    /// The gangs whose evictions have led to this one's.
+    /// The gangs that evicted this one, those that evicted them, and so on.
     pub(crate) fn behind(&self, gang: GangId) -> HashSet<GangId> {
         let (mut found, mut next) = (HashSet::default(), vec![gang]);
         while let Some(gang) = next.pop() {

@@ -143,7 +143,7 @@ impl Claims {
         if let Some(key) = claim.owner.map(|owner| (owner, claim.kind()))
             && let Some(owned) = self.by_owner.get_mut(&key)
         {
-            owned.retain(|other| *other != id);
+            owned.iter().rposition(|other| *other == id).map(|at| owned.remove(at));
             if owned.is_empty() {
                 self.by_owner.remove(&key);
             }

@@ -111,15 +111,17 @@ pub(super) fn release(
     id: GangId,
     is_released: impl Fn(Option<Time>, &PlacedTask) -> bool,
 ) {
-    let mut released: Vec<(ReleaseCause, Vec<PlacedTask>)> = Vec::new();
-    for claim in record.claims.of(id, ClaimKind::Drain).to_vec() {
+    // The newest claim goes first, since it is the quickest to remove.
+    let mut taken = Vec::new();
+    for claim in record.claims.of(id, ClaimKind::Drain).to_vec().into_iter().rev() {
         let (freed_at, Some(drain)) = (record.claims[claim].until, record.claims[claim].drain()) else {
             continue;
         };
-        let mut tasks = record.claims.take_tasks(claim, |task| is_released(freed_at, task));
-        if tasks.is_empty() {
-            continue;
-        }
+        let tasks = record.claims.take_tasks(claim, |task| is_released(freed_at, task));
+        taken.extend((!tasks.is_empty()).then_some((drain, tasks)));
+    }
+    let mut released: Vec<(ReleaseCause, Vec<PlacedTask>)> = Vec::new();
+    for (drain, mut tasks) in taken.into_iter().rev() {
         record.nodes.remove_tasks(&tasks);
         record.nodes.note_draining(&tasks);
         drain.takeover.into_iter().for_each(|takeover| count_released(record, takeover, tasks.len() as u32));

@@ -141,7 +141,8 @@ impl GangRecord {
     }
 
     pub(crate) fn task_state(&self, key: TaskKey) -> &TaskState {
-        self.roles[usize::from(key.role)].tasks.get(key.index as usize).unwrap_or(&TaskState::Pending)
+        let role = self.roles.get(usize::from(key.role));
+        role.and_then(|role| role.tasks.get(key.index as usize)).unwrap_or(&TaskState::Pending)
     }
 
     pub(crate) fn set_task_state(&mut self, key: TaskKey, state: TaskState) {

@@ -76,7 +76,10 @@ impl Eviction {
     fn still_holds(&self, record: &Record) -> bool {
         record.gangs.get(self.gang).is_some_and(|gang| {
             tally(gang) == self.chosen_at
-                && self.tasks.iter().all(|task| gang.running_at(Seat::of(task).key) == Some(task))
+                && self
+                    .tasks
+                    .iter()
+                    .all(|task| gang.running_at(Seat::of(task).key).is_some_and(|running| running.is(task)))
         })
     }
 }

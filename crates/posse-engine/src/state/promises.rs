@@ -9,7 +9,7 @@ use super::{ClaimKind, Eviction, Life, Record, charges};
 use crate::api::EventKind;
 use crate::ids::GangId;
 
-/// Holds the room of tasks that are on their nodes, without announcing them.
+/// Charges tasks that are on their nodes, and holds their room. Hosts do not hear of them yet.
 pub(super) fn promise(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, evictions: Vec<Eviction>) {
     tasks.iter().take(1).for_each(|task| record.outbox.events.use_placement(task.placement()));
     charges::post_usage(record, id, &tasks, 1);

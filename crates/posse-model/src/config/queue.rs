@@ -272,11 +272,6 @@ impl Default for QueueSettings {
 }
 
 impl QueueSettings {
-    /// The inside of a queue.
-    pub fn of(queue: &Queue) -> &Self {
-        &queue.0
-    }
-
     /// Every table of amounts, with the keys that lead to it.
     pub fn quotas(&self) -> impl Iterator<Item = (Vec<&str>, &Quota)> {
         let own =

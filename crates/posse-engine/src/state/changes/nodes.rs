@@ -99,6 +99,7 @@ fn expect_foreign_to_stop(record: &mut Record, name: &str, by: Option<Time>) {
 /// The tasks that run on a node or are promised to go there, by gang, in the order of submission.
 fn charged_by_gang(record: &Record, node: NodeId) -> Vec<(GangId, Vec<PlacedTask>)> {
     let running = record.nodes.store.tasks_on(node).iter().filter_map(|task| {
+        // A foreign task, or one of a forgotten gang, may have the name of a gang that it is no part of.
         let gang = &record.gangs[record.gangs.find(task.gang().name())?];
         gang.running_at(Seat::of(task).key)?.is(task).then_some((gang.id, task))
     });
