@@ -315,6 +315,9 @@ impl Accounts {
     /// Changes the figures of a payer's user and group, in each queue that keeps them. Returns the user's name.
     fn change_tallies(&mut self, payer: &Payer, change: impl Fn(&mut MemberUsage)) -> Option<Name> {
         let user = payer.user.clone().or_else(|| self.splits_users.then(Name::default));
+        if user.is_none() && payer.group.is_none() {
+            return None;
+        }
         let splits_users = self.splits_users;
         self.each_on_path(payer.queue, |account| {
             let has_users =

@@ -113,7 +113,8 @@ impl Nodes {
     /// Tells the ledgers of the tasks that have come and gone since they were last told.
     #[inline]
     pub(crate) fn tell_ledgers(&mut self, plugins: &mut Plugins) {
-        for Move { task, node, is_arrival } in self.moves.iter_mut().flat_map(|moves| moves.drain(..)) {
+        let Some(moves) = self.moves.as_mut().filter(|moves| !moves.is_empty()) else { return };
+        for Move { task, node, is_arrival } in moves.drain(..) {
             plugins.tell_ledgers(plugins.kinds.ledgers, &self.store, &task, &node, is_arrival);
         }
     }

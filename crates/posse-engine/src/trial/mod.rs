@@ -24,6 +24,8 @@ enum Step {
     Tasks(GangId, SmallVec<[PlacedTask; 1]>),
     /// Tasks that drain.
     Drains(Vec<PlacedTask>),
+    /// Tasks that are charged to nobody.
+    Uncharged(Vec<PlacedTask>),
     /// Usage, with the number of running gangs that it stands for.
     Usage(Box<(Payer, Amounts, i32)>),
     Want(Box<(QueueId, Amounts)>),
@@ -46,6 +48,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) plugins: &'a mut Plugins,
     /// A search places and hides far more often than it does anything else, so those two have logs of their own.
     placed: Vec<PlacedTask>,
+    /// The shape of each placed task, which knows its footprint.
+    placed_shapes: SmallVec<[ShapeId; 2]>,
     hidden: Vec<NodeId>,
     /// Each step with its sign.
     steps: Vec<(Step, i32)>,
@@ -67,6 +71,7 @@ impl<'a> Trial<'a> {
             shapes,
             plugins,
             placed: Vec::new(),
+            placed_shapes: SmallVec::new(),
             hidden: Vec::new(),
             steps: Vec::new(),
         }
@@ -86,6 +91,7 @@ impl<'a> Trial<'a> {
             shapes: self.shapes,
             plugins: self.plugins,
             placed: Vec::new(),
+            placed_shapes: SmallVec::new(),
             hidden: Vec::new(),
             steps: Vec::new(),
         }
@@ -97,11 +103,12 @@ impl<'a> Trial<'a> {
         self.nodes.0.store.add_task(task.clone(), &self.shapes[shape].footprint);
         self.follow(&task, true);
         self.placed.push(task);
+        self.placed_shapes.push(shape);
     }
 
+    /// Puts back a placement that a search has found. Its tasks are not among [`Trial::placed`].
     pub(crate) fn place_all(&mut self, tasks: &[PlacedTask]) {
-        self.move_tasks(tasks, ADD);
-        self.placed.extend_from_slice(tasks);
+        self.log(Step::Uncharged(tasks.to_vec()), ADD);
     }
 
     /// The tasks that this trial has placed, in order.
@@ -115,7 +122,7 @@ impl<'a> Trial<'a> {
     pub(crate) fn unplace_to(&mut self, count: usize) {
         if count < self.placed.len() {
             let mut placed = std::mem::take(&mut self.placed);
-            self.move_tasks(&placed[count..], TAKE);
+            self.take_off(&placed[count..]);
             placed.truncate(count);
             self.placed = placed;
         }
@@ -125,7 +132,7 @@ impl<'a> Trial<'a> {
     #[inline]
     pub(crate) fn take_placed(&mut self) -> Vec<PlacedTask> {
         let placed = std::mem::take(&mut self.placed);
-        self.move_tasks(&placed, TAKE);
+        self.take_off(&placed);
         placed
     }
 
@@ -200,6 +207,15 @@ impl<'a> Trial<'a> {
         self.examined.update(|examined| examined + count);
     }
 
+    /// Takes off the tasks that were placed last.
+    fn take_off(&mut self, tasks: &[PlacedTask]) {
+        for task in tasks.iter().rev() {
+            let Some(shape) = self.placed_shapes.pop() else { break };
+            self.nodes.0.store.remove_task(task, &self.shapes[shape].footprint);
+            self.follow(task, false);
+        }
+    }
+
     fn log(&mut self, step: Step, sign: i32) {
         self.apply(&step, sign);
         // Victims are lifted and put back many times over. A step that undoes the last need not be undone itself.
@@ -230,6 +246,7 @@ impl<'a> Trial<'a> {
                 let cost = self.nodes.cost(tasks, &self.accounts.dimensions);
                 self.accounts.0.shift_total(&cost, (-sign).into());
             }
+            Step::Uncharged(tasks) => self.move_tasks(tasks, sign),
             Step::Usage(usage) => {
                 let (payer, cost, gangs) = &**usage;
                 self.accounts.0.shift_usage(payer, cost, sign.into(), sign * gangs);

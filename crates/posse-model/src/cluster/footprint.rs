@@ -88,15 +88,16 @@ pub struct Footprint {
 impl Footprint {
     #[inline]
     pub(super) fn new(requests: &Resources, columns: &HashMap<Name, ResourceId>) -> Self {
-        let lines = requests.iter().map(|(name, amount)| Line {
-            resource: columns.get(name).copied().unwrap_or(ResourceId::UNKNOWN),
-            amount: amount.thousandths(),
-            reciprocal: 1.0 / amount.thousandths() as f64,
-        });
+        let mut lines = SmallVec::new();
+        for (name, amount) in requests.iter() {
+            let (resource, amount) =
+                (columns.get(name).copied().unwrap_or(ResourceId::UNKNOWN), amount.thousandths());
+            lines.push(Line { resource, amount, reciprocal: 1.0 / amount as f64 });
+        }
         let devices = DeviceAsk::of(requests);
         let divisor =
             if let DeviceAsk::Share(divisor) | DeviceAsk::Whole(divisor) = devices { divisor } else { 1 };
-        Self { lines: lines.collect(), devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()) }
+        Self { lines, devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()) }
     }
 
     /// How many such tasks fit on devices with these free thousandths.

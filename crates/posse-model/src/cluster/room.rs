@@ -34,6 +34,13 @@ impl NodeRoom {
         slots(task, on_devices, |resource| self.free(resource))
     }
 
+    /// Whether so many such tasks fit. Where they seldom do, it is quicker than [`NodeRoom::slots`].
+    #[inline]
+    pub fn holds(&self, task: &Footprint, tasks: u32) -> bool {
+        task.amounts().all(|(resource, amount)| self.free(resource) >= amount.saturating_mul(tasks.into()))
+            && self.slots(task) >= tasks
+    }
+
     /// The ways to give a task that fits its devices, tightest first. Devices that are equally free are one way.
     pub fn choices(&self, task: &Footprint) -> SmallVec<[Devices; 2]> {
         let DeviceAsk::Share(share) = task.devices else {

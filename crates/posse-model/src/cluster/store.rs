@@ -252,14 +252,18 @@ impl Store {
     pub fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
         for alike in tasks.chunk_by(have_same_needs).rev() {
             let footprint = self.footprint(alike[0].needs().requests());
-            for task in alike.iter().rev() {
-                let node = Seat::of(task).node;
-                let (page, at) = locate(node);
-                Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, &footprint);
-                if self.is_overfull(node) {
-                    self.recount(node);
-                }
-            }
+            alike.iter().rev().for_each(|task| self.remove_task(task, &footprint));
+        }
+    }
+
+    /// Takes a task off its node.
+    #[inline]
+    pub fn remove_task(&mut self, task: &PlacedTask, footprint: &Footprint) {
+        let node = Seat::of(task).node;
+        let (page, at) = locate(node);
+        Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, footprint);
+        if self.is_overfull(node) {
+            self.recount(node);
         }
     }
 

@@ -250,7 +250,7 @@ impl<'a> Clearing<'a> {
             });
         }
         open.sort_unstable_by_key(|(cost, _)| *cost);
-        let is_enough = |free: &NodeRoom| self.slots(free) >= target;
+        let is_enough = |free: &NodeRoom| free.holds(&self.main_task, target);
         let mut chosen = 0;
         while !is_enough(&free) {
             free.give_all(&open.get(chosen)?.1.room);

@@ -154,14 +154,19 @@ impl Survey<'_> {
                     });
                 }
             }
-            // A gang that goes whole loses all its work, and the tasks whose room is of use bear that loss.
-            let mut useful: Vec<&mut Row> =
-                rows[first..].iter_mut().filter(|row| row.is_core && running > 1).collect();
-            let room: f32 = useful.iter().map(|row| sizes[row.size as usize].in_main_tasks).sum();
-            let each = whole / useful.len() as f32 * (room / self.usable.wanted as f32).max(1.0);
-            useful.iter_mut().for_each(|row| row.work = each);
+            if running > 1 {
+                self.spread_loss(&mut rows[first..], &sizes, whole);
+            }
         }
         (by_node(rows), sizes)
+    }
+
+    /// A gang that goes whole loses all its work, and the tasks whose room is of use bear that loss.
+    fn spread_loss(&self, rows: &mut [Row], sizes: &[TaskSize], whole: f32) {
+        let useful = || rows.iter().filter(|row| row.is_core);
+        let room: f32 = useful().map(|row| sizes[row.size as usize].in_main_tasks).sum();
+        let each = whole / useful().count() as f32 * (room / self.usable.wanted as f32).max(1.0);
+        rows.iter_mut().filter(|row| row.is_core).for_each(|row| row.work = each);
     }
 
     fn size_of(&self, task: &PlacedTask) -> TaskSize {
@@ -211,8 +216,8 @@ impl Survey<'_> {
             for row in rows {
                 free.give_all(&sizes[row.size as usize].held);
                 work += row.work;
-                let tasks = free.slots(&main_task) - room;
-                if tasks > 0 {
+                if free.holds(&main_task, room + 1) {
+                    let tasks = free.slots(&main_task) - room;
                     offers.push(Offer { severity: row.severity(), work: work / tasks as f32, tasks, node });
                     (room, work) = (room + tasks, 0.0);
                 }

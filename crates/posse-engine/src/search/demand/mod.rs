@@ -191,6 +191,10 @@ impl Demand {
     /// How many tasks of these units count toward the minimum.
     #[inline]
     pub(crate) fn toward_minimum(&self, units: &[u32]) -> u32 {
+        // Most gangs have one role, and this is asked for every domain.
+        if let [short] = self.role_short[..] {
+            return self.tasks_in(units).min(self.total_short - short.saturating_sub(self.tasks_in(units)));
+        }
         let lacking: u32 = self.roles_lacking(units).iter().sum();
         self.tasks_in(units).min(self.total_short - lacking)
     }
