@@ -233,7 +233,9 @@ impl Lanes {
 
     #[inline]
     pub(crate) fn wake_all(&mut self, help: Help) {
-        self.sleepers.remove(&help).into_iter().flatten().for_each(|sleeper| self.wake(sleeper));
+        if self.is_waiting_for(help) {
+            self.sleepers.remove(&help).into_iter().flatten().for_each(|sleeper| self.wake(sleeper));
+        }
     }
 
     /// Wakes those that wait for room for a shape, but for classes that lack more than has come.

@@ -132,7 +132,7 @@ impl Line {
             return;
         }
         self.withdraw(record, gang);
-        self.task_ranks.remove(&gang);
+        self.forget_ranks(gang);
         match standing {
             Standing::Ready(turn, ranks) => {
                 self.task_ranks.extend(ranks.map(|ranks| (gang, ranks)));
@@ -207,6 +207,13 @@ impl Line {
         }
     }
 
+    #[inline]
+    fn forget_ranks(&mut self, gang: GangId) {
+        if !self.task_ranks.is_empty() {
+            self.task_ranks.remove(&gang);
+        }
+    }
+
     /// Takes a gang out of wherever it waits, and returns its turn.
     fn withdraw(&mut self, record: &mut Record, gang: GangId) -> Option<Turn> {
         let Waiter { turn, place } = self.waiters.remove(&gang)?;
@@ -223,7 +230,7 @@ impl Line {
     fn file(&mut self, record: &mut Record, index: &mut Index, id: GangId, turn: Turn) {
         let Some(gang) = record.gangs.get(id).filter(|gang| gang.is_waiting()) else {
             self.retries.forget(id);
-            self.task_ranks.remove(&id);
+            self.forget_ranks(id);
             return;
         };
         let asks_admission = gang.awaits_admission() && gang.lacks_tasks();

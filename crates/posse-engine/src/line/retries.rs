@@ -47,7 +47,9 @@ impl Retries {
 
     #[inline]
     pub(super) fn forget(&mut self, gang: GangId) {
-        self.0.remove(&gang);
+        if !self.0.is_empty() {
+            self.0.remove(&gang);
+        }
     }
 
     pub(super) fn retry_later(&mut self, gang: GangId, now: Time, lanes: &mut Lanes) {

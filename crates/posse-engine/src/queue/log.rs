@@ -36,11 +36,19 @@ impl QueueLog {
 }
 
 /// A gang's place in its queue. Lower goes first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn {
     pub(super) keys: SmallVec<[i64; 2]>,
     /// When it arrived, and its place in the order of submission. This settles ties between queues too.
     pub(crate) arrival: (Time, u64),
+}
+
+impl Clone for Turn {
+    /// It is cloned several times for each gang, and the derived clone goes key by key.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { keys: SmallVec::from_slice(&self.keys), arrival: self.arrival }
+    }
 }
 
 /// The turn of the first gang that keeps those behind it waiting.

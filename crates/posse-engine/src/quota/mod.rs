@@ -306,6 +306,9 @@ impl Accounts {
         while let Some(parent) = self[at].parent {
             let balance = self.queues[parent.0].balance_mut(dimension);
             balance.is_stale |= before.moves_share(after, deserved);
+            if parent == QueueId::ROOT {
+                return balance.below.add(after, before);
+            }
             let old = balance.outward();
             balance.below.add(after, before);
             (before, after, deserved, at) = (old, balance.outward(), balance.deserved, parent);

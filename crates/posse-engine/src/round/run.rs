@@ -195,6 +195,9 @@ impl Round<'_> {
     ///
     /// False if the turns should wait for verdicts first.
     fn gather_ahead(&mut self) -> bool {
+        if self.line.lanes.woken.is_empty() {
+            return true;
+        }
         let mut classes = std::mem::take(&mut self.line.lanes.woken);
         classes.sort_unstable();
         classes.dedup();

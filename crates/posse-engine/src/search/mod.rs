@@ -141,11 +141,11 @@ impl<'a> Search<'a> {
     /// How many whole units of each kind are on trial.
     #[inline]
     pub(crate) fn units(&self) -> Units {
-        self.demand
-            .kinds
-            .iter()
-            .map(|kind| self.taken[kind.parts.start] / self.demand.parts[kind.parts.start].count)
-            .collect()
+        let mut units = Units::new();
+        for first_part in self.demand.kinds.iter().map(|kind| kind.parts.start) {
+            units.push(self.taken[first_part] / self.demand.parts[first_part].count);
+        }
+        units
     }
 
     /// Brings every part's room up to date.

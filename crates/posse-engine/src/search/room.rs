@@ -91,11 +91,13 @@ impl Search<'_> {
     /// The most units of each kind that a scope could take.
     #[inline]
     pub(super) fn capacity(&self, scope: Scope) -> Units {
-        let units = |kind: &UnitKind| {
-            self.reach(kind, scope)
-                .map_or(0, |domain| self.unit_room(kind, domain).min(kind.units.into()) as u32)
-        };
-        self.demand.kinds.iter().map(units).collect()
+        // This runs for every domain, and pushing is quicker than collecting.
+        let mut units = Units::new();
+        for kind in &self.demand.kinds {
+            let room = self.reach(kind, scope).map_or(0, |domain| self.unit_room(kind, domain));
+            units.push(room.min(kind.units.into()) as u32);
+        }
+        units
     }
 
     /// The tasks of a kind that a preferred domain can take: whole units, unless a unit may span several.

@@ -43,8 +43,8 @@ impl Charges {
 pub(crate) fn wants(gang: &GangRecord, nodes: &Nodes, accounts: &Accounts) -> Amounts {
     let (pools, mut wants) = (&nodes.pools.config, Amounts::default());
     for (_, needs, tasks) in gang.lots(|phase| phase != TaskPhase::Finished) {
-        let allowed: SmallVec<[PoolId; 8]> =
-            pools.ids().skip(1).filter(|pool| pools.allows(*pool, needs)).collect();
+        let mut allowed: SmallVec<[PoolId; 8]> = SmallVec::new();
+        pools.ids().skip(1).filter(|pool| pools.allows(*pool, needs)).for_each(|pool| allowed.push(pool));
         accounts.dimensions.charge(&mut wants, needs.requests(), tasks, &allowed);
     }
     wants.raise_to(&stated(gang, accounts));

@@ -97,17 +97,14 @@ impl Nodes {
     pub(super) fn add_task(&mut self, task: &PlacedTask) {
         let footprint = self.store.footprint(task.needs().requests());
         self.store.add_task(task.clone(), &footprint);
-        self.note_task(task, true);
+        self.note_tasks(std::slice::from_ref(task), true);
         self.note_totals(task);
     }
 
     pub(super) fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
         tasks.iter().for_each(|task| self.note_totals(task));
         self.store.remove_tasks(tasks);
-        for task in tasks {
-            self.gains.note(Seat::of(task).node);
-            self.note_task(task, false);
-        }
+        self.note_tasks(tasks, false);
     }
 
     /// Tells the ledgers of the tasks that have come and gone since they were last told.
@@ -122,7 +119,7 @@ impl Nodes {
     /// Puts on their nodes the tasks that a trial has found room for.
     pub(super) fn add_scheduled(&mut self, tasks: &[PlacedTask]) {
         self.store.add_tasks(tasks);
-        tasks.iter().for_each(|task| self.note_task(task, true));
+        self.note_tasks(tasks, true);
     }
 
     /// Notes tasks that have begun or ceased to drain. Their room is no part of the totals meanwhile.
@@ -184,14 +181,21 @@ impl Nodes {
         }
     }
 
-    fn note_task(&mut self, task: &PlacedTask, is_arrival: bool) {
-        let id = Seat::of(task).node;
-        self.tasks.note(id);
-        self.room.note(id);
-        if let Some(moves) = &mut self.moves
-            && let Some(node) = self.store.shared_node(id)
-        {
-            moves.push(Move { task: task.clone(), node: node.clone(), is_arrival });
+    fn note_tasks(&mut self, tasks: &[PlacedTask], is_arrival: bool) {
+        for neighbours in tasks.chunk_by(Seat::share_a_node) {
+            let id = Seat::of(&neighbours[0]).node;
+            self.tasks.note(id);
+            self.room.note(id);
+            if !is_arrival {
+                self.gains.note(id);
+            }
+            if let (Some(moves), Some(node)) = (&mut self.moves, self.store.shared_node(id)) {
+                moves.extend(neighbours.iter().map(|task| Move {
+                    task: task.clone(),
+                    node: node.clone(),
+                    is_arrival,
+                }));
+            }
         }
     }
 

@@ -34,7 +34,11 @@ struct Setbacks {
 impl Published {
     pub(crate) fn of(gang: &GangRecord, claims: &Claims) -> Self {
         let mut tasks = SmallVec::with_capacity(gang.running_count() as usize);
-        tasks.extend(gang.running().cloned());
+        let mut started: Option<Time> = None;
+        for (task, since) in gang.running_since() {
+            tasks.push(task.clone());
+            started = Some(started.map_or(since, |first| first.min(since)));
+        }
         let (evicted, repair_by) = (gang.evicted(), claims.repair_by(gang.id));
         let has_setbacks = evicted.is_some() || repair_by.is_some() || claims.has(gang.id, ClaimKind::Drain);
         let setbacks = has_setbacks.then(|| {
@@ -53,7 +57,7 @@ impl Published {
             state,
             fits_limits: gang.fits_limits.clone(),
             arrived: gang.arrived,
-            started: gang.started().unwrap_or_default(),
+            started: started.unwrap_or_default(),
             tasks,
             setbacks,
         }

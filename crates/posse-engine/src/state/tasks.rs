@@ -26,9 +26,10 @@ pub(super) fn start(
         record.outbox.waits.push(record.now - gang.arrived);
     }
     tasks.sort_unstable_by_key(|task| Seat::of(task).key);
-    tasks
-        .iter()
-        .for_each(|task| gang.set_task_state(Seat::of(task).key, TaskState::Running(task.clone(), since)));
+    // The highest index goes first, so that each role's list grows only once.
+    for task in tasks.iter().rev() {
+        gang.set_task_state(Seat::of(task).key, TaskState::Running(task.clone(), since));
+    }
     gang.life = Life::Started;
     gang.allocations = gang.allocations.saturating_add(1);
     gang.fits_limits = None;

@@ -101,7 +101,7 @@ impl<'a> Trial<'a> {
     #[inline]
     pub(crate) fn place(&mut self, task: PlacedTask, shape: ShapeId) {
         self.nodes.0.store.add_task(task.clone(), &self.shapes[shape].footprint);
-        self.follow(&task, true);
+        self.follow(std::slice::from_ref(&task), true);
         self.placed.push(task);
         self.placed_shapes.push(shape);
     }
@@ -209,11 +209,13 @@ impl<'a> Trial<'a> {
 
     /// Takes off the tasks that were placed last.
     fn take_off(&mut self, tasks: &[PlacedTask]) {
-        for task in tasks.iter().rev() {
-            let Some(shape) = self.placed_shapes.pop() else { break };
-            self.nodes.0.store.remove_task(task, &self.shapes[shape].footprint);
-            self.follow(task, false);
+        let (first, mut end) = (self.placed_shapes.len() - tasks.len(), tasks.len());
+        for alike in self.placed_shapes[first..].chunk_by(|a, b| a == b).rev() {
+            self.nodes.0.store.remove_alike(&tasks[end - alike.len()..end], &self.shapes[alike[0]].footprint);
+            end -= alike.len();
         }
+        self.placed_shapes.truncate(first);
+        self.follow(tasks, false);
     }
 
     fn log(&mut self, step: Step, sign: i32) {
@@ -261,7 +263,7 @@ impl<'a> Trial<'a> {
             ADD => self.nodes.0.store.add_tasks(tasks),
             _ => self.nodes.0.store.remove_tasks(tasks),
         }
-        tasks.iter().for_each(|task| self.follow(task, sign == ADD));
+        self.follow(tasks, sign == ADD);
     }
 
     fn move_charges(&mut self, id: GangId, tasks: &[PlacedTask], sign: i32) {
@@ -279,14 +281,23 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Has the ledgers and the views follow a task that came or went.
+    /// Has the ledgers and the views follow tasks that came or went.
     #[inline]
-    fn follow(&mut self, task: &PlacedTask, is_arrival: bool) {
-        let (node, ledgers) = (Seat::of(task).node, self.plugins.kinds.ledgers);
-        self.nodes.0.room.note(node);
+    fn follow(&mut self, tasks: &[PlacedTask], are_arrivals: bool) {
+        tasks
+            .chunk_by(Seat::share_a_node)
+            .for_each(|neighbours| self.nodes.0.room.note(Seat::of(&neighbours[0]).node));
+        let (store, ledgers) = (&self.nodes.store, self.plugins.kinds.ledgers);
         if !ledgers.is_empty() {
-            let store = &self.nodes.store;
-            self.plugins.tell_ledgers(ledgers, store, task, store.node(node), is_arrival);
+            for task in tasks {
+                self.plugins.tell_ledgers(
+                    ledgers,
+                    store,
+                    task,
+                    store.node(Seat::of(task).node),
+                    are_arrivals,
+                );
+            }
         }
     }
 

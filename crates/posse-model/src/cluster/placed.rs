@@ -46,6 +46,12 @@ impl Seat {
     pub fn of(task: &PlacedTask) -> &Self {
         &task.0
     }
+
+    /// Whether two tasks are on one node.
+    #[inline]
+    pub fn share_a_node(one: &PlacedTask, other: &PlacedTask) -> bool {
+        one.0.node == other.0.node
+    }
 }
 
 #[doc(hidden)]

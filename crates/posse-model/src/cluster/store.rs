@@ -244,26 +244,32 @@ impl Store {
     pub fn add_tasks(&mut self, tasks: &[PlacedTask]) {
         for alike in tasks.chunk_by(have_same_needs) {
             let footprint = self.footprint(alike[0].needs().requests());
-            alike.iter().for_each(|task| self.add_task(task.clone(), &footprint));
+            for neighbours in alike.chunk_by(Seat::share_a_node) {
+                let (page, at) = locate(Seat::of(&neighbours[0]).node);
+                let page = Arc::make_mut(&mut self.cluster.usage[page]);
+                neighbours.iter().for_each(|task| page.add(at, task.clone(), &footprint));
+            }
         }
     }
 
-    /// Takes tasks off their nodes. The last goes first, because a node finds its newest task soonest.
+    /// Takes tasks off their nodes.
     pub fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
         for alike in tasks.chunk_by(have_same_needs).rev() {
-            let footprint = self.footprint(alike[0].needs().requests());
-            alike.iter().rev().for_each(|task| self.remove_task(task, &footprint));
+            self.remove_alike(alike, &self.footprint(alike[0].needs().requests()));
         }
     }
 
-    /// Takes a task off its node.
+    /// The same for tasks with one footprint. The last goes first, because a node finds its newest task soonest.
     #[inline]
-    pub fn remove_task(&mut self, task: &PlacedTask, footprint: &Footprint) {
-        let node = Seat::of(task).node;
-        let (page, at) = locate(node);
-        Arc::make_mut(&mut self.cluster.usage[page]).remove(at, task, footprint);
-        if self.is_overfull(node) {
-            self.recount(node);
+    pub fn remove_alike(&mut self, tasks: &[PlacedTask], footprint: &Footprint) {
+        for neighbours in tasks.chunk_by(Seat::share_a_node).rev() {
+            let node = Seat::of(&neighbours[0]).node;
+            let (page, at) = locate(node);
+            let page = Arc::make_mut(&mut self.cluster.usage[page]);
+            neighbours.iter().rev().for_each(|task| page.remove(at, task, footprint));
+            if self.is_overfull(node) {
+                self.recount(node);
+            }
         }
     }
 

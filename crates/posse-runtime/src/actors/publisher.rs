@@ -141,7 +141,10 @@ impl Publisher {
     /// Statuses go first, so that whoever hears of an event finds its effect.
     pub(super) fn publish(&mut self, record: &mut Record) {
         record.take_statuses(|gang, status| match status {
-            Some(status) => drop(self.statuses.insert(gang, Box::new(status))),
+            Some(status) => match self.statuses.entry(gang) {
+                dashmap::Entry::Occupied(mut known) => **known.get_mut() = status,
+                dashmap::Entry::Vacant(vacant) => drop(vacant.insert(Box::new(status))),
+            },
             None => drop(self.statuses.remove(&gang)),
         });
         let events = record.take_events();

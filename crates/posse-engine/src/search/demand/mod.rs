@@ -172,7 +172,9 @@ impl Demand {
     /// How many units of each kind there are.
     #[inline]
     pub(crate) fn all_units(&self) -> SmallVec<[u32; 4]> {
-        self.kinds.iter().map(|kind| kind.units).collect()
+        let mut units = SmallVec::new();
+        self.kinds.iter().for_each(|kind| units.push(kind.units));
+        units
     }
 
     /// The most of these units of each kind that could be part of a minimum.
