@@ -140,7 +140,8 @@ fn a_scenario_plays_out_the_grace_time() {
         "245 released low",
     ];
     assert_eq!(events, expected);
-    assert_eq!(report.waits().unwrap().max.0, Duration::from_secs(45));
+    assert_eq!(["low", "high"].map(|gang| report.gang(gang).unwrap().waited.as_secs()), [55, 45]);
+    assert_eq!(report.waits().unwrap().max.0, Duration::from_secs(55));
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod fuzz;
 mod gangs;
 mod handle;
 mod input;
+mod lost_work;
 mod neighbours;
 mod observing;
 mod orders;

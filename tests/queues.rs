@@ -217,6 +217,90 @@ fn guarantees_that_cannot_be_met_draw_warnings() {
     assert_eq!(warnings[1], "its guarantee of gpu cannot be met: there is 5 for it");
 }
 
+fn check_warnings(queues: &str) -> Vec<String> {
+    let config = Config::from_toml(&format!("[queues]\n{queues}")).unwrap();
+    posse::Posse::builder().config(config).warnings().unwrap()
+}
+
+#[test]
+fn a_check_warns_of_guarantees_that_add_up_to_more_than_an_ancestors_capability() {
+    let warning = |sum: u32, queues: &str| {
+        vec![format!(
+            "queue org: the guarantees of gpu below it add up to {sum}, which is more than its capability 8: {queues}"
+        )]
+    };
+    for (case, team, a, b, expected) in [
+        ("children", "", "'org', guarantee.gpu = 6", "'org', guarantee.gpu = 3", warning(9, "`a` 6, `b` 3")),
+        ("an exact fit", "", "'org', guarantee.gpu = 5", "'org', guarantee.gpu = 3", vec![]),
+        ("two resources", "", "'org', guarantee.gpu = 6", "'org', guarantee.cpu = 6", vec![]),
+        ("another tree", "", "'org', guarantee.gpu = 6", "'', guarantee.gpu = 6", vec![]),
+        (
+            "lent",
+            "",
+            "'org', guarantee.gpu = 6, lend = true",
+            "'org', guarantee.gpu = 3",
+            warning(9, "`a` 6, `b` 3"),
+        ),
+        (
+            "grandchildren",
+            "",
+            "'team', guarantee.gpu = 6",
+            "'team', guarantee.gpu = 6",
+            warning(12, "`a` 6, `b` 6"),
+        ),
+        (
+            "two depths",
+            "",
+            "'team', guarantee.gpu = 6",
+            "'org', guarantee.gpu = 6",
+            warning(12, "`a` 6, `b` 6"),
+        ),
+        (
+            "counted once",
+            ", guarantee.gpu = 8",
+            "'team', guarantee.gpu = 4",
+            "'team', guarantee.gpu = 4",
+            vec![],
+        ),
+        (
+            "a parent's own",
+            ", guarantee.gpu = 7",
+            "'team', guarantee.gpu = 1",
+            "'org', guarantee.gpu = 2",
+            warning(9, "`b` 2, `team` 7"),
+        ),
+    ] {
+        let queues = format!(
+            "org.capability.gpu = 8\nteam = {{ parent = 'org'{team} }}\na = {{ parent = {a} }}\nb = {{ parent = {b} }}"
+        );
+        assert_eq!(check_warnings(&queues), expected, "{case}");
+    }
+    let many: String =
+        (10..30).map(|at| format!("q{at} = {{ parent = 'org', guarantee.gpu = 1 }}\n")).collect();
+    assert_eq!(
+        check_warnings(&format!("org.capability.gpu = 8\n{many}")),
+        warning(20, "`q10` 1, `q11` 1, `q12` 1, `q13` 1, `q14` 1, `q15` 1, `q16` 1, `q17` 1, and 12 more")
+    );
+}
+
+#[test]
+fn a_check_warns_of_a_capability_above_the_lowest_of_its_ancestors() {
+    let warnings = check_warnings(
+        "org.capability = { gpu = 8, memory = '1Ti' }
+        team = { parent = 'org', capability.gpu = 12 }
+        above = { parent = 'team', capability = { gpu = 16, memory = '2Ti' } }
+        within = { parent = 'team', capability = { gpu = 8, cpu = 100 } }",
+    );
+    assert_eq!(
+        warnings,
+        [
+            "queue above: its capability of gpu, 16, is above the capability 8 of `org`",
+            "queue above: its capability of memory, 2Ti, is above the capability 1Ti of `org`",
+            "queue team: its capability of gpu, 12, is above the capability 8 of `org`",
+        ]
+    );
+}
+
 #[test]
 fn a_scenario_moves_a_queue_to_the_root_and_refuses_a_bad_change_before_it_runs() {
     let scenario = |event: &str| {

@@ -101,7 +101,10 @@ fn events_for_what_has_not_come_or_has_gone_follow_the_contract() {
     // 4, 8 and 4 of 8 cpu, for 10, 5 and 5 seconds.
     assert_eq!(
         output["summary"]["usage"][0],
-        json!({ "resource": "cpu", "capacity": "8", "allocated": "4", "utilisation": 0.625 })
+        json!({
+            "resource": "cpu", "capacity": "8", "allocated": "4", "utilisation": 0.625,
+            "lost": 0.0, "lost_hours": 0.0, "occupancy": 0.625
+        })
     );
     assert_eq!(
         output["summary"]["waits"],

@@ -86,7 +86,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 fn waits(report: &Report, least_tasks: usize) -> String {
     let gangs = report.gangs.iter().filter(|gang| gang.tasks.len() >= least_tasks);
-    let mut waits: Vec<Duration> = gangs.filter_map(|gang| Some(gang.started? - gang.arrived)).collect();
+    let mut waits: Vec<Duration> =
+        gangs.filter(|gang| gang.started.is_some()).map(|gang| gang.waited).collect();
     waits.sort_unstable();
     let Some(longest) = waits.last() else { return "none started".to_owned() };
     let mean = waits.iter().sum::<Duration>().as_secs_f64() / waits.len() as f64;

@@ -281,7 +281,7 @@ pub(crate) struct Trial {
     /// The scheduler's configuration, in place of the scenario's or the default one. Give two to compare them
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Vec<PathBuf>,
-    /// Also write a page with a timeline, utilisation, shares and waits
+    /// Also write a page with a timeline, utilisation, lost work, shares and waits
     #[arg(long, value_name = "FILE.html")]
     pub(crate) report: Option<PathBuf>,
     #[command(flatten)]

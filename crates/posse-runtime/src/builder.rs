@@ -110,7 +110,9 @@ impl Builder {
         checked.map_err(|invalid| locator.locate(Error::Config(invalid)))
     }
 
-    /// What the configuration allows, and may still not be meant. A running posse logs these itself.
+    /// What the configuration allows, and may still not be meant: guarantees that add up to more than an ancestor's
+    /// capability, a capability above an ancestor's, and an `order` that leaves out a plugin which holds gangs back.
+    /// A running posse logs the last kind itself.
     ///
     /// If a queue has its own `order`, the plugins of the tiers are made, to see which can hold gangs back.
     ///

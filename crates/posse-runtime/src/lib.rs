@@ -14,6 +14,7 @@ mod handle;
 mod lockstep;
 mod metrics;
 mod needs_pool;
+mod quota_warnings;
 mod recipes;
 mod ticket;
 mod worker;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, PREFERENCES, REFINEMENT};
 use posse_engine::Catalog;
 use posse_input::{also_allowing, printable};
-use posse_model::config::{Config, PluginEntry, Settings};
+use posse_model::config::{Config, PluginEntry, Queues, Settings};
 use posse_model::{Invalid, Name};
 use posse_plugin::Registry;
 use posse_plugin::host::{self, Factory, Makers};
+
+use crate::quota_warnings;
 
 /// How to make one configured plugin.
 #[derive(Clone)]
@@ -101,6 +103,13 @@ impl Cookbook {
     /// What is valid in a configuration, and may still not be meant. It makes the tiers' plugins if it has to.
     pub(crate) fn warnings(&self, config: &Config, recipes: Vec<Recipe>) -> Vec<String> {
         let queues = &Settings::of(config).queues;
+        let mut warnings = quota_warnings::of(queues);
+        warnings.extend(self.order_warnings(queues, recipes));
+        warnings.sort_by(|a, b| a.0.cmp(&b.0));
+        warnings.iter().map(|(queue, text)| format!("queue {}: {text}", printable(queue, 80))).collect()
+    }
+
+    fn order_warnings(&self, queues: &Queues, recipes: Vec<Recipe>) -> Vec<(Name, String)> {
         if queues.iter().all(|(_, queue)| queue.order.is_none()) {
             return Vec::new();
         }
@@ -108,8 +117,7 @@ impl Cookbook {
             |recipe: Recipe| self.orders(&recipe.entry).ok().map(|orders| (recipe.entry, orders));
         let catalog =
             Catalog::new(recipes.into_iter().filter_map(with_orders).collect(), |_| Ok(Makers::default()));
-        let shown = |(queue, text): (Name, String)| format!("queue {}: {text}", printable(&queue, 80));
-        catalog.warnings(queues).into_iter().map(shown).collect()
+        catalog.warnings(queues)
     }
 
     /// Makes a plugin for its gang and task orders alone.

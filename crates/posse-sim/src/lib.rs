@@ -25,6 +25,6 @@ pub mod traces;
 
 pub use error::Error;
 pub use page::Page;
-pub use report::{Explained, GangReport, Report, Usage, Waits};
+pub use report::{Explained, GangReport, LostRun, Report, Usage, Waits};
 pub use scenario::{Scenario, config_schema, scenario_schema};
 pub use simulator::Simulator;

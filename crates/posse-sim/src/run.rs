@@ -56,6 +56,8 @@ pub(crate) struct Run<'a> {
     /// Gangs that have lost tasks, and may be running out of time for a repair.
     damaged: BTreeSet<Name>,
     live: HashMap<Name, Live>,
+    /// Gangs whose tasks or minimum have changed in this instant.
+    changed_gangs: Vec<Name>,
     /// The nodes that events have changed; `None` for those that have left.
     changed_nodes: HashMap<Name, Option<Node>>,
     /// Resizes of gangs that have yet to arrive.
@@ -81,6 +83,7 @@ impl<'a> Run<'a> {
             second_look: None,
             damaged: BTreeSet::new(),
             live: HashMap::new(),
+            changed_gangs: Vec::new(),
             changed_nodes: HashMap::new(),
             early_changes: HashMap::new(),
             recorder: Recorder::default(),
@@ -177,13 +180,25 @@ impl<'a> Run<'a> {
             self.meter.follow(&event.kind);
             self.recorder.follow(event);
         }
+        self.note_waits()
+    }
+
+    /// No event says whether a gang has its minimum, so the runtime is asked.
+    fn note_waits(&mut self) -> Result<(), Error> {
+        self.changed_gangs.sort_unstable();
+        self.changed_gangs.dedup();
+        for gang in self.changed_gangs.drain(..) {
+            let Some(live) = self.live.get(&gang) else { continue };
+            let is_waiting = live.running_tasks == 0 || self.posse.status(&gang)?.is_waiting;
+            self.recorder.set_waiting(&gang, self.now, is_waiting);
+        }
         Ok(())
     }
 
     pub(crate) fn finish(mut self) -> Result<Report, Error> {
         let end = self.scenario.until.unwrap_or(self.meter.now());
         self.meter.advance(end);
-        self.recorder.into_report(self.scenario, self.posse, end, self.meter.usage(), self.scheduling)
+        self.recorder.into_report(self.scenario, self.posse, end, &self.meter, self.scheduling)
     }
 
     fn is_current(&self, gang: &str, run: PlacementId) -> bool {
@@ -225,6 +240,7 @@ impl<'a> Run<'a> {
             Happening::Resize { gang, role, replicas, min } => {
                 let change = Change::resize(gang, role, *replicas, *min);
                 if self.live.contains_key(gang) {
+                    self.changed_gangs.push(gang.clone());
                     return Some(change);
                 }
                 self.early_changes.entry(gang.clone()).or_default().push(change);
@@ -261,6 +277,7 @@ impl<'a> Run<'a> {
         match event {
             EventKind::Placed { gang, placement, tasks, .. } => {
                 let Some(live) = self.live.get_mut(gang) else { return };
+                self.changed_gangs.push(gang.clone());
                 live.running_tasks += tasks.len();
                 if live.run.is_none() {
                     live.run = Some(*placement);
@@ -289,6 +306,7 @@ impl<'a> Run<'a> {
 
     fn lose(&mut self, gang: &Name, tasks: usize) {
         if let Some(live) = self.live.get_mut(gang) {
+            self.changed_gangs.push(gang.clone());
             live.running_tasks -= tasks;
             live.run.take_if(|_| live.running_tasks == 0);
         }

@@ -17,12 +17,17 @@ function columns(id, draw) {
 
 function showSummary() {
   const wait = (key, title) => [title, (run) => run.waits?.[key], duration];
-  const use = (name) => [`Utilisation of ${name}`, (run) => run.usage.find(({ resource }) => resource === name)?.utilisation, percent];
+  const usage = (name, key) => (run) => run.usage.find(({ resource }) => resource === name)?.[key];
+  const use = (name) => [
+    [`Utilisation of ${name}, kept work only`, usage(name, "utilisation"), percent],
+    [`Lost work, of all ${name}`, usage(name, "lost"), percent],
+    [`Lost work, in ${name}-hours`, usage(name, "lost_hours"), amount],
+  ];
   const figures = [
     ...runs[0].percentages.map(([title], at) => [title, (run) => run.percentages[at][1], (part) => `${part.toFixed(2)}%`]),
     ["Last instant", (run) => run.end, duration],
-    ...[["finished", "Gangs finished"], ["running", "Running at the end"], ["waiting", "Waiting at the end"], ["evictions", "Evictions"]].map(([key, title]) => [title, (run) => run[key], amount]),
-    ...runs[0].resources.map(use),
+    ...[["finished", "Gangs finished"], ["running", "Running at the end"], ["waiting", "Waiting at the end"], ["evictions", "Evictions"], ["lost_runs", "Runs lost"]].map(([key, title]) => [title, (run) => run[key], amount]),
+    ...runs[0].resources.flatMap(use),
     wait("mean", "Mean wait of those that started"), wait("p50", "Median wait"), wait("p99", "Wait, 99th percentile"), wait("max", "Longest wait"),
   ];
   const row = ([title, of, format]) => {
@@ -70,7 +75,7 @@ function showWaits() {
   const end = highest(runs.map(({ waits }) => waits?.max ?? 0)) * 1.05;
   if (!end) return $("waits").replaceChildren(el("p", {}, "No gang that started had to wait."));
   columns("waits", (box, { gangs, label }) => {
-    const waits = gangs.filter((gang) => gang[3] !== null).map(([, , arrived, started]) => started - arrived).sort((a, b) => a - b);
+    const waits = gangs.map(([, , , waited]) => waited).filter((waited) => waited !== null).sort((a, b) => a - b);
     const lines = [{ points: waits.map((wait, at) => [wait, (at + 1) / gangs.length]), color: themed("accent") }];
     stepChart(box, `Waits of ${label}`, { height: 120, end, top: 1, format: percent, lines });
   });
@@ -85,8 +90,11 @@ function showTimelines() {
 
 function showCharts() {
   showTimelines();
-  columns("utilisation", (box, { label }, at) =>
-    stepChart(box, `Utilisation of ${label}`, { height: 120, end: END, top: 1, format: percent, lines: [{ points: layouts[at].use, color: themed("accent") }] }));
+  columns("utilisation", (box, { label }, at) => {
+    const lines = [{ points: layouts[at].held, color: themed("text"), isDashed: true }, { points: layouts[at].kept, color: themed("accent") }];
+    stepChart(box, `Utilisation of ${label}`, { height: 120, end: END, top: 1, format: percent, lines });
+  });
+  $("utilisation-legend").replaceChildren(...[[themed("accent"), "kept work"], [themed("text"), "all that is held, lost work too (dashed)"]].map(legendItem));
   showShares($("resource").value);
   showWaits();
 }
@@ -96,7 +104,8 @@ function showResource() {
   layouts = runs.map((run) => {
     const spans = spansOf(run, resource, END);
     const gains = run.timeline.capacity.map(([time, , of]) => [time, of[run.resources.indexOf(resource)] ?? 0]);
-    return { spans, bands: bandsOf(run, resource, spans), use: levelsOf(spans, gains) };
+    const wasted = run.timeline.wasted.map(([from, of]) => ({ from, size: -(of[run.resources.indexOf(resource)] ?? 0), isRunning: true }));
+    return { spans, bands: bandsOf(run, resource, spans), held: levelsOf(spans, gains), kept: levelsOf([...spans, ...wasted], gains) };
   });
   showCharts();
 }

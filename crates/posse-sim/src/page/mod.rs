@@ -3,7 +3,7 @@
 mod shares;
 mod timeline;
 
-use posse::GangState;
+use posse::{GangState, Seconds};
 use serde_json::{Value, json};
 
 pub(crate) use shares::Shares;
@@ -12,7 +12,7 @@ use crate::{Error, Report, Scenario, Simulator};
 
 const MAX_WAITING_LISTED: usize = 20;
 
-/// A self-contained page with a timeline of gangs by node group, utilisation, queue shares and waits.
+/// A self-contained page with a timeline of gangs by node group, utilisation, lost work, queue shares and waits.
 ///
 /// Several runs stand side by side, on the same scales.
 #[derive(Clone, Debug)]
@@ -39,10 +39,12 @@ impl Page {
         let waiting =
             report.gangs.iter().filter_map(|gang| Some((&gang.name, gang.reason.as_ref()?.to_string())));
         let seconds = posse_wire::views::seconds;
-        let gangs = report
-            .gangs
-            .iter()
-            .map(|gang| json!([gang.name, gang.queue, seconds(gang.arrived), gang.started.map(seconds)]));
+        let gangs = report.gangs.iter().map(|gang| {
+            let waited = gang.started.map(|_| Seconds(gang.waited));
+            let lost: Vec<_> =
+                gang.lost_runs.iter().map(|run| [run.started, run.ended].map(seconds)).collect();
+            json!([gang.name, gang.queue, seconds(gang.arrived), waited, lost])
+        });
         self.runs.push(json!({
             "label": label,
             "end": seconds(report.end),
@@ -52,6 +54,7 @@ impl Page {
             "running": count(GangState::Running),
             "waiting": count(GangState::Pending) + count(GangState::Admitted),
             "evictions": report.gangs.iter().map(|gang| u64::from(gang.evictions)).sum::<u64>(),
+            "lost_runs": report.gangs.iter().map(|gang| gang.lost_runs.len()).sum::<usize>(),
             "usage": report.usage,
             "waits": report.waits(),
             "reasons": waiting.take(MAX_WAITING_LISTED).collect::<Vec<_>>(),

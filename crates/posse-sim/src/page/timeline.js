@@ -3,10 +3,11 @@
 
 const MAX_BANDS = 60;
 
-function spansOf({ timeline, resources }, resource, end) {
+function spansOf({ timeline, resources, gangs }, resource, end) {
   const at = resources.indexOf(resource);
   const running = timeline.running.map(([gang, group, from, amounts]) => [gang, group, from, end, amounts, false, true]);
-  const span = ([gang, group, from, to, amounts, isEvicted, isRunning]) => ({ gang, group, from, to, size: amounts[at] ?? 0, isEvicted, isRunning });
+  const isLost = (gang, from) => gangs[gang][4].some(([started, ended]) => started <= from && from < ended);
+  const span = ([gang, group, from, to, amounts, isEvicted, isRunning]) => ({ gang, group, from, to, size: amounts[at] ?? 0, isEvicted, isRunning, isLost: isLost(gang, from) });
   return [...timeline.spans, ...running].map(span).filter(({ size }) => size > 0);
 }
 
@@ -64,7 +65,7 @@ function drawTimeline(box, run, bands, resource, end) {
     context.fillRect(LEFT, top, x(end) - LEFT, height);
     for (const span of band.spans) {
       const gang = run.gangs[span.gang];
-      context.globalAlpha = search && !`${gang[0]}\n${gang[1]}`.toLowerCase().includes(search) ? 0.12 : 1;
+      context.globalAlpha = search && !`${gang[0]}\n${gang[1]}`.toLowerCase().includes(search) ? 0.12 : span.isLost ? 0.45 : 1;
       for (const [low, high] of span.pieces) {
         const [left, y, wide, tall] = [x(span.from), top + height - high * scale, x(span.to) - x(span.from), (high - low) * scale];
         boxes.push({ left, y, wide, tall, span });
@@ -84,6 +85,6 @@ function drawTimeline(box, run, bands, resource, end) {
     if (!span) return;
     const [name, queue, arrived] = run.gangs[span.gang];
     const until = span.isRunning ? "on" : `to ${duration(span.to)}${span.isEvicted ? ", when it was evicted" : ""}`;
-    $("pointed").textContent = `${name} in ${queue}, arrived at ${duration(arrived)}: ${amount(span.size)} ${resource} from ${duration(span.from)} ${until}`;
+    $("pointed").textContent = `${name} in ${queue}, arrived at ${duration(arrived)}: ${amount(span.size)} ${resource} from ${duration(span.from)} ${until}${span.isLost ? "; this work was lost" : ""}`;
   };
 }

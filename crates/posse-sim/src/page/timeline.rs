@@ -1,11 +1,12 @@
 //! What each gang held in each node group, and from when to when.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use posse::{EventKind, Name, Node, Resources, Seconds, Time, Total};
+use posse::{EventKind, Name, Node, PlacedTask, ReleaseCause, Resources, Seconds, Time, Total};
 use posse_wire::views::seconds;
 use serde_json::{Value, json};
 
+use crate::report::taken;
 use crate::scenario::{Happening, NodeChange};
 use crate::{Report, Scenario};
 
@@ -20,10 +21,10 @@ pub(super) fn number(amount: Total) -> f64 {
 
 /// Those that were used, devices first, and then the busiest.
 pub(super) fn resources(report: &Report) -> Vec<Name> {
-    let is_idle = report.usage.iter().all(|of| of.utilisation == 0.0);
-    let mut usage: Vec<_> = report.usage.iter().filter(|of| is_idle || of.utilisation > 0.0).collect();
+    let is_idle = report.usage.iter().all(|of| of.occupancy == 0.0);
+    let mut usage: Vec<_> = report.usage.iter().filter(|of| is_idle || of.occupancy > 0.0).collect();
     let is_device = |name: &Name| name.ends_with("gpu");
-    let rank = |of: &crate::Usage| (is_device(&of.resource), of.utilisation);
+    let rank = |of: &crate::Usage| (is_device(&of.resource), of.occupancy);
     usage.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
     usage.iter().take(MAX_RESOURCES).map(|of| of.resource.clone()).collect()
 }
@@ -79,6 +80,38 @@ fn add(sums: &mut Vec<f64>, resources: &[Name], of: &Resources, sign: f64) {
     }
 }
 
+/// The changes over time in what is held for no kept work: by lost runs, and by evicted tasks until they stop.
+fn wasted(report: &Report, resources: &[Name]) -> Vec<(Seconds, Vec<f64>)> {
+    let mut changes: BTreeMap<Seconds, Vec<f64>> = BTreeMap::new();
+    let mut in_lost_runs = HashSet::new();
+    for event in &report.events {
+        let mut change = |task: &PlacedTask, sign| {
+            add(changes.entry(seconds(event.time)).or_default(), resources, task.needs().requests(), sign);
+        };
+        match &event.kind {
+            EventKind::Placed { gang, tasks, .. } => {
+                let lost_runs = &report.gangs[report.positions[gang]].lost_runs;
+                if lost_runs.iter().any(|run| (run.started..run.ended).contains(&event.time)) {
+                    in_lost_runs.extend(tasks.iter().map(|task| (gang, task.role(), task.index())));
+                    tasks.iter().for_each(|task| change(task, 1.0));
+                }
+            }
+            EventKind::Evicted { tasks, .. } => {
+                tasks.iter().filter(|task| !task.gang().grace().is_zero()).for_each(|task| change(task, 1.0));
+            }
+            EventKind::Released { tasks, cause: ReleaseCause::Evicted, .. } => {
+                tasks.iter().for_each(|task| change(task, -1.0));
+            }
+            _ => {}
+        }
+        if let Some((gang, tasks)) = taken(&event.kind) {
+            let lost = tasks.iter().filter(|task| in_lost_runs.remove(&(gang, task.role(), task.index())));
+            lost.for_each(|task| change(task, -1.0));
+        }
+    }
+    changes.into_iter().collect()
+}
+
 pub(super) fn of(scenario: &Scenario, report: &Report, resources: &[Name]) -> Value {
     let groups = Groups::of(scenario, report, resources);
     let (mut spans, mut held) = (Vec::<Span>::new(), BTreeMap::<(usize, usize), (Time, Vec<f64>)>::new());
@@ -92,7 +125,7 @@ pub(super) fn of(scenario: &Scenario, report: &Report, resources: &[Name]) -> Va
                 (gang, tasks, -1.0, true)
             }
             EventKind::Released { gang, tasks, cause, .. } => {
-                (gang, tasks, -1.0, *cause == posse::ReleaseCause::Evicted)
+                (gang, tasks, -1.0, *cause == ReleaseCause::Evicted)
             }
             _ => continue,
         };
@@ -125,5 +158,6 @@ pub(super) fn of(scenario: &Scenario, report: &Report, resources: &[Name]) -> Va
         "capacity": capacity,
         "spans": spans,
         "running": running,
+        "wasted": wasted(report, resources),
     })
 }

@@ -6,7 +6,7 @@ use posse_wire::views;
 use serde::{Serialize, Serializer};
 
 use super::json::{GangJson, TaskJson, gang_json, task_json};
-
+use super::losses::shown_work;
 use super::{GangReport, Report, seconds};
 
 /// One gang of a scenario, with a table of what each domain has for it.
@@ -67,6 +67,10 @@ impl fmt::Display for Explained {
         }
         if let Some(evicted) = &gang.evicted {
             writeln!(f, "It was last evicted at {}: {evicted}.", seconds(evicted.time))?;
+        }
+        if let count @ 1.. = gang.lost_runs.len() {
+            let work = posse_input::printable(&shown_work(&gang.lost_runs), usize::MAX);
+            writeln!(f, "It lost {count} run{}: {work}.", if count == 1 { "" } else { "s" })?;
         }
         if let Some(reason) = &gang.reason {
             writeln!(

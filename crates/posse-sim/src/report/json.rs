@@ -4,7 +4,7 @@ use posse::{Event, EventKind, EvictionCause, GangState, Name, PlacedTask, Reason
 use posse_wire::views;
 use serde::{Serialize, Serializer};
 
-use super::{GangReport, Report, Usage, Waits, seconds};
+use super::{GangReport, LostRun, Report, Usage, Waits, seconds};
 
 /// Serializes as a list without being collected first.
 struct List<I>(I);
@@ -90,6 +90,20 @@ pub(super) struct GangJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason_detail: Option<&'a Reason>,
     evictions: u32,
+    waited: Seconds,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lost_runs: Vec<LostRunJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct LostRunJson<'a> {
+    started: Seconds,
+    ended: Seconds,
+    hours: &'a BTreeMap<Name, f64>,
+}
+
+fn lost_run_json(run: &LostRun) -> LostRunJson<'_> {
+    LostRunJson { started: seconds(run.started), ended: seconds(run.ended), hours: &run.hours }
 }
 
 pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
@@ -101,6 +115,8 @@ pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
         reason: gang.reason.as_ref().map(Reason::to_string),
         reason_detail: gang.reason.as_ref(),
         evictions: gang.evictions,
+        waited: Seconds(gang.waited),
+        lost_runs: gang.lost_runs.iter().map(lost_run_json).collect(),
     }
 }
 

@@ -1,8 +1,15 @@
 use std::collections::BTreeMap;
 
-use posse::{EventKind, Name, Resources, Time, Total};
+use posse::{EventKind, Name, ReleaseCause, Resources, Time, Total};
 
 use super::Usage;
+use super::losses::{Work, hours};
+
+const CAPACITY: usize = 0;
+/// What tasks hold on their nodes.
+const HELD: usize = 1;
+/// The same, without the tasks that are stopping after an eviction.
+const WORKING: usize = 2;
 
 #[derive(Default)]
 struct Level {
@@ -16,8 +23,7 @@ struct Level {
 pub(crate) struct Meter {
     now: Time,
     has_started: bool,
-    /// Capacity and use.
-    resources: BTreeMap<Name, [Level; 2]>,
+    resources: BTreeMap<Name, [Level; 3]>,
 }
 
 impl Meter {
@@ -42,36 +48,48 @@ impl Meter {
     }
 
     pub(crate) fn add_capacity(&mut self, resources: &Resources, nodes: i128) {
-        self.add(0, resources, nodes);
+        self.add(&[CAPACITY], resources, nodes);
     }
 
     pub(crate) fn follow(&mut self, event: &EventKind) {
-        let (tasks, sign) = match event {
-            EventKind::Placed { tasks, .. } => (tasks, 1),
-            EventKind::Released { tasks, .. } => (tasks, -1),
+        let (tasks, levels, sign): (_, &[usize], _) = match event {
+            EventKind::Placed { tasks, .. } => (tasks, &[HELD, WORKING], 1),
+            EventKind::Evicted { tasks, .. } => (tasks, &[WORKING], -1),
+            EventKind::Released { tasks, cause: ReleaseCause::Evicted, .. } => (tasks, &[HELD], -1),
+            EventKind::Released { tasks, .. } => (tasks, &[HELD, WORKING], -1),
             _ => return,
         };
-        tasks.iter().for_each(|task| self.add(1, task.needs().requests(), sign));
+        tasks.iter().for_each(|task| self.add(levels, task.needs().requests(), sign));
     }
 
-    pub(crate) fn usage(&self) -> Vec<Usage> {
+    pub(super) fn usage(&self, lost: &Work) -> Vec<Usage> {
         let total = |level: &Level| Total::from_thousandths(level.thousandths.unsigned_abs());
-        let usage = |(resource, [capacity, used]): (&Name, &[Level; 2])| Usage {
-            resource: resource.clone(),
-            capacity: total(capacity),
-            allocated: total(used),
-            utilisation: match capacity.integral > 0.0 {
-                true => used.integral / capacity.integral,
-                false => used.thousandths as f64 / capacity.thousandths.max(1) as f64,
-            },
+        let usage = |(resource, [capacity, held, working]): (&Name, &[Level; 3])| {
+            let lost = lost.get(resource).copied().unwrap_or(0.0);
+            let part = |integral: f64, at_end: i128| match capacity.integral > 0.0 {
+                true => integral / capacity.integral,
+                false => at_end as f64 / capacity.thousandths.max(1) as f64,
+            };
+            Usage {
+                resource: resource.clone(),
+                capacity: total(capacity),
+                allocated: total(held),
+                // The two sums round differently, so their difference can be just below 0.
+                utilisation: part((working.integral - lost).max(0.0), working.thousandths),
+                lost: part(lost, 0),
+                lost_hours: hours(lost),
+                occupancy: part(held.integral, held.thousandths),
+            }
         };
         self.resources.iter().map(usage).collect()
     }
 
-    fn add(&mut self, level: usize, resources: &Resources, times: i128) {
+    fn add(&mut self, levels: &[usize], resources: &Resources, times: i128) {
         for (name, amount) in resources.iter() {
-            self.resources.entry(name.clone()).or_default()[level].thousandths +=
-                i128::from(amount.thousandths()) * times;
+            let all = self.resources.entry(name.clone()).or_default();
+            levels
+                .iter()
+                .for_each(|level| all[*level].thousandths += i128::from(amount.thousandths()) * times);
         }
     }
 }

@@ -2,12 +2,13 @@
 
 mod explained;
 mod json;
+mod losses;
 mod meter;
 mod queue_tree;
 mod recorder;
 mod text;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use posse_wire::views::seconds;
 use serde::Serialize;
 
 pub use explained::Explained;
+pub(crate) use losses::taken;
 pub(crate) use meter::Meter;
 pub(crate) use recorder::Recorder;
 
@@ -65,6 +67,22 @@ pub struct GangReport {
     pub evictions: u32,
     /// The last of those times.
     pub evicted: Option<Evicted>,
+    /// All the time that it spent below its minimum, from its arrival until it or the scenario ended.
+    pub waited: Duration,
+    /// The runs after which it had to start over, in order.
+    pub lost_runs: Vec<LostRun>,
+}
+
+/// A run that came to nothing, because its gang lost all its tasks.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LostRun {
+    /// When the gang got its first tasks.
+    pub started: Time,
+    /// When it lost its last.
+    pub ended: Time,
+    /// By resource, what its tasks held times the hours for which they ran.
+    pub hours: BTreeMap<Name, f64>,
 }
 
 /// The use of one resource.
@@ -77,11 +95,17 @@ pub struct Usage {
     pub capacity: Total,
     /// What tasks use at the end.
     pub allocated: Total,
-    /// Use over capacity from the first arrival to the end, from 0 to 1. If no time passed, that at the end.
+    /// Kept work over capacity from the first arrival to the end, from 0 to 1. If no time passed, that at the end.
     pub utilisation: f64,
+    /// The same for the work of [lost runs](LostRun).
+    pub lost: f64,
+    /// That work as an amount times hours, such as GPU-hours.
+    pub lost_hours: f64,
+    /// The part that tasks held at all: for kept work, for lost work, or while they stopped after an eviction.
+    pub occupancy: f64,
 }
 
-/// The time from arrival to first placement, over the gangs that started.
+/// The time spent below the minimum, over the gangs that started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Waits {
@@ -113,7 +137,7 @@ impl Report {
     /// The waits, if any gang started.
     pub fn waits(&self) -> Option<Waits> {
         let mut waits: Vec<Duration> =
-            self.gangs.iter().filter_map(|gang| Some(gang.started? - gang.arrived)).collect();
+            self.gangs.iter().filter(|gang| gang.started.is_some()).map(|gang| gang.waited).collect();
         waits.sort_unstable();
         let max = Seconds(*waits.last()?);
         let percentile = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use posse::{Event, EventKind, GangState, Name, Posse, ReleaseCause, Time};
 
-use super::{GangReport, Report, Usage};
+use super::{GangReport, Meter, Report, losses};
 use crate::{Error, Scenario};
 
 /// Builds a report from the event stream.
@@ -13,6 +13,8 @@ pub(crate) struct Recorder {
     events: Vec<Event>,
     pub(crate) gangs: Vec<GangReport>,
     positions: HashMap<Name, usize>,
+    /// For each gang that is below its minimum, since when.
+    waiting_since: Vec<Option<Time>>,
 }
 
 impl Recorder {
@@ -32,9 +34,20 @@ impl Recorder {
                 reason: None,
                 evictions: 0,
                 evicted: None,
+                waited: Duration::ZERO,
+                lost_runs: Vec::new(),
             });
+            self.waiting_since.push(ended.is_none().then_some(now));
         }
         is_new
+    }
+
+    /// Notes whether a gang is below its minimum from now on.
+    pub(crate) fn set_waiting(&mut self, gang: &Name, now: Time, is_waiting: bool) {
+        let at = self.positions[gang];
+        if let Some(since) = std::mem::replace(&mut self.waiting_since[at], is_waiting.then_some(now)) {
+            self.gangs[at].waited += now - since;
+        }
     }
 
     pub(crate) fn follow(&mut self, event: Event) {
@@ -70,6 +83,7 @@ impl Recorder {
                 gang.tasks.retain(|task| !released.contains(&(task.role().clone(), task.index())));
             }
             EventKind::Ended { gang, state, .. } => {
+                self.set_waiting(gang, event.time, false);
                 let gang = &mut self.gangs[self.positions[gang]];
                 (gang.state, gang.ended) = (*state, Some(event.time));
                 return;
@@ -85,10 +99,14 @@ impl Recorder {
         scenario: &Scenario,
         posse: &Posse,
         end: Time,
-        usage: Vec<Usage>,
+        meter: &Meter,
         scheduling: Duration,
     ) -> Result<Report, Error> {
-        let Self { events, mut gangs, positions } = self;
+        let Self { events, mut gangs, positions, waiting_since } = self;
+        for (gang, since) in gangs.iter_mut().zip(waiting_since) {
+            gang.waited += end - since.unwrap_or(end);
+        }
+        let lost = losses::find(&events, |gang, run| gangs[positions[gang]].lost_runs.push(run));
         posse
             .reasons()
             .wait()?
@@ -107,7 +125,7 @@ impl Recorder {
             end,
             events,
             gangs,
-            usage,
+            usage: meter.usage(&lost),
             scheduling,
             notes: scenario.notes.iter().cloned().chain(warnings).collect(),
             queues,

@@ -5,6 +5,7 @@ use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask};
 use posse_input::printable;
 use posse_wire::text::{MAX_ROWS, rest, rounded, table};
 
+use super::losses::{shown_hours, shown_work};
 use super::{GangReport, Report, seconds};
 
 const MAX_NODES_LISTED: usize = 4;
@@ -52,11 +53,10 @@ impl Report {
     }
 
     fn write_started(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let started: Vec<_> = self.gangs.iter().filter_map(|gang| Some((gang, gang.started?))).collect();
-        let row = |(gang, started): &(&GangReport, _)| {
-            let times =
-                [seconds(gang.arrived).0, *started - gang.arrived].map(|time| rounded(time).to_string());
-            let [arrived, waited] = times;
+        let started: Vec<_> = self.gangs.iter().filter(|gang| gang.started.is_some()).collect();
+        let row = |gang: &&GangReport| {
+            let [arrived, waited] =
+                [seconds(gang.arrived).0, gang.waited].map(|time| rounded(time).to_string());
             [
                 gang.name.to_string(),
                 gang.state.to_string(),
@@ -93,6 +93,17 @@ impl Report {
         rest(f, count, "evictions")
     }
 
+    fn write_losses(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gangs: Vec<_> = self.gangs.iter().filter(|gang| !gang.lost_runs.is_empty()).collect();
+        let row = |gang: &&GangReport| {
+            [gang.name.to_string(), gang.lost_runs.len().to_string(), shown_work(&gang.lost_runs)]
+        };
+        if !gangs.is_empty() {
+            table(f, ["STARTS OVER", "TIMES", "LOST WORK"], gangs.iter().take(MAX_ROWS).map(row))?;
+        }
+        rest(f, gangs.len(), "gangs that lost work")
+    }
+
     /// Gangs of one queue with the same reason share a row.
     fn write_waiting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut by_reason: BTreeMap<(String, &Name), (usize, usize)> = BTreeMap::new();
@@ -122,14 +133,18 @@ impl fmt::Display for Report {
         self.write_headline(f)?;
         self.write_started(f)?;
         self.write_evictions(f)?;
+        self.write_losses(f)?;
         self.write_waiting(f)?;
         self.write_queues(f)?;
         if !self.usage.is_empty() {
             let rows = self.usage.iter().map(|usage| {
                 let in_use = format!("{:#} of {:#}", usage.allocated, usage.capacity);
-                [usage.resource.to_string(), format!("{:.1}%", usage.utilisation * 100.0), in_use]
+                let [kept, lost] =
+                    [usage.utilisation, usage.lost].map(|part| format!("{:.1}%", part * 100.0));
+                let hours = format!("{} {}-hours", shown_hours(usage.lost_hours), usage.resource);
+                [usage.resource.to_string(), kept, format!("{lost} ({hours})"), in_use]
             });
-            table(f, ["RESOURCE", "UTILISATION", "IN USE AT THE END"], rows)?;
+            table(f, ["RESOURCE", "UTILISATION", "LOST WORK", "IN USE AT THE END"], rows)?;
         }
         let Some(waits) = self.waits() else { return Ok(()) };
         let [mean, p50, p90, p99, max] =
