@@ -14,7 +14,7 @@ fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
         .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
         .map(|file| file.unwrap().path())
         .collect();
-    assert!(paths.len() >= 68);
+    assert!(paths.len() >= 107);
     for path in paths {
         println!("{}", path.display());
         let text = std::fs::read_to_string(&path).unwrap();
@@ -87,6 +87,7 @@ fn check_report(report: &Report, case: &Value) {
                 "started" => started == value.as_u64(),
                 "started_from" => started >= value.as_u64(),
                 "started_by" => started.is_some() && started <= value.as_u64(),
+                "restarted" => last_start(report, &name) == value.as_u64(),
                 "nodes" => {
                     nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect()
                 }
@@ -108,6 +109,14 @@ fn check_report(report: &Report, case: &Value) {
             assert!(holds, "{name}: expected {key} = {value}, got {gang:?}");
         }
     }
+}
+
+/// The second at which a gang last came up from no tasks.
+fn last_start(report: &Report, name: &str) -> Option<u64> {
+    let since = report.gang(name).unwrap().lost_runs.last().map_or(posse::Time::ZERO, |run| run.ended);
+    let is_its = |kind: &EventKind| matches!(kind, EventKind::Placed { gang, .. } if gang == name);
+    let placed = report.events.iter().find(|event| event.time >= since && is_its(&event.kind));
+    placed.map(|event| event.time.as_millis() / 1000)
 }
 
 fn labels_of<'a>(case: &'a Value, node: &str) -> &'a Value {

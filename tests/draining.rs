@@ -222,15 +222,21 @@ fn a_task_that_drains_is_not_placed_again_even_in_a_repair() {
 }
 
 #[test]
-fn a_gang_stops_evicting_if_every_release_comes_too_late() {
+fn a_host_that_never_releases_costs_two_sets_of_victims_and_no_more() {
     let fixture = Fixture::new("actions = ['allocate', 'preempt']", ib_cluster("a", 6));
     fixture.submit((0..6).map(|at| gang(&format!("low-{at}"), 1, 8)));
     fixture.advance_to(1000);
     fixture.submit([gang("high", 1, 8).priority(2)]);
-    (1..10).for_each(|minutes| fixture.advance_to(minutes * 120_000));
-    assert_eq!(fixture.running().len(), 3);
+    for step in 1..10 {
+        fixture.advance_to(step * 120_000);
+        // New input does not start the count again.
+        fixture.submit([gang(&format!("other-{step}"), 1, 9)]);
+    }
+    assert_eq!(fixture.running().len(), 4);
     let explanation = fixture.explain("high");
-    assert_eq!((explanation.no_eviction, explanation.victims.len()), (Some(NoEviction::InVain), 0));
+    assert_eq!((explanation.no_eviction, explanation.victims.len()), (Some(NoEviction::Draining), 0));
+    release(&fixture, "low-5");
+    assert_eq!(fixture.state("high"), GangState::Running);
 }
 
 #[test]

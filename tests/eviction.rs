@@ -40,7 +40,7 @@ fn the_least_work_is_lost_and_a_checkpoint_saves_it() {
 
     let evicted = fixture.0.status("low-1").unwrap().evicted.unwrap();
     assert_eq!((evicted.cause, evicted.time), (EvictionCause::Preempt, Time::from_millis(4000)));
-    assert_eq!(evicted.to_string(), "preempted by high, which has a higher priority");
+    assert_eq!(evicted.to_string(), "preempted by high, which comes first in its queue");
 }
 
 #[test]

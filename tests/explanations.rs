@@ -16,22 +16,25 @@ fn a_reason_names_the_real_obstacle() {
     let nodes = [rack("n1", "r1"), rack("n2", "r2"), rack("n3", "r3").cordoned(true), gpu_node("loose", 2)];
     let job = || Gang::new("job");
     for (gang, reason) in [
-        (gang("job", 1, 9), "0/4 nodes fit worker: 3 insufficient gpu, 1 cordoned"),
+        (
+            gang("job", 1, 9),
+            "it would never fit these nodes, even empty: 0/4 nodes fit worker: 3 insufficient gpu, 1 cordoned",
+        ),
         (
             gang("job", 5, 4),
             "the cluster holds 4 of 5 tasks; 2/4 nodes fit worker: 1 cordoned, 1 insufficient gpu",
         ),
         (
             gang("job", 2, 8).within("rack"),
-            "nearest rack domain a/r1 holds 1 of 2 tasks; 2/4 nodes fit worker: 2 limited by gpu, 1 cordoned, 1 in no domain of rack",
+            "it would never fit these nodes, even empty: nearest rack domain a/r1 holds 1 of 2 tasks; 2/4 nodes fit worker: 2 limited by gpu, 1 cordoned, 1 in no domain of rack",
         ),
         (
             job().role(workers(1, 1).select("model", "h100")),
-            "0/4 nodes fit worker: 3 wrong label model (selector), 1 cordoned",
+            "it would never fit these nodes, even empty: 0/4 nodes fit worker: 3 wrong label model (selector), 1 cordoned",
         ),
         (
             job().role(workers(2, 8).subgroups(Subgroup::of(2).within("rack"))),
-            "the cluster holds 0 of 2 tasks; 2/4 nodes fit worker (each subgroup in one rack): 2 with no room for a subgroup in their rack, 1 cordoned, 1 in no domain of rack",
+            "it would never fit these nodes, even empty: the cluster holds 0 of 2 tasks; 2/4 nodes fit worker (each subgroup in one rack): 2 with no room for a subgroup in their rack, 1 cordoned, 1 in no domain of rack",
         ),
         (
             job().role(Role::new("ps").request("cpu", 3)).role(workers(2, 8).request("cpu", 2)),
@@ -39,7 +42,7 @@ fn a_reason_names_the_real_obstacle() {
         ),
         (
             job().role(Role::new("main").request("nvidia.com/gpu", 1)),
-            "0/4 nodes fit main: 3 insufficient nvidia.com/gpu, 1 cordoned",
+            "it would never fit these nodes, even empty: 0/4 nodes fit main: 3 insufficient nvidia.com/gpu, 1 cordoned; no node has `nvidia.com/gpu`; the choices are `cpu`, `gpu`",
         ),
         (
             job().role(Role::new("ps").request("cpu", 1)).role(workers(3, 8)),
@@ -47,7 +50,7 @@ fn a_reason_names_the_real_obstacle() {
         ),
         (
             gang("job", 1, 1).within("host"),
-            "no node is in a domain of the level host, which takes its label and those of all wider levels",
+            "it would never fit these nodes: none is in a domain of the level host, which takes its label and those of all wider levels",
         ),
     ] {
         let fixture = Fixture::new("topology.levels = ['ib', 'rack', 'host']", nodes.clone());

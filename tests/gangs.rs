@@ -218,7 +218,10 @@ fn a_node_that_shrinks_below_its_use_keeps_its_tasks_and_takes_no_more() {
 fn a_gang_wakes_for_a_resource_that_no_node_had_before() {
     let fixture = Fixture::new("", [gpu_node("n", 8)]);
     fixture.submit([Gang::new("job").role(Role::new("main").request("fpga", 1))]);
-    assert_eq!(fixture.reason("job"), "0/1 nodes fit main: 1 insufficient fpga");
+    assert_eq!(
+        fixture.reason("job"),
+        "it would never fit these nodes, even empty: 0/1 nodes fit main: 1 insufficient fpga; no node has `fpga`; the choices are `gpu`"
+    );
     fixture.apply([Change::upsert_node(gpu_node("n", 8).resource("fpga", 1))]);
     assert_eq!(fixture.nodes("job"), ["n"]);
 }

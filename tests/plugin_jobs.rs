@@ -180,7 +180,10 @@ fn filters_see_only_what_the_pre_filters_left() {
         (fixture.nodes("some").join(" "), fixture.nodes("all").join(" ")),
         ("a-3 a-4".to_owned(), "a-0".to_owned())
     );
-    assert_eq!(fixture.reason("none"), "0/5 nodes fit worker: 5 barred (listed)");
+    assert_eq!(
+        fixture.reason("none"),
+        "it would never fit these nodes, even empty: 0/5 nodes fit worker: 5 barred (listed)"
+    );
 }
 
 /// Asks a server on loopback which node is bad.

@@ -22,14 +22,12 @@ fn priority_goes_before_share_but_only_among_siblings() {
 }
 
 #[test]
-fn a_stated_share_is_lent_above_the_guarantee_and_only_to_work_that_can_be_evicted() {
+fn a_stated_share_is_lent_above_the_guarantee_even_to_pinned_work() {
     let fixture = Fixture::new("queues.owner = { guarantee.gpu = 2, deserved.gpu = 6 }", [gpu_node("n", 8)]);
-    fixture.submit([gang("fixed", 3, 1).preemptible(false), Gang::new("spot").role(workers(8, 1).min(1))]);
-    assert_eq!(
-        fixture.reason("fixed"),
-        "needs 3 gpu that cannot be evicted, and other queues' guarantees, lent or not, leave queue default 2"
-    );
-    assert_eq!(fixture.nodes("spot").len(), 6);
+    let pinned = |name, replicas| gang(name, replicas, 1).preemptible(false);
+    fixture.submit([pinned("too-many", 7), pinned("fixed", 3), Gang::new("spot").role(workers(8, 1).min(1))]);
+    assert_eq!((fixture.running(), fixture.nodes("spot").len()), (vec!["fixed".into(), "spot".into()], 3));
+    fixture.apply([Change::cancel("fixed"), Change::cancel("too-many")]);
     fixture.submit(many("owner", 8));
     assert_eq!(
         ["owner", "default"].map(|queue| fixture.queue(queue).resources["gpu"].deserved.to_string()),
@@ -214,7 +212,7 @@ fn guarantees_that_cannot_be_met_draw_warnings() {
     let fixture = Fixture::new(config, [gpu_node("n", 10)]);
     let warnings = ["org", "a"].map(|queue| fixture.queue(queue).warnings[0].to_string());
     assert_eq!(warnings[0], "the guarantees below it hold back more gpu than its capability lets them use");
-    assert_eq!(warnings[1], "its guarantee of gpu cannot be met: there is 5 for it");
+    assert_eq!(warnings[1], "its guarantee of gpu cannot be met: there is 4 for it");
 }
 
 fn check_warnings(queues: &str) -> Vec<String> {

@@ -38,13 +38,13 @@ fn an_estimate_that_has_run_out_by_the_end_gives_no_expected_start() {
 }
 
 #[test]
-fn a_run_ends_with_its_last_release_unless_that_leads_to_an_eviction() {
+fn a_run_ends_with_its_last_release_whoever_gets_the_promised_room() {
     let gang = |name: &str, at: u32| {
         format!("{{ name = '{name}', at = {at}, priority = {at}, grace = 30, {ROLES} }}")
     };
     let end = |gangs: &[String]| run(&format!("{NODE}gangs = [{}]", gangs.join(", "))).end.as_millis();
     let gangs = [gang("low", 0), gang("mid", 10), gang("top", 20)];
-    assert_eq!((end(&gangs[..2]), end(&gangs)), (40_000, 70_001));
+    assert_eq!((end(&gangs[..2]), end(&gangs)), (40_000, 40_000));
 }
 
 #[test]

@@ -115,7 +115,11 @@ impl Books {
             EventKind::Evicted { gang, cause, taker, tasks, .. } => {
                 let victim = &self.jobs[&gang.parse().unwrap()];
                 if let Some(taker) = taker.as_ref().map(|taker| &self.jobs[&taker.parse().unwrap()]) {
-                    let is_preemption = taker.queue == victim.queue && taker.priority > victim.priority;
+                    // Of a gang of equal priority, only extra replicas go.
+                    let is_whole = self.running(gang.parse().unwrap()).count() == tasks.len();
+                    let outranks =
+                        taker.priority > victim.priority || (taker.priority == victim.priority && !is_whole);
+                    let is_preemption = taker.queue == victim.queue && outranks;
                     assert!(
                         victim.is_preemptible
                             && if *cause == EvictionCause::Preempt {

@@ -120,14 +120,21 @@ impl Books {
         (if team.lend { 0 } else { guarantee }, guarantee.max(quota(team.deserved, resource).unwrap_or(0)))
     }
 
+    /// A leaf's want, or the ceilings of a parent's children.
+    pub fn wanted(&self, queue: usize, resource: usize) -> i128 {
+        let ceilings = self.children(Some(queue)).into_iter().map(|child| self.bounds(child, resource).1);
+        self.want(queue, resource) + ceilings.sum::<i128>()
+    }
+
     pub fn bounds(&self, queue: usize, resource: usize) -> (i128, i128) {
         let below: Vec<_> =
             self.children(Some(queue)).into_iter().map(|child| self.bounds(child, resource)).collect();
         let pinned = self.usage(resource, |job| job.queue == queue && !job.is_preemptible)
             + below.iter().map(|b| b.0).sum::<i128>();
-        let want = self.want(queue, resource) + below.iter().map(|b| b.1).sum::<i128>();
+        let want = self.wanted(queue, resource);
         let (held, entitled) = self.guarantees(queue, resource);
-        let floor = pinned.max(held).max(entitled.min(want));
+        let highest = quota(self.team(queue).capability, resource).filter(|_| !below.is_empty());
+        let floor = pinned.max(held).max(entitled.min(want)).min(highest.unwrap_or(i128::MAX));
         (floor, want.min(quota(self.team(queue).capability, resource).unwrap_or(want)).max(floor))
     }
 
@@ -159,9 +166,9 @@ impl Books {
             .sum();
         let Some(queue) = queue else { return below };
         let own = self.usage(resource, |job| job.queue == queue && !(is_pinned && job.is_preemptible));
-        let (held, entitled) = self.guarantees(queue, resource);
+        let (held, _) = self.guarantees(queue, resource);
         (below + own + if extra.0 == queue { extra.1 } else { 0 }).max(if is_pinned {
-            entitled
+            quota(self.team(queue).guarantee, resource).unwrap_or(0)
         } else {
             held
         })

@@ -68,7 +68,11 @@ fn turns(mut books: Books) -> Vec<usize> {
                 let job = next(books, Some(child), waiting)?;
                 Some((
                     Reverse(books.team(child).priority),
-                    (0..RESOURCES.len()).map(|of| ratio(child, of)).max(),
+                    (0..RESOURCES.len())
+                        .filter(|of| books.wanted(child, *of) > books.deserved(Some(child), *of))
+                        .map(|of| ratio(child, of))
+                        .max()
+                        .unwrap_or(0),
                     job,
                 ))
             });

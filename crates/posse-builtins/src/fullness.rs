@@ -53,6 +53,18 @@ impl NodeScore for Fullness {
                     (scale * if matches!(self.prefer, Prefer::Fullest) { 1.0 - empty } else { empty }) as i32;
             }
         }
+        // A node whose devices are all free can still take the largest task. Packing takes it last, and spreading first.
+        if let Some((devices, _)) = requests.devices() {
+            let column = cluster.column(devices);
+            for (node, score) in nodes.iter().zip(&mut *scores) {
+                let is_partly_used = column.free(*node) < column.capacity(*node);
+                *score += if is_partly_used == matches!(self.prefer, Prefer::Fullest) {
+                    FULL as i32 + 1
+                } else {
+                    0
+                };
+            }
+        }
         // A task that needs no device should not strand one, however well it would fit beside it.
         if requests.devices().is_none() {
             for (node, score) in nodes.iter().zip(scores) {

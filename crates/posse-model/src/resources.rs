@@ -22,6 +22,10 @@ impl Resources {
         self.0.iter().map(|(name, amount)| (name, *amount))
     }
 
+    /// The resources that come in devices.
+    #[doc(hidden)]
+    pub const DEVICE_NAMES: [&str; 2] = DEVICE_NAMES;
+
     /// The resource that comes in devices, `gpu` or `nvidia.com/gpu`, with its amount.
     #[inline]
     pub fn devices(&self) -> Option<(&Name, Quantity)> {

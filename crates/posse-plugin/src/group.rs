@@ -20,6 +20,8 @@ pub struct GroupFacts<'a> {
     pub half: Option<bool>,
     /// See [`Group::has_devices`].
     pub has_devices: bool,
+    /// See [`Group::has_partly_used_node`].
+    pub has_partly_used_node: bool,
     /// See [`Group::room`].
     pub room: u64,
     /// See [`Group::wanted`].
@@ -66,6 +68,12 @@ impl Group<'_> {
     #[inline]
     pub fn has_devices(&self) -> bool {
         self.0.has_devices
+    }
+
+    /// Whether a task that no topology binds would fit on one of its nodes whose devices are not all free.
+    #[inline]
+    pub fn has_partly_used_node(&self) -> bool {
+        self.0.has_partly_used_node
     }
 
     /// The group's nodes that passed every filter, whether or not they have room, by ascending id.

@@ -181,9 +181,9 @@ pub fn order_context<'a>(now: Time, queue: &'a Name, reranks: &'a mut Vec<u64>) 
     OrderContext { now, queue, reranks }
 }
 
-/// A share with this usage, deserved amount, ceiling and total.
+/// A share with this usage, deserved amount, ceiling, total and want.
 #[inline]
-pub fn share(resource: &Name, amounts: [Total; 4]) -> Share<'_> {
+pub fn share(resource: &Name, amounts: [Total; 5]) -> Share<'_> {
     Share::new(resource, amounts)
 }
 

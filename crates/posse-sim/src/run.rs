@@ -87,7 +87,7 @@ impl<'a> Run<'a> {
             changed_nodes: HashMap::new(),
             early_changes: HashMap::new(),
             recorder: Recorder::default(),
-            meter: Meter::default(),
+            meter: Meter::new(&scenario.config),
             scheduling: Duration::ZERO,
         })
     }

@@ -49,12 +49,16 @@ impl QueueOrder for FairShare {
     fn rank(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<QueueRank> {
         let step_start = cx.now().as_millis() - cx.now().as_millis() % self.step_millis;
         let past = self.history.past(contender, Time::from_millis(step_start));
+        // Users divide whatever their queue has, so for them every resource counts.
+        let present = |share: &Share<'_>| {
+            if share.is_contended() || contender.user().is_some() { share.ratio() } else { 0.0 }
+        };
         // The past is held against the weights and not against deserved, which shrinks when a queue wants little.
         let of_share = |share: &Share<'_>| match past(share.resource) {
             past if past > 0.0 && share.total.thousandths() > 0 => {
-                share.ratio() + past / (share.total.thousandths() as f64 * contender.weighted_part())
+                present(share) + past / (share.total.thousandths() as f64 * contender.weighted_part())
             }
-            _ => share.ratio(),
+            _ => present(share),
         };
         let key = contender.shares().iter().map(of_share).fold(0.0, f64::max);
         Ok(QueueRank::new(key).until(Time::from_millis(step_start.saturating_add(self.step_millis))))

@@ -10,9 +10,9 @@ use super::reason::short;
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum EvictionCause {
-    /// A gang of higher priority in the same queue needed the room.
+    /// A gang of the same queue needed the room: one of higher priority, or for extra replicas a minimum of equal priority.
     Preempt,
-    /// Their queue was above its share, and another needed the room.
+    /// Another queue needed the room for its guarantee or its share.
     Reclaim,
     /// Their gang was still below its minimum `repair_timeout` after a loss.
     RepairTimeout,
@@ -41,8 +41,10 @@ impl fmt::Display for Evicted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let taker = self.taker.as_deref().map(short).unwrap_or_default();
         match self.cause {
-            EvictionCause::Preempt => write!(f, "preempted by {taker}, which has a higher priority"),
-            EvictionCause::Reclaim => write!(f, "reclaimed for {taker}, as its queue was above its share"),
+            EvictionCause::Preempt => write!(f, "preempted by {taker}, which comes first in its queue"),
+            EvictionCause::Reclaim => {
+                write!(f, "reclaimed for {taker}, for the guarantee or share of its queue")
+            }
             EvictionCause::RepairTimeout => f.write_str("not repaired within repair_timeout"),
         }
     }
@@ -69,8 +71,16 @@ pub enum NoEviction {
     TooYoung,
     /// Its own queue would end above its share and its guarantee.
     AboveShare,
-    /// A gang that it could reclaim from is over `reclaim_ratio` times its size.
+    /// A gang that it could reclaim from holds over `reclaim_ratio` times what the taker's queue lacks of its share.
     VictimTooLarge,
+    /// A gang that it could reclaim from would lose more work than the taker's wait is worth.
+    TooMuchWork,
+    /// A gang that it could reclaim from has started on its reservation, and may run for its estimate.
+    VictimHadReservation,
+    /// The queues that are above their shares come before its own, by their `priority` or by `fairshare`.
+    QueueComesLater,
+    /// By the estimates, idle room will hold it very soon.
+    RoomIsComing,
     /// A victim guard refuses.
     #[non_exhaustive]
     Guarded {
@@ -94,7 +104,11 @@ impl fmt::Display for NoEviction {
             Self::NoExtras => "extra replicas take only other gangs' extra replicas, and there are none to take",
             Self::TooYoung => "what it could evict has not run for min_runtime, or was placed at this instant",
             Self::AboveShare => "its queue would end above its share and its guarantee",
-            Self::VictimTooLarge => "a gang that it could reclaim from is over reclaim_ratio times its size",
+            Self::VictimTooLarge => "a gang that it could reclaim from holds over reclaim_ratio times what its queue lacks",
+            Self::TooMuchWork => "a gang that it could reclaim from would lose more work than its wait is worth",
+            Self::VictimHadReservation => "a gang that it could reclaim from has started on a reservation, and may finish",
+            Self::QueueComesLater => "the queues that are above their shares come before its own",
+            Self::RoomIsComing => "by the estimates, idle room will hold it very soon",
             Self::Guarded { plugin, cause } => return write!(f, "{} refuses: {cause}", short(plugin)),
             Self::NotEnough => "all that it may evict would not make room",
         })

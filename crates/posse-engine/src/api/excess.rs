@@ -25,6 +25,9 @@ pub struct Excess {
     pub needed: Total,
     /// How much of it the limit leaves.
     pub left: Total,
+    /// If it is a cluster resource, how much of it there is in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<Total>,
 }
 
 /// Which limit an [`Excess`] is about.
@@ -52,6 +55,9 @@ impl fmt::Display for Excess {
             members.iter().find_map(|(what, name)| Some(format!("{what} {} in ", short(name.as_ref()?))));
         let who = format!("{}queue {}", member.unwrap_or_default(), short(&self.queue));
         let needs = format!("needs {needed:#} {}", short(self.resource.as_deref().unwrap_or_default()));
+        if let Some(count) = self.count.filter(|count| count < needed) {
+            return write!(f, "it would never fit: it {needs}, and the cluster has {count:#}");
+        }
         match self.limit {
             LimitKind::Capability => write!(f, "{needs}, and the capability of {who} leaves {left:#}"),
             LimitKind::Guarantees if self.is_pinned => {

@@ -75,6 +75,15 @@ pub enum Reason {
         #[serde(serialize_with = "in_seconds")]
         until: Time,
     },
+    /// It has been promised room that tasks which drain still hold. They did not go for its sake.
+    #[non_exhaustive]
+    AwaitingRoom {
+        /// How many tasks drain on the nodes that it was promised.
+        tasks: u32,
+        /// When it stops waiting for them.
+        #[serde(serialize_with = "in_seconds")]
+        until: Time,
+    },
     /// Some of its own tasks still drain.
     #[non_exhaustive]
     Draining {
@@ -100,11 +109,13 @@ impl Reason {
     /// Whether more nodes could let the gang start, so that an autoscaler should hear of it.
     ///
     /// They could if it lacks room, or if what it needs is used by others or guaranteed to them. They could not if a
-    /// capability, a plugin or a reservation holds it back.
+    /// capability, a cluster resource, a plugin or a reservation holds it back.
     pub fn would_more_nodes_help(&self) -> bool {
         match self {
             Self::NoRoom(_) | Self::NoDomain { .. } => true,
-            Self::QueueLimit(excess) => matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees),
+            Self::QueueLimit(excess) => {
+                matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees) && excess.count.is_none()
+            }
             _ => false,
         }
     }
@@ -145,6 +156,11 @@ pub struct Shortfall {
     pub is_beside_own_tasks: bool,
     /// Whether the search was cut short, so that an arrangement may exist after all.
     pub gave_up: bool,
+    /// Whether the gang would not fit even with every task gone, so that no wait would help. The other fields are then
+    /// about that empty cluster.
+    pub is_never: bool,
+    /// The nearest name, if it asks for a resource that no node has had.
+    pub hint: Option<String>,
 }
 
 /// One cause, and how many nodes it applies to.
@@ -176,7 +192,7 @@ impl fmt::Display for Reason {
             Self::NoRoom(shortfall) => shortfall.fmt(f),
             Self::NoDomain { level } => write!(
                 f,
-                "no node is in a domain of the level {}, which takes its label and those of all wider levels",
+                "it would never fit these nodes: none is in a domain of the level {}, which takes its label and those of all wider levels",
                 short(level)
             ),
             Self::Scattered { level } => {
@@ -200,6 +216,12 @@ impl fmt::Display for Reason {
             Self::AwaitingVictims { tasks, .. } => {
                 write!(f, "waiting for the release of its victims ({tasks} left)")
             }
+            Self::AwaitingRoom { tasks, .. } => {
+                write!(
+                    f,
+                    "its room is promised; waiting for the release of tasks that drain there ({tasks} left)"
+                )
+            }
             Self::Draining { tasks } => {
                 write!(f, "waiting for the release of its own evicted or stopped tasks ({tasks} left)")
             }
@@ -215,6 +237,10 @@ impl fmt::Display for Shortfall {
         const ROOM_FOR_THE_TAIL: usize = 32;
         let Self { holds, needed, nodes, fitting_nodes, .. } = self;
         let mut text = String::from(if self.gave_up { "the search gave up; " } else { "" });
+        if self.is_never {
+            text += "it would never fit these nodes, even empty: ";
+        }
+
         match &self.nearest {
             Some((level, domain)) => {
                 write!(
@@ -247,6 +273,10 @@ impl fmt::Display for Shortfall {
                 break;
             }
             text += &item;
+        }
+        if let Some(hint) = self.hint.as_ref().filter(|hint| text.len() + hint.len() + 2 <= MAX_REASON_BYTES)
+        {
+            write!(text, "; {hint}")?;
         }
         f.write_str(&text)
     }

@@ -31,10 +31,12 @@ pub(crate) enum Blocked {
 pub(crate) struct NoVictims {
     /// The weightiest reason.
     pub(crate) obstacle: Option<NoEviction>,
-    /// When the first task that is too young to be evicted stops being so.
+    /// When time alone may first let it evict more, as when a victim that is too young stops being so.
     pub(crate) evictable_from: Option<Time>,
-    /// When the draining tasks whose room it counts on instead will be overdue.
+    /// When the tasks whose room it counts on instead will be overdue.
     pub(crate) drains_by: Option<Time>,
+    /// Whether a victim has started in this very instant.
+    pub(crate) has_met_new_task: bool,
     /// Whether victims would at least free enough quota for it to count as admitted.
     pub(crate) could_afford: bool,
     /// Whether it found victims, and their room is reserved for another gang.
@@ -70,6 +72,10 @@ pub(crate) enum Help {
 impl NoVictims {
     pub(super) fn note(&mut self, obstacle: NoEviction) {
         self.obstacle.get_or_insert(obstacle);
+    }
+
+    pub(super) fn note_evictable_from(&mut self, time: Time) {
+        self.evictable_from = self.evictable_from.into_iter().chain([time]).min();
     }
 }
 

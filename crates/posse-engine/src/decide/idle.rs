@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use posse_model::Gang;
-use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::config::PoolId;
 use posse_model::spec::GangSpec;
 
 use super::{Blocked, Seeker, timeline};
@@ -23,7 +24,8 @@ pub(crate) fn admit(trial: &Trial<'_>, seeker: Seeker<'_>, stated: &Amounts) -> 
 /// Places a gang's minimum or, if it has that, up to `step` more units of each kind.
 pub(crate) fn place(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
     let tasks = search(trial, seeker, step)?;
-    past_reservation(trial, seeker, tasks)
+    in_own_pool(trial, seeker, &tasks)
+        .or_else(|| past_reservation(trial, seeker, tasks))
         .or_else(|| {
             let tasks = search_off_reserved_nodes(trial, seeker, step)?;
             past_reservation(trial, seeker, tasks)
@@ -54,6 +56,57 @@ fn search(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Vec<Pl
     limited_search(trial, seeker).in_steps_of(step).run().map_err(|shortage| match shortage.broken {
         Some(plugin) => Blocked::BrokenPlugin(plugin),
         None => Blocked::Shortage(shortage),
+    })
+}
+
+/// How well a pool suits a gang. Lower is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PoolFit {
+    /// A guarantee of that pool covers it.
+    Covered,
+    BorrowsNothing,
+    /// It would use another queue's guarantee, and could be evicted for that.
+    Borrows,
+}
+
+/// A placement in a pool that suits the gang better than that of `found` does, if there is one.
+fn in_own_pool(trial: &mut Trial<'_>, seeker: Seeker<'_>, found: &[PlacedTask]) -> Option<Placement> {
+    let (demand, pools, accounts) = (seeker.demand, &trial.nodes.pools, &*trial.accounts);
+    // The pool that holds the most replicas comes first, and the search has found it.
+    let has_choice = !demand.is_growth && demand.tasks_in(&demand.all_units()) == demand.total_short;
+    if pools.config.is_empty() || !accounts.has_guarantees() || !has_choice {
+        return None;
+    }
+    let main = found.iter().max_by_key(|task| task.devices().len()).map(Seat::of)?;
+    if demand.pool_of(main.key.role).is_some() {
+        return None;
+    }
+    let fit = |pool: PoolId| {
+        let mut ask = Amounts::default();
+        for task in found.iter().filter(|task| Seat::of(task).key.role == main.key.role) {
+            accounts.dimensions.charge(&mut ask, task.needs().requests(), 1, &[pool]);
+        }
+        let mut of_pool = accounts.dimensions.main(&ask);
+        of_pool.retain(|of| accounts.dimensions.pool(of) != PoolId::NONE);
+        if accounts
+            .path(seeker.payer.queue)
+            .any(|queue| accounts.is_covered(queue, &of_pool, |of| of_pool.get(of)))
+        {
+            PoolFit::Covered
+        } else if of_pool.iter().all(|(of, amount)| amount <= accounts.unpromised(of)) {
+            PoolFit::BorrowsNothing
+        } else {
+            PoolFit::Borrows
+        }
+    };
+    let to_beat = Some(fit(pools.of(main.node))).filter(|fit| *fit > PoolFit::Covered)?;
+    let mut better: Vec<(PoolFit, PoolId)> =
+        pools.config.ids().map(|pool| (fit(pool), pool)).filter(|(fit, _)| *fit < to_beat).collect();
+    better.sort_unstable();
+    better.into_iter().find_map(|(_, pool)| {
+        let demand = demand.in_pool(main.key.role, pool);
+        let tasks = search(trial, Seeker { demand: &demand, ..seeker }, u32::MAX).ok()?;
+        past_reservation(trial, seeker, tasks)
     })
 }
 

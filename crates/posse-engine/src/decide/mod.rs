@@ -6,6 +6,7 @@
 mod blocked;
 pub(crate) mod idle;
 mod rules;
+pub(crate) mod takers;
 pub(crate) mod timeline;
 pub(crate) mod victims;
 
@@ -33,6 +34,16 @@ pub(crate) struct Refusals {
     pub(crate) tries: HashMap<NodeId, u32>,
 }
 
+/// Where a gang stands to the one that has the reservation.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Precedence {
+    /// The reservation does not count.
+    Ignored,
+    /// Its turn comes earlier.
+    Ahead,
+    Behind,
+}
+
 /// The gang that a decision is for.
 #[derive(Clone, Copy)]
 pub(crate) struct Seeker<'a> {
@@ -43,8 +54,7 @@ pub(crate) struct Seeker<'a> {
     pub(crate) refusals: Option<&'a Refusals>,
     /// The id that its new tasks get.
     pub(crate) placement: PlacementId,
-    /// Whether the reservation is in force on its turn.
-    pub(crate) meets_reservation: bool,
+    pub(crate) reservation: Precedence,
 }
 
 impl<'a> Seeker<'a> {
@@ -64,7 +74,15 @@ impl<'a> Seeker<'a> {
     #[inline]
     fn placement_of(&self, trial: &Trial<'_>, tasks: Vec<PlacedTask>, passage: Passage) -> Placement {
         let confirms = confirms(trial, self.demand);
-        Placement { gang: self.gang.id, tasks, evictions: Vec::new(), confirms, doubts: Vec::new(), passage }
+        Placement {
+            gang: self.gang.id,
+            tasks,
+            evictions: Vec::new(),
+            confirms,
+            doubts: Vec::new(),
+            passage,
+            drains_by: None,
+        }
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct EvictionRules {
     pub(crate) reclaims: bool,
     pub(crate) min_runtime: Duration,
     pub(crate) reclaim_ratio: f64,
+    /// It adds to a taker's wait where that is weighed against lost work, with or without `backfill`.
+    pub(crate) reserve_after: Duration,
 }
 
 impl Rules {
@@ -36,6 +38,7 @@ impl Rules {
                 reclaims: has(Action::Reclaim),
                 min_runtime: settings.min_runtime.0,
                 reclaim_ratio: settings.reclaim_ratio,
+                reserve_after: settings.reserve_after.0,
             },
             reserve_after: has(Action::Backfill).then_some(settings.reserve_after.0),
             max_hold: settings.max_hold.0,

@@ -7,23 +7,23 @@ use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
 use super::victims::{Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes};
-use super::{Blocked, Refusals, Seeker};
-use crate::ids::GangId;
+use super::{Blocked, Precedence, Refusals, Seeker};
+
 use crate::index::{Freshness, Readiness};
 use crate::queue::TaskRanks;
-use crate::quota::{Amounts, IdleRoom, Payer};
+use crate::quota::{Amounts, IdleRoom, Payer, QueueId};
 use crate::search::demand::demand_of;
-use crate::state::{Claims, FutureQuota, GangRecord, Passage, Reservation, Slack};
+use crate::state::{FutureLedgers, FutureQuota, GangRecord, Passage, Reservation, Slack};
 use crate::trial::Trial;
 
 /// The reservation, with its gang, if it has to allow for this gang's new tasks.
 #[inline]
 pub(crate) fn hindrance<'a>(
-    claims: &'a Claims,
+    trial: &Trial<'a>,
     gang: &GangRecord,
-    now: Time,
-) -> Option<(GangId, &'a Reservation)> {
-    let (owner, reservation) = claims.reservation().filter(|(owner, _)| *owner != gang.id)?;
+) -> Option<(&'a GangRecord, &'a Reservation)> {
+    let (owner, reservation) = trial.claims.reservation().filter(|(owner, _)| *owner != gang.id)?;
+    let (owner, now) = (trial.gangs.get(owner).filter(|owner| owner.is_below_minimum())?, trial.now);
     // A repair passes, since its gang holds room anyway.
     // So does an entitlement by priority, which could take the room back at once.
     let passes = gang.needs_repair() || gang.spec.info.entitlement() == Entitlement::Priority;
@@ -35,23 +35,80 @@ pub(crate) fn hindrance<'a>(
 /// How these tasks get past the reservation. `None` if they would delay its gang.
 #[inline]
 pub(super) fn passage(trial: &mut Trial<'_>, seeker: Seeker<'_>, tasks: &[PlacedTask]) -> Option<Passage> {
-    if !seeker.meets_reservation {
+    if seeker.reservation == Precedence::Ignored || trial.claims.reservation().is_none() {
         return Some(Passage::Free);
     }
-    let Some((_, reservation)) = hindrance(trial.claims, seeker.gang, trial.now) else {
-        return Some(Passage::Exempt);
-    };
+    let Some((owner, reservation)) = hindrance(trial, seeker.gang) else { return Some(Passage::Exempt) };
+    let ask = trial.nodes.cost(tasks, &trial.accounts.dimensions);
+    if outranks(trial, (seeker.payer.queue, &ask), seeker.reservation, owner, reservation) {
+        return Some(Passage::Free);
+    }
     let is_allowed = reservation.has_room_beside(tasks, &trial.nodes.store)
-        && reservation.quota.as_ref().is_none_or(|quota| has_quota_beside(trial, quota, seeker.payer, tasks));
+        && reservation
+            .quota
+            .as_ref()
+            .is_none_or(|quota| has_quota_beside(trial, quota, &reservation.cost, (seeker.payer, ask)))
+        && reservation.ledgers.as_ref().is_none_or(|ledgers| ledgers_agree_beside(trial, ledgers, tasks));
     is_allowed.then_some(Passage::Beside)
 }
 
+/// Whether a gang of this leaf that asks for so much may take the reserved room, or the reservation itself.
+pub(crate) fn outranks(
+    trial: &mut Trial<'_>,
+    (queue, ask): (QueueId, &Amounts),
+    precedence: Precedence,
+    owner: &GangRecord,
+    reservation: &Reservation,
+) -> bool {
+    let Some(reserved) = trial.accounts.find(owner.spec.info.queue()) else { return true };
+    if reserved == queue {
+        return precedence == Precedence::Ahead;
+    }
+    let (own, theirs) = (trial.accounts.side(queue, reserved), trial.accounts.side(reserved, queue));
+    if trial.accounts.ends_covered(&own, ask) && !trial.accounts.ends_covered(&theirs, &reservation.cost) {
+        return true;
+    }
+    if precedence != Precedence::Ahead {
+        return false;
+    }
+    trial.divide_shares();
+    let accounts = &*trial.accounts;
+    let priority = |side: &[QueueId]| side.last().map(|top| accounts[*top].settings.priority);
+    let main = accounts.dimensions.main(&reservation.cost);
+    let is_above_share = |queue: &QueueId| main.iter().any(|(of, _)| accounts.excess(*queue, of) > 0);
+    priority(&own) > priority(&theirs) || theirs.iter().all(is_above_share)
+}
+
 /// Whether the reserved gang would be within its limits at its start, with a payer's tasks there to stay.
-fn has_quota_beside(trial: &mut Trial<'_>, quota: &FutureQuota, payer: &Payer, tasks: &[PlacedTask]) -> bool {
+fn has_quota_beside(
+    trial: &mut Trial<'_>,
+    quota: &FutureQuota,
+    cost: &Amounts,
+    (payer, ask): (&Payer, Amounts),
+) -> bool {
     let mut trial = trial.nested();
     quota.refunds.iter().for_each(|(payer, cost, gangs)| trial.refund(payer, cost.clone(), *gangs));
-    trial.charge(payer, trial.nodes.cost(tasks, &trial.accounts.dimensions), payer.starts.into());
-    trial.accounts.refusal(&quota.payer, &quota.cost, IdleRoom::Counts).is_none()
+    let mut contested = cost.clone();
+    contested.retain(|of| ask.get(of) > 0);
+    trial.charge(payer, ask, payer.starts.into());
+    trial.accounts.refusal(&quota.payer, &contested, IdleRoom::Counts).is_none()
+}
+
+/// Whether the ledgers would take the reserved gang at its start as readily with these tasks as without them.
+fn ledgers_agree_beside(trial: &mut Trial<'_>, future: &FutureLedgers, tasks: &[PlacedTask]) -> bool {
+    let agree_beside = |trial: &mut Trial<'_>| {
+        let mut trial = trial.nested();
+        trial.place_all(tasks);
+        trial.ledgers_would_take(future.plugins, &future.tasks)
+    };
+    // Where the gang lacks only room, nobody has to be lifted to see that.
+    if agree_beside(trial) {
+        return true;
+    }
+    let (gangs, mut trial) = (trial.gangs, trial.nested());
+    trial.end_drains();
+    future.ending.iter().filter_map(|gang| gangs.get(*gang)).for_each(|gang| trial.lift_whole(gang));
+    agree_beside(&mut trial) || !trial.ledgers_would_take(future.plugins, &future.tasks)
 }
 
 /// Where and when running gangs will have made room for a gang, on the filters' verdicts for a reservation.
@@ -79,7 +136,7 @@ pub(crate) fn reserve(
         picks: &picks,
         refusals,
         placement,
-        meets_reservation: false,
+        reservation: Precedence::Ignored,
     };
     after_ends(trial, seeker).map(Box::new).ok_or_else(Blocked::no_room)
 }
@@ -97,7 +154,13 @@ fn after_ends(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Option<Reservation> 
     let Some(tasks) = lifting.place_with_fewest(0) else {
         return reserve_without_start(&mut lifting.trial, seeker, &open_ended, &suspects);
     };
-    let start = lifting.lifted().len().checked_sub(1).map(|last| times[last].0).or(drained_by);
+    let start = lifting
+        .lifted()
+        .len()
+        .checked_sub(1)
+        .map(|last| times[last].0)
+        .or(drained_by)
+        .or(Some(lifting.trial.now));
     lifting.lift_to(times.partition_point(|(end, ..)| Some(*end) <= start));
     Some(reservation(&lifting.trial, &seeker, start, &tasks, &suspects))
 }
@@ -207,12 +270,24 @@ fn reservation(
             future.entry(node).or_insert_with(|| free(node)).take(&footprint(task), task.devices());
         }
     }
-    let quota = trial.accounts.is_limited(seeker.payer).then(|| FutureQuota {
-        payer: seeker.payer.clone(),
-        cost: trial.nodes.cost(tasks, &trial.accounts.dimensions),
-        refunds: refunds(trial),
+    let quota = trial
+        .accounts
+        .is_limited(seeker.payer)
+        .then(|| FutureQuota { payer: seeker.payer.clone(), refunds: refunds(trial) });
+    let plugins = demand.plugins(trial.shapes) & trial.plugins.kinds.ledgers;
+    let ledgers = (!plugins.is_empty()).then(|| FutureLedgers {
+        plugins,
+        tasks: tasks.to_vec(),
+        ending: trial.lifted_gangs().collect(),
     });
-    Reservation { start, future, slack, quota }
+    Reservation {
+        start,
+        cost: trial.nodes.cost(tasks, &trial.accounts.dimensions),
+        future,
+        slack,
+        quota,
+        ledgers,
+    }
 }
 
 /// What the lifted gangs give back, by payer.

@@ -2,20 +2,25 @@
 //!
 //! An [`Inquiry`] has only a trial, so it cannot change the record.
 
+mod never;
+
 use foldhash::HashMap;
 use posse_model::Name;
 use posse_model::cluster::PlacementId;
 use posse_plugin::host::Purpose;
 
 use crate::api::{Explanation, NoEviction, Outcome, Reason};
-use crate::decide::{Blocked, Refusals, Rules, Seeker, idle, timeline, victims};
+use crate::decide::{Blocked, Precedence, Refusals, Rules, Seeker, idle, timeline, victims};
+use crate::ids::GangId;
 use crate::index::{Freshness, Readiness, ShapeId};
 use crate::plugins::PluginId;
 use crate::queue::TaskRanks;
 use crate::quota::Payer;
-use crate::search::demand::{Demand, demand_of};
+use crate::search::Request;
+use crate::search::demand::{Demand, Picks, demand_of};
 use crate::state::{ClaimKind, GangRecord, charges};
 use crate::trial::Trial;
+use never::EmptyCluster;
 
 /// A gang to explain, with what the line knows of it. For a dry run it is in no record.
 #[derive(Clone, Copy)]
@@ -38,6 +43,10 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) shapes: Vec<ShapeId>,
     /// Gangs with equal demands, role names and limits have equal reasons.
     known: HashMap<(Demand, Vec<Name>, Option<Payer>), Outcome>,
+    /// Made when the first gang needs it.
+    empty: Option<EmptyCluster>,
+    /// By demand and role names.
+    nevers: HashMap<(Demand, Vec<Name>), Option<Reason>>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -50,6 +59,8 @@ impl<'a> Inquiry<'a> {
             must_wait: false,
             shapes: Vec::new(),
             known: HashMap::default(),
+            empty: None,
+            nevers: HashMap::default(),
         }
     }
 
@@ -93,13 +104,63 @@ impl<'a> Inquiry<'a> {
                     picks: &picks,
                     refusals,
                     placement,
-                    meets_reservation: false,
+                    reservation: Precedence::Ignored,
                 };
                 self.decide(seeker, ranks)
             }
         };
         self.known.insert(key, explanation.outcome.clone());
         explanation
+    }
+
+    /// Why a gang that has no running tasks would not fit even an empty cluster, if it would not.
+    pub(crate) fn never(&mut self, gang: &GangRecord) -> Option<Reason> {
+        if gang.is_running() {
+            return None;
+        }
+        // Its tasks that drain would have gone from an empty cluster.
+        let is_draining = self.trial.claims.has(gang.id, ClaimKind::Drain);
+        let anew =
+            is_draining.then(|| GangRecord::new(GangId::default(), gang.spec.clone(), 0, gang.arrived));
+        let (demand, picks) =
+            demand_of(&mut self.trial, anew.as_ref().unwrap_or(gang), None, Purpose::Allocation).ok()?;
+        self.never_for(gang, demand, &picks)
+    }
+
+    fn never_for(&mut self, gang: &GangRecord, demand: Demand, picks: &Picks) -> Option<Reason> {
+        let accounts = &*self.trial.accounts;
+        if accounts.dimensions.has_cluster_resources()
+            && let Some(payer) = accounts.payer(&gang.spec.info, true)
+            && let Some(reason) =
+                accounts.beyond_count(&payer, &demand.least(self.trial.shapes, &accounts.dimensions))
+        {
+            return Some(reason);
+        }
+        let key = (demand, gang.spec.roles.iter().map(|role| role.name.clone()).collect());
+        if let Some(known) = self.nevers.get(&key) {
+            return known.clone();
+        }
+        self.shapes.extend(key.0.parts.iter().map(|part| part.shape));
+        let reason = match key.0.gather_verdicts(&mut self.trial, self.freshness) {
+            Readiness::Ready => {
+                let empty = self.empty.get_or_insert_with(|| EmptyCluster::like(&self.trial.nodes));
+                let request = Request {
+                    spec: &gang.spec,
+                    demand: &key.0,
+                    picks,
+                    placement: PlacementId(0),
+                    excluded: &[],
+                };
+                empty.obstacle(&mut self.trial, request)
+            }
+            Readiness::Waiting(plugin) => {
+                self.wait_for(plugin);
+                None
+            }
+            Readiness::ReadyInPart | Readiness::Failed(..) => None,
+        };
+        self.nevers.insert(key, reason.clone());
+        reason
     }
 
     fn decide(&mut self, seeker: Seeker<'_>, ranks: Option<&TaskRanks>) -> Explanation {
@@ -116,7 +177,15 @@ impl<'a> Inquiry<'a> {
         if let Some(plugin) = broken {
             return self.blame(plugin);
         }
-        if decided.is_ok() || !self.is_in_full {
+        if decided.is_ok() {
+            return explanation;
+        }
+        if !seeker.gang.is_running()
+            && let Some(never) = self.never_for(seeker.gang, seeker.demand.clone(), seeker.picks)
+        {
+            explanation.outcome = Outcome::Waits(never);
+        }
+        if !self.is_in_full {
             return explanation;
         }
         self.add_victims(seeker, &mut explanation);

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use posse_model::{NodeSet, TaskInfo, Time};
 use posse_plugin::host::{self, Purpose, Question};
-use posse_plugin::{Depends, Verdicts};
+use posse_plugin::{Depends, Verdict, Verdicts};
 use slotmap::SlotMap;
 
 use crate::backoff::Backoff;
@@ -113,6 +113,22 @@ impl VerdictCache {
                 failure: None,
                 backoff: Backoff::default(),
             })
+        })
+    }
+
+    /// Adds a copy of cached verdicts that keeps only each "never".
+    pub(super) fn copy_nevers(&mut self, other: &CachedVerdicts) -> VerdictsId {
+        let mut judged = NodeSet::new();
+        let nevers = other.verdicts.refusals().filter(|(verdict, _)| matches!(verdict, Verdict::Never(_)));
+        nevers.for_each(|(_, refused)| judged.union_with(refused));
+        judged.intersect_with(&other.judged);
+        self.entries.insert(CachedVerdicts {
+            task: other.task.clone(),
+            judged,
+            verdicts: other.verdicts.clone(),
+            asking: None,
+            failure: None,
+            ..*other
         })
     }
 

@@ -8,7 +8,6 @@ mod ranks;
 mod twins;
 mod view;
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -25,7 +24,7 @@ use crate::ids::VerdictsId;
 pub(crate) use cache::VerdictCache;
 pub(crate) use gather::{Freshness, Readiness};
 pub(crate) use ranker::NodeRanker;
-pub(crate) use view::View;
+pub(crate) use view::{Cell, View};
 
 use crate::api::Reason;
 
@@ -125,7 +124,7 @@ pub(crate) struct Index {
     pub(crate) shapes: Shapes,
     pub(crate) plugins: Plugins,
     /// How many running tasks and nodes the searches for victims and reservations have looked at so far.
-    pub(crate) examined: Cell<usize>,
+    pub(crate) examined: std::cell::Cell<usize>,
 }
 
 #[derive(Default)]
@@ -256,6 +255,27 @@ impl Shapes {
         }
         hopeful.union_with(&self[id].eligible);
         hopeful
+    }
+
+    /// Adds a copy of another index's shape, for the nodes that no filter calls "never". No plugin scores it or counts it.
+    pub(crate) fn copy_for_empty_nodes(&mut self, other: &Self, id: ShapeId, nodes: &Nodes) -> ShapeId {
+        let Shape { task, stages, footprint, resource_count, .. } = &other[id];
+        let stages = stages
+            .each_ref()
+            .map(|stage| stage.iter().map(|id| self.cache.copy_nevers(&other.cache[*id])).collect());
+        self.shapes.insert(Shape {
+            task: task.clone(),
+            plugins: PluginSet::default(),
+            stages,
+            footprint: footprint.clone(),
+            resource_count: *resource_count,
+            eligible: other.hopeful_nodes(id, nodes),
+            given: Vec::new(),
+            fold: gather::Fold::default(),
+            view: None,
+            pool: None,
+            last_used: 0,
+        })
     }
 
     fn variant(&mut self, id: ShapeId, pool: Option<PoolId>, eligible: NodeSet) -> ShapeId {

@@ -17,6 +17,7 @@ pub(super) struct NodeState {
     pub(super) slots: u32,
     home: DomainId,
     pub(super) cell: u32,
+    has_used_devices: bool,
 }
 
 /// The nodes of one widest-level domain, or of none, that have devices or lack them.
@@ -25,6 +26,8 @@ pub(crate) struct Cell {
     pub(crate) has_devices: bool,
     /// The room on these nodes.
     room: u64,
+    /// The part of it that is on nodes whose devices are not all free.
+    pub(crate) room_beside_others: u64,
 }
 
 pub(crate) struct View {
@@ -150,7 +153,10 @@ impl View {
     #[inline]
     fn grow(&mut self, store: &Store) {
         if self.nodes.len() < store.id_bound() || self.room.len() < store.topology().id_bound() {
-            self.nodes.resize(store.id_bound(), NodeState { slots: 0, home: DomainId::ROOT, cell: 0 });
+            self.nodes.resize(
+                store.id_bound(),
+                NodeState { slots: 0, home: DomainId::ROOT, cell: 0, has_used_devices: false },
+            );
             self.room.resize(store.topology().id_bound(), [0; 2]);
             self.has_room.resize(store.id_bound().div_ceil(BLOCK), 0);
             self.ranks.grow(store.id_bound());
@@ -191,11 +197,15 @@ impl View {
             0 => NodeState { slots, ..before },
             _ => self.state_of(store, node, slots, before.cell),
         };
-        if (before.home, before.cell) == (after.home, after.cell) {
+        if (before.home, before.cell, before.has_used_devices)
+            == (after.home, after.cell, after.has_used_devices)
+        {
             self.add_room(store, after, i64::from(slots) - i64::from(before.slots));
         } else {
             self.add_room(store, before, -i64::from(before.slots));
             self.add_room(store, after, slots.into());
+        }
+        if (before.home, before.cell) != (after.home, after.cell) {
             self.ranks.remove(node, before.cell);
         }
         self.ranks.outdate(node, after.cell);
@@ -211,6 +221,9 @@ impl View {
         let cell = &mut self.cells[state.cell as usize];
         let half = usize::from(cell.has_devices);
         add(&mut cell.room);
+        if state.has_used_devices {
+            add(&mut cell.room_beside_others);
+        }
         add(&mut self.room[DomainId::ROOT.index()][half]);
         let path = &store.topology().domain(state.home).path;
         path.iter().for_each(|domain| add(&mut self.room[domain.index()][half]));
@@ -221,15 +234,16 @@ impl View {
     fn state_of(&mut self, store: &Store, node: NodeId, slots: u32, guess: u32) -> NodeState {
         let (home, has_devices) = (store.topology().home(node), store.free_devices(node).len() > 0);
         let domain = store.topology().ancestor(home, 1).unwrap_or(DomainId::ROOT);
+        let has_used_devices = store.has_used_devices(node);
         let is_right = |cell: &Cell| (cell.domain, cell.has_devices) == (domain, has_devices);
         if self.cells.get(guess as usize).is_some_and(is_right) {
-            return NodeState { slots, home, cell: guess };
+            return NodeState { slots, home, cell: guess, has_used_devices };
         }
         let cell = *self.cell_ids.entry((domain, has_devices)).or_insert_with(|| {
-            self.cells.push(Cell { domain, has_devices, room: 0 });
+            self.cells.push(Cell { domain, has_devices, room: 0, room_beside_others: 0 });
             self.ranks.add_cell();
             self.cells.len() as u32 - 1
         });
-        NodeState { slots, home, cell }
+        NodeState { slots, home, cell, has_used_devices }
     }
 }

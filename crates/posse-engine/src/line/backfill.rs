@@ -1,6 +1,7 @@
 //! Who gets the reservation, and for how long: the first gang in turn that has waited `reserve_after`.
 //!
-//! After each change it comes into force again on that gang's turn, so the gangs ahead of it never meet it.
+//! After each change it is worked out again on that gang's turn, and from then on it is *in force*. So a gang whose turn
+//! comes while it is not in force is ahead of the reserved gang. It is renewed for the first of those too.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::allowance::Allowance;
 use super::lane::LaneId;
 use super::lanes::Alarm;
 
-use crate::decide::{Blocked, Help, Rules, timeline};
+use crate::decide::{Blocked, Help, Precedence, Rules, timeline};
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::{Freshness, Index};
@@ -23,6 +24,8 @@ const HOPELESS_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) struct Backfill {
     is_in_force: bool,
+    /// Whether it has been worked out since it was last taken out of force.
+    is_renewed: bool,
     /// When a reservation that was kept unchanged, to save work, has to be worked out again.
     stale_until: Option<Time>,
     /// When the room that is held with no start in sight has to be given up.
@@ -36,6 +39,7 @@ impl Backfill {
     pub(super) fn new(allowance: Allowance) -> Self {
         Self {
             is_in_force: false,
+            is_renewed: false,
             stale_until: None,
             gives_up_at: None,
             holds_blindly_from: Time::ZERO,
@@ -43,9 +47,10 @@ impl Backfill {
         }
     }
 
+    /// Where the gang whose turn it is stands. The reservation comes into force on its own gang's turn.
     #[inline]
-    pub(crate) fn is_in_force(&self) -> bool {
-        self.is_in_force
+    pub(crate) fn precedence(&self) -> Precedence {
+        if self.is_in_force { Precedence::Behind } else { Precedence::Ahead }
     }
 
     /// Gangs that arrived by this time have waited long enough. `None` if no more can reserve.
@@ -57,7 +62,7 @@ impl Backfill {
 
     /// Takes the reservation out of force. The time for which room has been held goes on.
     pub(super) fn suspend(&mut self) {
-        self.is_in_force = false;
+        (self.is_in_force, self.is_renewed) = (false, false);
     }
 
     /// Until when the reservation may stay as it is, whatever changes: while the allowance is overdrawn, and up to its end.
@@ -105,6 +110,36 @@ pub(super) fn reopen_if_stale(line: &mut Line, record: &Record) {
     }
 }
 
+/// Works the reservation out again before the turn of a gang that is ahead of its own, which has to allow for it too.
+#[inline]
+pub(crate) fn renew_before(line: &mut Line, record: &mut Record, index: &mut Index, gang: GangId) {
+    let is_outdated = !line.backfill.is_in_force && !line.backfill.is_renewed;
+    if is_outdated
+        && let Some((holder, _)) = record.claims.reservation().filter(|(holder, _)| *holder != gang)
+        && let Some((lane, _)) = line.lane_of(holder)
+        && line.backfill.may_be_kept_until(record).is_none()
+    {
+        let (since, examined_before) =
+            (line.lanes.classes[line.lanes.lanes[lane].class].since, index.examined.get());
+        let decided = work_out(line, record, index, holder, since);
+        line.backfill.allowance.spend(record.now, index.examined.get() - examined_before);
+        line.backfill.is_renewed = true;
+        decided.into_iter().for_each(|reservation| _ = record.commit(Plan::Reserve(holder, reservation)));
+    }
+}
+
+fn work_out(
+    line: &Line,
+    record: &mut Record,
+    index: &mut Index,
+    gang: GangId,
+    since: u64,
+) -> Result<Box<Reservation>, Blocked> {
+    let mut trial = Trial::new(record, index);
+    let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[gang]);
+    timeline::reserve(&mut trial, gang, ranks, refusals, Freshness { since, now: line.lanes.tick })
+}
+
 /// Ends a reservation that no gang has brought into force in this round. True if there was one.
 pub(crate) fn end_if_unclaimed(line: &mut Line, record: &mut Record) -> bool {
     if line.backfill.is_in_force {
@@ -114,6 +149,8 @@ pub(crate) fn end_if_unclaimed(line: &mut Line, record: &mut Record) -> bool {
     let has_ended = record.end_reservation();
     if has_ended {
         wake_those_held_back(line);
+        // Another gang may now have it.
+        line.review.outdate();
     }
     has_ended
 }
@@ -164,6 +201,10 @@ pub(crate) fn reserve(
         return true;
     }
     let is_holder = record.claims.has(gang, ClaimKind::Reservation);
+    if !is_holder && !may_take_reservation(line, record, index, id) {
+        return true;
+    }
+    let lane = &line.lanes.lanes[id];
     if is_holder && let Some(until) = line.backfill.may_be_kept_until(record) {
         (line.backfill.is_in_force, line.backfill.stale_until) = (true, Some(until));
         line.lanes.alarms.insert((until, Alarm::Allowance));
@@ -175,9 +216,7 @@ pub(crate) fn reserve(
     let decided = if line.review.failures.to_reserve.contains(&key) {
         Err(Blocked::no_room())
     } else {
-        let mut trial = Trial::new(record, index);
-        let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[gang]);
-        timeline::reserve(&mut trial, gang, ranks, refusals, Freshness { since, now: line.lanes.tick })
+        work_out(line, record, index, gang, since)
     };
     if let Err(Blocked::Unanswered(plugin)) = decided {
         if index.plugins.is_worth_waiting_for(plugin, now) {
@@ -202,6 +241,15 @@ pub(crate) fn reserve(
         line.review.note_starving_turn();
     }
     true
+}
+
+/// A gang keeps its reservation until it starts, unless one that may take its room comes for it.
+fn may_take_reservation(line: &Line, record: &mut Record, index: &mut Index, lane: LaneId) -> bool {
+    let (mut trial, lane) = (Trial::new(record, index), &line.lanes.lanes[lane]);
+    let Some((owner, reservation)) = trial.claims.reservation() else { return true };
+    let Some(owner) = trial.gangs.get(owner).filter(|owner| owner.is_below_minimum()) else { return true };
+    let ask = line.lanes.classes[lane.class].demand.least(trial.shapes, &trial.accounts.dimensions);
+    timeline::outranks(&mut trial, (lane.key.payer.queue, &ask), Precedence::Ahead, owner, reservation)
 }
 
 /// Commits a reservation, unless it would hold room blindly and that is not allowed now.

@@ -16,6 +16,22 @@ use crate::queue::Turn;
 use crate::quota::{Accounts, QueueId};
 use crate::search::demand::Demand;
 
+/// The phases of the turns, in their order.
+const REPAIRS: usize = 0;
+const MINIMUMS: usize = 1;
+const GROWTH: usize = 2;
+
+#[inline]
+fn phase(demand: &Demand) -> usize {
+    if demand.is_growth {
+        GROWTH
+    } else if demand.is_repair {
+        REPAIRS
+    } else {
+        MINIMUMS
+    }
+}
+
 /// What happens when an alarm rings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Alarm {
@@ -37,12 +53,12 @@ pub(crate) struct Lanes {
     pub(crate) lanes: SlotMap<LaneId, Lane>,
     by_demand: HashMap<Arc<Demand>, ClassId>,
     by_key: HashMap<(ClassId, LaneKey), LaneId>,
-    /// For minimums, which come first, and for extra replicas.
-    turns: [Turns; 2],
-    /// For each of the two, the number of awake lanes of awake classes.
-    ready: [usize; 2],
-    /// For each of the two, the number of lanes with an extra turn.
-    extra_turns: [usize; 2],
+    /// For each phase.
+    turns: [Turns; 3],
+    /// For each phase, the number of awake lanes of awake classes.
+    ready: [usize; 3],
+    /// For each phase, the number of lanes with an extra turn.
+    extra_turns: [usize; 3],
 
     /// Goes up with each round and each placement, to tell how fresh a verdict is.
     pub(crate) tick: u64,
@@ -59,7 +75,7 @@ impl Lanes {
         let mut alarms = std::mem::take(&mut self.alarms);
         alarms.retain(|(_, alarm)| !matches!(alarm, Alarm::Wake(_)));
         *self = Self {
-            turns: [Turns::new(accounts), Turns::new(accounts)],
+            turns: std::array::from_fn(|_| Turns::new(accounts)),
             tick: self.tick,
             alarms,
             ..Self::default()
@@ -67,12 +83,22 @@ impl Lanes {
     }
 
     pub(crate) fn has_minimums(&self) -> bool {
-        self.ready[0] > 0
+        self.ready[REPAIRS] + self.ready[MINIMUMS] > 0
+    }
+
+    pub(crate) fn has_repairs(&self) -> bool {
+        self.ready[REPAIRS] + self.extra_turns[REPAIRS] > 0
     }
 
     /// Whether any gang but the lane's first is ready to grow.
     pub(crate) fn is_growth_contested(&self, lane: LaneId) -> bool {
-        self.ready[1] > 1 || self.lanes[lane].members.len() > 1
+        self.ready[GROWTH] > 1 || self.lanes[lane].members.len() > 1
+    }
+
+    /// Whether a lane would get a turn to look for idle room, were it first.
+    pub(super) fn is_ready(&self, id: LaneId) -> bool {
+        let lane = &self.lanes[id];
+        lane.sleep.helps.is_empty() && self.classes[lane.class].is_awake()
     }
 
     /// The gangs that have their minimum.
@@ -84,7 +110,7 @@ impl Lanes {
     /// The lane whose turn it is. A class is not taken out of the turns when it falls asleep, since it may have
     /// a lane in every queue. Its lanes leave one by one, if their turn comes while some other lane is ready.
     pub(super) fn head(&mut self, reader: &mut KeyReader<'_>) -> Option<LaneId> {
-        for phase in 0..2 {
+        for phase in REPAIRS..=GROWTH {
             while self.ready[phase] + self.extra_turns[phase] > 0
                 && let Some(id) = self.turns[phase].head(reader)
             {
@@ -103,7 +129,7 @@ impl Lanes {
         let lane = &mut self.lanes[id];
         let has_extra_turn = has_extra_turn && lane.barred.is_none();
         if std::mem::replace(&mut lane.has_extra_turn, has_extra_turn) != has_extra_turn {
-            let count = &mut self.extra_turns[usize::from(self.classes[lane.class].demand.is_growth)];
+            let count = &mut self.extra_turns[phase(&self.classes[lane.class].demand)];
             *count = if has_extra_turn { *count + 1 } else { *count - 1 };
             self.relist(id);
         }
@@ -221,7 +247,7 @@ impl Lanes {
             Sleeper::Victims(_) => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
-                self.ready[usize::from(class.demand.is_growth)] -= class.awake_lanes;
+                self.ready[phase(&class.demand)] -= class.awake_lanes;
                 class.has_slept = true;
             }
             Sleeper::Lane(id) => {
@@ -259,7 +285,7 @@ impl Lanes {
             Sleeper::Victims(_) => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
-                self.ready[usize::from(class.demand.is_growth)] += class.awake_lanes;
+                self.ready[phase(&class.demand)] += class.awake_lanes;
                 class.failure = None;
                 self.renew(id);
             }
@@ -299,7 +325,7 @@ impl Lanes {
         let class = &mut self.classes[id];
         class.awake_lanes += 1;
         if class.is_awake() {
-            self.ready[usize::from(class.demand.is_growth)] += 1;
+            self.ready[phase(&class.demand)] += 1;
             if class.awake_lanes == 1 {
                 self.renew(id);
             }
@@ -309,7 +335,7 @@ impl Lanes {
     fn count_lane_asleep(&mut self, id: ClassId) {
         let class = &mut self.classes[id];
         class.awake_lanes -= 1;
-        self.ready[usize::from(class.demand.is_growth)] -= usize::from(class.is_awake());
+        self.ready[phase(&class.demand)] -= usize::from(class.is_awake());
     }
 
     /// False if it was not asleep.
@@ -335,7 +361,7 @@ impl Lanes {
         let turn = lane.members.keys().next().filter(|_| is_listed);
         if turn != lane.listed.as_ref() {
             let before = std::mem::replace(&mut lane.listed, turn.cloned());
-            let turns = &mut self.turns[usize::from(class.demand.is_growth)];
+            let turns = &mut self.turns[phase(&class.demand)];
             turns.shift(id, lane.key.payer.queue, lane.key.payer.user.as_ref(), before, turn.cloned());
         }
     }

@@ -10,6 +10,8 @@ pub(crate) mod review;
 mod turns;
 pub(crate) mod waking;
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use posse_model::{Cause, Name, Time};
 use posse_plugin::host::Purpose;
@@ -59,6 +61,8 @@ pub(crate) struct Line {
     waiters: HashMap<GangId, Waiter>,
     /// For the gangs whose tasks do not all tie.
     task_ranks: HashMap<GangId, TaskRanks>,
+    /// The lanes of extra replicas whose queue, or an ancestor, has a guarantee. Some may have gone.
+    guaranteed_growth: BTreeSet<LaneId>,
     /// By queue.
     barriers: HashMap<Name, Barrier>,
     pub(crate) lanes: Lanes,
@@ -76,6 +80,7 @@ impl Line {
             rules,
             waiters: HashMap::default(),
             task_ranks: HashMap::default(),
+            guaranteed_growth: BTreeSet::new(),
             barriers: HashMap::default(),
             lanes: Lanes::default(),
             retries: Retries::default(),
@@ -95,6 +100,7 @@ impl Line {
     /// Files every gang anew, after the accounts have started over.
     pub(crate) fn refile_all(&mut self, record: &mut Record, index: &mut Index) {
         self.lanes.start_over(&record.accounts);
+        self.guaranteed_growth.clear();
         (self.admission, self.review) = (Admission::default(), Review::new(self.review.allowance));
         self.backfill.suspend();
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();
@@ -249,7 +255,12 @@ impl Line {
             Ok((demand, _)) if !self.rules.allocates && demand.stated.is_none() => Place::Aside,
             Ok((demand, picks)) => {
                 self.review.note_join(&key, &turn);
-                Place::InLane(self.lanes.join(id, turn.clone(), demand, key), picks)
+                let accounts = &record.accounts;
+                let is_guaranteed = demand.is_growth
+                    && accounts.path(key.payer.queue).any(|queue| accounts.has_guarantee(queue));
+                let lane = self.lanes.join(id, turn.clone(), demand, key);
+                self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
+                Place::InLane(lane, picks)
             }
             Err(reason) => {
                 if matches!(reason, Reason::PluginFailed { .. }) {
@@ -290,6 +301,36 @@ impl Line {
     pub(crate) fn head(&mut self, record: &mut Record, index: &mut Index) -> Option<LaneId> {
         let (accounts, cluster) = (&mut record.accounts, &record.nodes.store);
         self.lanes.head(&mut KeyReader { accounts, plugins: &mut index.plugins, cluster })
+    }
+
+    /// A lane of extra replicas that goes before this minimum, because it could evict it by a guarantee.
+    pub(crate) fn guaranteed_before(
+        &mut self,
+        record: &Record,
+        index: &Index,
+        lane: LaneId,
+    ) -> Option<LaneId> {
+        if self.guaranteed_growth.is_empty() || !self.rules.eviction.reclaims {
+            return None;
+        }
+        let (lanes, accounts) = (&self.lanes, &record.accounts);
+        self.guaranteed_growth.retain(|lane| lanes.lanes.contains_key(*lane));
+        let least = |lane: LaneId| {
+            lanes.classes[lanes.lanes[lane].class].demand.least(&index.shapes, &accounts.dimensions)
+        };
+        let (payer, demand) = (&lanes.lanes[lane].key.payer, &lanes.classes[lanes.lanes[lane].class].demand);
+        if demand.is_growth || demand.is_repair || payer.is_pinned {
+            return None;
+        }
+        let could_evict = |growing: &LaneId| {
+            let key = &lanes.lanes[*growing].key;
+            let (own, theirs) =
+                (accounts.side(key.payer.queue, payer.queue), accounts.side(payer.queue, key.payer.queue));
+            key.evicts
+                && accounts.ends_covered(&own, &least(*growing))
+                && !accounts.ends_covered(&theirs, &least(lane))
+        };
+        self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing)).find(could_evict)
     }
 
     /// Puts a lane to sleep if its first gang is behind its queue's barrier.

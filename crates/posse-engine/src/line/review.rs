@@ -69,6 +69,8 @@ pub(crate) struct Review {
     /// Since the last review: whether a minimum was placed, and how many turns could have changed who starves first.
     has_placed_minimums: bool,
     starving_turns: usize,
+    /// While there is no reservation: when the next gang will have waited long enough for one.
+    pub(super) next_starving: Option<Time>,
     pub(super) failures: Failures,
     pub(super) allowance: Allowance,
 }
@@ -81,6 +83,7 @@ impl Review {
             is_due: false,
             has_placed_minimums: false,
             starving_turns: 0,
+            next_starving: None,
             failures: Failures::default(),
             allowance,
         }
@@ -180,9 +183,18 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let surplus = if may_reclaim { record.accounts.surplus() } else { Amounts::default() };
     let outranks_some =
         record.accounts.lowest_evictable().is_some_and(|lowest| lowest < review.bounds.top_priority);
-    let could_evict =
-        (rules.preempts && outranks_some) || !surplus.is_empty() || review.bounds.has_other_entitlements;
+    let could_evict = (rules.preempts && (outranks_some || record.accounts.has_elastic_gangs()))
+        || !surplus.is_empty()
+        || (rules.reclaims
+            && record.accounts.has_guarantees()
+            && record.accounts.lowest_evictable().is_some())
+        || review.bounds.has_other_entitlements;
+    let reserve_after = line.rules.reserve_after.filter(|_| record.claims.reservation().is_none());
     if starves_before.is_none() && !could_evict && line.admission.by_evicting.is_empty() {
+        review.next_starving = reserve_after
+            .filter(|_| !line.lanes.lanes.is_empty())
+            .map(|wait| review.bounds.oldest + wait)
+            .filter(|time| *time > record.now);
         return;
     }
 
@@ -190,13 +202,17 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let mut starving: HashMap<QueueId, Vec<(&Turn, LaneId)>> = HashMap::default();
     let (mut evicting, mut lost_admission) = (Vec::new(), line.admission.by_evicting.clone());
 
-    review.bounds = Bounds::default();
+    (review.bounds, review.next_starving) = (Bounds::default(), None);
     for (id, lane) in &line.lanes.lanes {
         let (class, Some(turn)) = (&mut line.lanes.classes[lane.class], lane.first_turn()) else { continue };
         review.bounds.include(&lane.key, turn);
+        let lacks_minimum = !class.demand.is_growth && class.demand.stated.is_none();
+        let starves_at = reserve_after
+            .map(|wait| turn.arrival.0 + wait)
+            .filter(|time| lacks_minimum && *time > record.now);
+        review.next_starving = review.next_starving.into_iter().chain(starves_at).min();
         let is_starving = starves_before.is_some_and(|time| turn.arrival.0 <= time)
-            && !class.demand.is_growth
-            && class.demand.stated.is_none()
+            && lacks_minimum
             && lane.reserves_from <= record.now;
         let might_evict = tests.might_evict(&lane.key, class);
         if !(might_evict || is_starving) || tests.is_too_large(class) {
@@ -215,6 +231,10 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
         lanes.into_iter().take(STARVING_PER_QUEUE).map(|(_, id)| id)
     });
     let mut chosen: Vec<LaneId> = first_starving.collect();
+    // The gang that has the reservation keeps it only by having its turn.
+    let holder = record.claims.reservation().filter(|_| starves_before.is_some());
+    chosen.extend(holder.and_then(|(gang, _)| line.lane_of(gang)).map(|(lane, _)| lane));
+    let review = &line.review;
     if let Some(until) = review.allowance.overdrawn_until(record.now) {
         let repeating: Vec<LaneId> =
             evicting.extract_if(.., |id| line.lanes.lanes[*id].has_found_no_victims).collect();
@@ -244,20 +264,22 @@ impl QuickTests<'_> {
         let (accounts, queue) = (&self.record.accounts, key.payer.queue);
         let outranks_some =
             accounts[queue].evictable.first().is_some_and(|(lowest, _)| *lowest < key.priority);
+        let has_elastic_equals = !class.demand.is_growth
+            && accounts[queue].elastic.first().is_some_and(|(lowest, _)| *lowest <= key.priority);
         let mut is_entitled = || match key.entitlement {
             Entitlement::Guarantee => self.rules.reclaims && accounts.has_unused_guarantee(queue),
             Entitlement::Priority => self.rules.preempts || self.rules.reclaims,
+            _ if self.rules.reclaims && accounts.has_unused_guarantee(queue) => true,
             _ => !self.surplus.is_empty() && self.might_reclaim_its_share(queue, class, accounts),
         };
-        key.evicts && ((self.rules.preempts && outranks_some) || is_entitled())
+        key.evicts && ((self.rules.preempts && (outranks_some || has_elastic_equals)) || is_entitled())
     }
 
-    /// Whether some queue has too much of what a class asks for, and this one could end within its share or a guarantee.
+    /// Whether some queue has too much of what a class asks for, and this one could end within its share.
     fn might_reclaim_its_share(&self, queue: QueueId, class: &mut Class, accounts: &Accounts) -> bool {
         let ask = class.least.get_or_insert_with(|| class.demand.least(self.shapes, &accounts.dimensions));
         let ends_within_share = || ask.iter().all(|(of, amount)| accounts.excess(queue, of) + amount <= 0);
-        ask.iter().any(|(of, _)| self.surplus.get(of) > 0)
-            && (ends_within_share() || accounts.has_unused_guarantee(queue))
+        ask.iter().any(|(of, _)| self.surplus.get(of) > 0) && ends_within_share()
     }
 
     /// Whether the largest domain, of the largest nodes, would be too small for one of its roles even when empty.

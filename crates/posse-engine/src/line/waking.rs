@@ -3,7 +3,7 @@
 //! Whatever sleeps waits for a list of [`Help`]s, which come from its [`Blocked`]. This module turns what happens in
 //! the record, in plugins and on the clock into those helps.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse_model::cluster::ResourceId;
 use posse_model::{Name, NodeId, Time};
 
@@ -12,6 +12,7 @@ use super::lane::{ClassId, LaneId, Sleeper};
 use super::lanes::Alarm;
 use super::{Line, backfill};
 use crate::decide::{Blocked, Help};
+use crate::ids::GangId;
 use crate::index::{Index, ShapeId};
 use crate::plugins::PluginId;
 use crate::state::{Record, deadlines};
@@ -104,9 +105,10 @@ pub(super) fn sleep_without_victims(
         // Without `min_runtime` a task is too young only in the instant of its start. On a manual clock an instant
         // has no length, so nothing is due before the host moves the clock.
         let has_no_length = record.has_manual_clock && line.rules.eviction.min_runtime.is_zero();
-        match findings.evictable_from {
-            Some(_) if has_no_length => helps.push(Help::NextInstant),
-            from => line.lanes.alarms.extend(from.map(|time| (time, Alarm::Change))),
+        if findings.has_met_new_task && has_no_length {
+            helps.push(Help::NextInstant);
+        } else {
+            line.lanes.alarms.extend(findings.evictable_from.map(|time| (time, Alarm::Change)));
         }
         line.lanes.alarms.extend(findings.drains_by.map(|time| (time, Alarm::Change)));
     }
@@ -173,7 +175,7 @@ pub(crate) fn ask_again_at(line: &mut Line, plugin: PluginId, time: Time) {
 }
 
 pub(crate) fn next_alarm(line: &Line) -> Option<Time> {
-    line.lanes.alarms.first().map(|(time, _)| *time)
+    line.lanes.alarms.first().map(|(time, _)| *time).into_iter().chain(line.review.next_starving).min()
 }
 
 /// Takes in all that has happened since the last round. `wakes` are the plugins that asked for one, and for when.
@@ -189,6 +191,9 @@ pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Inde
         line.lanes.alarms.insert((record.now, Alarm::Change));
     }
     ring_alarms(line, record, index);
+    if line.review.next_starving.take_if(|time| *time <= record.now).is_some() {
+        line.review.outdate();
+    }
     line.lanes.wake_all(Help::NextRound);
     on_gains(line, record, index);
     on_task_change(line, record);
@@ -197,7 +202,7 @@ pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Inde
 }
 
 /// Room that evictions leave over is there for others at once.
-pub(crate) fn after_evictions(line: &mut Line, record: &Record, index: &mut Index) {
+pub(crate) fn after_evictions(line: &mut Line, record: &mut Record, index: &mut Index) {
     on_gains(line, record, index);
     follow_record(line, record);
     backfill::reopen(line, record);
@@ -264,12 +269,15 @@ fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
 }
 
 /// Counts the room that nodes have gained for each sleeping shape.
-fn on_gains(line: &mut Line, record: &Record, index: &mut Index) {
+fn on_gains(line: &mut Line, record: &mut Record, index: &mut Index) {
     let nodes = &record.nodes;
     let since = std::mem::replace(&mut line.seen.gains, nodes.gains.position());
     if since == line.seen.gains {
         return;
     }
+    // Takers are in no lane. Any gain may free their room, or give them other room.
+    let listed: HashSet<GangId> = record.outbox.takers.iter().copied().collect();
+    record.outbox.takers.extend(record.claims.takers().filter(|taker| !listed.contains(taker)));
     let mut gained: Vec<NodeId> = Vec::new();
     nodes.gains.each_since(since, |node| gained.push(node));
     // Most sleepers ask for more of something than any of these nodes has, which is quick to see.

@@ -1,7 +1,7 @@
 //! Resources as quotas count them: each in the whole cluster, and again in each pool.
 
 use foldhash::HashMap;
-use posse_model::config::{PoolId, Pools};
+use posse_model::config::{PoolId, Settings};
 use posse_model::{Name, Resources, Total};
 use smallvec::SmallVec;
 
@@ -24,10 +24,15 @@ pub(crate) struct Dimensions {
     names: Vec<Name>,
     by_name: HashMap<Name, Dimension>,
     stride: u32,
+    /// The resources, in the whole cluster, that come in devices.
+    devices: SmallVec<[Dimension; 2]>,
+    /// The resources that belong to no node, and so to no pool.
+    cluster_resources: Vec<Dimension>,
 }
 
 impl Dimensions {
-    pub(super) fn new(resources: Vec<Name>, pools: &Pools) -> Self {
+    pub(super) fn new(resources: Vec<Name>, settings: &Settings) -> Self {
+        let pools = &settings.pools;
         let in_pool = |resource: &Name, pool| match pools.name(pool) {
             Some(pool) => format!("{pool}/{resource}").into(),
             None => resource.clone(),
@@ -37,7 +42,10 @@ impl Dimensions {
         let mut by_name: HashMap<_, _> = names.iter().cloned().zip((0..).map(Dimension)).collect();
         // A node's own resource wins over a pool's of the same name.
         by_name.extend(resources.into_iter().zip((0..).step_by(pools.ids().len()).map(Dimension)));
-        Self { names, by_name, stride: pools.ids().len() as u32 }
+        let devices = Resources::DEVICE_NAMES.iter().filter_map(|name| by_name.get(*name).copied()).collect();
+        let cluster_resources =
+            settings.resources.keys().filter_map(|name| by_name.get(name).copied()).collect();
+        Self { devices, cluster_resources, names, by_name, stride: pools.ids().len() as u32 }
     }
 
     #[inline]
@@ -60,16 +68,29 @@ impl Dimensions {
         if dimension == Dimension::UNKNOWN { PoolId::NONE } else { PoolId((dimension.0 % self.stride) as u8) }
     }
 
+    #[inline]
+    pub(crate) fn has_cluster_resources(&self) -> bool {
+        !self.cluster_resources.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn is_cluster_resource(&self, dimension: Dimension) -> bool {
+        self.cluster_resources.contains(&dimension)
+    }
+
     /// The same resource in the whole cluster.
     pub(super) fn whole(&self, dimension: Dimension) -> Dimension {
         Dimension(dimension.0 - u32::from(self.pool(dimension).0))
     }
 
-    /// A resource's part in a pool. `None` if `whole` is already a pool's, or `pool` is [`PoolId::NONE`].
+    /// A resource's part in a pool. `None` if `whole` is a pool's or a cluster resource, or `pool` is [`PoolId::NONE`].
     #[inline]
     pub(crate) fn in_pool(&self, whole: Dimension, pool: PoolId) -> Option<Dimension> {
-        (pool != PoolId::NONE && whole != Dimension::UNKNOWN && self.pool(whole) == PoolId::NONE)
-            .then(|| Dimension(whole.0 + u32::from(pool.0)))
+        (pool != PoolId::NONE
+            && whole != Dimension::UNKNOWN
+            && self.pool(whole) == PoolId::NONE
+            && !self.is_cluster_resource(whole))
+        .then(|| Dimension(whole.0 + u32::from(pool.0)))
     }
 
     /// Adds the requests of so many tasks, in the whole cluster and in each of these pools.
@@ -85,6 +106,13 @@ impl Dimensions {
         let whole = self.find(resource).unwrap_or(Dimension::UNKNOWN);
         amounts.add(whole, amount);
         pools.iter().filter_map(|pool| self.in_pool(whole, *pool)).for_each(|part| amounts.add(part, amount));
+    }
+
+    /// The *main* resources of some tasks: the devices if they ask for any, and otherwise all that they ask for.
+    pub(crate) fn main(&self, asked: &Amounts) -> Amounts {
+        let is_device = |of: Dimension| of != Dimension::UNKNOWN && self.devices.contains(&self.whole(of));
+        let has_devices = asked.iter().any(|(of, _)| is_device(of));
+        Amounts(asked.iter().filter(|(of, _)| !has_devices || is_device(*of)).collect())
     }
 
     /// What one task costs in a pool.
@@ -128,6 +156,10 @@ impl Amounts {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn retain(&mut self, keeps: impl Fn(Dimension) -> bool) {
+        self.0.retain(|(dimension, _)| keeps(*dimension));
     }
 
     /// Raises each amount to that of `other`.

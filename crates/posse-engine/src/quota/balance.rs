@@ -58,9 +58,12 @@ pub(super) struct Balance {
     pub(super) is_stale: bool,
     /// The guarantee, unless it is lent.
     pub(super) held: i128,
+    pub(super) guarantee: i128,
     /// The larger of the guarantee and the stated share.
     pub(super) entitled: i128,
     pub(super) capability: i128,
+    /// A parent's floor is at most its capability. A leaf's is not, since its pinned work runs on.
+    highest_floor: i128,
     /// For the root, what the cluster has.
     pub(super) deserved: i128,
     /// The children's figures. For a leaf the floor is its pinned usage, and the ceiling what it wants.
@@ -75,28 +78,32 @@ impl Balance {
             is_stale: false,
             held,
             entitled,
+            guarantee: 0,
+            highest_floor: UNLIMITED,
             capability: UNLIMITED,
             deserved,
             below: Sums::ZERO,
         }
     }
 
-    pub(super) fn set_quotas(&mut self, queue: &QueueSettings, resource: &str) {
+    pub(super) fn set_quotas(&mut self, queue: &QueueSettings, resource: &str, is_parent: bool) {
         let amount = |quota: &Quota| quota.get(resource).map(|amount| i128::from(amount.thousandths()));
         let guarantee = amount(&queue.guarantee).unwrap_or(0);
         self.held = if queue.lend { 0 } else { guarantee };
         self.entitled = amount(&queue.deserved).unwrap_or(0).max(guarantee);
         self.capability = amount(&queue.capability).unwrap_or(UNLIMITED);
+        self.guarantee = guarantee;
+        self.highest_floor = if is_parent { self.capability } else { UNLIMITED };
     }
 
     /// The figures as the parent counts them.
     #[inline]
     pub(super) fn outward(&self) -> Sums {
         let below = self.below;
-        let floor = below.floor.max(self.held).max(self.entitled.min(below.ceiling));
+        let floor = below.floor.max(self.held).max(self.entitled.min(below.ceiling)).min(self.highest_floor);
         Sums {
             claim: below.claim.max(self.held),
-            pinned_claim: below.pinned_claim.max(self.entitled),
+            pinned_claim: below.pinned_claim.max(self.guarantee),
             floor,
             ceiling: below.ceiling.min(self.capability).max(floor),
             ..below

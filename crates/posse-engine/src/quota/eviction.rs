@@ -21,6 +21,21 @@ impl Accounts {
         }
     }
 
+    /// Lists an evictable gang that has more tasks than its minimum, or takes it off that list.
+    pub(crate) fn set_elastic(&mut self, queue: QueueId, priority: i32, gang: GangId, is_elastic: bool) {
+        let elastic = &mut self.queues[queue.0].elastic;
+        if is_elastic {
+            self.elastic_gangs += usize::from(elastic.insert((priority, gang)));
+        } else {
+            self.elastic_gangs -= usize::from(elastic.remove(&(priority, gang)));
+        }
+        self.version += 1;
+    }
+
+    pub(crate) fn has_elastic_gangs(&self) -> bool {
+        self.elastic_gangs > 0
+    }
+
     /// The lowest priority of any running gang that may be evicted.
     pub(crate) fn lowest_evictable(&self) -> Option<i32> {
         self.evictable_priorities.keys().next().copied()
@@ -78,16 +93,44 @@ impl Accounts {
         surplus
     }
 
-    /// Whether a queue has a guarantee of something in `asked`, and with `more` would be within all its guarantees.
+    /// Whether a queue has a guarantee of one of the `main` resources, and with `more` is within all its guarantees of them.
     pub(crate) fn is_covered(
         &self,
         queue: QueueId,
-        asked: &Amounts,
+        main: &Amounts,
         more: impl Fn(Dimension) -> i128,
     ) -> bool {
-        let guaranteed = || self[queue].balances.iter().filter(|balance| balance.entitled > 0);
-        guaranteed().any(|balance| asked.get(balance.dimension) > 0)
+        let guaranteed = || {
+            main.iter().filter_map(|(of, _)| self[queue].balance(of)).filter(|balance| balance.entitled > 0)
+        };
+        guaranteed().next().is_some()
             && guaranteed().all(|balance| balance.below.usage + more(balance.dimension) <= balance.entitled)
+    }
+
+    /// Whether one of these queues would be covered with new tasks that cost `ask`.
+    pub(crate) fn ends_covered(&self, side: &[QueueId], ask: &Amounts) -> bool {
+        if !self.has_guarantees {
+            return false;
+        }
+        let main = self.dimensions.main(ask);
+        side.iter().any(|queue| self.is_covered(*queue, &main, |of| ask.get(of)))
+    }
+
+    /// Whether a queue has any guarantee or stated share.
+    pub(crate) fn has_guarantee(&self, queue: QueueId) -> bool {
+        self[queue].balances.iter().any(|balance| balance.entitled > 0)
+    }
+
+    /// How much of a resource is neither used nor guaranteed, so that using it borrows nobody's guarantee.
+    pub(crate) fn unpromised(&self, dimension: Dimension) -> i128 {
+        self.total(dimension) - self.used_or_guaranteed(QueueId::ROOT, dimension)
+    }
+
+    fn used_or_guaranteed(&self, queue: QueueId, dimension: Dimension) -> i128 {
+        let Some(balance) = self[queue].balance(dimension) else { return 0 };
+        let below: i128 =
+            self[queue].children.iter().map(|child| self.used_or_guaranteed(*child, dimension)).sum();
+        below.max(balance.below.usage).max(balance.entitled)
     }
 
     /// Whether a queue or an ancestor uses less than some guarantee.
@@ -134,8 +177,9 @@ impl Accounts {
 
     /// Changes the totals, for a trial.
     pub(crate) fn shift_total(&mut self, amounts: &Amounts, sign: i128) {
-        amounts
-            .known()
-            .for_each(|(of, amount)| self.queues[QueueId::ROOT.0].balance_mut(of).deserved += amount * sign);
+        for (dimension, amount) in amounts.known() {
+            let root = self.queues[QueueId::ROOT.0].balance_mut(dimension);
+            (root.deserved, root.is_stale) = (root.deserved + amount * sign, true);
+        }
     }
 }

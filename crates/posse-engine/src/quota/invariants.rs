@@ -9,7 +9,11 @@ impl Accounts {
             let name = &own.name;
             assert_eq!(sums(own), sums(fresh), "the sums of queue `{name}`");
             assert_eq!(own.tallies, fresh.tallies, "the users and groups of queue `{name}`");
-            assert_eq!(own.evictable, fresh.evictable, "the evictable gangs of queue `{name}`");
+            assert_eq!(
+                (&own.evictable, &own.elastic),
+                (&fresh.evictable, &fresh.elastic),
+                "the evictable gangs of queue `{name}`"
+            );
             let counts = |account: &Account| (account.gangs, account.running, account.busy_weights);
             assert_eq!(counts(own), counts(fresh), "the gangs of queue `{name}`");
         }

@@ -57,7 +57,10 @@ impl Accounts {
     /// Whether anything but the room on the nodes could stop the payer.
     #[inline]
     pub(crate) fn is_limited(&self, payer: &Payer) -> bool {
-        self[payer.queue].has_limits || self.has_guarantees || self.bookings > 0
+        self[payer.queue].has_limits
+            || self.has_guarantees
+            || self.bookings > 0
+            || self.dimensions.has_cluster_resources()
     }
 
     /// Maps all payers that only the cluster's total limits to one, so that they can share an answer.
@@ -118,7 +121,28 @@ impl Accounts {
         ask.iter().any(|(dimension, amount)| amount > self.idle(dimension))
     }
 
+    /// Why no wait would help, if `ask` has more of a cluster resource than there is.
+    pub(crate) fn beyond_count(&self, payer: &Payer, ask: &Amounts) -> Option<Reason> {
+        let is_beyond = |(of, needed): &(Dimension, i128)| {
+            self.dimensions.is_cluster_resource(*of) && *needed > self.totals.counts.get(*of)
+        };
+        let (dimension, needed) = ask.iter().find(is_beyond)?;
+        let breach = Breach {
+            queue: QueueId::ROOT,
+            kind: LimitKind::Total,
+            member: None,
+            dimension,
+            needed,
+            left: self.headroom(payer, dimension),
+        };
+        Some(self.reason(&breach, payer, None))
+    }
+
+    /// What the nodes have free. They never run out of a cluster resource, so only its limit stops a search.
     fn idle(&self, dimension: Dimension) -> i128 {
+        if self.dimensions.is_cluster_resource(dimension) {
+            return UNLIMITED;
+        }
         let root = self[QueueId::ROOT].balance(dimension);
         root.map_or(0, |root| root.deserved - (root.below.usage - root.below.booked))
     }
@@ -190,6 +214,10 @@ impl Accounts {
             resource: self.dimensions.name(breach.dimension).or(unknown).cloned(),
             needed: total(breach.needed),
             left: total(breach.left),
+            count: self
+                .dimensions
+                .is_cluster_resource(breach.dimension)
+                .then(|| total(self.totals.counts.get(breach.dimension))),
         }))
     }
 }

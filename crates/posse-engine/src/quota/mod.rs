@@ -35,6 +35,8 @@ impl QueueId {
     pub(crate) const ROOT: Self = Self(0);
 }
 
+pub(crate) type Side = smallvec::SmallVec<[QueueId; 4]>;
+
 /// Whoever a gang's tasks are charged to. Equal payers meet equal limits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Payer {
@@ -42,7 +44,7 @@ pub(crate) struct Payer {
     pub(crate) user: Option<Name>,
     group: Option<Name>,
     /// Whether other queues cannot evict the work.
-    is_pinned: bool,
+    pub(crate) is_pinned: bool,
     /// Whether it would be one more running gang.
     pub(crate) starts: bool,
 }
@@ -81,6 +83,8 @@ pub(crate) struct Account {
     tallies: BTreeMap<UserOrGroup, MemberUsage>,
     /// A leaf's running gangs that are preemptible, by priority.
     pub(crate) evictable: BTreeSet<(i32, GangId)>,
+    /// Those of them that have more tasks than their minimum.
+    pub(crate) elastic: BTreeSet<(i32, GangId)>,
     gangs: u32,
     running: u32,
     /// Whether it or an ancestor sets any limit.
@@ -105,6 +109,8 @@ pub(crate) struct Accounts {
     bookings: usize,
     /// Number of running gangs that may be evicted, by priority, over all leaves.
     evictable_priorities: BTreeMap<i32, u32>,
+    /// How many of them have more tasks than their minimum.
+    elastic_gangs: usize,
     /// Goes up with anything that could change what the limits leave.
     pub(crate) version: u64,
 
@@ -134,6 +140,7 @@ impl Account {
             balances: Vec::new(),
             tallies: BTreeMap::new(),
             evictable: BTreeSet::new(),
+            elastic: BTreeSet::new(),
             gangs: 0,
             running: 0,
             has_limits,
@@ -170,17 +177,19 @@ impl Accounts {
         let mut accounts = Self {
             queues: vec![Account::new(Name::default(), None, Arc::default())],
             by_name: HashMap::default(),
-            dimensions: Dimensions::new(resources, &settings.pools),
+            dimensions: Dimensions::new(resources, settings),
             totals: Totals::default(),
             has_guarantees: false,
             splits_users,
             bookings: 0,
             evictable_priorities: BTreeMap::new(),
+            elastic_gangs: 0,
             version: 0,
 
             changed: Vec::new(),
             relieved: Vec::new(),
         };
+        accounts.count_cluster_resources(settings);
         let mut children: HashMap<Name, Vec<_>> = HashMap::default();
         for (name, queue) in settings.queues.iter() {
             children.entry(queue.parent.clone().unwrap_or_default()).or_default().push((name, queue));
@@ -189,13 +198,17 @@ impl Accounts {
             let siblings = children.remove(&accounts[parent].name).unwrap_or_default();
 
             for (name, queue) in siblings {
-                accounts.open(Account::new(name.clone(), Some(parent), queue.clone()), parent);
+                accounts.open(
+                    Account::new(name.clone(), Some(parent), queue.clone()),
+                    parent,
+                    children.contains_key(name),
+                );
             }
         }
         accounts
     }
 
-    fn open(&mut self, mut account: Account, parent: QueueId) {
+    fn open(&mut self, mut account: Account, parent: QueueId, is_parent: bool) {
         let (id, settings) = (QueueId(self.queues.len()), account.settings.clone());
         account.has_limits |= self[parent].has_limits;
         self.by_name.insert(account.name.clone(), id);
@@ -206,7 +219,7 @@ impl Accounts {
             settings.guarantee.keys().chain(settings.deserved.keys()).chain(settings.capability.keys())
         {
             let Some(dimension) = self.dimensions.find(name) else { continue };
-            self.adjust(id, dimension, |balance| balance.set_quotas(&settings, name));
+            self.adjust(id, dimension, |balance| balance.set_quotas(&settings, name, is_parent));
             self.has_guarantees |= self.queues[id.0].balance_mut(dimension).entitled > 0;
         }
     }
@@ -225,6 +238,16 @@ impl Accounts {
     #[inline]
     pub(crate) fn has_contenders(&self) -> bool {
         self.queues.len() > 2 || self.splits_users
+    }
+
+    #[inline]
+    pub(crate) fn has_guarantees(&self) -> bool {
+        self.has_guarantees
+    }
+
+    /// A leaf and its ancestors, below the one that it has in common with another leaf.
+    pub(crate) fn side(&self, leaf: QueueId, other: QueueId) -> Side {
+        self.path(leaf).take_while(|queue| !self.path(other).any(|shared| shared == *queue)).collect()
     }
 
     /// A queue and its ancestors, the root last.

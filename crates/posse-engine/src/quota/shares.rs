@@ -36,7 +36,7 @@ impl Accounts {
                 ceiling: bounds.ceiling,
             });
         }
-        for ((child, at), share) in places.into_iter().zip(fill(amount, &siblings)) {
+        for ((child, at), share) in places.into_iter().zip(fill(amount.max(0), &siblings)) {
             let balance = &mut self.queues[child.0].balances[at];
             if std::mem::replace(&mut balance.deserved, share) != share {
                 balance.is_stale = true;
@@ -61,8 +61,14 @@ impl Accounts {
                 let dimension = balance.dimension;
                 let usage = tally
                     .map_or(balance.below.usage, |tally| tally.map_or(0, |tally| tally.usage.get(dimension)));
-                let amounts =
-                    [usage, balance.deserved, balance.outward().ceiling, self.total(dimension)].map(total);
+                let amounts = [
+                    usage,
+                    balance.deserved,
+                    balance.outward().ceiling,
+                    self.total(dimension),
+                    balance.below.ceiling,
+                ]
+                .map(total);
                 Some(host::share(self.dimensions.name(dimension)?, amounts))
             })
             .collect();

@@ -1,14 +1,14 @@
-//! What the cluster has for its queues: what gangs use, and what is free on the nodes that are not cordoned.
+//! What the cluster has for its queues: the nodes that are not cordoned, less their foreign tasks, and what gangs use on the rest.
 
 use posse_model::NodeId;
-use posse_model::config::{PoolId, Pools};
+use posse_model::config::{PoolId, Pools, Settings};
 
 use super::{Accounts, Amounts, Dimension, QueueId};
 
 /// What a node brings to the totals.
 #[derive(Default)]
 pub(crate) struct NodeAmounts {
-    /// What gangs use on it, and what is free unless it is cordoned.
+    /// What it has for gangs or, if it is cordoned or overfull, what they use.
     pub(crate) counted: Amounts,
     /// All that it has.
     pub(crate) capacity: Amounts,
@@ -20,6 +20,8 @@ pub(super) struct Totals {
     nodes: Vec<Box<[(Dimension, i128, bool)]>>,
     /// How many nodes have each dimension.
     holders: Vec<u32>,
+    /// The configured amount of each cluster resource.
+    pub(super) counts: Amounts,
     version: u64,
     /// Whether a dimension got its first node, or lost its last.
     pub(super) have_holders_changed: bool,
@@ -50,6 +52,14 @@ impl Accounts {
     #[inline]
     pub(crate) fn totals_version(&self) -> u64 {
         self.totals.version
+    }
+
+    pub(super) fn count_cluster_resources(&mut self, settings: &Settings) {
+        for (name, amount) in &settings.resources {
+            let Some(dimension) = self.dimensions.find(name) else { continue };
+            self.totals.counts.add(dimension, amount.thousandths().into());
+            self.queues[QueueId::ROOT.0].balance_mut(dimension).deserved = amount.thousandths().into();
+        }
     }
 
     /// Counts a node as it is now, in place of what it was.

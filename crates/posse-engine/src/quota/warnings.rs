@@ -19,11 +19,11 @@ impl Accounts {
 
     /// Quotas on resources that no node has. A cluster with no resources at all draws none.
     pub(crate) fn warnings(&self) -> Vec<(QueueId, Warning)> {
-        let exists = |dimension| self.totals.is_on_some_node(dimension);
+        let exists = |of| self.totals.is_on_some_node(of) || self.dimensions.is_cluster_resource(of);
         let choices: Vec<&Name> =
             self.dimensions.all().filter(|(of, _)| exists(*of)).map(|(_, name)| name).collect();
         let mut warnings = Vec::new();
-        if choices.is_empty() {
+        if !self.dimensions.all().any(|(of, _)| self.totals.is_on_some_node(of)) {
             return warnings;
         }
         for queue in self.ids() {

@@ -6,6 +6,7 @@ mod confirms;
 mod contenders;
 mod queries;
 mod run;
+mod takers;
 mod turn;
 
 use std::cell::Cell;

@@ -6,7 +6,7 @@ use posse_model::spec::GangSpec;
 use posse_model::{Invalid, Name};
 
 use super::confirms::Confirms;
-use crate::api::{Explanation, Outcome, QueueStatus, Reason};
+use crate::api::{Explanation, NoEviction, Outcome, QueueStatus, Reason};
 use crate::decide::timeline;
 use crate::explain::Inquiry;
 use crate::ids::GangId;
@@ -193,12 +193,20 @@ impl Explainer<'_> {
             return Explanation::waits(trial.plugins.reason(plugin, None));
         }
         if let Some(wait) = claims.promised_wait(gang.id) {
-            let victims = if self.inquiry.is_in_full { claims.victims_of(wait.claim) } else { Vec::new() };
-            let reason = Reason::AwaitingVictims { tasks: wait.victims, until: wait.until };
-            return Explanation { victims, ..Explanation::waits(reason) };
+            let is_listed = self.inquiry.is_in_full || wait.victims == 0;
+            let victims = if is_listed { claims.awaited_by(gang.id, wait) } else { Vec::new() };
+            let reason = match wait.victims {
+                0 => Reason::AwaitingRoom { tasks: victims.len() as u32, until: wait.until },
+                tasks => Reason::AwaitingVictims { tasks, until: wait.until },
+            };
+            let no_eviction = (wait.victims == 0).then_some(NoEviction::Draining);
+            return Explanation { victims, no_eviction, ..Explanation::waits(reason) };
         }
         if let Some(reason) = self.line.known_reason(trial, gang) {
-            return Explanation::waits(reason);
+            let will_pass = matches!(reason, Reason::Draining { .. } | Reason::Held { .. });
+            return Explanation::waits(
+                will_pass.then(|| self.inquiry.never(gang)).flatten().unwrap_or(reason),
+            );
         }
         let mut explanation = self.inquiry.examine(self.line.examinee(gang));
         if let Outcome::Fits(_) | Outcome::Evicts(_) = explanation.outcome {
@@ -216,12 +224,10 @@ impl Explainer<'_> {
         if self.is_paused {
             return Reason::Paused;
         }
-        let trial = &self.inquiry.trial;
-        let hindrance =
-            timeline::hindrance(trial.claims, gang, trial.now).filter(|_| self.line.backfill.is_in_force());
-        let reserved = hindrance.and_then(|(owner, reservation)| {
-            Some(Reason::Reserved { gang: trial.gangs.get(owner)?.name().clone(), start: reservation.start })
-        });
-        reserved.unwrap_or(Reason::Queued)
+        let hindrance = timeline::hindrance(&self.inquiry.trial, gang);
+        hindrance.map_or(Reason::Queued, |(owner, reservation)| Reason::Reserved {
+            gang: owner.name().clone(),
+            start: reservation.start,
+        })
     }
 }

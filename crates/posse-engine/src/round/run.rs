@@ -2,6 +2,7 @@
 
 use super::confirms::{self, Confirms, Poll};
 use super::contenders::Contenders;
+use super::takers::{self, TakersTurn};
 use super::turn::GangTurn;
 use crate::decide::{Blocked, Help, idle};
 use crate::ids::GangId;
@@ -45,16 +46,10 @@ pub(super) struct Progress {
     overdue_rounds: u32,
     /// Classes whose verdicts are being gathered ahead of their turn.
     pub(super) gathering: Vec<ClassId>,
-    /// Set once the turn of the first taker whose victims have gone has begun. It may take several rounds.
-    taker: Option<TakersTurn>,
-}
-
-#[derive(Clone, Copy)]
-struct TakersTurn {
-    /// The tick from which verdicts are fresh enough for it.
-    since: u64,
-    /// How many tasks it was promised.
-    promised: u32,
+    /// Set once the turn of the first taker whose room is free has begun. It may take several rounds.
+    pub(super) taker: Option<TakersTurn>,
+    /// The tick at which the first taker asked for verdicts in order to look for other room.
+    pub(super) looking_since: Option<u64>,
 }
 
 impl Progress {
@@ -95,8 +90,11 @@ impl Round<'_> {
             }
             self.follow_accounts();
             waking::follow_record(self.line, self.record);
-            if let Some(taker) = self.record.outbox.takers.front().copied() {
-                if !self.serve_taker(taker) {
+            // A taker's room is safe while it waits. Once it has given up its promise to search again, it is not.
+            if let Some(taker) = self.record.outbox.takers.front().copied()
+                && (self.progress.taker.is_some() || !self.line.lanes.has_repairs())
+            {
+                if !takers::serve(self, taker) {
                     return Pause::Done;
                 }
                 continue;
@@ -111,7 +109,10 @@ impl Round<'_> {
             }
             let goes_on = match self.line.head(self.record, self.index) {
                 Some(_) if self.progress.work >= WORK_PER_ROUND => return Pause::Behind,
-                Some(lane) => self.give_turn(lane),
+                Some(lane) => match self.line.guaranteed_before(self.record, self.index, lane) {
+                    Some(growing) => self.give_turn(growing, true),
+                    None => self.give_turn(lane, false),
+                },
                 None => self.wind_up(),
             };
             if !goes_on {
@@ -136,8 +137,8 @@ impl Round<'_> {
         contenders.introduce_all(record, &mut index.plugins);
     }
 
-    /// False if the turns have to wait for a plugin.
-    fn give_turn(&mut self, lane: LaneId) -> bool {
+    /// False if the turns have to wait for a plugin. `is_early` is for extra replicas that go before a minimum.
+    fn give_turn(&mut self, lane: LaneId, is_early: bool) -> bool {
         if self.line.stops_at_barrier(self.record, lane) {
             return true;
         }
@@ -162,7 +163,7 @@ impl Round<'_> {
             }
             readiness => {
                 let has_unjudged_nodes = readiness == Readiness::ReadyInPart;
-                let turn = GangTurn { round: self, lane, gang, demand, has_unjudged_nodes };
+                let turn = GangTurn { round: self, lane, gang, demand, has_unjudged_nodes, is_early };
                 if !turn.take() {
                     return false;
                 }
@@ -237,47 +238,20 @@ impl Round<'_> {
     }
 
     #[inline]
-    fn gather(&mut self, demand: &Demand, since: u64) -> Readiness {
+    pub(super) fn gather(&mut self, demand: &Demand, since: u64) -> Readiness {
         let freshness = Freshness { since, now: self.line.lanes.tick };
         demand.gather_verdicts(&mut Trial::new(self.record, self.index), freshness)
     }
 
-    fn is_worth_waiting_for(&self, plugin: PluginId) -> bool {
+    pub(super) fn is_worth_waiting_for(&self, plugin: PluginId) -> bool {
         self.index.plugins.is_worth_waiting_for(plugin, self.record.now)
-    }
-
-    /// Gives a taker whose victims have gone the next turn, on fresh verdicts. False while it waits for those.
-    fn serve_taker(&mut self, gang: GangId) -> bool {
-        let TakersTurn { since, promised } = self.progress.taker.unwrap_or_else(|| {
-            let promised = self.record.claims.promised(gang).len().max(1) as u32;
-            let awaits_plugins = self.confirms.awaited(&self.record.claims, gang).is_some();
-            if !awaits_plugins && self.line.refile_without_promise(self.record, self.index, gang) {
-                self.follow_evictions();
-            }
-            *self.progress.taker.insert(TakersTurn { since: self.line.lanes.tick, promised })
-        });
-        if let Some((lane, _)) = self.line.lane_of(gang) {
-            let demand = self.line.lanes.classes[self.line.lanes.lanes[lane].class].demand.clone();
-            match self.gather(&demand, since) {
-                // Victims have gone for it, so it keeps its turn past `patience`, until the plugin's deadline.
-                Readiness::Waiting(_) => return false,
-                Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
-                    GangTurn { round: self, lane, gang, demand, has_unjudged_nodes: false }
-                        .take_cleared_room(promised);
-                }
-                _ => {}
-            }
-        }
-        self.progress.taker = None;
-        self.record.outbox.takers.pop_front();
-        true
     }
 
     /// Commits a placement, and asks the plugins that have to agree to it.
     pub(super) fn place(&mut self, placement: Placement, demand: &Demand) {
         let (gang, tasks, awaits_plugins) =
             (placement.gang, placement.tasks.len(), placement.awaits_plugins());
-        let is_final = !awaits_plugins && placement.evictions.is_empty();
+        let is_final = placement.starts_at_once();
         tracing::debug!(gang = %self.record.gangs[gang].name(), tasks, is_final, "placed");
         self.progress.work += tasks;
         self.line.lanes.tick += 1;
@@ -314,7 +288,7 @@ impl Round<'_> {
         }
     }
 
-    fn commit(&mut self, gang: GangId, plan: Plan, is_promised: bool) {
+    pub(super) fn commit(&mut self, gang: GangId, plan: Plan, is_promised: bool) {
         let has_evicted = self.record.commit(plan);
         self.record.nodes.tell_ledgers(&mut self.index.plugins);
         self.line.follow_plan(self.record, self.index, gang, is_promised);
@@ -323,7 +297,7 @@ impl Round<'_> {
         }
     }
 
-    fn follow_evictions(&mut self) {
+    pub(super) fn follow_evictions(&mut self) {
         charges::count_nodes(self.record);
         self.record.nodes.tell_ledgers(&mut self.index.plugins);
         waking::after_evictions(self.line, self.record, self.index);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::run::Round;
 use crate::api::Origin;
-use crate::decide::{self, Blocked, Seeker, idle, victims};
+use crate::decide::{self, Blocked, Precedence, Seeker, idle, victims};
 use crate::ids::GangId;
 use crate::line::{LaneId, backfill, review, waking};
 use crate::quota::Amounts;
@@ -23,6 +23,8 @@ pub(super) struct GangTurn<'t, 'a> {
     pub(super) demand: Arc<Demand>,
     /// Whether some nodes are left out, because they changed after they were judged.
     pub(super) has_unjudged_nodes: bool,
+    /// Whether these are extra replicas that a guarantee puts before a minimum.
+    pub(super) is_early: bool,
 }
 
 impl GangTurn<'_, '_> {
@@ -33,6 +35,7 @@ impl GangTurn<'_, '_> {
             return true;
         }
         self.round.line.end_booking(self.round.record, self.gang);
+        backfill::renew_before(self.round.line, self.round.record, self.round.index, self.gang);
         let lanes = &self.round.line.lanes;
         // A class that sleeps is known to find no idle room.
         let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();
@@ -85,7 +88,13 @@ impl GangTurn<'_, '_> {
         let takes_steps = self.demand.is_growth
             && self.round.line.lanes.is_growth_contested(self.lane)
             && (record.accounts.has_contenders() || record.setup.is_followed(gang));
-        if takes_steps { 1 + gang.present() / TASKS_PER_STEP } else { u32::MAX }
+        if self.is_early {
+            1
+        } else if takes_steps {
+            1 + gang.present() / TASKS_PER_STEP
+        } else {
+            u32::MAX
+        }
     }
 
     fn on_idle_room(&mut self, step: u32, heeds_reservation: bool) -> Result<Placement, Blocked> {
@@ -166,7 +175,7 @@ impl GangTurn<'_, '_> {
             picks,
             refusals: line.retries.refusals(self.gang),
             placement,
-            meets_reservation: heeds_reservation && line.backfill.is_in_force(),
+            reservation: if heeds_reservation { line.backfill.precedence() } else { Precedence::Ignored },
         };
         let decided = decider(&mut trial, seeker);
         drop(trial);

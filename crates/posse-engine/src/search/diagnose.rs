@@ -88,6 +88,8 @@ impl Search<'_> {
             obstacles: self.obstacles(tally),
             is_beside_own_tasks: !self.trial.placed().is_empty(),
             gave_up: self.gave_up,
+            is_never: false,
+            hint: None,
         }))
     }
 

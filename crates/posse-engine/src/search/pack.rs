@@ -105,7 +105,7 @@ impl Search<'_> {
                 if let Source::Cell(at) = source { view.cells().get(*at as usize) } else { None }
             });
             let groups: SmallVec<[Group<'_>; 4]> =
-                cells.map(|cell| group(store, shape, cell.domain, Some(cell.has_devices), wanted)).collect();
+                cells.map(|cell| group(store, shape, cell.domain, Some(cell), wanted)).collect();
             scores = self.trial.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
         }
         let mut ranker =

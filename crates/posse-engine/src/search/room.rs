@@ -8,22 +8,33 @@ use posse_plugin::host::GroupFacts;
 use smallvec::SmallVec;
 
 use super::{Scope, Search, Units};
-use crate::index::Shape;
+use crate::index::{Cell, Shape};
 use crate::plugins::GroupScores;
 use crate::search::demand::{Anchor, UnitKind};
 
-/// A domain as plugins see it; with `half`, only its nodes that have devices, or that lack them.
+/// A domain as plugins see it; with `cell`, only its nodes that have devices, or that lack them.
 #[inline]
 pub(super) fn group<'a>(
     store: &'a Store,
     shape: &'a Shape,
     domain: DomainId,
-    half: Option<bool>,
+    cell: Option<&Cell>,
     wanted: u64,
 ) -> Group<'a> {
-    let room = shape.view().room(domain);
+    let (room, half) = (shape.view().room(domain), cell.map(|cell| cell.has_devices));
+    let has_partly_used_node = cell.is_some_and(|cell| cell.room_beside_others > 0);
     let has_devices = half.unwrap_or_else(|| shape.view().room_without_devices(domain) < wanted.min(room));
-    GroupFacts { store, eligible: &shape.eligible, domain, half, has_devices, room, wanted }.into()
+    GroupFacts {
+        store,
+        eligible: &shape.eligible,
+        domain,
+        half,
+        has_devices,
+        has_partly_used_node,
+        room,
+        wanted,
+    }
+    .into()
 }
 
 impl Search<'_> {

@@ -26,6 +26,7 @@ pub(crate) struct Charges {
 struct Counted {
     as_running: bool,
     as_evictable: bool,
+    as_elastic: bool,
     with_wants: bool,
 }
 
@@ -90,20 +91,26 @@ fn post_wants(record: &mut Record, id: GangId, sign: i128) {
     }
 }
 
-/// Counts a gang as running and as evictable or not, whichever it now is. A promise or a booking counts as running.
+/// Counts a gang as running, evictable and elastic or not, whichever it now is. A promise or a booking counts as running.
 pub(super) fn count_running(record: &mut Record, id: GangId) {
     let (gang, claims) = (&record.gangs[id], &record.claims);
-    let runs = gang.is_running() || claims.has(id, ClaimKind::Promise) || claims.has(id, ClaimKind::Booking);
-    let (is_evictable, priority) =
-        (gang.is_running() && gang.spec.info.is_preemptible(), gang.spec.info.priority());
+    let holds_room = gang.is_running() || claims.has(id, ClaimKind::Promise);
+    let runs = holds_room || claims.has(id, ClaimKind::Booking);
+    let is_evictable = holds_room && gang.spec.info.is_preemptible();
+    let (is_elastic, priority) = (is_evictable && gang.has_extra_replicas(), gang.spec.info.priority());
     let counted = record.charges.of(id);
-    let did_run = std::mem::replace(&mut counted.as_running, runs);
-    let was_evictable = std::mem::replace(&mut counted.as_evictable, is_evictable);
-    if (did_run, was_evictable) != (runs, is_evictable)
+    let before = std::mem::replace(
+        counted,
+        Counted { as_running: runs, as_evictable: is_evictable, as_elastic: is_elastic, ..*counted },
+    );
+    if (before.as_running, before.as_evictable, before.as_elastic) != (runs, is_evictable, is_elastic)
         && let Some(payer) = payer(record, id)
     {
-        record.accounts.post_running(&payer, i32::from(runs) - i32::from(did_run));
+        record.accounts.post_running(&payer, i32::from(runs) - i32::from(before.as_running));
         record.accounts.set_evictable(payer.queue, priority, id, is_evictable);
+        if before.as_elastic != is_elastic {
+            record.accounts.set_elastic(payer.queue, priority, id, is_elastic);
+        }
     }
 }
 

@@ -31,9 +31,9 @@ pub(crate) enum Terms {
     /// An admitted gang holds the quota that it stated, until its tasks come.
     Booking,
     /// A placement holds its room and quota until plugins have agreed to it, and then until its victims have gone.
-    /// These are the evictions that still wait for the plugins.
-    Promise(Vec<Eviction>),
-    /// A taker waits for so many victims to be released. That outlasts its promise, so that it evicts no others.
+    Promise(Promise),
+    /// A taker waits for so many victims of its own to be released, and then for its room to be free. The wait for its
+    /// own outlasts its promise, so that it evicts no others.
     Takeover { placement: PlacementId, victims: u32 },
     /// Tasks that have left their gang hold their room until the host releases them.
     Drain(Drain),
@@ -43,14 +43,23 @@ pub(crate) enum Terms {
     Reservation(Box<Reservation>),
 }
 
+pub(crate) struct Promise {
+    /// The evictions that still wait for the plugins.
+    pub(super) evictions: Vec<Eviction>,
+    /// When the tasks that drained already, and whose room it may count on, will be overdue.
+    pub(super) drains_by: Option<Time>,
+    /// Whether its gang or its nodes have changed since, so that the gang has to be searched for again.
+    pub(super) is_unsettled: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Drain {
     /// Whether the host is stopping the tasks for reasons of its own. Otherwise they were evicted.
     pub(crate) is_stopped: bool,
     /// From this time on, nobody counts on a release.
     pub(crate) overdue: Time,
-    /// The takeover that waits for the room. It may have ended.
-    pub(crate) takeover: Option<ClaimId>,
+    /// The gang that they were evicted for, with its takeover. That may have ended.
+    pub(crate) taker: Option<(GangId, ClaimId)>,
 }
 
 /// [`Terms`] without their details. A gang has at most one claim of each kind, but for drains.
@@ -277,16 +286,43 @@ impl Claims {
 
     /// The draining tasks that a takeover waits for.
     pub(crate) fn victims_of(&self, takeover: ClaimId) -> Vec<PlacedTask> {
-        let is_awaited = |claim: &&Claim| claim.drain().is_some_and(|drain| drain.takeover == Some(takeover));
+        let is_awaited = |claim: &&Claim| {
+            claim.drain().and_then(|drain| drain.taker).is_some_and(|(_, of)| of == takeover)
+        };
         self.all(ClaimKind::Drain).filter(is_awaited).flat_map(|claim| &claim.tasks).cloned().collect()
     }
 
-    /// The nodes that are promised to gangs which wait for their victims.
-    pub(crate) fn nodes_being_cleared(&self) -> NodeSet {
-        let takers = self.all(ClaimKind::Takeover).filter_map(|claim| claim.owner);
-        let promised =
-            takers.filter(|gang| self.promised_wait(*gang).is_some()).flat_map(|gang| self.promised(gang));
-        promised.map(|task| Seat::of(task).node).collect()
+    /// The draining tasks that a taker waits for: its own victims, or else those on the nodes that it was promised.
+    pub(crate) fn awaited_by(&self, gang: GangId, wait: VictimWait) -> Vec<PlacedTask> {
+        if wait.victims > 0 {
+            return self.victims_of(wait.claim);
+        }
+        let nodes: NodeSet = self.promised(gang).iter().map(|task| Seat::of(task).node).collect();
+        nodes.iter().flat_map(|node| self.on(node, ClaimKind::Drain)).map(|(_, task)| task.clone()).collect()
+    }
+
+    /// The gangs that have been promised room and wait for it.
+    pub(crate) fn takers(&self) -> impl Iterator<Item = GangId> {
+        self.all(ClaimKind::Takeover)
+            .filter_map(|claim| claim.owner)
+            .filter(|gang| self.promised_wait(*gang).is_some())
+    }
+
+    /// Whether neither a gang nor its nodes have changed since it was promised its room.
+    pub(crate) fn is_promise_current(&self, gang: GangId) -> bool {
+        let terms = self.find(gang, ClaimKind::Promise).map(|id| &self.claims[id].terms);
+        matches!(terms, Some(Terms::Promise(promise)) if !promise.is_unsettled)
+    }
+
+    /// How many of a gang's takeovers have victims that are overdue.
+    pub(crate) fn overdue_takeovers(&self, gang: GangId, now: Time) -> usize {
+        let overdue =
+            self.all(ClaimKind::Drain).filter_map(Claim::drain).filter(|drain| drain.overdue <= now);
+        overdue
+            .filter_map(|drain| drain.taker)
+            .filter(|(taker, _)| *taker == gang)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 
     /// When a gang that runs below its minimum will be evicted.

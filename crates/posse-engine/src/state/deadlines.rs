@@ -1,6 +1,7 @@
 //! Claims that end by themselves: bookings, graces, repairs, and takeovers whose victims are never released.
 
 use posse_model::Time;
+use posse_model::cluster::PlacedTask;
 
 use super::claims::{Claim, Terms};
 use super::{ClaimKind, Record, charges, drains, promises};
@@ -12,6 +13,7 @@ pub(super) fn expect_repair(record: &mut Record, id: GangId) {
     let (gang, by) = (&record.gangs[id], record.now + record.setup.settings().repair_timeout.0);
     if gang.needs_repair() && !record.claims.has(id, ClaimKind::Repair) {
         record.claims.add(Claim::new(Some(gang), Terms::Repair, Some(by)));
+        record.outbox.queues.changed.add(id);
         record.outbox.statuses.add(id);
     }
 }
@@ -76,7 +78,8 @@ pub(crate) fn is_overdue(record: &Record) -> bool {
     next_deadline(record).is_some_and(|(time, _)| time <= record.now)
 }
 
-/// Evicts the gangs whose repair is overdue, and ends the promises whose victims were never released.
+/// Ends the promises whose victims were never released, and evicts one gang whose repair is overdue. Its room may
+/// mend the others.
 pub(crate) fn enforce(record: &mut Record) {
     while let Some((_, claim)) = next_deadline(record).filter(|(time, _)| *time <= record.now)
         && let Some(id) = record.claims[claim].owner
@@ -90,9 +93,26 @@ pub(crate) fn enforce(record: &mut Record) {
             record.claims.set_end(claim, wait.until);
             record.outbox.statuses.add(id);
         } else {
+            let id = cheapest_overdue_repair(record).unwrap_or(id);
             waive_repair(record, id);
             let running = record.gangs[id].running().cloned().collect();
-            drains::evict(record, id, running, EvictionCause::RepairTimeout, None);
+            return drains::evict(record, id, running, EvictionCause::RepairTimeout, None);
         }
     }
+}
+
+/// The one with the lowest priority, and then with the least work to lose.
+fn cheapest_overdue_repair(record: &Record) -> Option<GangId> {
+    let overdue = record.claims.all(ClaimKind::Repair).take_while(|claim| claim.until <= Some(record.now));
+    let hopeless =
+        overdue.filter_map(|claim| claim.owner).filter(|id| record.claims.promised_wait(*id).is_none());
+    hopeless.min_by_key(|id| {
+        let gang = &record.gangs[*id];
+        let work = |(task, since): (&PlacedTask, Time)| {
+            let has_run = record.now - since.max(gang.checkpoint());
+            record.accounts.dominant_share(task.needs().requests()) * has_run.as_secs_f64()
+        };
+        // The bits of a number that is not negative sort as it does.
+        (gang.spec.info.priority(), gang.running_since().map(work).sum::<f64>().to_bits())
+    })
 }

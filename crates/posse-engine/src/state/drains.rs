@@ -35,13 +35,14 @@ pub(super) fn evict(
         return tasks::take_off(record, id, victims, ReleaseCause::Evicted);
     }
     let overdue = record.now + grace + record.setup.settings().release_timeout.0;
-    let takeover = taker
-        .map(|(taker, placement)| await_victims(record, taker, placement, victims.len() as u32, overdue));
-    drain_evicted(record, id, victims, takeover, overdue);
+    let count = victims.len() as u32;
+    let taker =
+        taker.map(|(taker, placement)| (taker, await_victims(record, taker, placement, count, overdue)));
+    drain_evicted(record, id, victims, taker, overdue);
 }
 
 /// Adds victims to those that a taker waits for.
-fn await_victims(
+pub(super) fn await_victims(
     record: &mut Record,
     taker: GangId,
     placement: PlacementId,
@@ -65,19 +66,19 @@ pub(super) fn drain_evicted(
     record: &mut Record,
     id: GangId,
     victims: Vec<PlacedTask>,
-    takeover: Option<ClaimId>,
+    taker: Option<(GangId, ClaimId)>,
     overdue: Time,
 ) {
     tasks::leave_gang(record, id, &victims, |_| TaskState::Pending);
     let info = &record.gangs[id].spec.info;
     let freed_at = info.is_freed_after_grace().then(|| record.now + info.grace());
-    add_drain(record, id, victims, Drain { is_stopped: false, overdue, takeover }, freed_at);
+    add_drain(record, id, victims, Drain { is_stopped: false, overdue, taker }, freed_at);
 }
 
 /// Has tasks that are on their nodes, and no longer in their gang, drain until the gang's grace ends.
 pub(super) fn drain_stopped(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, cause: ReleaseCause) {
     let freed_at = record.now + record.gangs[id].spec.info.grace();
-    let drain = Drain { is_stopped: true, overdue: freed_at, takeover: None };
+    let drain = Drain { is_stopped: true, overdue: freed_at, taker: None };
     add_drain(record, id, tasks.clone(), drain, Some(freed_at));
     record.outbox.statuses.add(id);
     record.announce_in_order(EventKind::Stopping { gang: record.gangs[id].name().clone(), cause, tasks });
@@ -124,7 +125,7 @@ pub(super) fn release(
     for (drain, mut tasks) in taken.into_iter().rev() {
         record.nodes.remove_tasks(&tasks);
         record.nodes.note_draining(&tasks);
-        drain.takeover.into_iter().for_each(|takeover| count_released(record, takeover, tasks.len() as u32));
+        drain.taker.into_iter().for_each(|taker| count_released(record, taker, tasks.len() as u32));
         let cause = if drain.is_stopped { ReleaseCause::Stopped } else { ReleaseCause::Evicted };
         match released.last_mut() {
             Some((last, alike)) if *last == cause => alike.append(&mut tasks),
@@ -144,11 +145,17 @@ pub(super) fn release(
     }
 }
 
-/// With its last victim a takeover ends, and the taker gets the next turn.
-fn count_released(record: &mut Record, takeover: ClaimId, released: u32) {
+/// With its last victim a taker gets the next turn. If its promise has ended, so does its wait.
+fn count_released(record: &mut Record, (taker, takeover): (GangId, ClaimId), released: u32) {
     let Some(Terms::Takeover { victims, .. }) = record.claims.terms_mut(takeover) else { return };
     *victims -= released;
     if *victims == 0 {
-        record.outbox.takers.extend(record.claims.remove(takeover).and_then(|claim| claim.owner));
+        if record.claims.promised_wait(taker).is_none() {
+            record.claims.remove(takeover);
+            // It may evict again, so it belongs in another lane.
+            record.outbox.queues.changed.add(taker);
+        } else {
+            record.outbox.takers.push_back(taker);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use posse_model::cluster::{PlacedTask, PlacementId};
-use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::spec::{GangSpec, RoleSpec, TaskKey};
 use posse_model::{Name, Needs, Time};
 use smallvec::SmallVec;
 
@@ -33,6 +33,8 @@ pub(crate) struct History {
     /// Work from before this time would not be lost.
     pub(crate) checkpoint: Time,
     pub(crate) evicted: Option<Evicted>,
+    /// Until then it is not reclaimed whole for a share, because it has waited for a reservation to exceed its own.
+    pub(crate) safe_until: Time,
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +93,8 @@ pub(crate) struct GangRecord {
     /// The number of its latest `Placed` event.
     pub(crate) last_placed: u64,
     pub(crate) life: Life,
+    /// Its expected end, while it runs and has an estimate.
+    pub(super) listed_end: Option<Time>,
     pub(crate) history: Option<Box<History>>,
     /// How many times it has been given tasks since it last had none.
     pub(crate) allocations: u32,
@@ -109,6 +113,7 @@ impl GangRecord {
             sequence,
             last_placed: u64::MAX,
             life: Life::Submitted,
+            listed_end: None,
             history: None,
             allocations: 0,
             fits_limits: None,
@@ -134,6 +139,10 @@ impl GangRecord {
     #[inline]
     pub(crate) fn checkpoint(&self) -> Time {
         self.history.as_ref().map_or(Time::ZERO, |history| history.checkpoint)
+    }
+
+    pub(crate) fn safe_until(&self) -> Time {
+        self.history.as_ref().map_or(Time::ZERO, |history| history.safe_until)
     }
 
     pub(crate) fn evicted(&self) -> Option<&Evicted> {
@@ -199,6 +208,15 @@ impl GangRecord {
             .zip(&self.spec.roles)
             .any(|(role, spec)| role.running + role.finished < spec.min());
         !self.has_ended() && (is_short || self.present() < self.spec.least_tasks())
+    }
+
+    /// Whether it runs with more tasks than its minimum.
+    #[inline]
+    pub(crate) fn has_extra_replicas(&self) -> bool {
+        let has_spare = |(role, spec): (&RoleState, &RoleSpec)| role.running + role.finished > spec.min();
+        self.is_running()
+            && self.roles.iter().zip(&self.spec.roles).any(has_spare)
+            && self.present() > self.spec.least_tasks()
     }
 
     /// Whether it runs below its minimum.

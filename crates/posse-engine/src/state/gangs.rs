@@ -1,6 +1,6 @@
 //! Every gang that the record knows, by id and by name.
 
-use std::collections::{VecDeque, hash_map};
+use std::collections::{BTreeSet, VecDeque, hash_map};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -21,6 +21,8 @@ pub(crate) struct Gangs {
     /// In the order in which they ended. Some may have been forgotten since.
     ended: VecDeque<GangId>,
     next_sequence: u64,
+    /// The running gangs that have an estimate, by expected end.
+    by_expected_end: BTreeSet<(Time, GangId)>,
 }
 
 impl std::ops::Index<GangId> for Gangs {
@@ -60,6 +62,24 @@ impl Gangs {
     /// Those that have not ended.
     pub(crate) fn live(&self) -> impl Iterator<Item = &GangRecord> {
         self.all().filter(|gang| !gang.has_ended())
+    }
+
+    /// The running gangs that should end after `from` and no later than `to`, the first to end first.
+    pub(crate) fn ending(&self, from: Time, to: Time) -> impl Iterator<Item = (Time, &GangRecord)> {
+        // No gang has the null id, and every other sorts before it.
+        let later = self.by_expected_end.range((from, GangId::default())..);
+        later.take_while(move |(end, _)| *end <= to).map(|(end, id)| (*end, &self.records[*id]))
+    }
+
+    /// Follows a change of a gang's running tasks.
+    #[inline]
+    pub(super) fn list_end(&mut self, id: GangId) {
+        let gang = &mut self.records[id];
+        let end = gang.spec.info.estimate().and_then(|estimate| Some(gang.started()? + estimate));
+        if let Some(before) = std::mem::replace(&mut gang.listed_end, end) {
+            self.by_expected_end.remove(&(before, id));
+        }
+        self.by_expected_end.extend(end.map(|end| (end, id)));
     }
 
     /// The forgotten gangs of this name whose tasks still drain.

@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use posse_model::NodeId;
 use posse_model::cluster::{PlacedTask, Seat};
 
-use super::claims::Terms;
 use super::{ClaimKind, GangRecord, Life, Record, TaskState, charges};
 use crate::quota::{Accounts, Posting};
 
@@ -16,7 +15,7 @@ pub(super) fn check(record: &Record) {
         check_claims(record, gang);
     }
     check_nodes(record);
-    record.accounts.check_against(&recounted_accounts(record), are_totals_current(record));
+    record.accounts.check_against(&recounted_accounts(record), record.nodes.to_count.is_empty());
 }
 
 fn check_life(record: &Record, gang: &GangRecord) {
@@ -31,6 +30,11 @@ fn check_life(record: &Record, gang: &GangRecord) {
         );
     }
     assert!(!gang.is_running() || gang.life == Life::Started, "{name} runs, and is {:?}", gang.life);
+    assert_eq!(
+        gang.listed_end,
+        gang.started().and(gang.expected_end(record.now)),
+        "the expected end of {name}"
+    );
     let is_known_by_name = record.gangs.find(name) == Some(gang.id);
     assert_eq!(is_known_by_name, gang.life != Life::Forgotten, "whether {name} has its name");
 }
@@ -116,18 +120,17 @@ fn recounted_accounts(record: &Record) -> Accounts {
             accounts.post(&payer, Posting::Booking, &charges::stated(gang, &accounts), 1);
         }
         accounts.post_running(&payer, (is_booked || !charged.is_empty()).into());
-        let is_evictable = gang.is_running() && gang.spec.info.is_preemptible();
+        let is_evictable = !charged.is_empty() && gang.spec.info.is_preemptible();
+        accounts.set_elastic(
+            payer.queue,
+            gang.spec.info.priority(),
+            gang.id,
+            is_evictable && gang.has_extra_replicas(),
+        );
         accounts.set_evictable(payer.queue, gang.spec.info.priority(), gang.id, is_evictable);
     }
     for node in nodes.store.nodes().iter() {
         accounts.count_node(node, &nodes.amounts(node, claims, &accounts.dimensions));
     }
     accounts
-}
-
-/// Victims that wait for plugins are charged beside their taker, and a recount would add both to the totals.
-fn are_totals_current(record: &Record) -> bool {
-    let mut promises = record.claims.all(ClaimKind::Promise);
-    record.nodes.to_count.is_empty()
-        && promises.all(|claim| matches!(&claim.terms, Terms::Promise(evictions) if evictions.is_empty()))
 }

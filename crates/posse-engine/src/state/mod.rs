@@ -41,7 +41,7 @@ pub(crate) use gang::{GangRecord, Life, TaskPhase, TaskState};
 pub(crate) use gangs::Gangs;
 pub(crate) use nodes::Nodes;
 pub(crate) use plan::{Doubt, Eviction, Passage, Placement, Plan, can_proceed};
-pub(crate) use reservation::{FutureQuota, Reservation, Slack};
+pub(crate) use reservation::{FutureLedgers, FutureQuota, Reservation, Slack};
 pub use setup::Policies;
 pub use status::Published;
 

@@ -70,6 +70,23 @@ impl Nodes {
         }
     }
 
+    /// A copy with no task on any node, and no cordon on these.
+    pub(crate) fn emptied(&self, uncordoned: &NodeSet) -> Self {
+        let mut empty = Self { store: self.store.emptied(), pools: self.pools.clone(), ..Self::new() };
+        for node in uncordoned.iter() {
+            empty.store.put_node(Arc::new(self.store.node(node).clone().cordoned(false)));
+        }
+        self.store.nodes().iter().for_each(|node| empty.room.note(node));
+        empty
+    }
+
+    pub(super) fn set_cluster_resources(&mut self, names: Vec<Name>) {
+        if self.store.set_unbounded(names.iter()) {
+            self.largest.extend(names.iter().map(|name| (name.clone(), i64::MAX)));
+            self.store.nodes().clone().iter().for_each(|node| self.note_spec(node));
+        }
+    }
+
     pub(super) fn put_node(&mut self, node: Arc<Node>) -> NodeId {
         let home = self.store.find(node.name()).map(|id| {
             self.note_moves_on(id, false);
@@ -122,7 +139,7 @@ impl Nodes {
         self.note_tasks(tasks, true);
     }
 
-    /// Notes tasks that have begun or ceased to drain. Their room is no part of the totals meanwhile.
+    /// Notes tasks that have begun or ceased to drain. On a cordoned node they are no part of the totals meanwhile.
     pub(super) fn note_draining(&mut self, tasks: &[PlacedTask]) {
         self.to_count.extend(tasks.iter().map(|task| Seat::of(task).node));
     }
@@ -147,21 +164,37 @@ impl Nodes {
     pub(super) fn amounts(&self, id: NodeId, claims: &Claims, dimensions: &Dimensions) -> NodeAmounts {
         let (pool, mut amounts) = ([self.pools.of(id)], NodeAmounts::default());
         let Some(node) = self.store.shared_node(id) else { return amounts };
-        for task in self.store.tasks_on(id).iter().filter(|task| !task.is_foreign()) {
-            dimensions.charge(&mut amounts.counted, task.needs().requests(), 1, &pool);
+        let mut foreign = Amounts::default();
+        for task in self.store.tasks_on(id) {
+            let sum = if task.is_foreign() { &mut foreign } else { &mut amounts.counted };
+            dimensions.charge(sum, task.needs().requests(), 1, &pool);
         }
-        for (_, task) in claims.on(id, ClaimKind::Drain).filter(|(_, task)| !task.is_foreign()) {
-            for (name, amount) in task.needs().requests().iter() {
-                dimensions.add(&mut amounts.counted, name, -i128::from(amount.thousandths()), &pool);
-            }
-        }
-        if !node.is_cordoned() {
-            for (name, _) in node.resources().iter() {
-                let free = self.store.column(name).free(id).thousandths();
-                dimensions.add(&mut amounts.counted, name, free.into(), &pool);
-            }
+        // Draining and promised tasks may stand in the same room, so neither can raise a node above what it has.
+        let promised = claims.on(id, ClaimKind::Promise).filter(|_| !node.is_cordoned());
+        for (_, task) in
+            claims.on(id, ClaimKind::Drain).chain(promised).filter(|(_, task)| !task.is_foreign())
+        {
+            dimensions
+                .price(task.needs().requests(), pool[0])
+                .iter()
+                .for_each(|(of, amount)| amounts.counted.add(of, -amount));
         }
         dimensions.charge(&mut amounts.capacity, node.resources(), 1, &pool);
+        if !node.is_cordoned() {
+            let mut for_gangs = amounts.capacity.clone();
+            foreign.iter().for_each(|(of, amount)| for_gangs.add(of, -amount));
+            amounts.counted.raise_to(&for_gangs);
+        }
+        if dimensions.has_cluster_resources() {
+            // A node adds nothing to these. Its draining and foreign tasks hold them, and are charged to no queue.
+            amounts.counted.retain(|of| !dimensions.is_cluster_resource(of));
+            let draining =
+                claims.on(id, ClaimKind::Drain).map(|(_, task)| task).filter(|task| !task.is_foreign());
+            let draining = self.cost(&draining.cloned().collect::<Vec<_>>(), dimensions);
+            let held =
+                draining.iter().chain(foreign.iter()).filter(|(of, _)| dimensions.is_cluster_resource(*of));
+            held.for_each(|(of, amount)| amounts.counted.add(of, -amount));
+        }
         amounts
     }
 

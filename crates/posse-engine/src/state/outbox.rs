@@ -21,7 +21,7 @@ pub(crate) struct Outbox {
     pub(crate) queues: QueueNews,
     /// Plugins whose answers the host has called outdated.
     pub(crate) invalidated: Vec<Name>,
-    /// Takers whose last victim has been released.
+    /// Takers whose wait may be over.
     pub(crate) takers: VecDeque<GangId>,
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use posse_model::NodeSet;
 use posse_model::cluster::{PlacedTask, Seat};
+use posse_model::{NodeSet, Time};
 
-use super::claims::{Claim, Terms};
+use super::claims::{Claim, Promise, Terms};
 use super::{ClaimKind, GangRecord, Record, Reservation, drains, promises, tasks};
 use crate::api::{EvictionCause, Origin};
 use crate::ids::GangId;
@@ -19,6 +19,8 @@ pub(crate) enum Plan {
     Place(Placement),
     /// Goes on with a gang's promised placement, now that the plugins have agreed to it.
     Proceed(GangId),
+    /// Starts a taker's promised tasks as they are, now that their room is free.
+    Redeem(GangId),
     /// Replaces the reservation.
     Reserve(GangId, Box<Reservation>),
 }
@@ -32,6 +34,8 @@ pub(crate) struct Placement {
     pub(crate) confirms: PluginSet,
     pub(crate) doubts: Vec<Doubt>,
     pub(crate) passage: Passage,
+    /// Set if it may count on the room of tasks that already drain: when the last of those will be overdue.
+    pub(crate) drains_by: Option<Time>,
 }
 
 /// How a placement gets past the reservation.
@@ -53,13 +57,14 @@ pub(crate) struct Doubt {
     pub(crate) nodes: NodeSet,
 }
 
-/// Tasks of one gang that have to go.
+/// Tasks of one gang that have to go. If the gang does not run, they are its promise.
 pub(crate) struct Eviction {
-    gang: GangId,
-    tasks: Vec<PlacedTask>,
+    pub(crate) gang: GangId,
+    pub(crate) tasks: Vec<PlacedTask>,
     cause: EvictionCause,
     /// The gang's [`tally`] when they were chosen.
     chosen_at: (u32, u32, u32),
+    is_promise: bool,
 }
 
 /// How often a gang has been given tasks, how many it has, and how many it needs.
@@ -69,11 +74,14 @@ fn tally(gang: &GangRecord) -> (u32, u32, u32) {
 
 impl Eviction {
     pub(crate) fn new(gang: &GangRecord, tasks: Vec<PlacedTask>, cause: EvictionCause) -> Self {
-        Self { gang: gang.id, tasks, cause, chosen_at: tally(gang) }
+        Self { gang: gang.id, tasks, cause, chosen_at: tally(gang), is_promise: !gang.is_running() }
     }
 
     /// Whether the victims' gang is still as it was when they were chosen.
     fn still_holds(&self, record: &Record) -> bool {
+        if self.is_promise {
+            return record.claims.promised(self.gang).iter().any(|task| task.is(&self.tasks[0]));
+        }
         record.gangs.get(self.gang).is_some_and(|gang| {
             tally(gang) == self.chosen_at
                 && self
@@ -85,8 +93,19 @@ impl Eviction {
 }
 
 impl Placement {
+    /// The running tasks that it evicts.
     pub(crate) fn victims(&self) -> Vec<PlacedTask> {
-        self.evictions.iter().flat_map(|eviction| &eviction.tasks).cloned().collect()
+        self.evictions
+            .iter()
+            .filter(|eviction| !eviction.is_promise)
+            .flat_map(|eviction| &eviction.tasks)
+            .cloned()
+            .collect()
+    }
+
+    #[inline]
+    pub(crate) fn starts_at_once(&self) -> bool {
+        !self.awaits_plugins() && self.evictions.is_empty() && self.drains_by.is_none()
     }
 
     #[inline]
@@ -98,7 +117,7 @@ impl Placement {
 /// Whether a gang's promise can [proceed](Plan::Proceed). Its victims may have changed while the plugins answered.
 pub(crate) fn can_proceed(record: &Record, id: GangId) -> bool {
     let terms = record.claims.find(id, ClaimKind::Promise).map(|claim| &record.claims[claim].terms);
-    matches!(terms, Some(Terms::Promise(evictions)) if evictions.iter().all(|of| of.still_holds(record)))
+    matches!(terms, Some(Terms::Promise(Promise { evictions, .. })) if evictions.iter().all(|of| of.still_holds(record)))
 }
 
 /// Returns whether anyone was evicted.
@@ -107,6 +126,10 @@ pub(super) fn commit(record: &mut Record, plan: Plan) -> bool {
         Plan::Admit { gang, hold } => promises::admit(record, gang, hold),
         Plan::Place(placement) => return place(record, placement),
         Plan::Proceed(gang) => return proceed(record, gang),
+        Plan::Redeem(gang) => {
+            record.claims.remove_of(gang, ClaimKind::Takeover);
+            redeem(record, gang);
+        }
         Plan::Reserve(gang, reservation) => {
             record.end_reservation();
             record.claims.add(Claim::new(Some(&record.gangs[gang]), Terms::Reservation(reservation), None));
@@ -116,43 +139,65 @@ pub(super) fn commit(record: &mut Record, plan: Plan) -> bool {
 }
 
 fn place(record: &mut Record, placement: Placement) -> bool {
-    let awaits_plugins = placement.awaits_plugins();
+    let (awaits_plugins, starts_at_once) = (placement.awaits_plugins(), placement.starts_at_once());
     pass_reservation(record, &placement);
-    let Placement { gang, tasks, evictions, .. } = placement;
+    let Placement { gang, tasks, evictions, drains_by, .. } = placement;
     record.nodes.add_scheduled(&tasks);
-    if !awaits_plugins && evictions.is_empty() {
+    if starts_at_once {
         start(record, gang, tasks);
         return false;
     }
-    promises::promise(record, gang, tasks, evictions);
+    promises::promise(record, gang, tasks, Promise { evictions, drains_by, is_unsettled: false });
     !awaits_plugins && proceed(record, gang)
 }
 
-/// Evicts for a promise. Its tasks start now, unless the victims take time to drain.
+/// Evicts for a promise. Its tasks start now, unless it has to wait for tasks that drain.
 fn proceed(record: &mut Record, id: GangId) -> bool {
     debug_assert!(can_proceed(record, id));
     let Some(claim) = record.claims.find(id, ClaimKind::Promise) else { return false };
     let placement = record.claims[claim].tasks[0].placement();
-    let Some(Terms::Promise(evictions)) = record.claims.terms_mut(claim) else { return false };
-    let evictions = std::mem::take(evictions);
-    let has_victims = !evictions.is_empty();
-    if has_victims {
-        record.chains.note(&record.gangs[id], evictions.iter().map(|eviction| eviction.gang));
+    let Some(Terms::Promise(promise)) = record.claims.terms_mut(claim) else { return false };
+    let (evictions, drains_by) = (std::mem::take(&mut promise.evictions), promise.drains_by);
+    let takes_room = !evictions.is_empty() || drains_by.is_some();
+    if takes_room {
+        // A gang that counts on the room of evicted tasks is why they stay out, whoever evicted them.
+        let nodes =
+            record.claims[claim].tasks.iter().map(|task| Seat::of(task).node).filter(|_| drains_by.is_some());
+        let draining = nodes
+            .flat_map(|node| record.claims.on(node, ClaimKind::Drain))
+            .filter_map(|(claim, _)| claim.owner);
+        let evicted = evictions.iter().filter(|eviction| !eviction.is_promise).map(|eviction| eviction.gang);
+        record.chains.note(&record.gangs[id], evicted.chain(draining).filter(|victim| *victim != id));
     }
-    for Eviction { gang, tasks, cause, .. } in evictions {
-        drains::evict(record, gang, tasks, cause, Some((id, placement)));
+    for Eviction { gang, tasks, cause, is_promise, .. } in evictions {
+        if is_promise {
+            promises::give_up(record, gang);
+            record.outbox.queues.changed.add(gang);
+        } else {
+            drains::evict(record, gang, tasks, cause, Some((id, placement)));
+        }
     }
-    let must_wait = has_victims && record.claims.has(id, ClaimKind::Takeover);
-    if !must_wait && let Some(tasks) = promises::take_promise(record, id) {
+    if let Some(overdue) = drains_by {
+        drains::await_victims(record, id, placement, 0, overdue);
+        // It may need none of those tasks to go.
+        record.outbox.takers.push_back(id);
+    }
+    if record.claims.promised_wait(id).is_none() {
+        redeem(record, id);
+    }
+    if takes_room {
+        // Extra replicas are no part of what the victims went for, so they get an event of their own.
+        record.outbox.events.close();
+    }
+    takes_room
+}
+
+fn redeem(record: &mut Record, id: GangId) {
+    if let Some(tasks) = promises::take_promise(record, id) {
         // What plugins said of these nodes while the tasks were only promised may no longer hold.
         tasks.iter().for_each(|task| record.nodes.tasks.note(Seat::of(task).node));
         start(record, id, tasks);
     }
-    if has_victims {
-        // Extra replicas are no part of what the victims went for, so they get an event of their own.
-        record.outbox.events.close();
-    }
-    has_victims
 }
 
 fn start(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>) {
@@ -163,21 +208,40 @@ fn start(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>) {
 /// Has the reservation allow for a placement. If that is its own gang's, it has served its purpose.
 #[inline]
 fn pass_reservation(record: &mut Record, Placement { gang, tasks, passage, .. }: &Placement) {
-    record.claims.remove_of(*gang, ClaimKind::Reservation);
+    if record.claims.remove_of(*gang, ClaimKind::Reservation).is_some() {
+        protect_if_above_share(record, *gang, tasks);
+    }
     let claim =
         record.claims.reservation().and_then(|(owner, _)| record.claims.find(owner, ClaimKind::Reservation));
     let Some(Terms::Reservation(reservation)) = claim.and_then(|claim| record.claims.terms_mut(claim)) else {
         return;
     };
     let gang = &record.gangs[*gang];
-    match (passage, &mut reservation.quota) {
-        (Passage::Beside, _) => reservation.give_way_to(tasks, &record.nodes.store),
-        (Passage::Exempt, Some(quota)) => {
-            let (cost, starts) = (record.nodes.cost(tasks, &record.accounts.dimensions), !gang.is_running());
-            quota.refunds.extend(
-                record.accounts.payer(&gang.spec.info, starts).map(|payer| (payer, cost, starts.into())),
-            );
+    match passage {
+        Passage::Beside => reservation.give_way_to(tasks, &record.nodes.store),
+        Passage::Exempt => {
+            if let Some(quota) = &mut reservation.quota {
+                let (cost, starts) =
+                    (record.nodes.cost(tasks, &record.accounts.dimensions), !gang.is_running());
+                quota.refunds.extend(
+                    record.accounts.payer(&gang.spec.info, starts).map(|payer| (payer, cost, starts.into())),
+                );
+            }
+            reservation.ledgers.iter_mut().for_each(|ledgers| ledgers.ending.push(gang.id));
         }
-        (Passage::Exempt | Passage::Free, _) => {}
+        Passage::Free => {}
+    }
+}
+
+/// A gang that is larger than its queue's share would be reclaimed as soon as its reservation had let it start.
+fn protect_if_above_share(record: &mut Record, id: GangId, tasks: &[PlacedTask]) {
+    let (gang, accounts) = (&mut record.gangs[id], &mut record.accounts);
+    let Some(queue) = accounts.find(gang.spec.info.queue()) else { return };
+    accounts.divide_all();
+    let main = accounts.dimensions.main(&record.nodes.cost(tasks, &accounts.dimensions));
+    let was_within = main.iter().all(|(of, _)| accounts.excess(queue, of) <= 0);
+    if was_within && main.iter().any(|(of, amount)| accounts.excess(queue, of) + amount > 0) {
+        let until = record.now + gang.spec.info.estimate().unwrap_or(record.setup.settings().max_hold.0);
+        gang.history.get_or_insert_default().safe_until = until;
     }
 }

@@ -5,7 +5,7 @@ use posse_model::config::{PoolId, Pools};
 use posse_model::{NodeId, NodeSet};
 
 /// Which pool each node is in. It is empty while no pool is configured.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PoolMap {
     pub(crate) config: Pools,
     of_node: Vec<PoolId>,

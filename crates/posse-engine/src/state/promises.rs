@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use posse_model::cluster::PlacedTask;
 
-use super::claims::{Claim, Terms};
-use super::{ClaimKind, Eviction, Life, Record, charges};
+use super::claims::{Claim, Promise, Terms};
+use super::{ClaimKind, Life, Record, charges};
 use crate::api::EventKind;
 use crate::ids::GangId;
 
 /// Charges tasks that are on their nodes, and holds their room. Hosts do not hear of them yet.
-pub(super) fn promise(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, evictions: Vec<Eviction>) {
+pub(super) fn promise(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, terms: Promise) {
     tasks.iter().take(1).for_each(|task| record.outbox.events.use_placement(task.placement()));
     charges::post_usage(record, id, &tasks, 1);
-    record.claims.add(Claim::new(Some(&record.gangs[id]), Terms::Promise(evictions), None).holding(tasks));
+    record.claims.add(Claim::new(Some(&record.gangs[id]), Terms::Promise(terms), None).holding(tasks));
     charges::count_running(record, id);
 }
 
@@ -21,6 +21,9 @@ pub(super) fn promise(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>, e
 #[inline]
 pub(super) fn take_promise(record: &mut Record, id: GangId) -> Option<Vec<PlacedTask>> {
     let Claim { tasks, .. } = record.claims.remove_of(id, ClaimKind::Promise)?;
+    if record.claims.victim_wait(id).is_some_and(|wait| wait.victims == 0) {
+        record.claims.remove_of(id, ClaimKind::Takeover);
+    }
     charges::post_usage(record, id, &tasks, -1);
     charges::count_running(record, id);
     Some(tasks)
@@ -34,12 +37,22 @@ pub(crate) fn break_promise(record: &mut Record, id: GangId) {
     }
 }
 
+/// Frees a taker's promised room and ends its wait. Its victims drain on, for whoever wants their room.
+pub(crate) fn give_up(record: &mut Record, id: GangId) {
+    break_promise(record, id);
+    record.claims.remove_of(id, ClaimKind::Takeover);
+}
+
 /// Notes that what a gang has or needs has changed, so that its queue has to hear of it and its promise is void.
 ///
 /// A taker that waits for victims keeps its promise, since it is searched for again once they have gone.
 pub(super) fn unsettle(record: &mut Record, id: GangId) {
     if record.claims.promised_wait(id).is_none() {
         break_promise(record, id);
+    } else if let Some(Terms::Promise(promise)) =
+        record.claims.find(id, ClaimKind::Promise).and_then(|claim| record.claims.terms_mut(claim))
+    {
+        promise.is_unsettled = true;
     }
     record.outbox.queues.changed.add(id);
 }

@@ -4,17 +4,30 @@ use foldhash::HashMap;
 use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, Seat, Store};
 use posse_model::{NodeId, Time};
 
+use crate::ids::GangId;
+use crate::plugins::PluginSet;
 use crate::quota::{Amounts, Payer};
 
 pub(crate) struct Reservation {
     /// `None` if it waits for a gang that has no estimate, or has overrun it.
     pub(crate) start: Option<Time>,
+    /// What its gang will cost.
+    pub(crate) cost: Amounts,
     /// What each node that it counts on will have free at the start.
     pub(crate) future: HashMap<NodeId, NodeRoom>,
     /// Set if any of those nodes will do. Otherwise its tasks are taken out of `future` where they are to go.
     pub(crate) slack: Option<Slack>,
     /// Set if the gang has limits to keep to.
     pub(crate) quota: Option<FutureQuota>,
+    /// Set if ledgers have a say on the gang.
+    pub(crate) ledgers: Option<FutureLedgers>,
+}
+
+/// What the ledgers have to take at the start, and who will have gone by then.
+pub(crate) struct FutureLedgers {
+    pub(crate) plugins: PluginSet,
+    pub(crate) tasks: Vec<PlacedTask>,
+    pub(crate) ending: Vec<GangId>,
 }
 
 /// For a gang of equal tasks: there will be room for so many more than it needs.
@@ -23,10 +36,10 @@ pub(crate) struct Slack {
     pub(crate) tasks: i64,
 }
 
-/// What the gang will cost, and what others will have given back by then.
+/// Who pays for the gang, and what others will have given back by its start.
 pub(crate) struct FutureQuota {
     pub(crate) payer: Payer,
-    pub(crate) cost: Amounts,
+
     /// Who gives back how much, with how many running gangs.
     pub(crate) refunds: Vec<(Payer, Amounts, i32)>,
 }

@@ -33,6 +33,7 @@ pub(super) fn start(
     gang.life = Life::Started;
     gang.allocations = gang.allocations.saturating_add(1);
     gang.fits_limits = None;
+    record.gangs.list_end(id);
     charges::post_usage(record, id, &tasks, 1);
     promises::end_booking(record, id);
     charges::count_running(record, id);
@@ -67,7 +68,9 @@ pub(super) fn leave_gang(
     tasks.iter().for_each(|task| gang.set_task_state(Seat::of(task).key, state(task)));
     if !gang.is_running() {
         gang.allocations = 0;
+        gang.history.iter_mut().for_each(|history| history.safe_until = Time::ZERO);
     }
+    record.gangs.list_end(id);
     charges::count_running(record, id);
     deadlines::settle_repair(record, id);
     record.outbox.statuses.add(id);

@@ -13,9 +13,9 @@ use smallvec::SmallVec;
 
 use crate::ids::GangId;
 use crate::index::{Index, ShapeId, Shapes};
-use crate::plugins::Plugins;
+use crate::plugins::{PluginSet, Plugins};
 use crate::quota::{Accounts, Amounts, Payer, QueueId};
-use crate::state::{Claims, EvictionChains, Gangs, Nodes, Record};
+use crate::state::{Claims, EvictionChains, GangRecord, Gangs, Nodes, Record};
 use guarded::Guarded;
 
 /// Something that a trial adds, or takes away.
@@ -44,6 +44,7 @@ pub(crate) struct Trial<'a> {
     pub(crate) claims: &'a Claims,
     pub(crate) chains: &'a EvictionChains,
     examined: &'a Cell<usize>,
+    tells_ledgers: bool,
     pub(crate) shapes: &'a mut Shapes,
     pub(crate) plugins: &'a mut Plugins,
     /// A search places and hides far more often than it does anything else, so those two have logs of their own.
@@ -67,6 +68,7 @@ impl<'a> Trial<'a> {
             gangs: &record.gangs,
             claims: &record.claims,
             chains: &record.chains,
+            tells_ledgers: true,
             examined,
             shapes,
             plugins,
@@ -87,6 +89,7 @@ impl<'a> Trial<'a> {
             gangs: self.gangs,
             claims: self.claims,
             chains: self.chains,
+            tells_ledgers: self.tells_ledgers,
             examined: self.examined,
             shapes: self.shapes,
             plugins: self.plugins,
@@ -95,6 +98,13 @@ impl<'a> Trial<'a> {
             hidden: Vec::new(),
             steps: Vec::new(),
         }
+    }
+
+    /// A trial on other nodes, with shapes of their own. The ledgers do not follow it.
+    pub(crate) fn elsewhere<'b>(&'b mut self, nodes: &'b mut Nodes, shapes: &'b mut Shapes) -> Trial<'b> {
+        let mut trial = self.nested();
+        (trial.nodes, trial.shapes, trial.tells_ledgers) = (Guarded(nodes), shapes, false);
+        trial
     }
 
     /// Puts a new task on its node. It is charged to no queue.
@@ -165,6 +175,16 @@ impl<'a> Trial<'a> {
         self.log(Step::Tasks(gang, tasks.into()), TAKE);
     }
 
+    /// Lifts all that a gang runs or was promised, unless some of it is lifted already.
+    pub(crate) fn lift_whole(&mut self, gang: &GangRecord) {
+        let tasks: SmallVec<[PlacedTask; 1]> =
+            gang.running().chain(self.claims.promised(gang.id)).cloned().collect();
+        if !tasks.is_empty() && !self.nodes.lifted.contains_key(&gang.id) {
+            self.count_examined(tasks.len());
+            self.log(Step::Tasks(gang.id, tasks), TAKE);
+        }
+    }
+
     /// Puts back tasks that this trial, or one around it, has lifted.
     pub(crate) fn put_back(&mut self, gang: GangId, tasks: &[PlacedTask]) {
         self.log(Step::Tasks(gang, tasks.into()), ADD);
@@ -194,6 +214,39 @@ impl<'a> Trial<'a> {
     /// Adds to what a leaf wants, as the arrival of a gang would.
     pub(crate) fn want(&mut self, queue: QueueId, amounts: Amounts) {
         self.log(Step::Want(Box::new((queue, amounts))), ADD);
+    }
+
+    /// Whether the ledgers among these plugins would take each of some tasks that are on their nodes, beside all the rest.
+    pub(crate) fn ledgers_allow(&mut self, among: PluginSet, tasks: &[PlacedTask]) -> bool {
+        let (store, ledgers) = (&self.nodes.store, self.plugins.kinds.ledgers);
+        (ledgers & among).is_empty()
+            || tasks.iter().all(|task| {
+                let node = Seat::of(task).node;
+                self.plugins.tell_ledgers(ledgers, store, task, store.node(node), false);
+                let refusal = self.plugins.ledger_refusal(among, store, task, node);
+                self.plugins.tell_ledgers(ledgers, store, task, store.node(node), true);
+                refusal.is_none()
+            })
+    }
+
+    /// Whether the ledgers among these plugins would take some more tasks, one after another. No node is asked for room.
+    pub(crate) fn ledgers_would_take(&mut self, among: PluginSet, tasks: &[PlacedTask]) -> bool {
+        let store = &self.nodes.store;
+        let on_nodes =
+            || tasks.iter().filter_map(|task| Some((task, store.shared_node(Seat::of(task).node)?)));
+        let mut taken = 0;
+        let takes_all = on_nodes().all(|(task, node)| {
+            let is_taken = self.plugins.ledger_refusal(among, store, task, Seat::of(task).node).is_none();
+            if is_taken {
+                self.plugins.tell_ledgers(among, store, task, node, true);
+                taken += 1;
+            }
+            is_taken
+        });
+        on_nodes()
+            .take(taken)
+            .for_each(|(task, node)| self.plugins.tell_ledgers(among, store, task, node, false));
+        takes_all
     }
 
     /// Makes every queue's share current. Shares follow from the other figures, so this needs no undoing.
@@ -244,8 +297,17 @@ impl<'a> Trial<'a> {
             }
             Step::Drains(tasks) => {
                 self.move_tasks(tasks, sign);
-                // The room of a draining task is no part of the totals until it has gone.
-                let cost = self.nodes.cost(tasks, &self.accounts.dimensions);
+                // What a foreign task holds is no part of the totals until it has gone, nor is a draining task's cluster resource.
+                let (foreign, own): (Vec<_>, Vec<_>) =
+                    tasks.iter().cloned().partition(|task| task.is_foreign());
+                let dimensions = &self.accounts.dimensions;
+                let mut cost = self.nodes.cost(&foreign, dimensions);
+                if dimensions.has_cluster_resources() {
+                    let held = self.nodes.cost(&own, dimensions);
+                    held.iter()
+                        .filter(|(of, _)| dimensions.is_cluster_resource(*of))
+                        .for_each(|(of, amount)| cost.add(of, amount));
+                }
                 self.accounts.0.shift_total(&cost, (-sign).into());
             }
             Step::Uncharged(tasks) => self.move_tasks(tasks, sign),
@@ -277,7 +339,9 @@ impl<'a> Trial<'a> {
         accounts.shift_usage(&payer, &nodes.cost(tasks, &accounts.dimensions), sign.into(), running_gangs);
         // A cordoned node adds to the totals only what runs on it.
         for task in tasks.iter().filter(|task| !nodes.store.uncordoned().contains(Seat::of(task).node)) {
-            accounts.shift_total(&nodes.cost(std::slice::from_ref(task), &accounts.dimensions), sign.into());
+            let mut cost = nodes.cost(std::slice::from_ref(task), &accounts.dimensions);
+            cost.retain(|of| !accounts.dimensions.is_cluster_resource(of));
+            accounts.shift_total(&cost, sign.into());
         }
     }
 
@@ -288,7 +352,7 @@ impl<'a> Trial<'a> {
             .chunk_by(Seat::share_a_node)
             .for_each(|neighbours| self.nodes.0.room.note(Seat::of(&neighbours[0]).node));
         let (store, ledgers) = (&self.nodes.store, self.plugins.kinds.ledgers);
-        if !ledgers.is_empty() {
+        if self.tells_ledgers && !ledgers.is_empty() {
             for task in tasks {
                 self.plugins.tell_ledgers(
                     ledgers,

@@ -38,6 +38,8 @@ pub struct Cluster {
     usage: Vec<Arc<UsagePage>>,
     names: NameIndex,
     resources: Arc<HashMap<Name, ResourceId>>,
+    /// The resources that belong to no node. A node that does not list one has it without bound.
+    unbounded: Arc<[ResourceId]>,
     topology: Arc<Topology>,
     present: NodeSet,
     uncordoned: NodeSet,

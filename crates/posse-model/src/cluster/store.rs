@@ -35,6 +35,7 @@ impl Store {
             usage,
             names,
             resources,
+            unbounded: Arc::default(),
             topology,
             present,
             uncordoned,
@@ -50,6 +51,14 @@ impl Store {
         let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0 };
         store.remove_tasks(tasks);
         store.cluster
+    }
+
+    /// A copy with no task on any node.
+    pub fn emptied(&self) -> Self {
+        let mut store = Self { cluster: self.cluster.clone(), vacant: Vec::new(), id_bound: self.id_bound };
+        store.cluster.usage.iter_mut().for_each(|page| *page = Arc::new(UsagePage::new()));
+        self.nodes().iter().for_each(|node| store.recount(node));
+        store
     }
 
     /// Sets a disruption budget, or with `None` removes it.
@@ -135,6 +144,18 @@ impl Store {
         self.cluster.topology = Arc::new(topology);
     }
 
+    /// Names the resources that belong to no node, so that no node runs out of them. False if they are the same as before.
+    pub fn set_unbounded<'a>(&mut self, names: impl Iterator<Item = &'a Name>) -> bool {
+        let unbounded: Arc<[ResourceId]> = names.map(|name| self.open_column(name)).collect();
+        let has_changed = unbounded != self.cluster.unbounded;
+        if has_changed {
+            self.cluster.unbounded = unbounded;
+            self.cluster.revision += 1;
+            self.nodes().clone().iter().for_each(|node| self.recount(node));
+        }
+        has_changed
+    }
+
     /// The node with this id, if it is there.
     pub fn shared_node(&self, node: NodeId) -> Option<&Arc<Node>> {
         let (page, at) = locate(node);
@@ -182,6 +203,12 @@ impl Store {
         self.cluster.usage[page].account(resource, at).free
     }
 
+    /// Whether some task uses one of a node's devices.
+    #[inline]
+    pub fn has_used_devices(&self, node: NodeId) -> bool {
+        self.free_devices(node).any(|free| free < crate::resources::DEVICE)
+    }
+
     /// Whether a node holds more than it has.
     pub fn is_overfull(&self, node: NodeId) -> bool {
         let (page, at) = locate(node);
@@ -206,13 +233,8 @@ impl Store {
     pub fn put_node(&mut self, node: Arc<Node>) -> NodeId {
         let id = self.find(node.name()).unwrap_or_else(|| self.new_id(node.name()));
         let before = self.shared_node(id).cloned();
+        node.resources().iter().for_each(|(name, _)| _ = self.open_column(name));
         let cluster = &mut self.cluster;
-        for (name, _) in node.resources().iter() {
-            if !cluster.resources.contains_key(name) {
-                let resource = ResourceId(cluster.resources.len() as u32);
-                Arc::make_mut(&mut cluster.resources).insert(name.clone(), resource);
-            }
-        }
         if !before.as_ref().is_some_and(|before| cluster.topology.is_same_place(before, &node)) {
             let topology = Arc::make_mut(&mut cluster.topology);
             if before.is_some() {
@@ -273,6 +295,14 @@ impl Store {
         }
     }
 
+    fn open_column(&mut self, name: &Name) -> ResourceId {
+        self.resource(name).unwrap_or_else(|| {
+            let resource = ResourceId(self.resource_count() as u32);
+            Arc::make_mut(&mut self.cluster.resources).insert(name.clone(), resource);
+            resource
+        })
+    }
+
     fn new_id(&mut self, name: &Name) -> NodeId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.id_bound += 1;
@@ -299,8 +329,13 @@ impl Store {
 
     fn recount(&mut self, id: NodeId) {
         let (page, at) = locate(id);
-        let Cluster { nodes, usage, resources, .. } = &mut self.cluster;
-        Arc::make_mut(&mut usage[page]).recount(at, nodes[page].get(at).map(Arc::as_ref), resources);
+        let Cluster { nodes, usage, resources, unbounded, .. } = &mut self.cluster;
+        Arc::make_mut(&mut usage[page]).recount(
+            at,
+            nodes[page].get(at).map(Arc::as_ref),
+            resources,
+            unbounded,
+        );
     }
 }
 

@@ -100,16 +100,23 @@ impl UsagePage {
         }
     }
 
-    pub(super) fn recount(&mut self, at: usize, node: Option<&Node>, columns: &Columns) {
+    pub(super) fn recount(
+        &mut self,
+        at: usize,
+        node: Option<&Node>,
+        columns: &Columns,
+        unbounded: &[ResourceId],
+    ) {
         self.columns.iter_mut().flatten().for_each(|column| column[at] = Account::default());
         self.free_devices[at].clear();
         self.doors[at] = if node.is_some_and(|node| !node.is_cordoned()) { Door::Open } else { Door::Shut };
         let Some(node) = node else { return };
-        for (name, amount) in node.resources().iter() {
-            let column = columns[name].0 as usize;
+        let listed = node.resources().iter().map(|(name, amount)| (columns[name], amount.thousandths()));
+        for (resource, amount) in unbounded.iter().map(|resource| (*resource, i64::MAX)).chain(listed) {
+            let column = resource.0 as usize;
             self.columns.resize(self.columns.len().max(column + 1), None);
             let column = self.columns[column].get_or_insert_with(|| Box::new([Account::default(); PAGE]));
-            column[at] = Account { capacity: amount.thousandths(), free: amount.thousandths() };
+            column[at] = Account { capacity: amount, free: amount };
         }
         let devices =
             node.resources().devices().map_or(0, |(_, amount)| amount.thousandths() / i64::from(DEVICE));

@@ -5,6 +5,7 @@ mod pools;
 mod queue;
 mod queues;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ pub use pools::{AnyOf, PoolId, Pools};
 pub use queue::{Limit, LimitSettings, Queue, QueueSettings, QueueState, Quota};
 pub use queues::Queues;
 
-use crate::{Invalid, Name, Seconds, limits};
+use crate::{Invalid, Name, Quantity, Resources, Seconds, limits};
 
 /// The queue that always exists.
 pub const DEFAULT_QUEUE: &str = "default";
@@ -98,6 +99,17 @@ impl Config {
         self
     }
 
+    /// Adds a *cluster resource*: a count that belongs to no node, such as licences. Tasks request it like any other.
+    pub fn resource(mut self, name: impl Into<Name>, count: u32) -> Self {
+        self.0.resources.insert(name.into(), Quantity::at_least_zero(i64::from(count) * 1000));
+        self
+    }
+
+    /// Each cluster resource, with how much of it there is.
+    pub fn resources(&self) -> impl Iterator<Item = (&Name, Quantity)> {
+        self.0.resources.iter().map(|(name, amount)| (name, *amount))
+    }
+
     /// Whether the allocator does something.
     pub fn has_action(&self, action: Action) -> bool {
         self.0.actions.contains(&action)
@@ -150,13 +162,15 @@ pub struct Settings {
     pub queues: Queues,
     /// Sets of nodes whose resources have quotas of their own, as `"pool/resource"`.
     pub pools: Pools,
+    /// Counts that belong to no node, such as licences. Tasks request them like any other resource.
+    pub resources: BTreeMap<Name, Quantity>,
     /// How long a gang that was admitted before it had tasks holds its quota.
     pub admission_hold: Seconds,
     /// How long a gang may run below its minimum after a loss, before it is evicted and waits again.
     pub repair_timeout: Seconds,
     /// How long a task runs before another gang may evict it.
     pub min_runtime: Seconds,
-    /// Without a guarantee, a gang reclaims from no whole gang that is over so many times its size.
+    /// For its share, a queue reclaims no whole gang that holds over so many times what the queue lacks.
     pub reclaim_ratio: f64,
     /// How long past a victim's grace time its taker waits for the release.
     pub release_timeout: Seconds,
@@ -189,10 +203,11 @@ impl Default for Settings {
             topology: Topology::default(),
             queues: Queues::default(),
             pools: Pools::default(),
+            resources: BTreeMap::new(),
             admission_hold: Seconds(Duration::from_secs(300)),
             repair_timeout: Seconds(Duration::from_secs(60)),
             min_runtime: Seconds::default(),
-            reclaim_ratio: 8.0,
+            reclaim_ratio: 2.0,
             release_timeout: Seconds(Duration::from_secs(60)),
             reserve_after: Seconds(Duration::from_mins(15)),
             max_hold: Seconds(Duration::from_hours(12)),
@@ -227,6 +242,16 @@ impl Settings {
         limits::at_most(limits::PLUGINS, self.tiers.iter().map(|tier| tier.plugins.len()).sum(), "tiers")?;
         self.queues.check().map_err(|invalid| invalid.under("queues"))?;
         self.pools.check().map_err(|invalid| invalid.under("pools"))?;
+        limits::at_most(limits::ENTRIES, self.resources.len(), "resources")?;
+        for name in self.resources.keys() {
+            let is_device = Resources::DEVICE_NAMES.contains(&name.as_str());
+            let checked = if is_device {
+                Err(Invalid::new("devices belong to nodes; list them there"))
+            } else {
+                name.check()
+            };
+            checked.map_err(|invalid| invalid.under(name).under("resources"))?;
+        }
         if !(self.reclaim_ratio > 0.0 && self.reclaim_ratio.is_finite()) {
             return Err(Invalid::new("expected a number above 0").under("reclaim_ratio"));
         }

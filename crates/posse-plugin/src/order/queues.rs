@@ -119,12 +119,20 @@ pub struct Share<'a> {
     pub ceiling: Total,
     /// What the cluster has.
     pub total: Total,
+    /// What the queue wants: all unfinished tasks of its gangs, or for a parent its children's ceilings.
+    pub wanted: Total,
 }
 
 impl<'a> Share<'a> {
     #[inline]
-    pub(crate) fn new(resource: &'a Name, [usage, deserved, ceiling, total]: [Total; 4]) -> Self {
-        Self { resource, usage, deserved, ceiling, total }
+    pub(crate) fn new(resource: &'a Name, [usage, deserved, ceiling, total, wanted]: [Total; 5]) -> Self {
+        Self { resource, usage, deserved, ceiling, total, wanted }
+    }
+
+    /// Whether the queue wants more than it deserves. A resource that is not contended should decide no turn.
+    #[inline]
+    pub fn is_contended(&self) -> bool {
+        self.wanted > self.deserved
     }
 
     /// Usage over deserved. Where nothing is deserved it is infinite, or with no usage just above 0.

@@ -34,7 +34,7 @@ impl Page {
     pub fn run(&mut self, label: &str, simulator: &Simulator, scenario: &Scenario) -> Result<Report, Error> {
         let mut shares = Shares::default();
         let report = simulator.run_sampling(scenario, Some(&mut shares))?;
-        let resources = timeline::resources(&report);
+        let resources = timeline::resources(scenario, &report);
         let count = |state| report.gangs.iter().filter(|gang| gang.state == state).count();
         let waiting =
             report.gangs.iter().filter_map(|gang| Some((&gang.name, gang.reason.as_ref()?.to_string())));

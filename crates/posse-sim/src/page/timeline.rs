@@ -19,10 +19,11 @@ pub(super) fn number(amount: Total) -> f64 {
     amount.thousandths() as f64 / 1000.0
 }
 
-/// Those that were used, devices first, and then the busiest.
-pub(super) fn resources(report: &Report) -> Vec<Name> {
+/// The nodes' resources that were used, devices first, and then the busiest.
+pub(super) fn resources(scenario: &Scenario, report: &Report) -> Vec<Name> {
     let is_idle = report.usage.iter().all(|of| of.occupancy == 0.0);
     let mut usage: Vec<_> = report.usage.iter().filter(|of| is_idle || of.occupancy > 0.0).collect();
+    usage.retain(|of| scenario.config.resources().all(|(name, _)| *name != of.resource));
     let is_device = |name: &Name| name.ends_with("gpu");
     let rank = |of: &crate::Usage| (is_device(&of.resource), of.occupancy);
     usage.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));

@@ -1,6 +1,6 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use posse::{EventKind, Name, ReleaseCause, Resources, Time, Total};
+use posse::{Config, EventKind, Name, ReleaseCause, Resources, Time, Total};
 
 use super::Usage;
 use super::losses::{Work, hours};
@@ -24,9 +24,21 @@ pub(crate) struct Meter {
     now: Time,
     has_started: bool,
     resources: BTreeMap<Name, [Level; 3]>,
+    /// The resources whose capacity the configuration states.
+    cluster_resources: BTreeSet<Name>,
 }
 
 impl Meter {
+    pub(crate) fn new(config: &Config) -> Self {
+        let mut meter = Self::default();
+        for (name, count) in config.resources() {
+            meter.resources.entry(name.clone()).or_default()[CAPACITY].thousandths =
+                count.thousandths().into();
+            meter.cluster_resources.insert(name.clone());
+        }
+        meter
+    }
+
     pub(crate) fn start(&mut self) {
         self.has_started = true;
     }
@@ -86,6 +98,9 @@ impl Meter {
 
     fn add(&mut self, levels: &[usize], resources: &Resources, times: i128) {
         for (name, amount) in resources.iter() {
+            if levels == [CAPACITY] && self.cluster_resources.contains(name) {
+                continue;
+            }
             let all = self.resources.entry(name.clone()).or_default();
             levels
                 .iter()

@@ -37,7 +37,7 @@ pub(super) struct Eligibility<'s, 'a> {
 }
 
 impl Eligibility<'_, '_> {
-    /// The gangs of lower priority in the taker's queue, and those of the queues that it is entitled against.
+    /// The gangs of the taker's queue that it may preempt, and those of the queues that it may reclaim from.
     pub(super) fn candidates(&mut self, fairness: &mut Fairness) -> Vec<Candidate> {
         let (own, priority) = (self.seeker.payer.queue, self.seeker.gang.spec.info.priority());
         if self.seeker.gang.spec.info.entitlement() == Entitlement::Priority {
@@ -50,6 +50,13 @@ impl Eligibility<'_, '_> {
             .iter()
             .take_while(|(of, _)| self.rules.preempts && *of < priority);
         let mut candidates: Vec<Candidate> = lower.map(of(own)).collect();
+        if self.rules.preempts && !self.seeker.demand.is_growth {
+            let equal = self.trial.accounts[own]
+                .elastic
+                .iter()
+                .filter(|(of, gang)| *of == priority && *gang != self.seeker.gang.id);
+            candidates.extend(equal.map(of(own)));
+        }
         for queue in givers {
             let theirs =
                 self.trial.accounts[queue].evictable.iter().filter(|(_, gang)| !self.spared.contains(gang));
@@ -76,19 +83,29 @@ impl Eligibility<'_, '_> {
         candidates
     }
 
-    /// What the taker may evict of these gangs, each taken by itself. Without `takes_whole`, only extra replicas.
-    pub(super) fn victims(
-        &mut self,
-        fairness: &Fairness,
-        candidates: &[Candidate],
-        takes_whole: bool,
-    ) -> Victims {
-        let (own, mut victims) = (self.seeker.payer.queue, Victims::default());
+    /// What the taker may evict of these gangs, each taken by itself.
+    pub(super) fn victims(&mut self, fairness: &Fairness, candidates: &[Candidate]) -> Victims {
+        let (own, taker, mut victims) =
+            (self.seeker.payer.queue, &self.seeker.gang.spec.info, Victims::default());
         victims.list.reserve(candidates.len());
-        for &Candidate { queue, gang, .. } in candidates {
-            let takes_whole = takes_whole
-                && (queue == own || !fairness.is_too_large(self.trial, queue, gang, self.findings));
-            self.add_gang(&mut victims, queue, gang, takes_whole);
+        for &Candidate { queue, gang, priority } in candidates {
+            let takes_whole = if queue == own {
+                let outranks = priority < taker.priority() || taker.entitlement() == Entitlement::Priority;
+                outranks && !self.seeker.demand.is_growth
+            } else {
+                fairness.may_take_whole(self.trial, queue, gang, self.findings)
+            };
+            if self.trial.gangs[gang].is_running() {
+                self.add_gang(&mut victims, queue, gang, takes_whole);
+            } else if takes_whole && self.trial.claims.promised_wait(gang).is_some() {
+                // A taker that has not started loses no work, so its promise goes before any task.
+                let cost = Cost::new(
+                    Severity { reluctance: 0, is_whole: false, priority: i64::MIN },
+                    0.0,
+                    !self.trial.gangs[gang].sequence,
+                );
+                victims.add_whole(gang, queue, self.trial.claims.promised(gang).into(), cost);
+            }
         }
         victims
     }
@@ -146,8 +163,8 @@ impl Eligibility<'_, '_> {
         let latest = unit.iter().map(|(_, since)| *since).max().unwrap_or_default();
         let evictable_from = self.rules.evictable_from(latest);
         if self.trial.now < evictable_from {
-            self.findings.evictable_from =
-                self.findings.evictable_from.into_iter().chain([evictable_from]).min();
+            self.findings.note_evictable_from(evictable_from);
+            self.findings.has_met_new_task |= latest == self.trial.now;
             self.findings.note(NoEviction::TooYoung);
             return false;
         }

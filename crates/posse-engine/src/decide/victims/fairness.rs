@@ -1,4 +1,8 @@
-//! Whom a gang may reclaim from. A *side* is a leaf and its ancestors below the two queues' common one.
+//! Whom a gang may reclaim from, by a guarantee or by its share.
+//!
+//! A *side* is a leaf and its ancestors below the two queues' common one.
+
+use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 use posse_model::Entitlement;
@@ -9,39 +13,42 @@ use smallvec::SmallVec;
 use super::reprieve::Loss;
 use super::units::Victim;
 use crate::api::NoEviction;
-use crate::decide::EvictionRules;
 use crate::decide::blocked::NoVictims;
+use crate::decide::{EvictionRules, Seeker};
 use crate::ids::GangId;
 use crate::quota::{Accounts, Amounts, Dimension, QueueId};
-use crate::state::TaskPhase;
 use crate::trial::Trial;
 
 /// Every task of a Kubernetes cluster asks for one of these, so they say nothing of a gang's size.
 const TASK_COUNT: &str = "pods";
 
-type Side = SmallVec<[QueueId; 4]>;
+/// By what right a taker reclaims from a queue.
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    Guarantee,
+    Share,
+}
 
 /// Judges each victim by the shares and guarantees.
 ///
-/// It reads the accounts while nothing is lifted, so the taker's own victims count as still running.
+/// It reads the accounts while no gang is lifted, so the taker's own victims count as still running.
 pub(super) struct Fairness {
     taker: QueueId,
     entitlement: Entitlement,
+    is_minimum: bool,
+    /// The taker's wait plus `reserve_after`, in seconds.
+    patience: f64,
     ask: Amounts,
     rules: EvictionRules,
-    /// The queues that the taker is entitled against, each with whether a guarantee covers it.
-    givers: HashMap<QueueId, bool>,
+    /// The leaves that the taker may reclaim from.
+    givers: HashMap<QueueId, Right>,
     /// What the victims so far take off each queue.
     given: HashMap<QueueId, Amounts>,
     taken: HashSet<u32>,
 }
 
-fn side(accounts: &Accounts, queue: QueueId, other: QueueId) -> Side {
-    accounts.path(queue).take_while(|queue| !accounts.path(other).any(|shared| shared == *queue)).collect()
-}
-
-/// All that a gang asks for, in the whole cluster and in the pools that it runs in.
-fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
+/// The main resources of a gang, in the whole cluster and in the pools that it runs in.
+fn main_resources(trial: &Trial<'_>, gang: GangId) -> Amounts {
     let (record, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
     let mut used: SmallVec<[PoolId; 4]> = SmallVec::new();
     if !pools.config.is_empty() {
@@ -53,14 +60,16 @@ fn asked(trial: &Trial<'_>, gang: GangId) -> Amounts {
         .lots(|_| true)
         .iter()
         .for_each(|(_, needs, _)| trial.accounts.dimensions.charge(&mut asked, needs.requests(), 1, &used));
-    asked
+    trial.accounts.dimensions.main(&asked)
 }
 
 impl Fairness {
-    pub(super) fn new(taker: QueueId, entitlement: Entitlement, ask: Amounts, rules: EvictionRules) -> Self {
+    pub(super) fn new(trial: &Trial<'_>, seeker: &Seeker<'_>, ask: Amounts, rules: EvictionRules) -> Self {
         Self {
-            taker,
-            entitlement,
+            taker: seeker.payer.queue,
+            entitlement: seeker.gang.spec.info.entitlement(),
+            is_minimum: !seeker.demand.is_growth,
+            patience: (trial.now - seeker.gang.arrived + rules.reserve_after).as_secs_f64(),
             ask,
             rules,
             givers: HashMap::default(),
@@ -77,28 +86,60 @@ impl Fairness {
         !self.givers.is_empty()
     }
 
-    /// The leaves that the taker is entitled against, and that have too much of something that it asks for.
+    /// The leaves that the taker may reclaim from.
     pub(super) fn givers(&mut self, trial: &mut Trial<'_>, findings: &mut NoVictims) -> Vec<QueueId> {
         if !self.rules.reclaims {
             return Vec::new();
         }
         trial.divide_shares();
-        let accounts = &*trial.accounts;
-        let is_above = |queue: &QueueId| {
-            self.ask.iter().any(|(dimension, _)| self.excess(accounts, *queue, dimension) > 0)
-        };
-        let above: Vec<QueueId> =
-            accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).filter(is_above).collect();
-        let mut givers = Vec::new();
-        for queue in above {
-            match self.entitlement(accounts, queue) {
-                Some(is_covered) => {
-                    givers.extend(self.givers.insert(queue, is_covered).is_none().then_some(queue))
-                }
-                None => findings.note(NoEviction::AboveShare),
+        let mut leaves: Vec<QueueId> =
+            trial.accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).collect();
+        leaves.retain(|giver| match self.right(trial, *giver) {
+            Ok(right) => {
+                self.givers.insert(*giver, right);
+                true
             }
+            Err(obstacle) => {
+                obstacle.into_iter().for_each(|obstacle| findings.note(obstacle));
+                false
+            }
+        });
+        leaves
+    }
+
+    /// Whether the taker reclaims from a leaf by a guarantee, and that leaf's side has none of its own.
+    pub(super) fn is_plain_borrower(&self, accounts: &Accounts, giver: QueueId) -> bool {
+        self.givers.get(&giver) == Some(&Right::Guarantee)
+            && !accounts.side(giver, self.taker).iter().any(|queue| accounts.has_guarantee(*queue))
+    }
+
+    /// The error has no reason if the giver has nothing to give, since that is not worth telling.
+    fn right(&self, trial: &mut Trial<'_>, giver: QueueId) -> Result<Right, Option<NoEviction>> {
+        let accounts = &*trial.accounts;
+        let side = accounts.side(self.taker, giver);
+        if self.entitlement == Entitlement::Share && accounts.ends_covered(&side, &self.ask) {
+            return Ok(Right::Guarantee);
         }
-        givers
+        if !self.ask.iter().any(|(dimension, _)| self.excess(accounts, giver, dimension) > 0) {
+            return Err(None);
+        }
+        if self.entitlement == Entitlement::Guarantee {
+            return accounts
+                .is_guaranteed(&side, &self.ask)
+                .then_some(Right::Guarantee)
+                .ok_or(Some(NoEviction::AboveShare));
+        }
+        let ends_within =
+            |queue: &QueueId| self.ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
+        if !side.iter().all(ends_within) {
+            return Err(Some(NoEviction::AboveShare));
+        }
+        match (accounts.side(giver, self.taker).last(), side.last()) {
+            (Some(theirs), Some(own)) if is_put_ahead(trial, *theirs, *own) => {
+                Err(Some(NoEviction::QueueComesLater))
+            }
+            _ => Ok(Right::Share),
+        }
     }
 
     /// How much more a queue uses than it may keep from the taker.
@@ -109,72 +150,76 @@ impl Fairness {
         }
     }
 
-    /// Whether the taker's side would end covered, or else `None` unless it would end within its share.
-    fn entitlement(&self, accounts: &Accounts, giver: QueueId) -> Option<bool> {
-        let side = side(accounts, self.taker, giver);
-        if self.entitlement == Entitlement::Guarantee {
-            return accounts.is_guaranteed(&side, &self.ask).then_some(true);
-        }
-        let is_covered =
-            side.iter().any(|queue| accounts.is_covered(*queue, &self.ask, |of| self.ask.get(of)));
-        let is_within =
-            |queue: &QueueId| self.ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
-        (is_covered || side.iter().all(is_within)).then_some(is_covered)
-    }
-
-    /// Whether evicting a gang whole would be out of all proportion to what the taker asks for.
-    pub(super) fn is_too_large(
+    /// Whether a gang of another queue may go whole. A guarantee takes any, and a share spares some.
+    pub(super) fn may_take_whole(
         &self,
         trial: &Trial<'_>,
-        queue: QueueId,
+        giver: QueueId,
         gang: GangId,
         findings: &mut NoVictims,
     ) -> bool {
-        if self.givers.get(&queue) != Some(&false) {
-            return false;
+        match self.givers.get(&giver) {
+            Some(Right::Guarantee) if self.entitlement == Entitlement::Share => true,
+            Some(Right::Share) if self.is_minimum => {
+                let sparing = self.sparing(trial, gang);
+                if sparing == Some(NoEviction::VictimHadReservation) {
+                    findings.note_evictable_from(trial.gangs[gang].safe_until());
+                }
+                sparing.map(|sparing| findings.note(sparing)).is_none()
+            }
+            _ => self.is_minimum,
         }
-        let mut held = Amounts::default();
-        for (_, needs, tasks) in trial.gangs[gang].lots(|phase| phase == TaskPhase::Running) {
-            trial.accounts.dimensions.charge(&mut held, needs.requests(), tasks, &[]);
+    }
+
+    /// Why a share is not worth a whole gang, if it is not.
+    fn sparing(&self, trial: &Trial<'_>, id: GangId) -> Option<NoEviction> {
+        let (gang, accounts) = (&trial.gangs[id], &*trial.accounts);
+        if gang.safe_until() > trial.now {
+            return Some(NoEviction::VictimHadReservation);
         }
-        let is_size = |(of, _): &(Dimension, i128)| {
-            trial.accounts.dimensions.name(*of).is_none_or(|name| name != TASK_COUNT)
-        };
-        let mut common = held
-            .iter()
-            .filter(is_size)
-            .map(|(of, held)| (held, self.ask.get(of)))
-            .filter(|(_, asked)| *asked > 0)
-            .peekable();
-        let is_too_large = common.peek().is_some()
-            && common.all(|(held, asked)| held as f64 > self.rules.reclaim_ratio * asked as f64);
-        if is_too_large {
-            findings.note(NoEviction::VictimTooLarge);
+        let tasks: SmallVec<[PlacedTask; 2]> =
+            gang.running().chain(trial.claims.promised(id)).cloned().collect();
+        let held = accounts.dimensions.main(&trial.nodes.cost(&tasks, &accounts.dimensions));
+        let is_size = |of: Dimension| accounts.dimensions.name(of).is_none_or(|name| name != TASK_COUNT);
+        let common = || held.iter().filter(|(of, _)| is_size(*of) && self.ask.get(*of) > 0);
+        common().next()?;
+        let lacks = |of| -accounts.excess(self.taker, of) as f64;
+        if common().all(|(of, held)| held as f64 > self.rules.reclaim_ratio * lacks(of)) {
+            return Some(NoEviction::VictimTooLarge);
         }
-        is_too_large
+        let has_run = (trial.now - gang.started()?.max(gang.checkpoint())).as_secs_f64();
+        let is_too_much =
+            common().all(|(of, held)| held as f64 * has_run > self.ask.get(of) as f64 * self.patience);
+        is_too_much.then_some(NoEviction::TooMuchWork)
     }
 
     pub(super) fn has_taken(&self, victim: u32) -> bool {
         self.taken.contains(&victim)
     }
 
+    /// Whether tasks of a gang may go next, after the victims so far.
     pub(super) fn may_take(&self, trial: &Trial<'_>, gang: GangId, giver: QueueId) -> bool {
         if giver == self.taker || self.entitlement == Entitlement::Priority {
             return true;
         }
-        let (accounts, asked) = (&*trial.accounts, asked(trial, gang));
-        let mut common: SmallVec<[Dimension; 4]> =
-            asked.iter().map(|(of, _)| of).filter(|of| self.ask.get(*of) > 0).collect();
-        // Room in a pool comes back only from those who have too much of that pool.
-        let is_pooled = |of: &Dimension| accounts.dimensions.pool(*of) != PoolId::NONE;
-        if common.iter().any(is_pooled) {
-            common.retain(|of| is_pooled(of));
+        let (accounts, main) = (&*trial.accounts, main_resources(trial, gang));
+        let side = accounts.side(giver, self.taker);
+        let given = |queue: &QueueId, of| self.given.get(queue).map_or(0, |given| given.get(of));
+        if side.iter().any(|queue| accounts.is_covered(*queue, &main, |of| -given(queue, of))) {
+            return false;
         }
-        side(accounts, giver, self.taker).into_iter().all(|queue| {
-            let given = |of| self.given.get(&queue).map_or(0, |given| given.get(of));
-            common.iter().any(|of| self.excess(accounts, queue, *of) > given(*of))
-                && !accounts.is_covered(queue, &asked, |of| -given(of))
-        })
+        if self.entitlement == Entitlement::Share && self.givers.get(&giver) == Some(&Right::Guarantee) {
+            return true;
+        }
+        let mut common: SmallVec<[Dimension; 4]> =
+            main.iter().map(|(of, _)| of).filter(|of| self.ask.get(*of) > 0).collect();
+        // Room in a pool comes back only from those who have too much of that pool.
+        let is_in_pool = |of: &Dimension| accounts.dimensions.pool(*of) != PoolId::NONE;
+        if common.iter().any(is_in_pool) {
+            common.retain(|of| is_in_pool(of));
+        }
+        side.iter()
+            .all(|queue| common.iter().any(|of| self.excess(accounts, *queue, *of) > given(queue, *of)))
     }
 
     pub(super) fn take(&mut self, trial: &Trial<'_>, at: u32, victim: &Victim) {
@@ -198,18 +243,19 @@ impl Fairness {
     }
 
     /// Why these victims could not have been taken one by one, if they could not. It puts them back, last first.
-    pub(super) fn objection(mut self, trial: &Trial<'_>, losses: &[Loss]) -> Option<NoEviction> {
+    pub(super) fn objection(mut self, trial: &mut Trial<'_>, losses: &[Loss]) -> Option<NoEviction> {
         if self.entitlement == Entitlement::Priority {
             return None;
         }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);
         for loss in losses.iter().filter(|loss| loss.queue != taker) {
-            let Some(is_covered) = self.entitlement(&trial.accounts, loss.queue) else {
-                return Some(NoEviction::AboveShare);
+            match self.right(trial, loss.queue) {
+                Ok(right) => self.givers.insert(loss.queue, right),
+                Err(obstacle) => return obstacle.or(Some(NoEviction::NotEnough)),
             };
-            self.givers.insert(loss.queue, is_covered);
-            if loss.is_whole && self.is_too_large(trial, loss.queue, loss.gang, &mut NoVictims::default()) {
-                return Some(NoEviction::VictimTooLarge);
+            let mut findings = NoVictims::default();
+            if loss.is_whole && !self.may_take_whole(trial, loss.queue, loss.gang, &mut findings) {
+                return findings.obstacle.or(Some(NoEviction::NoExtras));
             }
             let victims = loss.units.chunks(if loss.is_whole { loss.units.len() } else { 1 });
             left.extend(victims.map(|units| (loss, units.iter().flatten().cloned().collect())));
@@ -228,4 +274,22 @@ impl Fairness {
             }
         }
     }
+}
+
+/// Whether a queue's `priority`, or a queue order that remembers the past, gives it its turn before a sibling.
+fn is_put_ahead(trial: &mut Trial<'_>, queue: QueueId, sibling: QueueId) -> bool {
+    let Trial { accounts, nodes, plugins, .. } = trial;
+    let mut key = |queue: QueueId| {
+        let keys = if plugins.kinds.follow_queues.is_empty() {
+            SmallVec::new()
+        } else {
+            accounts.show(queue, None, |contender| plugins.queue_keys(&nodes.store, contender).0)
+        };
+        let remembered = keys
+            .into_iter()
+            .zip(&plugins.kinds.queue_orders)
+            .filter(|(_, order)| plugins.kinds.follow_queues.contains(**order));
+        (Reverse(accounts[queue].settings.priority), remembered.map(|(key, _)| key).collect::<Vec<i64>>())
+    };
+    key(queue) < key(sibling)
 }

@@ -14,22 +14,25 @@ mod survey;
 mod units;
 mod usable_nodes;
 
+use std::borrow::Cow;
+use std::time::Duration;
+
 use foldhash::HashSet;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::config::PoolId;
 use posse_model::{Entitlement, NodeSet, Time};
 
 pub(super) use clearing::Clearing;
 
 pub(super) use doubts::{Suspects, doubtful_nodes};
 pub(super) use lifting::Lifting;
+use units::Victim;
 pub(super) use units::{Cost, Severity, Victims};
 
 use super::blocked::NoVictims;
 use super::{Blocked, EvictionRules, Seeker, timeline};
 use crate::api::{EvictionCause, NoEviction};
 use crate::ids::GangId;
-use crate::quota::{Amounts, IdleRoom};
+use crate::quota::{Amounts, Breach, IdleRoom};
 use crate::search::demand::Demand;
 use crate::search::limits::LimitedSearch;
 use crate::state::{Doubt, Eviction, Placement};
@@ -46,6 +49,12 @@ const DOMAINS_TRIED: usize = 3;
 /// How often a domain is cleared again, without a node on which a share or a budget ran out half-way.
 const CLEARINGS_RETRIED: usize = 4;
 
+/// A gang waits for idle room instead of evicting whole gangs, for this part of the time that the youngest has run.
+const WAIT_PER_RUNTIME: u32 = 100;
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// If the host has not released a taker's victims in time, it gets one other set. After that it waits for them.
+const MOST_OVERDUE_TAKEOVERS: usize = 2;
+
 /// Places a gang with as few victims as will do. With `asks_admission`, a failure says whether they would free
 /// enough quota.
 pub(crate) fn place(
@@ -57,17 +66,50 @@ pub(crate) fn place(
     if trial.chains.has_given_up(seeker.gang) {
         return Err(Blocked::no_victims(NoEviction::InVain));
     }
+    if trial.claims.overdue_takeovers(seeker.gang.id, trial.now) >= MOST_OVERDUE_TAKEOVERS {
+        return Err(Blocked::no_victims(NoEviction::Draining));
+    }
     let mut search = VictimSearch::new(trial, seeker, rules);
-    let Some(Proposal { tasks, evictions, doubts, .. }) = search.run() else {
+    // Room that drains is as good as free, since a taker waits for its victims anyway.
+    let drains_by = search.trial.end_drains();
+    let Some(Proposal { tasks, evictions, doubts, .. }) = search.run(drains_by) else {
         search.findings.could_afford = asks_admission && search.could_afford();
         return Err(Blocked::NoVictims(Box::new(search.findings)));
     };
     let findings = std::mem::take(&mut search.findings);
     drop(search);
+    if let Some(time) = room_is_coming(trial, seeker, &evictions) {
+        let obstacle = Some(NoEviction::RoomIsComing);
+        return Err(Blocked::NoVictims(Box::new(NoVictims {
+            obstacle,
+            drains_by: Some(time),
+            could_afford: true,
+            ..findings
+        })));
+    }
     let Some(passage) = timeline::passage(trial, seeker, &tasks) else {
         return Err(Blocked::NoVictims(Box::new(NoVictims { is_reserved: true, ..findings })));
     };
-    Ok(Placement { evictions, doubts, ..seeker.placement_of(trial, tasks, passage) })
+    Ok(Placement { evictions, doubts, drains_by, ..seeker.placement_of(trial, tasks, passage) })
+}
+
+/// The first expected end, if idle room will hold the gang so soon that ending whole gangs is not worth it.
+fn room_is_coming(trial: &mut Trial<'_>, seeker: Seeker<'_>, evictions: &[Eviction]) -> Option<Time> {
+    if seeker.gang.needs_repair() {
+        return None;
+    }
+    let (gangs, now) = (trial.gangs, trial.now);
+    let whole = evictions
+        .iter()
+        .filter(|eviction| eviction.tasks.len() == gangs[eviction.gang].running_count() as usize);
+    let youngest = whole.filter_map(|eviction| gangs[eviction.gang].started()).max()?;
+    let by = now + LONGEST_WAIT.min((now - youngest) / WAIT_PER_RUNTIME);
+    let ending = || gangs.ending(now, by).filter(|(_, gang)| gang.id != seeker.gang.id);
+    let (first_end, _) = ending().next()?;
+    let mut trial = trial.nested();
+    trial.end_drains();
+    ending().for_each(|(_, gang)| trial.lift_whole(gang));
+    LimitedSearch::new(&mut trial, seeker.request(), Some(seeker.payer)).run().ok().map(|_| first_end)
 }
 
 /// Whether the limits would allow what a gang without tasks has stated, with all that it may evict gone.
@@ -108,13 +150,24 @@ impl<'a> VictimSearch<'a> {
         }
     }
 
-    fn run(&mut self) -> Option<Proposal> {
-        if let Some(until) = self.fits_after_drains() {
-            (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), Some(until));
+    /// `drains_by` is set if the trial has ended some drains.
+    fn run(&mut self, drains_by: Option<Time>) -> Option<Proposal> {
+        if drains_by.is_some()
+            && let Ok(tasks) =
+                LimitedSearch::new(&mut self.trial, self.seeker.request(), Some(self.seeker.payer)).run()
+        {
+            if !self.seeker.demand.is_growth {
+                return Some(Proposal {
+                    tasks,
+                    evictions: Vec::new(),
+                    doubts: Vec::new(),
+                    cost: Cost::default(),
+                });
+            }
+            // Extra replicas are promised no such room, since a minimum may need it.
+            (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), drains_by);
             return None;
         }
-        // A second promise on such a node would leave it overfull when the first taker comes for its room.
-        self.trial.claims.nodes_being_cleared().iter().for_each(|node| self.trial.hide(node));
         let demand = self.seeker.demand;
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
@@ -134,7 +187,11 @@ impl<'a> VictimSearch<'a> {
 
     /// Whether the limits would allow the gang its minimum, or what it stated, with all that it may evict gone.
     fn could_afford(&mut self) -> bool {
-        let (demand, payer) = (self.seeker.demand, self.seeker.payer);
+        self.by_pool(self.seeker.demand).iter().any(|demand| self.could_afford_in_pool(demand))
+    }
+
+    fn could_afford_in_pool(&mut self, demand: &Demand) -> bool {
+        let payer = self.seeker.payer;
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
         if is_allowed(&self.trial) {
@@ -142,7 +199,7 @@ impl<'a> VictimSearch<'a> {
         }
         let mut fairness = self.fairness_for(ask.clone());
         let candidates = self.eligibility().candidates(&mut fairness);
-        let victims = self.eligibility().victims(&fairness, &candidates, true);
+        let victims = self.eligibility().victims(&fairness, &candidates);
         let mut order = Vec::new();
         self.extend_order(&victims, &mut fairness, &mut order);
         let mut trial = self.trial.nested();
@@ -152,22 +209,12 @@ impl<'a> VictimSearch<'a> {
         })
     }
 
-    /// When the tasks that already drain should have gone, if that leaves the gang room.
-    fn fits_after_drains(&mut self) -> Option<Time> {
-        let mut trial = self.trial.nested();
-        let until = trial.end_drains()?;
-        LimitedSearch::new(&mut trial, self.seeker.request(), Some(self.seeker.payer))
-            .run()
-            .ok()
-            .map(|_| until)
-    }
-
     fn entitlement(&self) -> Entitlement {
         self.seeker.gang.spec.info.entitlement()
     }
 
     fn fairness_for(&self, ask: Amounts) -> Fairness {
-        Fairness::new(self.seeker.payer.queue, self.entitlement(), ask, self.rules)
+        Fairness::new(&self.trial, &self.seeker, ask, self.rules)
     }
 
     fn eligibility(&mut self) -> Eligibility<'_, 'a> {
@@ -176,22 +223,25 @@ impl<'a> VictimSearch<'a> {
     }
 
     /// Shares and guarantees are by pool, so each pool that the main role could go to is a search of its own.
-    fn in_best_pool(&mut self, demand: &Demand) -> Option<Proposal> {
+    fn by_pool<'d>(&self, demand: &'d Demand) -> Vec<Cow<'d, Demand>> {
+        let pools = &self.trial.nodes.pools;
+        if pools.config.is_empty() || demand.parts.is_empty() {
+            return vec![Cow::Borrowed(demand)];
+        }
         let main = demand.parts[main_part(&self.trial, demand)];
-        let (role, pools) = (usize::from(main.role), &self.trial.nodes.pools);
-        if pools.config.is_empty() || demand.pools.get(role).is_some_and(Option::is_some) {
-            return self.for_demand(demand);
+        if demand.pool_of(main.role).is_some() {
+            return vec![Cow::Borrowed(demand)];
         }
         let hopeful = self.trial.shapes.hopeful_nodes(main.shape, &self.trial.nodes);
-        let choices: Vec<PoolId> =
-            pools.config.ids().filter(|pool| hopeful.meets(pools.nodes(*pool))).collect();
-        let in_pool = |pool| {
-            let mut demand = demand.clone();
-            demand.pools.resize(demand.role_short.len(), None);
-            demand.pools[role] = Some(pool);
-            self.for_demand(&demand)
-        };
-        choices.into_iter().filter_map(in_pool).min_by(|a, b| a.cost.cmp(&b.cost))
+        let choices = pools.config.ids().filter(|pool| hopeful.meets(pools.nodes(*pool)));
+        choices.map(|pool| Cow::Owned(demand.in_pool(main.role, pool))).collect()
+    }
+
+    fn in_best_pool(&mut self, demand: &Demand) -> Option<Proposal> {
+        self.by_pool(demand)
+            .iter()
+            .filter_map(|demand| self.for_demand(demand))
+            .min_by_key(|found| found.cost)
     }
 
     fn for_demand(&mut self, demand: &Demand) -> Option<Proposal> {
@@ -206,13 +256,27 @@ impl<'a> VictimSearch<'a> {
         {
             return Some(found);
         }
-        let (found, all) = (self.among(&candidates, &mut fairness, seeker), candidates.len());
-        candidates.retain(|candidate| candidate.queue == seeker.payer.queue);
-        if found.is_some() || !(1..all).contains(&candidates.len()) {
-            return found;
-        }
-        // Reclaiming is a bounded search, and must not hide what preempting alone would find.
-        self.among(&candidates, &mut self.fairness_for(ask), seeker)
+        let found = self.among(&candidates, &mut fairness, seeker);
+        // Taking from queues that have guarantees or shares is a bounded search. It must not hide what the others alone
+        // would give, or what preempting alone would.
+        let own = seeker.payer.queue;
+        found
+            .or_else(|| {
+                let all = candidates.len();
+                candidates.retain(|of| {
+                    of.queue == own || fairness.is_plain_borrower(&self.trial.accounts, of.queue)
+                });
+                (1..all)
+                    .contains(&candidates.len())
+                    .then(|| self.among(&candidates, &mut fairness, seeker))?
+            })
+            .or_else(|| {
+                let all = candidates.len();
+                candidates.retain(|of| of.queue == own);
+                (1..all)
+                    .contains(&candidates.len())
+                    .then(|| self.among(&candidates, &mut self.fairness_for(ask), seeker))?
+            })
     }
 
     fn among(
@@ -222,7 +286,7 @@ impl<'a> VictimSearch<'a> {
         seeker: Seeker<'_>,
     ) -> Option<Proposal> {
         let demand = seeker.demand;
-        let victims = &self.eligibility().victims(fairness, candidates, !demand.is_growth);
+        let victims = &self.eligibility().victims(fairness, candidates);
         if victims.list.is_empty() {
             let spares_whole_gangs = demand.is_growth && !candidates.is_empty();
             self.findings.note(if spares_whole_gangs { NoEviction::NoExtras } else { NoEviction::NoVictims });
@@ -305,7 +369,7 @@ impl<'a> VictimSearch<'a> {
             return None;
         }
         let ask = self.trial.nodes.cost(&tasks, &self.trial.accounts.dimensions);
-        if let Some(objection) = self.fairness_for(ask).objection(&self.trial, &losses) {
+        if let Some(objection) = self.fairness_for(ask).objection(&mut self.trial, &losses) {
             self.findings.note(objection);
             return None;
         }
@@ -357,18 +421,22 @@ impl<'a> VictimSearch<'a> {
         fairness.start_over();
     }
 
-    /// Adds every other victim that is allowed, cheapest first. Those under a limit that is in the way come first.
+    /// Adds every other victim that is allowed, cheapest first. Those that relieve a limit which is in the way come first.
     fn extend_order(&mut self, victims: &Victims, fairness: &mut Fairness, order: &mut Vec<u32>) {
         let accounts = &*self.trial.accounts;
-        let limiting = accounts
-            .refusal(self.seeker.payer, fairness.ask(), IdleRoom::IsSearched)
-            .map(|breach| breach.queue);
+        let breach = accounts.refusal(self.seeker.payer, fairness.ask(), IdleRoom::IsSearched);
+        let relieves = |victim: &Victim, breach: &Breach| {
+            let holds_some =
+                || self.trial.nodes.cost(&victim.tasks, &accounts.dimensions).get(breach.dimension) > 0;
+            accounts.path(victim.queue).any(|queue| queue == breach.queue)
+                && (breach.needed == 0 || holds_some())
+        };
         let mut rest: Vec<u32> = (0..victims.list.len() as u32).collect();
         rest.sort_by_cached_key(|victim| {
-            let is_elsewhere = limiting.is_some_and(|limiting| {
-                !accounts.path(victims[*victim].queue).any(|queue| queue == limiting)
-            });
-            (is_elsewhere, victims[*victim].cost)
+            (
+                breach.as_ref().is_some_and(|breach| !relieves(&victims[*victim], breach)),
+                victims[*victim].cost,
+            )
         });
         for victim in std::mem::take(order).into_iter().chain(rest) {
             self.admit_victim(victims, fairness, victim, order);

@@ -158,18 +158,6 @@ impl Reprieve<'_> {
         {
             return false;
         }
-        let (ledgers, involved) =
-            (self.trial.plugins.kinds.ledgers, self.seeker.demand.plugins(self.trial.shapes));
-        if (ledgers & involved).is_empty() {
-            return true;
-        }
-        // A ledger is asked whether it would take each task beside all the others.
-        self.tasks.iter().all(|task| {
-            let node = Seat::of(task).node;
-            self.trial.plugins.tell_ledgers(ledgers, store, task, store.node(node), false);
-            let refusal = self.trial.plugins.ledger_refusal(involved, store, task, node);
-            self.trial.plugins.tell_ledgers(ledgers, store, task, store.node(node), true);
-            refusal.is_none()
-        })
+        self.trial.ledgers_allow(self.seeker.demand.plugins(self.trial.shapes), self.tasks)
     }
 }

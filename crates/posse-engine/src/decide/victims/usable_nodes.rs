@@ -32,7 +32,7 @@ impl<'a> UsableNodes<'a> {
         let (shape, kind) = (&trial.shapes[part.shape], &demand.kinds[at]);
         let mut nodes = shape.eligible.clone();
         opened.for_each(|node| nodes.set(node, true));
-        if let Some(pool) = demand.pools.get(usize::from(part.role)).copied().flatten() {
+        if let Some(pool) = demand.pool_of(part.role) {
             nodes.intersect_with(trial.nodes.pools.nodes(pool));
         }
         request.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));

@@ -15,7 +15,7 @@ use crate::api::Reason;
 use crate::index::ShapeId;
 use crate::queue::TaskRanks;
 use crate::state::Nodes;
-use crate::state::{GangRecord, TaskState};
+use crate::state::{ClaimKind, GangRecord, TaskState};
 use crate::trial::Trial;
 
 /// Each shape needs its own view of the cluster during a search.
@@ -50,6 +50,7 @@ pub(crate) fn demand_of(
         role_short,
         total_short: total_short.max(1),
         is_growth: total_short == 0,
+        is_repair: trial.claims.has(gang.id, ClaimKind::Repair),
         required,
         anchor: Anchor::of(bound(), required, topology),
         preferred,

@@ -75,6 +75,8 @@ pub(crate) struct Demand {
     pub(crate) total_short: u32,
     /// Whether the gang has its minimum, and these are extra replicas.
     pub(crate) is_growth: bool,
+    /// Whether the gang runs, and has lost these tasks of its minimum.
+    pub(crate) is_repair: bool,
     pub(crate) required: u8,
     pub(crate) anchor: Anchor,
     pub(crate) preferred: u8,
@@ -116,13 +118,26 @@ impl Demand {
         demand
     }
 
+    /// The pool that a role is tied to.
+    pub(crate) fn pool_of(&self, role: u16) -> Option<PoolId> {
+        self.pools.get(usize::from(role)).copied().flatten()
+    }
+
+    /// The same demand with a role tied to a pool.
+    pub(crate) fn in_pool(&self, role: u16, pool: PoolId) -> Self {
+        let mut demand = self.clone();
+        demand.pools.resize(demand.role_short.len(), None);
+        demand.pools[usize::from(role)] = Some(pool);
+        demand
+    }
+
     /// The least that placing it costs, or what it stated.
     pub(crate) fn least(&self, shapes: &Shapes, dimensions: &Dimensions) -> Amounts {
         if let Some(stated) = &self.stated {
             return (**stated).clone();
         }
         let lot = |(at, part): (usize, &Part)| {
-            let pool = self.pools.get(usize::from(part.role)).copied().flatten().unwrap_or(PoolId::NONE);
+            let pool = self.pool_of(part.role).unwrap_or(PoolId::NONE);
             let price = dimensions.price(shapes[part.shape].task.needs().requests(), pool);
             Lot { role: part.role, tasks: part.count * self.kinds[self.kind_at(at)].units, price }
         };

@@ -9,7 +9,7 @@ use posse_model::spec::{GangSpec, TaskKey};
 use super::gangs;
 use crate::api::{EventKind, Evicted, EvictionCause, GangState, Origin, ReleaseCause, Running};
 use crate::ids::GangId;
-use crate::state::{ClaimKind, Record, TaskState, deadlines, drains, promises, tasks};
+use crate::state::{ClaimKind, Record, TaskState, charges, deadlines, drains, promises, tasks};
 
 pub(super) fn adopt(record: &mut Record, id: GangId, task: &str, running: &Running) {
     let gang = &record.gangs[id];
@@ -56,6 +56,7 @@ pub(super) fn adopt_finished(record: &mut Record, id: GangId, task: &str, placem
     gang.set_task_state(key, TaskState::Finished(placement));
     record.outbox.statuses.add(id);
     promises::unsettle(record, id);
+    charges::count_running(record, id);
     deadlines::settle_repair(record, id);
     gangs::end_if_all_finished(record, id);
 }

@@ -37,6 +37,7 @@ pub(in crate::state) fn reconfigure(
         record.nodes.store.set_levels(config.levels());
     }
     record.nodes.pools = PoolMap::new(settings.pools.clone(), &record.nodes.store);
+    record.nodes.set_cluster_resources(settings.resources.keys().cloned().collect());
     record.setup.policies = policies;
     set_config(record, config, leaves);
     gangs::forget_oldest(record);

@@ -102,6 +102,7 @@ pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
         let running = Running::on(old.node()).devices(old.devices().iter().copied().take(count as usize));
         adoption::start_where_it_runs(record, id, leaving[0], &running, Origin::Swapped);
     }
+    charges::count_running(record, id);
     deadlines::settle_repair(record, id);
     if is_loss {
         deadlines::expect_repair(record, id);

@@ -91,7 +91,7 @@ fn expect_foreign_to_stop(record: &mut Record, name: &str, by: Option<Time>) {
     let Some((task, claim)) = record.nodes.foreign.get_mut(name) else { return };
     claim.take().and_then(|claim| record.claims.remove(claim));
     *claim = by.map(|overdue| {
-        let terms = Terms::Drain(Drain { is_stopped: true, overdue, takeover: None });
+        let terms = Terms::Drain(Drain { is_stopped: true, overdue, taker: None });
         record.claims.add(Claim::new(None, terms, None).holding(vec![task.clone()]))
     });
 }

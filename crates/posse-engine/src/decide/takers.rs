@@ -1,0 +1,64 @@
+//! What a taker does while it waits for the room that it was promised.
+
+use foldhash::HashSet;
+use posse_model::NodeSet;
+use posse_model::cluster::{PlacedTask, Seat};
+
+use super::{Blocked, Seeker, idle};
+use crate::ids::GangId;
+use crate::quota::IdleRoom;
+use crate::state::{ClaimKind, Placement};
+use crate::trial::Trial;
+
+/// The state of a taker's promised room.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PromisedRoom {
+    /// Tasks that drain are still in its way.
+    Taken,
+    /// It is free, and no other promise is in the way of a new search.
+    Free,
+    /// It is free, on nodes where other takers still wait for theirs. A search would find those nodes overfull.
+    FreeAmongOthers,
+}
+
+pub(crate) fn promised_room(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> PromisedRoom {
+    let (id, claims) = (seeker.gang.id, trial.claims);
+    if claims.victim_wait(id).is_some_and(|wait| wait.victims > 0) {
+        return PromisedRoom::Taken;
+    }
+    let tasks = claims.promised(id);
+    let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
+    let is_crowded = |trial: &Trial<'_>| nodes.iter().any(|node| trial.nodes.store.is_overfull(node));
+    let was_crowded = is_crowded(trial);
+    let neighbours = nodes
+        .iter()
+        .flat_map(|node| claims.on(node, ClaimKind::Promise))
+        .filter_map(|(claim, _)| claim.owner);
+    let mut others: Vec<GangId> = neighbours.collect::<HashSet<_>>().into_iter().collect();
+    others.retain(|other| *other != id && claims.promised_wait(*other).is_some());
+    others.sort_unstable();
+    let mut trial = trial.nested();
+    others.into_iter().for_each(|other| trial.lift(other, claims.promised(other)));
+    let is_held_up = is_crowded(&trial) || !is_allowed(&mut trial, seeker, tasks);
+    match is_held_up {
+        // With nothing left to wait for, a new search has to find out what else is in the way.
+        true if claims.leaving(trial.now).is_some() => PromisedRoom::Taken,
+        false if was_crowded => PromisedRoom::FreeAmongOthers,
+        _ => PromisedRoom::Free,
+    }
+}
+
+/// Places a taker on room that is idle now, in place of the room that it waits for.
+pub(crate) fn place_elsewhere(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Result<Placement, Blocked> {
+    let mut trial = trial.nested();
+    trial.lift(seeker.gang.id, trial.claims.promised(seeker.gang.id));
+    idle::place(&mut trial, seeker, u32::MAX)
+}
+
+/// Whether the limits and the ledgers allow a gang's promised tasks. It leaves them lifted.
+fn is_allowed(trial: &mut Trial<'_>, seeker: Seeker<'_>, tasks: &[PlacedTask]) -> bool {
+    let ledgers_agree = trial.ledgers_allow(seeker.demand.plugins(trial.shapes), tasks);
+    trial.lift(seeker.gang.id, tasks);
+    let cost = trial.nodes.cost(tasks, &trial.accounts.dimensions);
+    ledgers_agree && trial.accounts.refusal(seeker.payer, &cost, IdleRoom::Counts).is_none()
+}
