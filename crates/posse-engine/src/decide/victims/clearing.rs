@@ -115,6 +115,34 @@ impl<'a> Clearing<'a> {
         domains
     }
 
+    /// The gangs whose victims alone would give one of these domains the room that is needed, each as its victims.
+    pub(super) fn enough_alone(&self, domains: &[Vec<u32>]) -> Vec<Range<u32>> {
+        let room = |sites: &Vec<u32>| sites.iter().map(|site| u64::from(self.room(*site))).sum();
+        let idle: Vec<u64> = domains.iter().map(room).collect();
+        let is_enough = |room: u64| room >= self.needed.into();
+        let has_enough_idle = idle.iter().copied().any(is_enough);
+        let domain_of: HashMap<u32, usize> = domains
+            .iter()
+            .enumerate()
+            .flat_map(|(domain, sites)| sites.iter().map(move |site| (*site, domain)))
+            .collect();
+        let gives_enough = |family: &Range<u32>| {
+            let mut sites: Vec<u32> =
+                family.clone().flat_map(|victim| self.spans[victim as usize].iter().copied()).collect();
+            sites.sort_unstable();
+            sites.dedup();
+            let mut rooms: HashMap<usize, u64> = HashMap::default();
+            for (site, domain) in sites.into_iter().filter_map(|site| Some((site, *domain_of.get(&site)?))) {
+                let after = self.slots(&self.free_with(site, |victim| family.contains(&victim)));
+                *rooms.entry(domain).or_insert(idle[domain]) += u64::from(after - self.room(site));
+            }
+            rooms.into_values().any(is_enough)
+        };
+        let families =
+            self.victims.list.chunk_by(|a, b| a.gang == b.gang).map(|victims| victims[0].family.clone());
+        families.filter(|family| has_enough_idle || gives_enough(family)).collect()
+    }
+
     /// Offers victims to `take`, cheapest room first, until the sites have room for all that is wanted.
     ///
     /// If they do not get it, the error is the first site on which victims were taken and then one was refused.
