@@ -105,6 +105,19 @@ fn devices_cannot_be_a_cluster_resource() {
     );
 }
 
+#[test]
+fn a_name_that_cannot_be_meant_as_a_cluster_resource_is_refused() {
+    for (line, cause) in [
+        ("cpu = 2", "belongs to nodes"),
+        ("min_runtime = \"30m\"", "move it above"),
+        ("\"h/gpu\" = 2", "in no pool"),
+    ] {
+        let error = Config::from_toml(&format!("pools.h.selector.model = \"h100\"\n[resources]\n{line}"))
+            .unwrap_err();
+        assert!(error.to_string().contains(":3:") && error.to_string().contains(cause), "{error}");
+    }
+}
+
 /// Two licences, of which each task with the annotation `licence` takes one.
 struct Licences(u32);
 

@@ -98,12 +98,13 @@ fn an_explanation_says_why_a_gang_may_not_evict() {
         ("", "default", high(1).evicts(false), NoEviction::OptedOut),
         ("", "default", high(1).priority(0), NoEviction::NoVictims),
         ("min_runtime = '1h'", "default", high(1), NoEviction::TooYoung),
-        ("", "default", high(5), NoEviction::NotEnough),
+        ("", "default", high(4), NoEviction::NotEnough),
         (teams, "a", high(3).queue("b"), NoEviction::AboveShare),
         (&format!("reclaim_ratio = 7.5\n{teams}"), "a", small(), NoEviction::VictimTooLarge),
     ];
     for (config, queue, gang, why) in cases {
-        let fixture = full(config, |_, gang| gang.queue(queue));
+        let fixture =
+            full(config, |at, gang| gang.queue(queue).preemptible(at > 0 || why != NoEviction::NotEnough));
         fixture.submit([gang]);
         assert_eq!((fixture.explain("high").no_eviction, fixture.running().len()), (Some(why), 4));
     }

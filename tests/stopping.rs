@@ -80,6 +80,8 @@ fn a_placement_hears_that_it_has_to_stop() {
     assert_eq!(gangs_of(&placement.evicted().wait().unwrap()), ["old", "old"]);
     let status = fixture.0.status("old").unwrap();
     assert_eq!((status.state, status.tasks.len(), status.draining.len()), (GangState::Cancelled, 0, 2));
+    // The next gang's promise of that room counts as usage too.
+    fixture.apply([Change::cancel("next")]);
     assert_eq!(fixture.queue("default").resources["gpu"].usage.to_string(), "0");
 }
 

@@ -29,6 +29,8 @@ pub struct Books {
     pub jobs: BTreeMap<usize, Job>,
     pub seats: BTreeMap<TaskId, Seat>,
     pub finished: BTreeSet<TaskId>,
+    /// The tasks that still drain after a resize has ended their gang.
+    pub stopping: BTreeMap<TaskId, PlacedTask>,
 }
 
 pub fn id(task: &PlacedTask) -> TaskId {
@@ -41,8 +43,8 @@ fn seat(task: &PlacedTask, is_draining: bool) -> Seat {
 
 impl Books {
     pub fn new(policy: Policy) -> Self {
-        let (next_policy, machines, jobs, seats, finished) = Default::default();
-        Self { policy, next_policy, machines, jobs, seats, finished }
+        let (next_policy, machines, jobs, seats, finished, stopping) = Default::default();
+        Self { policy, next_policy, machines, jobs, seats, finished, stopping }
     }
 
     pub fn part(&self, (job, part, _): TaskId) -> &Part {
@@ -132,6 +134,17 @@ impl Books {
                 for task in tasks {
                     assert_eq!(self.seats.insert(id(task), seat(task, true)), Some(seat(task, false)));
                 }
+            }
+            EventKind::Stopping { tasks, .. } => {
+                for task in tasks {
+                    assert_eq!(self.seats.remove(&id(task)), Some(seat(task, true)));
+                    self.stopping.insert(id(task), task.clone());
+                }
+            }
+            EventKind::Released { cause: ReleaseCause::Stopped, tasks, .. } => {
+                tasks
+                    .iter()
+                    .for_each(|task| assert_eq!(self.stopping.remove(&id(task)).as_ref(), Some(task)));
             }
             EventKind::Released { cause, tasks, .. } => {
                 for task in tasks {

@@ -158,6 +158,9 @@ impl Host {
     fn apply(&mut self, changes: Vec<Change>) {
         self.posse.apply(changes).wait().unwrap();
         self.settle();
+        if let Some(task) = self.books.stopping.values().next() {
+            self.apply(vec![Change::release_evicted(task.gang().name(), task.placement())]);
+        }
     }
 
     fn settle(&mut self) {

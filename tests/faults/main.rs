@@ -60,7 +60,7 @@ fn no_fault_breaks_a_rule_and_all_that_fits_runs_once_faults_stop() {
 /// Each of these once found a fault.
 #[test]
 fn rare_seeds_pass() {
-    [1037, 1624, 14_625, 20_762, 27_757, 49_742].into_iter().for_each(|seed| drop(story(seed)));
+    [1037, 1624, 9712, 14_625, 17_202, 20_762, 27_757, 49_742].into_iter().for_each(|seed| drop(story(seed)));
 }
 
 #[test]

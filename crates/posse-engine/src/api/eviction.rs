@@ -57,6 +57,8 @@ impl fmt::Display for Evicted {
 pub enum NoEviction {
     /// `actions` has neither `preempt` nor `reclaim`.
     Off,
+    /// Other queues run work, and `actions` lacks `reclaim`.
+    ReclaimIsOff,
     /// The gang said that it evicts nobody.
     OptedOut,
     /// Its earlier victims have not been released, or tasks that drain for others will leave it room.
@@ -71,6 +73,8 @@ pub enum NoEviction {
     TooYoung,
     /// Its own queue would end above its share and its guarantee.
     AboveShare,
+    /// The gangs in its way are within their queues' guarantees, or shares, of their main resources.
+    WithinShare,
     /// A gang that it could reclaim from holds over `reclaim_ratio` times what the taker's queue lacks of its share.
     VictimTooLarge,
     /// A gang that it could reclaim from would lose more work than the taker's wait is worth.
@@ -97,7 +101,9 @@ impl fmt::Display for NoEviction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Off => "the actions preempt and reclaim are off",
-            Self::OptedOut => "it has opted out of evicting others",
+            Self::ReclaimIsOff => "the action reclaim is off, so it takes nothing from other queues",
+Self::WithinShare => "the gangs in its way are within their queues' guarantees, or shares, of their main resources",
+Self::OptedOut => "it has opted out of evicting others",
             Self::Draining => "it waits for draining tasks to be released",
             Self::InVain => "it has evicted three times in vain, and waits for a release or another change",
             Self::NoVictims => "nothing preemptible runs at a lower priority in its queue, or in a reclaimable queue above its share",

@@ -1,6 +1,5 @@
 //! What a taker does while it waits for the room that it was promised.
 
-use foldhash::HashSet;
 use posse_model::NodeSet;
 use posse_model::cluster::{PlacedTask, Seat};
 
@@ -17,7 +16,7 @@ pub(crate) enum PromisedRoom {
     Taken,
     /// It is free, and no other promise is in the way of a new search.
     Free,
-    /// It is free, on nodes where other takers still wait for theirs. A search would find those nodes overfull.
+    /// It is free, while other takers still wait for theirs. A search would find their promises in its way.
     FreeAmongOthers,
 }
 
@@ -29,22 +28,28 @@ pub(crate) fn promised_room(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Promis
     let tasks = claims.promised(id);
     let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
     let is_crowded = |trial: &Trial<'_>| nodes.iter().any(|node| trial.nodes.store.is_overfull(node));
-    let was_crowded = is_crowded(trial);
-    let neighbours = nodes
-        .iter()
-        .flat_map(|node| claims.on(node, ClaimKind::Promise))
-        .filter_map(|(claim, _)| claim.owner);
-    let mut others: Vec<GangId> = neighbours.collect::<HashSet<_>>().into_iter().collect();
+    if !is_crowded(trial) && is_allowed(&mut trial.nested(), seeker, tasks) {
+        return PromisedRoom::Free;
+    }
+    // Other takers wait for room of their own: on the same nodes, or for a limit or a ledger on any.
+    let mut others: Vec<GangId> = if is_crowded(trial) && !trial.accounts.dimensions.has_cluster_resources() {
+        let promises = nodes.iter().flat_map(|node| claims.on(node, ClaimKind::Promise));
+        promises.filter_map(|(claim, _)| claim.owner).collect()
+    } else {
+        claims.takers().collect()
+    };
     others.retain(|other| *other != id && claims.promised_wait(*other).is_some());
     others.sort_unstable();
+    others.dedup();
     let mut trial = trial.nested();
     others.into_iter().for_each(|other| trial.lift(other, claims.promised(other)));
-    let is_held_up = is_crowded(&trial) || !is_allowed(&mut trial, seeker, tasks);
-    match is_held_up {
+    if !is_crowded(&trial) && is_allowed(&mut trial, seeker, tasks) {
+        PromisedRoom::FreeAmongOthers
+    } else if claims.has_leaving(trial.now) {
+        PromisedRoom::Taken
+    } else {
         // With nothing left to wait for, a new search has to find out what else is in the way.
-        true if claims.leaving(trial.now).is_some() => PromisedRoom::Taken,
-        false if was_crowded => PromisedRoom::FreeAmongOthers,
-        _ => PromisedRoom::Free,
+        PromisedRoom::Free
     }
 }
 

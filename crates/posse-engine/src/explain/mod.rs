@@ -9,7 +9,7 @@ use posse_model::Name;
 use posse_model::cluster::PlacementId;
 use posse_plugin::host::Purpose;
 
-use crate::api::{Explanation, NoEviction, Outcome, Reason};
+use crate::api::{Explanation, Outcome, Reason};
 use crate::decide::{Blocked, Precedence, Refusals, Rules, Seeker, idle, timeline, victims};
 use crate::ids::GangId;
 use crate::index::{Freshness, Readiness, ShapeId};
@@ -183,7 +183,7 @@ impl<'a> Inquiry<'a> {
         if !seeker.gang.is_running()
             && let Some(never) = self.never_for(seeker.gang, seeker.demand.clone(), seeker.picks)
         {
-            explanation.outcome = Outcome::Waits(never);
+            return Explanation { outcome: Outcome::Waits(never), ..explanation };
         }
         if !self.is_in_full {
             return explanation;
@@ -202,15 +202,7 @@ impl<'a> Inquiry<'a> {
             // The gang of a dry run would raise its queue's share by arriving.
             trial.want(seeker.payer.queue, charges::wants(gang, &trial.nodes, &trial.accounts));
         }
-        let decided = if !rules.preempts && !rules.reclaims {
-            Err(Blocked::no_victims(NoEviction::Off))
-        } else if !gang.spec.info.evicts() {
-            Err(Blocked::no_victims(NoEviction::OptedOut))
-        } else if trial.claims.has(gang.id, ClaimKind::Takeover) {
-            Err(Blocked::no_victims(NoEviction::Draining))
-        } else {
-            victims::place(&mut trial, seeker, rules, false)
-        };
+        let decided = victims::place(&mut trial, seeker, rules, false);
         match decided {
             Ok(placement) => {
                 explanation.victims = placement.victims();

@@ -101,6 +101,11 @@ impl Lanes {
         lane.sleep.helps.is_empty() && self.classes[lane.class].is_awake()
     }
 
+    /// In each queue, the first lane of minimums that is ready.
+    pub(super) fn first_minimums(&self) -> impl Iterator<Item = LaneId> {
+        self.turns[MINIMUMS].by_party().filter_map(|mut lanes| lanes.find(|lane| self.is_ready(*lane)))
+    }
+
     /// The gangs that have their minimum.
     pub(super) fn growing(&self) -> impl Iterator<Item = GangId> {
         let lanes = self.lanes.values().filter(|lane| self.classes[lane.class].demand.is_growth);

@@ -20,7 +20,7 @@ pub(crate) use allowance::DEFAULT_ALLOWANCE;
 pub(crate) use lane::{ClassId, LaneId};
 
 use crate::api::Reason;
-use crate::decide::Rules;
+use crate::decide::{Precedence, Rules};
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::Index;
@@ -169,6 +169,7 @@ impl Line {
     ) -> bool {
         let has_turn = self.waiters.get(&gang).is_some_and(|waiter| waiter.turn.is_some());
         if has_turn && let Some(turn) = self.withdraw(record, gang) {
+            self.admission.newcomers.push(gang);
             self.file(record, index, gang, turn);
         }
         has_turn
@@ -303,34 +304,53 @@ impl Line {
         self.lanes.head(&mut KeyReader { accounts, plugins: &mut index.plugins, cluster })
     }
 
-    /// A lane of extra replicas that goes before this minimum, because it could evict it by a guarantee.
+    /// The lane that goes before this minimum, if extra replicas could evict it by a guarantee: those, or first a
+    /// minimum that they could not evict.
     pub(crate) fn guaranteed_before(
         &mut self,
         record: &Record,
         index: &Index,
-        lane: LaneId,
+        head: LaneId,
     ) -> Option<LaneId> {
         if self.guaranteed_growth.is_empty() || !self.rules.eviction.reclaims {
             return None;
         }
         let (lanes, accounts) = (&self.lanes, &record.accounts);
         self.guaranteed_growth.retain(|lane| lanes.lanes.contains_key(*lane));
-        let least = |lane: LaneId| {
-            lanes.classes[lanes.lanes[lane].class].demand.least(&index.shapes, &accounts.dimensions)
-        };
-        let (payer, demand) = (&lanes.lanes[lane].key.payer, &lanes.classes[lanes.lanes[lane].class].demand);
-        if demand.is_growth || demand.is_repair || payer.is_pinned {
+        let demand = |lane: LaneId| &lanes.classes[lanes.lanes[lane].class].demand;
+        if demand(head).is_growth || demand(head).is_repair {
             return None;
         }
-        let could_evict = |growing: &LaneId| {
-            let key = &lanes.lanes[*growing].key;
-            let (own, theirs) =
-                (accounts.side(key.payer.queue, payer.queue), accounts.side(payer.queue, key.payer.queue));
-            key.evicts
-                && accounts.ends_covered(&own, &least(*growing))
-                && !accounts.ends_covered(&theirs, &least(lane))
+        let is_covered = |lane: LaneId, other: LaneId| {
+            let side = accounts.side(lanes.lanes[lane].key.payer.queue, lanes.lanes[other].key.payer.queue);
+            accounts.ends_covered(&side, &demand(lane).least(&index.shapes, &accounts.dimensions))
         };
-        self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing)).find(could_evict)
+        let could_evict = |growing: LaneId, minimum: LaneId| {
+            lanes.lanes[growing].key.evicts
+                && !lanes.lanes[minimum].key.payer.is_pinned
+                && is_covered(growing, minimum)
+                && !is_covered(minimum, growing)
+        };
+        let mut ready = self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing));
+        let growing = ready.find(|growing| could_evict(*growing, head))?;
+        lanes.first_minimums().find(|minimum| !could_evict(growing, *minimum)).or(Some(growing))
+    }
+
+    /// Where a gang that is served out of turn stands to the one that has the reservation.
+    pub(crate) fn precedence_out_of_turn(&self, record: &Record, gang: GangId) -> Precedence {
+        match record.claims.reservation() {
+            Some((holder, _)) if !self.is_ahead_in_queue(record, gang, holder) => Precedence::Behind,
+            _ => Precedence::Ahead,
+        }
+    }
+
+    /// Whether two gangs wait in the same queue, and the first has the earlier turn.
+    pub(crate) fn is_ahead_in_queue(&self, record: &Record, first: GangId, second: GangId) -> bool {
+        let place =
+            |gang| Some((record.gangs.get(gang)?.spec.info.queue(), self.waiters.get(&gang)?.turn.as_ref()?));
+        place(first)
+            .zip(place(second))
+            .is_some_and(|(first, second)| first.0 == second.0 && first.1 < second.1)
     }
 
     /// Puts a lane to sleep if its first gang is behind its queue's barrier.

@@ -24,7 +24,7 @@ use crate::state::{Nodes, Record};
 const STARVING_PER_QUEUE: usize = 16;
 
 /// Lanes that are equal in this may evict the same gangs.
-type VictimsKey = (ClassId, Payer, i32, Entitlement);
+type VictimsKey = (ClassId, Payer, i32, Entitlement, bool);
 
 /// Searches that have come to nothing since anything last changed. They speak for lanes that differ only in their
 /// estimates.
@@ -164,7 +164,7 @@ pub(crate) fn note_no_victims(
 }
 
 fn victims_key(Lane { class, key, .. }: &Lane) -> VictimsKey {
-    (*class, key.payer.clone(), key.priority, key.entitlement)
+    (*class, key.payer.clone(), key.priority, key.entitlement, key.evicts)
 }
 
 #[inline]
@@ -183,7 +183,9 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let surplus = if may_reclaim { record.accounts.surplus() } else { Amounts::default() };
     let outranks_some =
         record.accounts.lowest_evictable().is_some_and(|lowest| lowest < review.bounds.top_priority);
-    let could_evict = (rules.preempts && (outranks_some || record.accounts.has_elastic_gangs()))
+    let has_leaving = record.claims.has_leaving(record.now);
+    let could_evict = has_leaving
+        || (rules.preempts && (outranks_some || record.accounts.has_elastic_gangs()))
         || !surplus.is_empty()
         || (rules.reclaims
             && record.accounts.has_guarantees()
@@ -214,7 +216,8 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
         let is_starving = starves_before.is_some_and(|time| turn.arrival.0 <= time)
             && lacks_minimum
             && lane.reserves_from <= record.now;
-        let might_evict = tests.might_evict(&lane.key, class);
+        // Room that drains goes to the minimums in turn, whether or not they have anyone to evict.
+        let might_evict = (has_leaving && lacks_minimum) || tests.might_evict(&lane.key, class);
         if !(might_evict || is_starving) || tests.is_too_large(class) {
             continue;
         }

@@ -171,6 +171,11 @@ impl Turns {
         }
     }
 
+    /// The lanes of each queue or user, in turn.
+    pub(super) fn by_party(&self) -> impl Iterator<Item = impl Iterator<Item = LaneId>> {
+        self.parties.values().map(|party| party.lanes.iter().map(|(_, lane)| *lane))
+    }
+
     pub(super) fn head(&mut self, reader: &mut KeyReader<'_>) -> Option<LaneId> {
         self.head_of(self.queues[QueueId::ROOT.0], reader).map(|(lane, _)| lane)
     }

@@ -4,6 +4,7 @@
 //! the record, in plugins and on the clock into those helps.
 
 use foldhash::{HashMap, HashSet};
+use posse_model::cluster::PlacedTask;
 use posse_model::cluster::ResourceId;
 use posse_model::{Name, NodeId, Time};
 
@@ -268,6 +269,23 @@ fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
     }
 }
 
+/// Takers are in no lane. A gain may free their room, or give them other room.
+fn list_takers(record: &mut Record, gained: &[NodeId]) {
+    let (store, claims) = (&record.nodes.store, &record.claims);
+    let listed: HashSet<GangId> = record.outbox.takers.iter().copied().collect();
+    let could_move = |task: &PlacedTask| {
+        let footprint = store.footprint(task.needs().requests());
+        gained.iter().any(|node| store.slots(*node, &footprint) > 0)
+    };
+    let is_concerned = |taker: &GangId| {
+        let mut kinds = claims.promised(*taker).chunk_by(|a, b| std::ptr::eq(a.needs(), b.needs()));
+        claims.victim_wait(*taker).is_some_and(|wait| wait.victims == 0)
+            || record.accounts.dimensions.has_cluster_resources()
+            || kinds.any(|alike| could_move(&alike[0]))
+    };
+    record.outbox.takers.extend(claims.takers().filter(|taker| !listed.contains(taker)).filter(is_concerned));
+}
+
 /// Counts the room that nodes have gained for each sleeping shape.
 fn on_gains(line: &mut Line, record: &mut Record, index: &mut Index) {
     let nodes = &record.nodes;
@@ -275,11 +293,10 @@ fn on_gains(line: &mut Line, record: &mut Record, index: &mut Index) {
     if since == line.seen.gains {
         return;
     }
-    // Takers are in no lane. Any gain may free their room, or give them other room.
-    let listed: HashSet<GangId> = record.outbox.takers.iter().copied().collect();
-    record.outbox.takers.extend(record.claims.takers().filter(|taker| !listed.contains(taker)));
     let mut gained: Vec<NodeId> = Vec::new();
     nodes.gains.each_since(since, |node| gained.push(node));
+    list_takers(record, &gained);
+    let nodes = &record.nodes;
     // Most sleepers ask for more of something than any of these nodes has, which is quick to see.
     let mut most_free: HashMap<ResourceId, i64> = HashMap::default();
     let gain = |id: ShapeId| {

@@ -78,6 +78,11 @@ impl Dimensions {
         self.cluster_resources.contains(&dimension)
     }
 
+    /// Whether a dimension is the part of `whole` that is in some pool.
+    pub(super) fn is_part(&self, dimension: Dimension, whole: Dimension) -> bool {
+        self.pool(dimension) != PoolId::NONE && self.whole(dimension) == whole
+    }
+
     /// The same resource in the whole cluster.
     pub(super) fn whole(&self, dimension: Dimension) -> Dimension {
         Dimension(dimension.0 - u32::from(self.pool(dimension).0))

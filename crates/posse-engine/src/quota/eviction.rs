@@ -100,9 +100,15 @@ impl Accounts {
         main: &Amounts,
         more: impl Fn(Dimension) -> i128,
     ) -> bool {
-        let guaranteed = || {
-            main.iter().filter_map(|(of, _)| self[queue].balance(of)).filter(|balance| balance.entitled > 0)
+        let guarantee = |of: Dimension| self[queue].balance(of).filter(|balance| balance.entitled > 0);
+        // Tasks in pools that are guaranteed are judged by those alone, whatever the queue borrows in other pools.
+        let is_judged_by_pools = |whole: Dimension| {
+            let mut parts =
+                main.iter().map(|(of, _)| of).filter(|of| self.dimensions.is_part(*of, whole)).peekable();
+            parts.peek().is_some() && parts.all(|part| guarantee(part).is_some())
         };
+        let guaranteed =
+            || main.iter().map(|(of, _)| of).filter(|of| !is_judged_by_pools(*of)).filter_map(guarantee);
         guaranteed().next().is_some()
             && guaranteed().all(|balance| balance.below.usage + more(balance.dimension) <= balance.entitled)
     }
@@ -114,6 +120,15 @@ impl Accounts {
         }
         let main = self.dimensions.main(ask);
         side.iter().any(|queue| self.is_covered(*queue, &main, |of| ask.get(of)))
+    }
+
+    /// The part of `ask` that is of cluster resources which are too scarce for it.
+    pub(crate) fn scarce_cluster_resources(&self, ask: &Amounts) -> Amounts {
+        let mut scarce = ask.clone();
+        scarce.retain(|of| {
+            self.dimensions.is_cluster_resource(of) && self.excess(QueueId::ROOT, of) + ask.get(of) > 0
+        });
+        scarce
     }
 
     /// Whether a queue has any guarantee or stated share.

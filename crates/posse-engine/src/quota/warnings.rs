@@ -49,24 +49,21 @@ impl Accounts {
     pub(super) fn unmet_guarantees(&self) -> impl Iterator<Item = (QueueId, Warning)> {
         let balances =
             self.ids().flat_map(|queue| self[queue].balances.iter().map(move |balance| (queue, balance)));
-        balances.filter(|(_, balance)| self.totals.is_on_some_node(balance.dimension)).filter_map(
-            |(queue, balance)| {
-                let (resource, below) = (self.dimensions.name(balance.dimension)?.clone(), balance.below);
-                let shown = printable(&resource, MAX_NAME_BYTES);
-                let text = if below.claim - below.usage > balance.capability {
-                    format!(
-                        "the guarantees below it hold back more {shown} than its capability lets them use"
-                    )
-                } else if balance.deserved < balance.held {
-                    format!(
-                        "its guarantee of {shown} cannot be met: there is {:#} for it",
-                        total(balance.deserved)
-                    )
-                } else {
-                    return None;
-                };
-                Some((queue, Warning { resource, text }))
-            },
-        )
+        let exists = |of| self.totals.is_on_some_node(of) || self.dimensions.is_cluster_resource(of);
+        balances.filter(move |(_, balance)| exists(balance.dimension)).filter_map(|(queue, balance)| {
+            let (resource, below) = (self.dimensions.name(balance.dimension)?.clone(), balance.below);
+            let shown = printable(&resource, MAX_NAME_BYTES);
+            let text = if below.claim - below.usage > balance.capability {
+                format!("the guarantees below it hold back more {shown} than its capability lets them use")
+            } else if balance.deserved < balance.held {
+                format!(
+                    "its guarantee of {shown} cannot be met: there is {:#} for it",
+                    total(balance.deserved)
+                )
+            } else {
+                return None;
+            };
+            Some((queue, Warning { resource, text }))
+        })
     }
 }

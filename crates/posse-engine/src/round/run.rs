@@ -50,6 +50,10 @@ pub(super) struct Progress {
     pub(super) taker: Option<TakersTurn>,
     /// The tick at which the first taker asked for verdicts in order to look for other room.
     pub(super) looking_since: Option<u64>,
+    /// Takers that wait for their turn, each with whether its room is free.
+    pub(super) later_takers: Vec<(GangId, bool)>,
+    /// Those that have been recalled from there.
+    pub(super) takers_in_turn: foldhash::HashSet<GangId>,
 }
 
 impl Progress {
@@ -107,10 +111,17 @@ impl Round<'_> {
             if !self.gather_ahead() {
                 return Pause::Done;
             }
-            let goes_on = match self.line.head(self.record, self.index) {
+            let head = self.line.head(self.record, self.index);
+            if !self.progress.later_takers.is_empty() && takers::recall(self, head) {
+                continue;
+            }
+            let goes_on = match head {
                 Some(_) if self.progress.work >= WORK_PER_ROUND => return Pause::Behind,
                 Some(lane) => match self.line.guaranteed_before(self.record, self.index, lane) {
-                    Some(growing) => self.give_turn(growing, true),
+                    Some(early) => self.give_turn(
+                        early,
+                        self.line.lanes.classes[self.line.lanes.lanes[early].class].demand.is_growth,
+                    ),
                     None => self.give_turn(lane, false),
                 },
                 None => self.wind_up(),

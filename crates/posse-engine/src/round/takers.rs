@@ -1,4 +1,4 @@
-//! The turns of takers, which come before all others but repairs.
+//! The turns of takers, which have a promise and are in no lane.
 
 use crate::plugins::PluginId;
 use posse_plugin::host::Purpose;
@@ -10,6 +10,7 @@ use crate::decide::takers::{self, PromisedRoom};
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::{Freshness, Readiness};
+use crate::line::LaneId;
 use crate::search::demand::{Demand, demand_of};
 use crate::state::{Placement, Plan, promises};
 use crate::trial::Trial;
@@ -25,6 +26,10 @@ pub(super) struct TakersTurn {
 /// What a taker that has a promise does next.
 enum NextStep {
     Wait,
+    /// Its promise keeps its room safe, so it lets the minimums that come before it go first.
+    AwaitTurn {
+        has_room: bool,
+    },
     /// It needs a plugin's verdicts to see whether other room would do.
     Gather(PluginId),
     /// It starts on other room, which has come free first.
@@ -44,6 +49,10 @@ pub(super) fn serve(round: &mut Round<'_>, gang: GangId) -> bool {
     };
     let is_done = match step {
         NextStep::Wait => true,
+        NextStep::AwaitTurn { has_room } => {
+            round.progress.later_takers.push((gang, has_room));
+            true
+        }
         NextStep::Gather(plugin) => !round.is_worth_waiting_for(plugin),
         NextStep::StartElsewhere(found) => {
             let (placement, demand) = *found;
@@ -61,14 +70,38 @@ pub(super) fn serve(round: &mut Round<'_>, gang: GangId) -> bool {
     };
     if is_done {
         (round.progress.taker, round.progress.looking_since) = (None, None);
+        round.progress.takers_in_turn.remove(&gang);
         round.record.outbox.takers.pop_front();
     }
     is_done
 }
 
+/// Lists again the takers that need not wait for `head`. False if there are none.
+///
+/// One whose room is free waits only for an earlier gang of its own queue, which might take over its promise. One that
+/// looks for other room waits for every minimum that is not behind it in its queue.
+pub(super) fn recall(round: &mut Round<'_>, head: Option<LaneId>) -> bool {
+    let Round { record, line, progress, .. } = round;
+    let head = head.map(|lane| &line.lanes.lanes[lane]);
+    let first =
+        head.filter(|lane| !line.lanes.classes[lane.class].demand.is_growth).and_then(|lane| lane.first());
+    let is_next = |(taker, has_room): &mut (GangId, bool)| match first {
+        None => true,
+        Some(first) if *has_room => !line.is_ahead_in_queue(record, first, *taker),
+        Some(first) => line.is_ahead_in_queue(record, *taker, first),
+    };
+    let recalled: Vec<GangId> =
+        progress.later_takers.extract_if(.., is_next).map(|(taker, _)| taker).collect();
+    progress.takers_in_turn.extend(&recalled);
+    record.outbox.takers.extend(&recalled);
+    !recalled.is_empty()
+}
+
 fn next_step(round: &mut Round<'_>, id: GangId) -> NextStep {
     let Round { record, index, line, progress, .. } = round;
     let placement = record.outbox.events.fresh_placement();
+    let reservation = line.precedence_out_of_turn(record, id);
+    let is_in_turn = progress.takers_in_turn.contains(&id);
     let mut trial = Trial::new(record, index);
     let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[id]);
     let found = demand_of(&mut trial, gang, ranks, Purpose::Allocation);
@@ -78,14 +111,16 @@ fn next_step(round: &mut Round<'_>, id: GangId) -> NextStep {
         let has_victims = trial.claims.victim_wait(id).is_some_and(|wait| wait.victims > 0);
         return if has_victims { NextStep::Wait } else { NextStep::Search };
     };
-    let reservation = line.backfill.precedence();
+
     let seeker =
         Seeker { gang, payer: &payer, demand: &demand, picks: &picks, refusals, placement, reservation };
     match takers::promised_room(&mut trial, seeker) {
-        PromisedRoom::FreeAmongOthers if trial.claims.is_promise_current(id) => NextStep::StartAsPromised,
-        PromisedRoom::Free | PromisedRoom::FreeAmongOthers => NextStep::Search,
         // Extra replicas must not take idle room ahead of the minimums.
         PromisedRoom::Taken if demand.is_growth => NextStep::Wait,
+        room if !is_in_turn => NextStep::AwaitTurn { has_room: room != PromisedRoom::Taken },
+        PromisedRoom::FreeAmongOthers if trial.claims.is_promise_current(id) => NextStep::StartAsPromised,
+        PromisedRoom::Free | PromisedRoom::FreeAmongOthers => NextStep::Search,
+
         PromisedRoom::Taken => {
             let now = line.lanes.tick;
             let readiness = demand.gather_verdicts(
@@ -120,7 +155,7 @@ fn search(round: &mut Round<'_>, gang: GangId) -> bool {
             // Victims have gone for it, so it keeps its turn past `patience`, until the plugin's deadline.
             Readiness::Waiting(_) => return false,
             Readiness::Ready | Readiness::ReadyInPart if demand.stated.is_none() => {
-                GangTurn { round, lane, gang, demand, has_unjudged_nodes: false, is_early: false }
+                GangTurn { round, lane, gang, demand, has_unjudged_nodes: false, is_early: true }
                     .take_cleared_room(promised);
             }
             _ => {}

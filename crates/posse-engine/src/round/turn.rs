@@ -23,7 +23,7 @@ pub(super) struct GangTurn<'t, 'a> {
     pub(super) demand: Arc<Demand>,
     /// Whether some nodes are left out, because they changed after they were judged.
     pub(super) has_unjudged_nodes: bool,
-    /// Whether these are extra replicas that a guarantee puts before a minimum.
+    /// Whether it comes out of turn: for a taker, or because a guarantee puts extra replicas before a minimum.
     pub(super) is_early: bool,
 }
 
@@ -61,10 +61,14 @@ impl GangTurn<'_, '_> {
         true
     }
 
-    /// The turn of a taker whose victims have gone. It is searched for again, whatever is reserved, and takes no more
-    /// extra replicas than it was promised.
+    /// The turn of a taker whose victims have gone. It is searched for again, and takes reserved room only if no other
+    /// holds it. It takes no more extra replicas than it was promised.
     pub(super) fn take_cleared_room(mut self, promised: u32) {
-        if let Ok(placement) = self.on_idle_room(promised, false) {
+        let found = match self.on_idle_room(promised, true) {
+            Err(Blocked::Reserved) => self.on_idle_room(promised, false),
+            found => found,
+        };
+        if let Ok(placement) = found {
             self.round.place(placement, &self.demand);
         }
     }
@@ -88,7 +92,7 @@ impl GangTurn<'_, '_> {
         let takes_steps = self.demand.is_growth
             && self.round.line.lanes.is_growth_contested(self.lane)
             && (record.accounts.has_contenders() || record.setup.is_followed(gang));
-        if self.is_early {
+        if self.is_early && self.demand.is_growth {
             1
         } else if takes_steps {
             1 + gang.present() / TASKS_PER_STEP
@@ -166,6 +170,11 @@ impl GangTurn<'_, '_> {
     ) -> Result<T, Blocked> {
         let Round { record, index, line, progress, .. } = self.round;
         let (_, picks) = line.lane_of(self.gang).ok_or_else(Blocked::no_room)?;
+        let reservation = match (heeds_reservation, self.is_early) {
+            (false, _) => Precedence::Ignored,
+            (true, true) => line.precedence_out_of_turn(record, self.gang),
+            (true, false) => line.backfill.precedence(),
+        };
         let (placement, examined_before) = (record.outbox.events.fresh_placement(), index.examined.get());
         let mut trial = Trial::new(record, index);
         let seeker = Seeker {
@@ -175,7 +184,7 @@ impl GangTurn<'_, '_> {
             picks,
             refusals: line.retries.refusals(self.gang),
             placement,
-            reservation: if heeds_reservation { line.backfill.precedence() } else { Precedence::Ignored },
+            reservation,
         };
         let decided = decider(&mut trial, seeker);
         drop(trial);

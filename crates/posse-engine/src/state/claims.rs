@@ -37,8 +37,9 @@ pub(crate) enum Terms {
     Takeover { placement: PlacementId, victims: u32 },
     /// Tasks that have left their gang hold their room until the host releases them.
     Drain(Drain),
-    /// A gang that has lost part of its minimum keeps the rest while it is repaired.
-    Repair,
+    /// A gang that has lost part of its minimum keeps the rest while it is repaired. Its time may be
+    /// extended for the victims that have gone for it.
+    Repair { is_extended: bool },
     /// A gang that has waited long counts on room that others will leave.
     Reservation(Box<Reservation>),
 }
@@ -100,7 +101,7 @@ impl Claim {
             Terms::Promise(_) => ClaimKind::Promise,
             Terms::Takeover { .. } => ClaimKind::Takeover,
             Terms::Drain(_) => ClaimKind::Drain,
-            Terms::Repair => ClaimKind::Repair,
+            Terms::Repair { .. } => ClaimKind::Repair,
             Terms::Reservation(_) => ClaimKind::Reservation,
         }
     }
@@ -268,6 +269,11 @@ impl Claims {
             }
         }
         Some((tasks, last?))
+    }
+
+    /// Whether any draining task is not overdue.
+    pub(crate) fn has_leaving(&self, now: Time) -> bool {
+        self.all(ClaimKind::Drain).filter_map(Claim::drain).any(|drain| drain.overdue > now)
     }
 
     #[inline]

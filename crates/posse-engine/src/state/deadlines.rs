@@ -12,7 +12,7 @@ use crate::ids::{ClaimId, GangId};
 pub(super) fn expect_repair(record: &mut Record, id: GangId) {
     let (gang, by) = (&record.gangs[id], record.now + record.setup.settings().repair_timeout.0);
     if gang.needs_repair() && !record.claims.has(id, ClaimKind::Repair) {
-        record.claims.add(Claim::new(Some(gang), Terms::Repair, Some(by)));
+        record.claims.add(Claim::new(Some(gang), Terms::Repair { is_extended: false }, Some(by)));
         record.outbox.queues.changed.add(id);
         record.outbox.statuses.add(id);
     }
@@ -23,6 +23,17 @@ pub(super) fn expect_repair(record: &mut Record, id: GangId) {
 pub(super) fn settle_repair(record: &mut Record, id: GangId) {
     if record.claims.has(id, ClaimKind::Repair) && !record.gangs[id].needs_repair() {
         waive_repair(record, id);
+    }
+}
+
+/// Makes a repair due, if it had more time only for the sake of a promise that has now ended.
+pub(super) fn end_extension(record: &mut Record, id: GangId) {
+    if let Some(claim) = record.claims.find(id, ClaimKind::Repair)
+        && let Some(Terms::Repair { is_extended }) = record.claims.terms_mut(claim)
+        && std::mem::take(is_extended)
+    {
+        record.claims.set_end(claim, record.now);
+        record.outbox.statuses.add(id);
     }
 }
 
@@ -91,6 +102,9 @@ pub(crate) fn enforce(record: &mut Record) {
         } else if let Some(wait) = record.claims.promised_wait(id).filter(|wait| wait.until > record.now) {
             // Its victims have gone for this repair, so it gets the time that they take.
             record.claims.set_end(claim, wait.until);
+            if let Some(terms) = record.claims.terms_mut(claim) {
+                *terms = Terms::Repair { is_extended: true };
+            }
             record.outbox.statuses.add(id);
         } else {
             let id = cheapest_overdue_repair(record).unwrap_or(id);

@@ -24,6 +24,7 @@ pub(super) fn take_promise(record: &mut Record, id: GangId) -> Option<Vec<Placed
     if record.claims.victim_wait(id).is_some_and(|wait| wait.victims == 0) {
         record.claims.remove_of(id, ClaimKind::Takeover);
     }
+    super::deadlines::end_extension(record, id);
     charges::post_usage(record, id, &tasks, -1);
     charges::count_running(record, id);
     Some(tasks)

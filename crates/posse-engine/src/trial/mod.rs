@@ -198,6 +198,7 @@ impl<'a> Trial<'a> {
     /// Takes off the draining tasks that are not overdue. Returns when the last should have gone, if there are any.
     pub(crate) fn end_drains(&mut self) -> Option<Time> {
         let (tasks, until) = self.claims.leaving(self.now)?;
+        self.count_examined(tasks.len());
         self.log(Step::Drains(tasks), TAKE);
         Some(until)
     }

@@ -244,13 +244,7 @@ impl Settings {
         self.pools.check().map_err(|invalid| invalid.under("pools"))?;
         limits::at_most(limits::ENTRIES, self.resources.len(), "resources")?;
         for name in self.resources.keys() {
-            let is_device = Resources::DEVICE_NAMES.contains(&name.as_str());
-            let checked = if is_device {
-                Err(Invalid::new("devices belong to nodes; list them there"))
-            } else {
-                name.check()
-            };
-            checked.map_err(|invalid| invalid.under(name).under("resources"))?;
+            self.check_cluster_resource(name).map_err(|invalid| invalid.under(name).under("resources"))?;
         }
         if !(self.reclaim_ratio > 0.0 && self.reclaim_ratio.is_finite()) {
             return Err(Invalid::new("expected a number above 0").under("reclaim_ratio"));
@@ -260,7 +254,42 @@ impl Settings {
         }
         self.threads.map_or(Ok(()), check_threads)
     }
+
+    fn check_cluster_resource(&self, name: &Name) -> Result<(), Invalid> {
+        let pool = name.split_once('/').map(|(pool, _)| pool);
+        let cause = if Resources::DEVICE_NAMES.contains(&name.as_str()) {
+            "devices belong to nodes; list them there"
+        } else if ["cpu", "memory"].contains(&name.as_str()) {
+            "it belongs to nodes; list it there, or limit it with a queue's capability"
+        } else if NUMERIC_KEYS.contains(&name.as_str()) {
+            "it is a key of the configuration; move it above `[resources]`"
+        } else if self
+            .pools
+            .ids()
+            .filter_map(|id| self.pools.name(id))
+            .any(|known| Some(known.as_str()) == pool)
+        {
+            "a cluster resource is in no pool; limit a pool with a queue's capability"
+        } else {
+            return name.check();
+        };
+        Err(Invalid::new(cause))
+    }
 }
+
+/// The keys whose values could pass for a count, if they were written below `[resources]` by mistake.
+const NUMERIC_KEYS: [&str; 10] = [
+    "repair_timeout",
+    "min_runtime",
+    "reclaim_ratio",
+    "reserve_after",
+    "max_hold",
+    "release_timeout",
+    "admission_hold",
+    "patience",
+    "remember_ended",
+    "threads",
+];
 
 /// Refuses a number of threads that cannot be meant.
 pub fn check_threads(threads: usize) -> Result<(), Invalid> {

@@ -27,6 +27,8 @@ const TASK_COUNT: &str = "pods";
 enum Right {
     Guarantee,
     Share,
+    /// Its only right is to a cluster resource that it is guaranteed, and that the queue has borrowed.
+    ClusterResource,
 }
 
 /// Judges each victim by the shares and guarantees.
@@ -39,6 +41,8 @@ pub(super) struct Fairness {
     /// The taker's wait plus `reserve_after`, in seconds.
     patience: f64,
     ask: Amounts,
+    /// The part of the ask that is of cluster resources which are too scarce for it.
+    scarce: Amounts,
     rules: EvictionRules,
     /// The leaves that the taker may reclaim from.
     givers: HashMap<QueueId, Right>,
@@ -47,12 +51,13 @@ pub(super) struct Fairness {
     taken: HashSet<u32>,
 }
 
-/// The main resources of a gang, in the whole cluster and in the pools that it runs in.
-fn main_resources(trial: &Trial<'_>, gang: GangId) -> Amounts {
+/// What a gang asks for, in the whole cluster and in the pools that it runs in.
+fn resources(trial: &Trial<'_>, gang: GangId) -> Amounts {
     let (record, pools, mut asked) = (&trial.gangs[gang], &trial.nodes.pools, Amounts::default());
     let mut used: SmallVec<[PoolId; 4]> = SmallVec::new();
     if !pools.config.is_empty() {
-        used.extend(record.running().map(|task| pools.of(Seat::of(task).node)));
+        let tasks = record.running().chain(trial.claims.promised(gang));
+        used.extend(tasks.map(|task| pools.of(Seat::of(task).node)));
     }
     used.sort_unstable();
     used.dedup();
@@ -60,7 +65,7 @@ fn main_resources(trial: &Trial<'_>, gang: GangId) -> Amounts {
         .lots(|_| true)
         .iter()
         .for_each(|(_, needs, _)| trial.accounts.dimensions.charge(&mut asked, needs.requests(), 1, &used));
-    trial.accounts.dimensions.main(&asked)
+    asked
 }
 
 impl Fairness {
@@ -70,6 +75,7 @@ impl Fairness {
             entitlement: seeker.gang.spec.info.entitlement(),
             is_minimum: !seeker.demand.is_growth,
             patience: (trial.now - seeker.gang.arrived + rules.reserve_after).as_secs_f64(),
+            scarce: trial.accounts.scarce_cluster_resources(&ask),
             ask,
             rules,
             givers: HashMap::default(),
@@ -89,6 +95,9 @@ impl Fairness {
     /// The leaves that the taker may reclaim from.
     pub(super) fn givers(&mut self, trial: &mut Trial<'_>, findings: &mut NoVictims) -> Vec<QueueId> {
         if !self.rules.reclaims {
+            if trial.accounts.reclaimable_leaves().any(|queue| queue != self.taker) {
+                findings.note(NoEviction::ReclaimIsOff);
+            }
             return Vec::new();
         }
         trial.divide_shares();
@@ -115,9 +124,39 @@ impl Fairness {
 
     /// The error has no reason if the giver has nothing to give, since that is not worth telling.
     fn right(&self, trial: &mut Trial<'_>, giver: QueueId) -> Result<Right, Option<NoEviction>> {
+        let right = self.right_to_room(trial, giver);
+        right.or_else(|obstacle| {
+            self.owed(&trial.accounts, giver).map(|_| Right::ClusterResource).ok_or(obstacle)
+        })
+    }
+
+    /// A scarce cluster resource that the taker's side is guaranteed, and that the giver's side still borrows.
+    fn owed(&self, accounts: &Accounts, giver: QueueId) -> Option<Dimension> {
+        let borrows = |of: &Dimension| {
+            let is_above = |queue: &QueueId| accounts.above_guarantee(*queue, *of) > self.given(*queue, *of);
+            accounts.side(giver, self.taker).iter().all(is_above)
+        };
+        let borrowed = self.scarce.iter().map(|(of, _)| of).find(borrows)?;
+        accounts.ends_covered(&accounts.side(self.taker, giver), &self.scarce).then_some(borrowed)
+    }
+
+    fn holds_what_is_owed(&self, trial: &Trial<'_>, giver: QueueId, gang: GangId) -> bool {
+        self.owed(&trial.accounts, giver).is_some_and(|of| resources(trial, gang).get(of) > 0)
+    }
+
+    fn given(&self, queue: QueueId, of: Dimension) -> i128 {
+        self.given.get(&queue).map_or(0, |given| given.get(of))
+    }
+
+    fn right_to_room(&self, trial: &mut Trial<'_>, giver: QueueId) -> Result<Right, Option<NoEviction>> {
         let accounts = &*trial.accounts;
         let side = accounts.side(self.taker, giver);
-        if self.entitlement == Entitlement::Share && accounts.ends_covered(&side, &self.ask) {
+        // A guarantee of GPUs gives no right to another queue's licence.
+        let owns_the_scarce = self.scarce.is_empty() || accounts.ends_covered(&side, &self.scarce);
+        if self.entitlement == Entitlement::Share
+            && owns_the_scarce
+            && accounts.ends_covered(&side, &self.ask)
+        {
             return Ok(Right::Guarantee);
         }
         if !self.ask.iter().any(|(dimension, _)| self.excess(accounts, giver, dimension) > 0) {
@@ -159,6 +198,7 @@ impl Fairness {
         findings: &mut NoVictims,
     ) -> bool {
         match self.givers.get(&giver) {
+            _ if self.is_minimum && self.holds_what_is_owed(trial, giver, gang) => true,
             Some(Right::Guarantee) if self.entitlement == Entitlement::Share => true,
             Some(Right::Share) if self.is_minimum => {
                 let sparing = self.sparing(trial, gang);
@@ -202,9 +242,16 @@ impl Fairness {
         if giver == self.taker || self.entitlement == Entitlement::Priority {
             return true;
         }
-        let (accounts, main) = (&*trial.accounts, main_resources(trial, gang));
+        if self.holds_what_is_owed(trial, giver, gang) {
+            return true;
+        }
+        if self.givers.get(&giver) == Some(&Right::ClusterResource) {
+            return false;
+        }
+        let accounts = &*trial.accounts;
+        let main = accounts.dimensions.main(&resources(trial, gang));
         let side = accounts.side(giver, self.taker);
-        let given = |queue: &QueueId, of| self.given.get(queue).map_or(0, |given| given.get(of));
+        let given = |queue: &QueueId, of| self.given(*queue, of);
         if side.iter().any(|queue| accounts.is_covered(*queue, &main, |of| -given(queue, of))) {
             return false;
         }

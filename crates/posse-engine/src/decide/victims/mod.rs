@@ -23,7 +23,7 @@ use super::blocked::NoVictims;
 use super::{Blocked, EvictionRules, Seeker, timeline};
 use crate::api::NoEviction;
 use crate::search::limits::LimitedSearch;
-use crate::state::{Eviction, Placement};
+use crate::state::{ClaimKind, Eviction, Placement};
 use crate::trial::Trial;
 use search::{Proposal, VictimSearch};
 
@@ -50,7 +50,9 @@ pub(crate) fn place(
     if trial.chains.has_given_up(seeker.gang) {
         return Err(Blocked::no_victims(NoEviction::InVain));
     }
-    if trial.claims.overdue_takeovers(seeker.gang.id, trial.now) >= MOST_OVERDUE_TAKEOVERS {
+    if trial.claims.has(seeker.gang.id, ClaimKind::Takeover)
+        || trial.claims.overdue_takeovers(seeker.gang.id, trial.now) >= MOST_OVERDUE_TAKEOVERS
+    {
         return Err(Blocked::no_victims(NoEviction::Draining));
     }
     let mut search = VictimSearch::new(trial, seeker, rules);

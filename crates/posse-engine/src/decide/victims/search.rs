@@ -79,21 +79,48 @@ impl<'a> VictimSearch<'a> {
             (self.findings.obstacle, self.findings.drains_by) = (Some(NoEviction::Draining), drains_by);
             return None;
         }
+        if let Some(obstacle) = self.ban() {
+            self.findings.note(obstacle);
+            return None;
+        }
         let demand = self.seeker.demand;
         let found = match demand.is_growth {
             false => self.in_best_pool(demand),
-            // What the taker may have depends on how much it asks, so it asks for one kind, and not for all of it.
-            true => (0..demand.kinds.len()).find_map(|kind| {
-                let many =
-                    demand.kinds[kind].units.min(self.seeker.gang.present() / 4 / demand.kinds[kind].size);
-                let sizes = (many > 1).then_some(many).into_iter().chain([1]);
-                sizes.into_iter().find_map(|units| self.in_best_pool(&demand.only(kind, units)))
-            }),
+            true => (0..demand.kinds.len()).find_map(|kind| self.for_growth(kind)),
         };
         if found.is_none() {
             self.findings.note(NoEviction::NotEnough);
         }
         found
+    }
+
+    /// Why the gang evicts nobody at all, if that is so.
+    fn ban(&self) -> Option<NoEviction> {
+        if !self.rules.preempts && !self.rules.reclaims {
+            return Some(NoEviction::Off);
+        }
+        (!self.seeker.gang.spec.info.evicts()).then_some(NoEviction::OptedOut)
+    }
+
+    /// What the taker may have depends on how much it asks, so it asks for some units of one kind, and not for all.
+    fn for_growth(&mut self, kind: usize) -> Option<Proposal> {
+        let demand = self.seeker.demand;
+        let lacking = demand.kinds[kind].units;
+        let many = lacking.min(self.seeker.gang.present() / 4 / demand.kinds[kind].size);
+        let mut steps = (many > 1).then_some(many).into_iter().chain([1]);
+        let (mut units, mut found) =
+            steps.find_map(|units| Some((units, self.in_best_pool(&demand.only(kind, units))?)))?;
+        // Each step would wait out a grace of its own, so it then takes all that it may at once.
+        let has_grace = |of: &Eviction| !self.trial.gangs[of.gang].spec.info.grace().is_zero();
+        let mut most = if found.evictions.iter().any(has_grace) { lacking } else { units };
+        while units < most {
+            let middle = (units + most).div_ceil(2);
+            match self.in_best_pool(&demand.only(kind, middle)) {
+                Some(more) => (units, found) = (middle, more),
+                None => most = middle - 1,
+            }
+        }
+        Some(found)
     }
 
     /// Whether the limits would allow the gang its minimum, or what it stated, with all that it may evict gone.
@@ -105,8 +132,8 @@ impl<'a> VictimSearch<'a> {
         let payer = self.seeker.payer;
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
-        if is_allowed(&self.trial) {
-            return true;
+        if is_allowed(&self.trial) || self.ban().is_some() {
+            return is_allowed(&self.trial);
         }
         let mut fairness = self.fairness_for(ask.clone());
         let candidates = self.eligibility().candidates(&mut fairness);
@@ -337,6 +364,7 @@ impl<'a> VictimSearch<'a> {
             return true;
         }
         if !fairness.may_take(&self.trial, victims[victim].gang, victims[victim].queue) {
+            self.findings.note(NoEviction::WithinShare);
             return false;
         }
         let tasks: Vec<PlacedTask> =
