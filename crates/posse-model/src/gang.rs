@@ -167,18 +167,18 @@ impl Gang {
         self
     }
 
-    fn set_rare(self, change: impl FnOnce(&mut Rare)) -> Self {
+    pub(crate) fn set_rare(self, change: impl FnOnce(&mut Rare)) -> Self {
         self.set(|info| change(info.rare.get_or_insert_default()))
     }
 }
 
 /// What most gangs leave unset. It is boxed because a runtime holds very many gangs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Rare {
-    estimate: Option<Duration>,
+pub(crate) struct Rare {
+    pub(crate) estimate: Option<Duration>,
     grace: Option<Duration>,
     is_freed_after_grace: bool,
-    arrived: Option<Time>,
+    pub(crate) arrived: Option<Time>,
     user: Option<Name>,
     group: Option<Name>,
     stated: Resources,

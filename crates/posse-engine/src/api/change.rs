@@ -54,11 +54,23 @@ pub(crate) enum GangChange {
     ReleaseEvicted(PlacementId),
     /// At this time, or now.
     Checkpoint(Option<Time>),
-    /// Starts the time for a repair, or stops it.
-    TimeRepair(bool),
+    TimeRepair(RepairTime),
+    /// Tasks with their nodes.
+    AdoptPromise(Vec<(Name, Name)>),
     Adopt(Box<(Name, Running)>),
     AdoptFinished(Name, PlacementId),
     AdoptEviction(Box<Evicted>),
+}
+
+/// How long a gang may run below its minimum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RepairTime {
+    /// For `repair_timeout`, unless its time runs already.
+    Usual,
+    /// Until then, or with no limit.
+    Until(Option<Time>),
+    /// It is not repaired, and waits for the rest like any other gang.
+    Waived,
 }
 
 impl Change {
@@ -134,12 +146,50 @@ impl Change {
     ///
     /// It is for a gang that is adopted in part.
     pub fn expect_repair(gang: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::TimeRepair(true))
+        Self::gang(gang, GangChange::TimeRepair(RepairTime::Usual))
     }
 
     /// Stops `repair_timeout`, so that a gang runs on below its minimum. Its next loss starts that time again.
     pub fn waive_repair(gang: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::TimeRepair(false))
+        Self::gang(gang, GangChange::TimeRepair(RepairTime::Waived))
+    }
+
+    /// Has a gang that runs below its minimum repaired, and evicted at `time` if it has not been. With `None` it runs on.
+    pub fn repair_by(gang: impl Into<Name>, time: Option<Time>) -> Self {
+        Self::gang(gang, GangChange::TimeRepair(RepairTime::Until(time)))
+    }
+
+    /// Sets a gang's priority. Its tasks, its promise and its arrival stay.
+    pub fn set_priority(gang: impl Into<Name>, priority: i32) -> Self {
+        Self::edit(gang, Edit::Priority(priority))
+    }
+
+    /// Moves a gang to another leaf queue, with its usage. What runs is left running, whatever the limits.
+    pub fn set_queue(gang: impl Into<Name>, queue: impl Into<Name>) -> Self {
+        Self::edit(gang, Edit::Queue(queue.into()))
+    }
+
+    /// Sets how long a gang is expected to run, from its start.
+    pub fn set_estimate(gang: impl Into<Name>, estimate: Option<std::time::Duration>) -> Self {
+        Self::edit(gang, Edit::Estimate(estimate))
+    }
+
+    /// Gives the gang of this name all else that `gang` says, in place. Its tasks, its promise and its arrival stay.
+    ///
+    /// Of each role that `gang` lists, only `min` and `anywhere` are read. A new name makes a role of named tasks.
+    pub fn amend(gang: Gang) -> Self {
+        Self::edit(gang.info().name().clone(), Edit::Amend(gang.into()))
+    }
+
+    /// Holds room on these nodes for these waiting tasks, as a promise from before a restart did.
+    ///
+    /// The gang is placed once the tasks that drain there have gone, so send those first. Unknown names are passed over.
+    pub fn adopt_promise<N: Into<Name>>(
+        gang: impl Into<Name>,
+        tasks_and_nodes: impl IntoIterator<Item = (N, N)>,
+    ) -> Self {
+        let seats = tasks_and_nodes.into_iter().map(|(task, node)| (task.into(), node.into()));
+        Self::gang(gang, GangChange::AdoptPromise(seats.collect()))
     }
 
     /// Says how many more tasks with the annotation `disruption-budget = name` may be evicted for other gangs.

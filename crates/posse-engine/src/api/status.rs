@@ -57,6 +57,8 @@ pub struct GangStatus {
     pub tasks: Vec<PlacedTask>,
     /// Its evicted and stopped tasks, which still hold their room.
     pub draining: Vec<PlacedTask>,
+    /// Its tasks that have been promised room which others still drain from.
+    pub promised: Vec<PlacedTask>,
     /// Who last took its room, and why.
     pub evicted: Option<Evicted>,
     /// While it runs below its minimum after a loss: when it will be evicted, unless it is repaired.

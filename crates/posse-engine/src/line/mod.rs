@@ -118,7 +118,13 @@ impl Line {
     /// Takes in what a queue says of its gangs.
     pub(crate) fn follow_report(&mut self, record: &mut Record, index: &mut Index, report: Report) {
         let Report { queue, gangs, barrier, .. } = report;
-        gangs.into_iter().for_each(|(gang, standing)| self.follow_standing(record, index, gang, standing));
+        for (gang, standing) in gangs {
+            // The queue that a gang has left calls it settled.
+            let is_elsewhere = |gang: &GangRecord| !gang.has_ended() && *gang.spec.info.queue() != queue;
+            if !(matches!(standing, Standing::Settled) && record.gangs.get(gang).is_some_and(is_elsewhere)) {
+                self.follow_standing(record, index, gang, standing);
+            }
+        }
         if self.barriers.get(&queue) != barrier.as_ref() {
             if let Some(id) = record.accounts.find(&queue) {
                 self.lanes.move_barrier(id, barrier.as_ref().map(|barrier| &barrier.turn));
@@ -129,12 +135,16 @@ impl Line {
     }
 
     fn follow_standing(&mut self, record: &mut Record, index: &mut Index, gang: GangId, standing: Standing) {
-        // Only its turn has changed, since a change to its tasks breaks the promise.
+        // A gang that still has its promise waits for that, and in no lane.
         if let Standing::Ready(turn, _) = &standing
             && record.claims.has(gang, ClaimKind::Promise)
-            && let Some(waiter) = self.waiters.get_mut(&gang)
         {
-            waiter.turn = Some(turn.clone());
+            let before =
+                self.waiters.insert(gang, Waiter { turn: Some(turn.clone()), place: Place::Promised });
+            if let Some(Waiter { turn: Some(turn), place: Place::InLane(lane, _) }) = before {
+                self.lanes.leave(lane, &turn);
+            }
+            self.admission.newcomers.extend(record.claims.promised_wait(gang).map(|_| gang));
             return;
         }
         self.withdraw(record, gang);
@@ -146,6 +156,7 @@ impl Line {
                 self.file(record, index, gang, turn);
             }
             Standing::Held(reason) => {
+                promises::break_promise(record, gang);
                 self.admission.newcomers.push(gang);
                 self.waiters.insert(gang, Waiter { turn: None, place: Place::Held(reason) });
             }

@@ -97,7 +97,12 @@ pub(super) fn count_running(record: &mut Record, id: GangId) {
     let holds_room = gang.is_running() || claims.has(id, ClaimKind::Promise);
     let runs = holds_room || claims.has(id, ClaimKind::Booking);
     let is_evictable = holds_room && gang.spec.info.is_preemptible();
-    let (is_elastic, priority) = (is_evictable && gang.has_extra_replicas(), gang.spec.info.priority());
+    count_as(record, id, runs, is_evictable, is_evictable && gang.has_extra_replicas());
+}
+
+#[inline]
+fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_elastic: bool) {
+    let priority = record.gangs[id].spec.info.priority();
     let counted = record.charges.of(id);
     let before = std::mem::replace(
         counted,
@@ -165,13 +170,18 @@ fn recount(record: &mut Record) {
     // Its room and its quota are in ids that have lost their meaning.
     record.end_reservation();
     for id in record.gangs.live().map(|gang| gang.id).collect::<Vec<_>>() {
-        let charged = record.gangs[id].running().chain(record.claims.promised(id));
-        let tasks: SmallVec<[PlacedTask; 2]> = charged.cloned().collect();
         count_wants(record, id);
-        post_usage(record, id, &tasks, 1);
-        count_running(record, id);
-        if record.claims.has(id, ClaimKind::Booking) {
-            post_booking(record, id, 1);
-        }
+        post_all(record, id, 1);
     }
+}
+
+/// Posts all that a gang runs, was promised or has booked; with a negative sign, takes it off.
+pub(super) fn post_all(record: &mut Record, id: GangId, sign: i128) {
+    let charged = record.gangs[id].running().chain(record.claims.promised(id));
+    let tasks: SmallVec<[PlacedTask; 2]> = charged.cloned().collect();
+    post_usage(record, id, &tasks, sign);
+    if record.claims.has(id, ClaimKind::Booking) {
+        post_booking(record, id, sign);
+    }
+    if sign > 0 { count_running(record, id) } else { count_as(record, id, false, false, false) }
 }

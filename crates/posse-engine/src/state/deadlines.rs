@@ -10,9 +10,17 @@ use crate::ids::{ClaimId, GangId};
 
 /// Starts the time for a repair, unless it runs already or the gang needs none.
 pub(super) fn expect_repair(record: &mut Record, id: GangId) {
-    let (gang, by) = (&record.gangs[id], record.now + record.setup.settings().repair_timeout.0);
-    if gang.needs_repair() && !record.claims.has(id, ClaimKind::Repair) {
-        record.claims.add(Claim::new(Some(gang), Terms::Repair { is_extended: false }, Some(by)));
+    if !record.claims.has(id, ClaimKind::Repair) {
+        set_repair_time(record, id, Some(record.now + record.setup.settings().repair_timeout.0));
+    }
+}
+
+/// Has a gang that needs a repair get one, by this time or with no limit.
+pub(super) fn set_repair_time(record: &mut Record, id: GangId, by: Option<Time>) {
+    let (gang, before) = (&record.gangs[id], record.claims.find(id, ClaimKind::Repair));
+    if gang.needs_repair() && before.is_none_or(|claim| record.claims[claim].until != by) {
+        before.map(|claim| record.claims.remove(claim));
+        record.claims.add(Claim::new(Some(gang), Terms::Repair { is_extended: false }, by));
         record.outbox.queues.changed.add(id);
         record.outbox.statuses.add(id);
     }
@@ -117,7 +125,10 @@ pub(crate) fn enforce(record: &mut Record) {
 
 /// The one with the lowest priority, and then with the least work to lose.
 fn cheapest_overdue_repair(record: &Record) -> Option<GangId> {
-    let overdue = record.claims.all(ClaimKind::Repair).take_while(|claim| claim.until <= Some(record.now));
+    let overdue = record
+        .claims
+        .all(ClaimKind::Repair)
+        .take_while(|claim| claim.until.is_some_and(|until| until <= record.now));
     let hopeless =
         overdue.filter_map(|claim| claim.owner).filter(|id| record.claims.promised_wait(*id).is_none());
     hopeless.min_by_key(|id| {

@@ -49,6 +49,7 @@ pub(super) fn await_victims(
     more: u32,
     overdue: Time,
 ) -> ClaimId {
+    record.outbox.statuses.add(taker);
     let Some(wait) = record.claims.victim_wait(taker).filter(|wait| wait.placement == placement) else {
         record.claims.remove_of(taker, ClaimKind::Takeover);
         let terms = Terms::Takeover { placement, victims: more };

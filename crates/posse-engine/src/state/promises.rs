@@ -25,6 +25,7 @@ pub(super) fn take_promise(record: &mut Record, id: GangId) -> Option<Vec<Placed
         record.claims.remove_of(id, ClaimKind::Takeover);
     }
     super::deadlines::end_extension(record, id);
+    record.outbox.statuses.add(id);
     charges::post_usage(record, id, &tasks, -1);
     charges::count_running(record, id);
     Some(tasks)

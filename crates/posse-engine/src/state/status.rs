@@ -27,6 +27,7 @@ pub struct Published {
 #[derive(Clone, Default)]
 struct Setbacks {
     draining: Vec<PlacedTask>,
+    promised: Vec<PlacedTask>,
     evicted: Option<Evicted>,
     repair_by: Option<Time>,
 }
@@ -40,10 +41,14 @@ impl Published {
             started = Some(started.map_or(since, |first| first.min(since)));
         }
         let (evicted, repair_by) = (gang.evicted(), claims.repair_by(gang.id));
-        let has_setbacks = evicted.is_some() || repair_by.is_some() || claims.has(gang.id, ClaimKind::Drain);
+        let promised = claims.promised_wait(gang.id).map_or(&[][..], |_| claims.promised(gang.id));
+        let has_setbacks = !promised.is_empty()
+            || evicted.is_some()
+            || repair_by.is_some()
+            || claims.has(gang.id, ClaimKind::Drain);
         let setbacks = has_setbacks.then(|| {
             let draining = claims.draining(gang.id).cloned().collect();
-            Box::new(Setbacks { draining, evicted: evicted.cloned(), repair_by })
+            Box::new(Setbacks { draining, promised: promised.to_vec(), evicted: evicted.cloned(), repair_by })
         });
         let state = match gang.life {
             Life::Ended { state, .. } => state,
@@ -80,7 +85,8 @@ impl Published {
 
     /// The status as hosts read it.
     pub fn status(&self) -> GangStatus {
-        let Setbacks { draining, evicted, repair_by } = self.setbacks.as_deref().cloned().unwrap_or_default();
+        let Setbacks { draining, promised, evicted, repair_by } =
+            self.setbacks.as_deref().cloned().unwrap_or_default();
         GangStatus {
             name: self.info.name().clone(),
             info: self.info.clone(),
@@ -90,6 +96,7 @@ impl Published {
             started: self.tasks.first().map(|_| self.started),
             tasks: self.tasks.to_vec(),
             draining,
+            promised,
             evicted,
             repair_by,
         }

@@ -184,6 +184,17 @@ pub struct Settings {
     pub patience: Seconds,
     /// How many ended gangs keep their status and their name.
     pub remember_ended: usize,
+    /// What only `posse kube` reads.
+    pub kubernetes: Kubernetes,
+}
+
+/// What only `posse kube` reads.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    /// Evicts a gang that is not repaired in time even if its owner would not survive that.
+    pub requeue_all: bool,
 }
 
 impl Default for Settings {
@@ -214,6 +225,7 @@ impl Default for Settings {
             threads: None,
             patience: Seconds(Duration::from_millis(100)),
             remember_ended: 10_000,
+            kubernetes: Kubernetes::default(),
         }
     }
 }

@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use super::check::check_count;
 use super::{GangSpec, NamedTasks, TaskKey, TaskSpec};
-use crate::{Invalid, Name, Needs, Role, limits};
+use crate::{Gang, Invalid, Name, Needs, Role, limits};
 
-/// A change to the tasks of a submitted gang. Making the same one twice changes nothing more.
+/// A change to a submitted gang. Making the same one twice changes nothing more.
 #[derive(Clone, Debug)]
 pub enum Edit {
     /// Sets a role's replicas and minimum. A role of named tasks takes only the minimum.
@@ -22,6 +22,14 @@ pub enum Edit {
     Remove(Name),
     /// Puts a task in the place of the named one.
     Swap(Name, TaskSpec),
+    /// Takes on all that this gang says but for its tasks and its arrival.
+    Amend(GangSpec),
+    /// Sets the priority.
+    Priority(i32),
+    /// Moves the gang to this queue.
+    Queue(Name),
+    /// Sets the estimate, or drops it.
+    Estimate(Option<std::time::Duration>),
 }
 
 impl Edit {
@@ -51,11 +59,7 @@ impl GangSpec {
                 Ok(before != (role.replicas, role.min))
             }
             Edit::Add(role, task) => {
-                let at = self.find_role(role).unwrap_or_else(|| {
-                    self.roles.push(Role::of_tasks(role, []).min(0).0);
-                    self.roles.len() - 1
-                });
-                limits::at_most(limits::ROLES_PER_GANG, self.roles.len(), "roles")?;
+                let at = self.find_or_add_role(role)?;
                 let is_new = !self.has_task(task, Some(at))?;
                 if is_new {
                     self.named_mut(at)?.insert(task.clone());
@@ -72,7 +76,53 @@ impl GangSpec {
                 None if self.has_task(task, None)? => Ok(false),
                 None => Err(Invalid::new(format!("the gang has no task `{old}`"))),
             },
+            Edit::Amend(new) => self.amend(new),
+            Edit::Priority(priority) => Ok(self.edit_info(|gang| gang.priority(*priority))),
+            Edit::Queue(queue) => Ok(self.edit_info(|gang| gang.queue(queue))),
+            Edit::Estimate(estimate) => {
+                Ok(self.edit_info(|gang| gang.set_rare(|rare| rare.estimate = *estimate)))
+            }
         }
+    }
+
+    /// Says whether that changed anything.
+    fn edit_info(&mut self, edit: impl FnOnce(Gang) -> Gang) -> bool {
+        let bare = Self { info: self.info.clone(), roles: Default::default(), min_tasks: 0 };
+        let info = edit(Gang(bare)).0.info;
+        let is_changed = info != self.info;
+        if is_changed {
+            self.info = info;
+        }
+        is_changed
+    }
+
+    fn amend(&mut self, new: &Self) -> Result<bool, Invalid> {
+        let arrived = self.info.stated_arrival();
+        let mut is_changed = self.edit_info(|_| {
+            let gang = Gang(Self { roles: Default::default(), ..new.clone() });
+            if new.info.stated_arrival() == arrived {
+                gang
+            } else {
+                gang.set_rare(|rare| rare.arrived = arrived)
+            }
+        });
+        is_changed |= std::mem::replace(&mut self.min_tasks, new.min_tasks) != new.min_tasks;
+        for role in &new.roles {
+            is_changed |= self.find_role(&role.name).is_none();
+            let at = self.find_or_add_role(&role.name)?;
+            let own = &mut self.roles[at];
+            is_changed |= (own.min, own.anywhere) != (role.min, role.anywhere);
+            (own.min, own.anywhere) = (role.min, role.anywhere);
+        }
+        Ok(is_changed)
+    }
+
+    fn find_or_add_role(&mut self, name: &Name) -> Result<usize, Invalid> {
+        let at = self.find_role(name).unwrap_or_else(|| {
+            self.roles.push(Role::of_tasks(name, []).min(0).0);
+            self.roles.len() - 1
+        });
+        limits::at_most(limits::ROLES_PER_GANG, self.roles.len(), "roles").map(|()| at)
     }
 
     fn swap(&mut self, key: TaskKey, old: &str, task: &TaskSpec) -> Result<(), Invalid> {

@@ -80,11 +80,7 @@ impl Application {
         let gang = leaders.map(|(priority, terms)| {
             terms.apply(self.template.clone().renamed(self.own_gang()).priority(priority))
         });
-        // A gang cannot be edited, and one that is submitted anew would lose its victims' room.
-        let is_new = gang.is_some()
-            && gang != self.gang
-            && self.asks.values().all(|ask| ask.drain.is_none() || !self.is_in_gang(ask));
-        if is_new || !needs_gang {
+        if !needs_gang {
             offers.extend(
                 self.asks
                     .iter()
@@ -94,10 +90,13 @@ impl Application {
             offers.sort_unstable();
             self.forget_gang(cx);
         }
-        if let Some(gang) = gang.filter(|_| is_new) {
-            cx.changes.push(Change::submit(
-                gang.clone().role(Role::of_tasks(MEMBER, [])).role(Role::of_tasks(ASK, []).min(0)),
-            ));
+        if let Some(gang) = gang.filter(|gang| self.gang.as_ref() != Some(gang)) {
+            cx.changes.push(match self.gang {
+                Some(_) => Change::amend(gang.clone()),
+                None => Change::submit(
+                    gang.clone().role(Role::of_tasks(MEMBER, [])).role(Role::of_tasks(ASK, []).min(0)),
+                ),
+            });
             self.gang = Some(gang);
         }
         self.submit(&offers, cx);

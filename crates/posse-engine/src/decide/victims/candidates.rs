@@ -116,6 +116,10 @@ impl Eligibility<'_, '_> {
         let mut extras = Vec::new();
         if spare.most() > 0 {
             let mut units = units(record, record.running_since(), |(task, _)| task);
+            if record.spec.is_open() {
+                // The index of a named task says nothing of its age.
+                units.sort_by_key(|unit| std::cmp::Reverse(unit.iter().map(|(_, since)| *since).min()));
+            }
             // The most reluctant come last, so that they are the ones which make up the minimum.
             units.sort_by_key(|unit| reluctance(unit.iter().map(|(task, _)| *task)));
             for unit in units {

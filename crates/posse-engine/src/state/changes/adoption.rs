@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use posse_model::Time;
+use crate::state::claims::Promise;
+use foldhash::HashSet;
 use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
+use posse_model::{Name, Time};
 
 use super::gangs;
 use crate::api::{EventKind, Evicted, EvictionCause, GangState, Origin, ReleaseCause, Running};
@@ -59,6 +61,43 @@ pub(super) fn adopt_finished(record: &mut Record, id: GangId, task: &str, placem
     charges::count_running(record, id);
     deadlines::settle_repair(record, id);
     gangs::end_if_all_finished(record, id);
+}
+
+pub(super) fn adopt_promise(record: &mut Record, id: GangId, seats: &[(Name, Name)]) {
+    if record.claims.has(id, ClaimKind::Takeover) {
+        return;
+    }
+    promises::unsettle(record, id);
+    let (spec, placement) = (record.gangs[id].spec.clone(), record.outbox.events.fresh_placement());
+    let mut seen: HashSet<TaskKey> = record.claims.draining(id).map(|task| Seat::of(task).key).collect();
+    let mut tasks = Vec::new();
+    for (task, node) in seats {
+        if let Some(key) = spec.find_task(task)
+            && matches!(record.gangs[id].task_state(key), TaskState::Pending)
+            && seen.insert(key)
+            && let Some(task) = seat(record, &spec, key, &Running::on(node), placement).map(PlacedTask::from)
+        {
+            record.nodes.add_task(&task);
+            tasks.push(task);
+        }
+    }
+    if tasks.is_empty() {
+        return;
+    }
+    let draining = tasks.iter().flat_map(|task| record.claims.on(Seat::of(task).node, ClaimKind::Drain));
+    let until = draining
+        .filter_map(|(claim, _)| claim.drain())
+        .map(|drain| drain.overdue)
+        .fold(record.now, Time::max);
+    // No filter has seen it, so it is searched for again before it starts.
+    promises::promise(
+        record,
+        id,
+        tasks,
+        Promise { evictions: Vec::new(), drains_by: None, is_unsettled: true },
+    );
+    drains::await_victims(record, id, placement, 0, until);
+    record.outbox.takers.push_back(id);
 }
 
 pub(super) fn adopt_eviction(record: &mut Record, id: GangId, evicted: Evicted) {

@@ -118,7 +118,8 @@ pub(super) fn check(record: &Record, changes: &[Change], tree: Option<&Tree>) ->
     changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
     if tree.is_some() {
         for gang in record.gangs.live().filter(|gang| !overlay.ending.contains(gang.name().as_str())) {
-            check_home(&gang.spec, &Settings::of(config).queues, leaves)
+            let draft = overlay.gangs.get(gang.name().as_str()).and_then(Option::as_ref);
+            check_home(draft.map_or(&gang.spec, |draft| &draft.spec), &Settings::of(config).queues, leaves)
                 .map_err(|invalid| blame_queue(changes, invalid))?;
         }
     }
@@ -250,7 +251,7 @@ impl<'a> Overlay<'a> {
         ) {
             return Ok(());
         }
-        let config = self.config;
+        let (config, leaves) = (self.config, self.leaves);
         let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
         let task_state = self.gang(name);
         match (change, task_state.as_mut()) {
@@ -259,7 +260,9 @@ impl<'a> Overlay<'a> {
             (_, None) => Err(Refusal::UnknownGang(name.clone())),
             (GangChange::Edit(edit, _), Some(draft)) if !draft.has_ended => {
                 draft.unchecked_edit = Some(at);
-                Arc::make_mut(&mut draft.spec).edit(edit).map(drop).map_err(refuse)
+                Arc::make_mut(&mut draft.spec).edit(edit).map_err(refuse)?;
+                let may_move = matches!(**edit, Edit::Amend(_) | Edit::Queue(_));
+                if may_move { check_names(&draft.spec, config, leaves).map_err(refuse) } else { Ok(()) }
             }
             (GangChange::AdoptFinished(task, _), Some(draft)) if !draft.has_ended => {
                 draft.task(task, false).map(drop).map_err(refuse)

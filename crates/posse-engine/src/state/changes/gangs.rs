@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use posse_model::GangInfo;
 use posse_model::cluster::{DeviceAsk, PlacedTask, PlacementId, Seat};
 use posse_model::spec::{Edit, GangSpec};
 
@@ -81,14 +82,19 @@ pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
         Edit::Swap(old, _) => (gang.spec.find_task(old).into_iter().collect(), ReleaseCause::Swapped),
         Edit::Remove(task) => (gang.spec.find_task(task).into_iter().collect(), ReleaseCause::Resized),
         Edit::Resize { role, replicas, .. } => (gang.replicas_from(role, *replicas), ReleaseCause::Resized),
-        Edit::Add(..) => (Vec::new(), ReleaseCause::Resized),
+        _ => (Vec::new(), ReleaseCause::Resized),
     };
     gang.submitted.get_or_insert_with(|| gang.spec.clone());
+    let info = gang.spec.info.clone();
     // A host that repeats itself must not keep breaking a promise.
     if Arc::make_mut(&mut gang.spec).edit(edit) != Ok(true) {
         return;
     }
     gang.roles.resize_with(gang.spec.roles.len(), Default::default);
+    if !Arc::ptr_eq(&info, &gang.spec.info) {
+        follow_new_info(record, id, info);
+    }
+    let gang = &record.gangs[id];
     let running: Vec<PlacedTask> = leaving.iter().filter_map(|key| gang.running_at(*key).cloned()).collect();
     let swapped = running.first().filter(|_| cause == ReleaseCause::Swapped).cloned();
     let is_loss = matches!(edit, Edit::Remove(_)) && !running.is_empty();
@@ -108,6 +114,27 @@ pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
         deadlines::expect_repair(record, id);
     }
     end_if_all_finished(record, id);
+}
+
+/// Moves a gang's charges from what it was to what it is, and has its running tasks say the same.
+fn follow_new_info(record: &mut Record, id: GangId, old: Arc<GangInfo>) {
+    let new = std::mem::replace(&mut Arc::make_mut(&mut record.gangs[id].spec).info, old);
+    charges::post_all(record, id, -1);
+    if new.queue() != record.gangs[id].spec.info.queue() {
+        record.outbox.queues.note_ended(&record.gangs[id]);
+    }
+    Arc::make_mut(&mut record.gangs[id].spec).info = new;
+    charges::post_all(record, id, 1);
+    record.gangs.list_end(id);
+    let running: Vec<_> =
+        record.gangs[id].running_since().map(|(task, since)| (task.clone(), since)).collect();
+    for (old, since) in running {
+        let (gang, key) = (&mut record.gangs[id], Seat::of(&old).key);
+        let new = PlacedTask::from(Seat { task: gang.spec.task(key), ..Seat::of(&old).clone() });
+        record.nodes.remove_tasks(&[old]);
+        record.nodes.add_task(&new);
+        gang.set_task_state(key, TaskState::Running(new, since));
+    }
 }
 
 /// Releases a placement's running and draining tasks, or one of them.

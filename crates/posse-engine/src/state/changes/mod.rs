@@ -10,7 +10,7 @@ pub use check::{Refusal, prepare_changes};
 pub(super) use configure::reconfigure;
 
 use super::{ClaimKind, Record, charges, deadlines};
-use crate::api::change::{ChangeKind, GangChange};
+use crate::api::change::{ChangeKind, GangChange, RepairTime};
 use crate::api::{Change, GangState};
 
 pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Refusal> {
@@ -97,8 +97,10 @@ fn change_gang(record: &mut Record, name: &str, change: GangChange) {
             let checkpoint = time.map_or(record.now, |time| time.min(record.now));
             record.gangs[id].history.get_or_insert_default().checkpoint = checkpoint;
         }
-        GangChange::TimeRepair(true) => deadlines::expect_repair(record, id),
-        GangChange::TimeRepair(false) => deadlines::waive_repair(record, id),
+        GangChange::TimeRepair(RepairTime::Usual) => deadlines::expect_repair(record, id),
+        GangChange::TimeRepair(RepairTime::Until(time)) => deadlines::set_repair_time(record, id, time),
+        GangChange::TimeRepair(RepairTime::Waived) => deadlines::waive_repair(record, id),
+        GangChange::AdoptPromise(seats) => adoption::adopt_promise(record, id, &seats),
         GangChange::AdoptFinished(task, placement) => adoption::adopt_finished(record, id, &task, placement),
         GangChange::Adopt(adoption) => adoption::adopt(record, id, &adoption.0, &adoption.1),
     }
