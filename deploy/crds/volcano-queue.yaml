@@ -17,6 +17,8 @@ spec:
         - {name: Parent, type: string, jsonPath: .spec.parent}
         - {name: Weight, type: integer, jsonPath: .spec.weight}
         - {name: State, type: string, jsonPath: .status.state}
+        - {name: Usage, type: string, jsonPath: .status.usage}
+        - {name: Backlog, type: string, jsonPath: .status.backlog}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -91,6 +93,12 @@ spec:
                   description: The requests of the pods that are placed in it or below it.
                   type: object
                   additionalProperties: *quantity
+                usage:
+                  description: The GPUs and CPUs that it uses, as kubectl shows them.
+                  type: string
+                backlog:
+                  description: The same for its pods that wait.
+                  type: string
                 pending: {type: integer, format: int32}
                 inqueue: {type: integer, format: int32}
                 running: {type: integer, format: int32}

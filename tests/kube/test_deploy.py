@@ -12,16 +12,24 @@ from harness.objects import COSCHEDULING_GROUP, GROUP, QUEUE, exactly, hypernode
 # Verbs, API group and resources.
 CLUSTER_RIGHTS = [
     ("list watch", "", "nodes pods namespaces persistentvolumes persistentvolumeclaims"),
-    ("list watch", "storage.k8s.io", "storageclasses"),
-    ("list watch", "scheduling.k8s.io", "priorityclasses"),
+    ("list watch", "storage.k8s.io", "storageclasses csinodes csidrivers csistoragecapacities"),
+    ("list watch", "scheduling.k8s.io", "priorityclasses podgroups workloads"),
     ("list watch", "policy", "poddisruptionbudgets"),
-    ("list watch", "apps", "replicasets statefulsets daemonsets"),
-    ("list watch", "batch", "jobs"),
+    ("list watch", "apps", "deployments replicasets statefulsets daemonsets"),
+    ("list watch", "batch", "jobs cronjobs"),
+    ("list watch patch", "jobset.x-k8s.io", "jobsets"),
+    ("list watch", "leaderworkerset.x-k8s.io", "leaderworkersets"),
+    ("list watch", "trainer.kubeflow.org", "trainjobs"),
+    ("list watch", "kubeflow.org", "pytorchjobs tfjobs mpijobs"),
+    ("list watch", "ray.io", "rayclusters rayjobs"),
+    ("list watch", "batch.volcano.sh", "jobs"),
+    ("patch", "batch", "jobs jobs/status"),
+    ("patch", "scheduling.k8s.io", "podgroups/status"),
     ("list watch", "scheduling.volcano.sh", "podgroups queues"),
     ("list watch", "topology.volcano.sh", "hypernodes"),
     ("list watch", "scheduling.x-k8s.io", "podgroups"),
     ("create", "", "pods/binding pods/eviction events"),
-    ("patch", "", "pods/status persistentvolumes persistentvolumeclaims"),
+    ("patch", "", "nodes pods/status persistentvolumes persistentvolumeclaims"),
     ("patch", "scheduling.volcano.sh", "podgroups queues/status"),
     ("patch", "scheduling.x-k8s.io", "podgroups/status"),
 ]
@@ -49,13 +57,23 @@ class Chart(KubeTest):
         everyones = self.rights(self.cluster.token_of("nobody"), HOME)
         anywhere = {right for verbs, group, resources in CLUSTER_RIGHTS
                     for right in product(verbs.split(), [group], resources.split(), ["*"])}
+        anywhere |= {(verb, "coordination.k8s.io", "leases", "volcano") for verb in ["list", "watch"]}
+        kept = {(verb, "", "configmaps", "*" if verb == "create" else "posse-last-good-config")
+                for verb in ["create", "get", "update"]}
         lease = {(verb, "coordination.k8s.io", "leases", "*" if verb == "create" else "posse")
                  for verb in ["create", "get", "list", "watch", "update"]}
         self.assertEqual(self.rights(self.cluster.token, "default") - everyones, anywhere)
-        self.assertEqual(self.rights(self.cluster.token, HOME) - everyones, anywhere | lease)
+        self.assertEqual(self.rights(self.cluster.token, HOME) - everyones, anywhere | lease | kept)
 
     def test_the_default_is_two_unprivileged_replicas(self):
         self.assertEqual(self.accepted()["Deployment"]["spec"]["replicas"], 2)
+
+    def test_the_service_monitor_scrapes_the_health_port_of_the_service(self):
+        self.assertEqual([port["name"] for port in self.accepted()["Service"]["spec"]["ports"]], ["health"])
+        self.assertNotIn("ServiceMonitor", render_chart())
+        monitor = render_chart("--set=serviceMonitor.enabled=true,serviceMonitor.labels.release=prometheus",
+                               "--show-only=templates/servicemonitor.yaml")
+        self.assertRegex(monitor, r"(?s)\n    release: prometheus\n.*port: health\n +path: /metrics")
 
     def test_the_configuration_reaches_the_config_map_unchanged(self):
         file = self.cluster.plane.dir / "values.json"

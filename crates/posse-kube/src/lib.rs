@@ -1,4 +1,4 @@
-//! posse as a Kubernetes scheduler, for Volcano's PodGroups, coscheduling's, and plain pods.
+//! posse as a Kubernetes scheduler, for Jobs, JobSets, PodGroups and other workloads.
 //!
 //! - [`Scheduler`] runs against an API server.
 //! - [`Dump`] says what it would do with the objects in a file.
@@ -15,6 +15,7 @@ mod settings;
 mod storage;
 mod translate;
 mod volcano_conf;
+mod workloads;
 mod world;
 mod writes;
 

@@ -4,8 +4,12 @@ use std::path::Path;
 
 use posse::{Action, Builder, Config, Posse};
 use posse_input::{Document, Source};
+use posse_model::config::Settings;
 
 use crate::{Conversion, Error, volcano_conf};
+
+/// A Job's controller may back off for six minutes before it replaces a pod.
+const REPAIR_TIMEOUT: std::time::Duration = std::time::Duration::from_mins(10);
 
 /// Reads a `volcano-scheduler.conf`, or the ConfigMap that holds one, and gives posse's TOML for it.
 ///
@@ -39,10 +43,13 @@ fn parse(source: Source, builder: &Builder) -> Result<(Config, Vec<String>), Err
             .map(|of| (Source::new("the converted configuration", &of.toml), of.warnings))?,
         false => (source, Vec::new()),
     };
-    let lists_actions = source.text().parse::<toml::Table>().is_ok_and(|table| table.contains_key("actions"));
+    let keys = source.text().parse::<toml::Table>().unwrap_or_default();
     let document = Document::toml(source);
     let mut config: Config = document.decode()?;
-    if !lists_actions {
+    if !keys.contains_key("repair_timeout") {
+        Settings::of_mut(&mut config).repair_timeout.0 = REPAIR_TIMEOUT;
+    }
+    if !keys.contains_key("actions") {
         // As with Volcano, no pod is evicted for another unless that is asked for.
         config = config.actions([Action::Enqueue, Action::Allocate, Action::Backfill]);
     }

@@ -4,11 +4,16 @@ use http::Method;
 use posse::{Name, Time};
 use serde_json::{Value, json};
 
-use crate::objects::{Claim, Kind, Reference, Volume, timestamp};
+use crate::objects::{Claim, Kind, Node, OwnerKey, Reference, Volume, timestamp};
 use crate::storage::{Pick, SELECTED_NODE};
+use crate::translate::node::CLEARING;
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+/// The annotation that a bind gives a pod: its gang's minimum at that time.
+pub(crate) const BOUND_WITH: &str = "scheduling.posse.dev/minimum";
+/// The annotation of an owner that posse has suspended, and has to resume. Its value names the scheduler.
+pub(crate) const SUSPENDED_BY: &str = "scheduling.posse.dev/suspended";
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub(crate) struct Write {
@@ -25,6 +30,12 @@ pub(crate) enum Purpose {
     Evict(Reference),
     /// The claim's key.
     Claim(Name, Pick),
+    Nominate,
+    /// The node's name.
+    Taint(Name),
+    /// One request of those that suspend this owner.
+    Suspend(OwnerKey),
+    Resume(OwnerKey),
     Status(Reference),
     Event,
 }
@@ -47,11 +58,14 @@ pub(crate) struct Note {
 }
 
 impl Write {
-    pub(crate) fn bind(pod: Reference, node: &str) -> Self {
-        let body = json!({
+    pub(crate) fn bind(pod: Reference, node: &str, minimum: u32) -> Self {
+        let mut body = json!({
             "metadata": { "name": pod.name, "uid": pod.uid },
             "target": { "kind": "Node", "name": node },
         });
+        if minimum > 1 {
+            body["metadata"]["annotations"] = json!({ BOUND_WITH: minimum.to_string() });
+        }
         Self::post(pod.path("/binding"), body, Purpose::Bind(pod))
     }
 
@@ -63,6 +77,72 @@ impl Write {
             "deleteOptions": { "preconditions": { "uid": pod.uid } },
         });
         Self::post(pod.path("/eviction"), body, Purpose::Evict(pod))
+    }
+
+    /// Asks whether a pod's disruption budget would allow its eviction.
+    pub(crate) fn try_eviction(pod: Reference, purpose: Purpose) -> Self {
+        let mut write = Self { purpose, ..Self::evict(pod) };
+        write.body["deleteOptions"]["dryRun"] = json!(["All"]);
+        write
+    }
+
+    /// Tells a `podFailurePolicy` that a pod's end is not its own fault.
+    pub(crate) fn mark_disrupted(pod: Reference, message: &str, now: Time, purpose: Purpose) -> Self {
+        let condition = json!({
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": message,
+            "lastTransitionTime": timestamp(now),
+        });
+        Self { purpose, ..Self::status(pod, None, json!({ "conditions": [condition] })) }
+    }
+
+    /// Suspends an owner in a scheduler's name, or with `None` resumes it. It lands only on this `version`.
+    pub(crate) fn suspend(
+        owner: &Reference,
+        version: &Name,
+        scheduler: Option<&Name>,
+        purpose: Purpose,
+    ) -> Self {
+        let metadata = json!({ "resourceVersion": version, "annotations": { SUSPENDED_BY: scheduler } });
+        Self::patch(
+            owner.path(""),
+            json!({ "metadata": metadata, "spec": { "suspend": scheduler.is_some() } }),
+            purpose,
+        )
+    }
+
+    pub(crate) fn nominate(pod: Reference, node: Option<&Name>) -> Self {
+        Self { purpose: Purpose::Nominate, ..Self::status(pod, None, json!({ "nominatedNodeName": node })) }
+    }
+
+    pub(crate) fn taint(node: &Node, scheduler: &Name) -> Self {
+        let taint = json!({ "key": CLEARING, "value": scheduler, "effect": "NoSchedule" });
+        let steps = match node.spec.taints.is_empty() {
+            // Making the list would drop a taint that somebody else has just added.
+            true => json!([
+                { "op": "test", "path": "/spec/taints", "value": null },
+                { "op": "add", "path": "/spec/taints", "value": [taint] },
+            ]),
+            false => json!([{ "op": "add", "path": "/spec/taints/-", "value": taint }]),
+        };
+        Self::edit_taints(node, steps)
+    }
+
+    /// Removes the taint that is at this place in a node's list, if it still is.
+    pub(crate) fn untaint(node: &Node, at: usize) -> Self {
+        let path = format!("/spec/taints/{at}");
+        Self::edit_taints(
+            node,
+            json!([{ "op": "test", "path": format!("{path}/key"), "value": CLEARING }, { "op": "remove", "path": path }]),
+        )
+    }
+
+    fn edit_taints(node: &Node, steps: Value) -> Self {
+        let (path, purpose) =
+            (Reference::to(Kind::Node, &node.metadata).path(""), Purpose::Taint(node.metadata.name.clone()));
+        Self { media_type: "application/json-patch+json", ..Self::patch(path, steps, purpose) }
     }
 
     /// Has the claim's volume made for a node.
@@ -128,6 +208,6 @@ impl Write {
 }
 
 fn object_reference(object: &Reference) -> Value {
-    let (Reference { namespace, name, uid, .. }, resource) = (object, object.kind.resource());
+    let (Reference { namespace, name, uid, .. }, resource) = (object, object.kind.resource(object.version));
     json!({ "apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name, "uid": uid })
 }

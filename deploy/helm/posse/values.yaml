@@ -29,12 +29,22 @@ lease:
   # How long a standby waits for a leader that has gone silent. At least 2s.
   duration: 15s
 
+# The probes and /metrics, which need no token.
 health:
   # Use "[::]" where pods have IPv6 addresses.
   host: 0.0.0.0
   port: 8080
 
-# The dashboard, the status API and /metrics, on health.host. They are on if tokenSecret names a Secret in the release's
+# For the Prometheus Operator, which has to be installed. The labels are those that it selects by.
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+# Gives posse the right to patch nodes, so that it can taint one while it evicts pods there. Turn it off only where no
+# other scheduler uses posse's nodes.
+taintNodes: true
+
+# The dashboard and the status API, on health.host. They are on if tokenSecret names a Secret in the release's
 # namespace, whose key `token` is what clients have to send.
 http:
   tokenSecret: ""

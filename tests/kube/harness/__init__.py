@@ -1,4 +1,7 @@
-"""Runs `posse kube` against real etcd and kube-apiserver. There are no kubelets and no controllers.
+"""Runs `posse kube` against real etcd and kube-apiserver.
+
+The stories of `scene` have Kubernetes' own controllers and a scripted kubelet. The tests of `case` have neither, so
+that they can stop a pod or a request at any point.
 
 $KUBE_BIN holds etcd, kube-apiserver, kube-scheduler, helm and kubectl; without it the tests are skipped.
 $POSSE is the binary, by default target/debug/posse.

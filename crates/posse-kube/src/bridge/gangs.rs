@@ -1,222 +1,401 @@
-//! Tells posse how each marked gang differs from what it has.
+//! The gangs that posse has, and how each marked one differs from that.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use foldhash::HashSet;
-use posse::{Change, Config, Name, Running};
+use foldhash::{HashMap, HashSet};
+use posse::{Change, Config, Name, Time};
 
-use super::progress::Progress;
-use super::tracked::{Stance, Told, Tracked};
-use super::{Bridge, breathe};
-use crate::objects::{Kind, Pod, PodGroup, Reference};
-use crate::storage::ClaimState;
-use crate::translate::gang::{self, Blueprint, Drawing, Part};
+use super::agenda::{Agenda, Alarm};
+use super::members::{Member, Teller};
+use super::nodes::Nodes;
+use super::pods::Pods;
+use super::progress::{Progress, Sight};
+use super::setup::Setup;
+use super::tracked::{Stance, Told};
+use super::{breathe, stand_ins};
+use crate::objects::{Kind, Reference};
+use crate::translate::blueprint::{Blueprint, Part};
+use crate::translate::gang::{self, Drawing, Trouble};
+use crate::workloads::volcano;
+use crate::world::World;
 
-/// A PodGroup's gang, or that of a pod which is in none.
+/// posse evicts a gang this long after the bridge has had its last look at whether it may.
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Gangs {
+    pub(super) all: HashMap<Name, Group>,
+    /// Those that have just been given a promise, or whose pods came with nominations.
+    pub(super) nominated: Vec<Name>,
+    /// Whether Volcano's scheduler runs too.
+    pub(super) is_shared: bool,
+}
+
+/// One gang.
 #[derive(Default)]
 pub(super) struct Group {
-    pub(super) pods: BTreeSet<Name>,
     /// As posse has it.
     pub(super) told: Option<Blueprint>,
-    /// Whether that has been checked against the queues as they are.
-    pub(super) is_checked: bool,
+    /// Whether that has been checked against the configuration as it is.
+    is_checked: bool,
     /// Whether it is to be submitted anew, though nothing has changed.
     pub(super) starts_over: bool,
-    /// Why posse cannot have it.
+    /// Why its waiting pods are not offered to posse.
     pub(super) trouble: Option<String>,
     pub(super) progress: Progress,
+    /// Whether it was not repaired in time, and runs on.
+    pub(super) is_broken: bool,
     /// The pods that may be bound now, last first.
     pub(super) to_bind: Vec<Name>,
 }
 
-/// A pod, taken out of the bridge while its gang is planned.
-struct Member {
-    key: Name,
-    pod: Box<Tracked>,
-    stance: Option<Stance>,
+/// All else that planning a gang reads or changes.
+pub(super) struct Planner<'a> {
+    pub(super) world: &'a World,
+    pub(super) pods: &'a mut Pods,
+    pub(super) nodes: &'a Nodes,
+    pub(super) setup: &'a mut Setup,
+    pub(super) agenda: &'a mut Agenda,
 }
 
-impl Bridge {
-    pub(super) async fn plan_gangs(&mut self, names: HashSet<Name>, config: &Config) {
+type Drawn = (Blueprint, Vec<Part>);
+
+impl Gangs {
+    pub(super) fn mark_all(&mut self, agenda: &mut Agenda) {
+        agenda.dirty.gangs.extend(self.all.keys().cloned());
+        self.all.values_mut().for_each(|group| group.is_checked = false);
+    }
+
+    /// Takes from posse the gangs that a new configuration has no place for. They are planned again under it.
+    pub(super) fn forget_misfits(&mut self, config: &Config, pods: &mut Pods, agenda: &mut Agenda) {
+        for (name, group) in &mut self.all {
+            let parts = pods.of_gang(name).filter_map(|(_, pod)| {
+                if let Told::Task { part, .. } = &pod.told { Some(part) } else { None }
+            });
+            let has_levels = parts.filter_map(Part::level).all(|level| config.levels().contains(level));
+            if group.told.take_if(|told| !has_levels || told.gang.check(config).is_err()).is_some() {
+                agenda.changes.push(Change::forget(name));
+                for key in pods.by_gang.get(name) {
+                    pods.all
+                        .get_mut(key)
+                        .filter(|pod| !matches!(pod.told, Told::Foreign { .. }))
+                        .into_iter()
+                        .for_each(|pod| pod.forget_telling());
+                }
+            }
+        }
+    }
+
+    pub(super) async fn plan(&mut self, names: HashSet<Name>, mut planner: Planner<'_>) {
         // Of gangs that arrived in the same second, posse serves first what it is told first.
         let mut names: Vec<Name> = names.into_iter().collect();
-        names.sort_by_cached_key(|name| (self.version_of(name), name.clone()));
+        names.sort_by_cached_key(|name| (planner.version_of(name), name.clone()));
+        let mut promises = Vec::new();
         for (at, name) in names.into_iter().enumerate() {
             breathe(at).await;
-            let Some(mut group) = self.groups.remove(&name) else { continue };
-            let member = |key: &Name| {
-                let pod = self.pods.remove(key)?;
-                Some(Member {
-                    key: key.clone(),
-                    stance: pod.stance(|node| self.nodes.contains_key(node)),
-                    pod,
-                })
-            };
-            let mut members: Vec<Member> = group.pods.iter().filter_map(member).collect();
-            // So that `worker-2` comes before `worker-10`, and another scheduler's pods last.
-            members.sort_by_key(|member| (!member.pod.is_ours, member.key.len()));
-            self.plan_gang(&name, &mut group, &mut members, config);
-            self.pods.extend(members.into_iter().map(|member| (member.key, member.pod)));
-            if !group.pods.is_empty() || self.world.groups.contains_key(&name) {
-                self.groups.insert(name.clone(), group);
-                self.to_review.insert(name);
+            let mut group = self.all.remove(&name).unwrap_or_default();
+            let mut members = planner.take_members(&name);
+            let is_wanted = planner.is_wanted(&name, &members, self.is_shared);
+            let promise = planner.plan(&name, &mut group, &mut members, is_wanted);
+            if !promise.is_empty()
+                || (members
+                    .iter()
+                    .any(|member| member.pod.is_unseated() && member.pod.object.nominated.is_some()))
+            {
+                self.nominated.push(name.clone());
+            }
+            promises.extend((!promise.is_empty()).then(|| Change::adopt_promise(&name, promise)));
+            planner.put_back(members);
+            if planner.pods.by_gang.get(&name).next().is_some() || planner.world.groups.contains_key(&name) {
+                self.all.insert(name.clone(), group);
+                planner.agenda.to_review.insert(name);
+            } else if group.told.is_some() {
+                planner.agenda.changes.push(Change::forget(name));
             }
         }
+        // A promise lasts as long as the pods that terminate on its nodes, so posse has to know of those first.
+        planner.agenda.changes.append(&mut promises);
     }
+}
 
+impl Planner<'_> {
     /// Resource versions are opaque, but those that are numbers go up with time.
     fn version_of(&self, gang: &str) -> Option<u64> {
-        let pod = || Some(&self.pods.get(gang::source(gang).1)?.object.metadata);
-        self.world.groups.get(gang).map(|group| &group.metadata).or_else(pod)?.resource_version.0.parse().ok()
+        let pod = || self.pods.of_gang(gang).next().map(|(_, pod)| &pod.object.metadata);
+        self.world
+            .groups
+            .get(gang)
+            .map(|(_, group)| &group.metadata)
+            .or_else(pod)?
+            .resource_version
+            .0
+            .parse()
+            .ok()
     }
 
-    fn plan_gang(&mut self, name: &Name, group: &mut Group, members: &mut [Member], config: &Config) {
-        let starts_over = std::mem::take(&mut group.starts_over);
-        let drawn = self.draw(name, group, members).and_then(|drawn| {
-            let Some((blueprint, parts)) = drawn else { return Ok(None) };
-            let is_new = starts_over || group.told.as_ref() != Some(&blueprint);
-            let whole = (is_new || !group.is_checked).then(|| {
-                let tasks = members.iter().zip(&parts).filter(|(member, _)| member.stance.is_some());
-                blueprint.with_tasks(tasks.map(|(member, part)| {
-                    (part.role.clone(), blueprint.task(&member.key, self.wishes(&member.pod), part))
-                }))
-            });
-            whole.iter().try_for_each(|gang| gang.check(config)).map_err(|invalid| invalid.to_string())?;
-            Ok(Some((blueprint, parts, whole.filter(|_| is_new))))
-        });
-        (group.trouble, group.is_checked) = (drawn.as_ref().err().cloned(), true);
-        self.complain_of_group(name, group);
-        let Ok(Some((blueprint, parts, new))) = drawn else {
-            self.forget_gang(name, group, members, false);
-            group.progress = Progress::default();
-            return members.iter_mut().for_each(|member| self.tell_as_foreign(&member.key, &mut member.pod));
+    fn take_members(&mut self, gang: &Name) -> Vec<Member> {
+        let member = |key: &Name| {
+            let pod = self.pods.all.remove(key)?;
+            Some(Member { key: key.clone(), stance: pod.stance(|node| self.nodes.has(node)), pod })
         };
+        let mut members: Vec<Member> = self.pods.by_gang.get(gang).filter_map(member).collect();
+        // So that `worker-2` comes before `worker-10`, and another scheduler's pods last.
+        members.sort_by_key(|member| (!member.pod.is_ours, member.key.len()));
+        members
+    }
 
-        let is_new = new.is_some();
-        if let Some(gang) = new {
-            // What has begun to be bound stays as it was placed.
-            let keeps_seats = members.iter().any(|member| matches!(member.stance, Some(Stance::Running(_))));
-            self.forget_gang(name, group, members, keeps_seats);
-            self.changes.push(Change::submit(gang));
-        }
-        for (at, member) in members.iter_mut().enumerate() {
-            match member.stance.clone() {
-                Some(stance) => self.tell_as_task(name, &blueprint, member, &parts[at], stance, is_new),
-                None => self.tell_as_foreign(&member.key, &mut member.pod),
+    /// The stand-ins that are no longer tasks go for good.
+    fn put_back(&mut self, members: Vec<Member>) {
+        for member in members {
+            let is_over = member.is_stand_in() && member.stance.is_none();
+            self.pods.all.insert(member.key.clone(), member.pod);
+            if is_over {
+                self.pods.remove(&member.key, self.world, self.agenda);
             }
         }
-        let pods: Vec<_> =
-            members.iter().zip(&parts).map(|(member, part)| (&*member.pod, &part.role)).collect();
+    }
 
-        group.progress.update(&blueprint.minimum, &pods, self.world.groups.get(name));
-        let is_timed = group.progress.is_timed();
-        // posse starts the time for any task that is removed, so it is always told.
-        if gang::source(name).0 != Kind::Pod {
-            self.changes.push(if is_timed {
-                Change::expect_repair(name)
-            } else {
-                Change::waive_repair(name)
-            });
+    /// Whether posse has anything to do for a gang.
+    fn is_wanted(&self, name: &Name, members: &[Member], is_shared: bool) -> bool {
+        // Volcano's controllers make pods only once their PodGroup is admitted.
+        let awaits_pods = self.world.groups.get(name).is_some_and(|(reference, object)| {
+            let ended = members.iter().filter(|member| member.pod.object.has_ended()).count();
+            let may_be_ours = || {
+                !is_shared && object.status.phase != "Completed" && !volcano::is_automatic(&reference.name)
+            };
+            reference.kind == Kind::PodGroup
+                && ended < object.spec.min_member as usize
+                && members.first().map_or_else(may_be_ours, |first| first.pod.is_ours)
+        });
+        awaits_pods
+            || members.iter().any(|member| {
+                member.pod.is_ours && (member.pod.is_live() || member.pod.drains() || member.is_stand_in())
+            })
+    }
+
+    /// Returns the room that the gang is to be promised, as pods with their nodes.
+    fn plan(
+        &mut self,
+        name: &Name,
+        group: &mut Group,
+        members: &mut [Member],
+        is_wanted: bool,
+    ) -> Vec<(Name, Name)> {
+        if std::mem::take(&mut group.starts_over) || !is_wanted {
+            self.forget(name, group, members);
+        }
+        let is_unseen = matches!(group.progress, Progress::Unseen);
+        let drawn = is_wanted.then(|| {
+            let drawn = self.draw(name, group, members)?;
+            self.follow_losses(name, group, members, drawn)
+        });
+        let (trouble, promise) = match drawn.map(|drawn| {
+            drawn.and_then(|(drawn, promise)| self.tell(group, members, drawn).map(|()| promise))
+        }) {
+            Some(Ok(promise)) if is_unseen => (None, nominations(members, group).unwrap_or(promise)),
+            Some(Ok(promise)) => (None, promise),
+            other => {
+                self.hold(name, group, members);
+                (other.and_then(Result::err), Vec::new())
+            }
+        };
+        group.trouble = trouble.as_ref().map(|trouble| trouble.cause.clone());
+        if let Some(Trouble { cause, culprit: Some(culprit) }) = trouble {
+            self.agenda.complain((culprit, cause));
+        }
+        promise
+    }
+
+    fn draw(&mut self, name: &Name, group: &Group, members: &mut [Member]) -> Result<Drawn, Trouble> {
+        let ours = members.iter().take_while(|member| member.pod.is_ours);
+        let pods: Vec<gang::Member<'_>> = ours
+            .map(|Member { pod, stance, .. }| gang::Member {
+                pod: &pod.object,
+                is_live: pod.is_live(),
+                has_succeeded: pod.has_succeeded,
+                is_task: stance.is_some(),
+            })
+            .collect();
+        let has_started = match group.progress {
+            Progress::Unseen => members.iter().any(|member| member.pod.is_running()),
+            _ => group.progress.has_started(),
+        };
+        let (mut blueprint, parts) =
+            Drawing { name, pods: &pods, before: group.told.as_ref(), has_started, world: self.world }
+                .finish()?;
+        if members.iter().any(|member| member.pod.is_running() || member.pod.drains())
+            && let Some(leftover) =
+                self.setup.leftover(blueprint.gang.info().queue(), self.world, self.agenda)
+        {
+            blueprint.gang = blueprint.gang.queue(leftover);
+        }
+        if !blueprint.counts_finished {
+            members
+                .iter_mut()
+                .for_each(|member| _ = member.stance.take_if(|stance| *stance == Stance::Finished));
+        }
+        Ok((blueprint, parts))
+    }
+
+    /// Updates the gang's progress, and drops the stand-ins that it has no use for. It may then be promised their room.
+    fn follow_losses(
+        &mut self,
+        name: &Name,
+        group: &mut Group,
+        members: &mut [Member],
+        drawn: Drawn,
+    ) -> Result<(Drawn, Vec<(Name, Name)>), Trouble> {
+        let ((blueprint, parts), now) = (&drawn, self.agenda.now);
+        let object = self.world.groups.get(name).map(|(_, object)| object);
+        group.progress.update(&Sight { blueprint, members, parts, object, now });
+        if !members.iter().any(Member::is_stand_in) {
+            return Ok((drawn, Vec::new()));
+        }
+        let keeps_room = matches!(group.progress, Progress::Lost(since) if now < since + self.setup.settings().repair_timeout.0);
+        for member in members.iter_mut().filter(|member| member.is_stand_in()) {
+            member
+                .stance
+                .take_if(|_| !keeps_room || member.pod.node().is_none_or(|node| self.world.is_silent(node)));
+        }
+        let (spare, has_survivors) = (
+            stand_ins::spare(members, parts, &blueprint.minimum),
+            members.iter().any(|member| member.pod.is_running()),
+        );
+        let promise =
+            if has_survivors || spare.is_empty() { Vec::new() } else { stand_ins::heirs(members, parts) };
+        spare.into_iter().for_each(|at| members[at].stance = None);
+        if !has_survivors && members.iter().any(|member| member.is_stand_in() && member.stance.is_some()) {
+            // No part of it may start beside stand-ins alone.
+            members
+                .iter_mut()
+                .for_each(|member| _ = member.stance.take_if(|stance| *stance == Stance::Waiting));
+        } else if !has_survivors {
+            group.progress = Progress::Unbound(blueprint.minimum.clone());
+        }
+        // Roles and subgroups count their tasks.
+        Ok((self.draw(name, group, members)?, promise))
+    }
+
+    fn tell(
+        &mut self,
+        group: &mut Group,
+        members: &mut [Member],
+        (blueprint, parts): Drawn,
+    ) -> Result<(), Trouble> {
+        let name = blueprint.gang.info().name();
+        let mut teller =
+            Teller { world: self.world, pods: self.pods, nodes: self.nodes, agenda: self.agenda };
+        let (before, is_new) = (group.told.as_ref(), group.told.is_none());
+        let is_changed = before.is_none_or(|before| blueprint.differs_from(before));
+        let mut whole = None;
+        if is_changed || !group.is_checked {
+            let tasks = members.iter().zip(&parts).filter(|(member, _)| member.stance.is_some());
+            let gang = blueprint
+                .with_tasks(tasks.map(|(member, part)| teller.task(&blueprint, member, part)), before);
+            let pod = || members.first().map(|member| member.pod.reference());
+            let culprit: Option<Reference> = blueprint.home.as_deref().cloned().or_else(pod);
+            gang.check(&self.setup.config)
+                .map_err(|invalid| Trouble { cause: invalid.to_string(), culprit })?;
+            (group.is_checked, whole) = (true, Some(gang).filter(|_| is_changed));
+        }
+        teller.agenda.changes.extend(whole.map(if is_new { Change::submit } else { Change::amend }));
+        teller.tell_others(members);
+        teller.tell_tasks(&blueprint, members, &parts, is_new);
+        let checkpoint =
+            blueprint.checkpoint.filter(|time| before.is_none_or(|before| before.checkpoint != Some(*time)));
+        self.agenda.changes.extend(checkpoint.map(|time| Change::adopt_checkpoint(name, time)));
+        if !blueprint.is_alone {
+            self.time_repair(group, &blueprint, members);
         }
         group.told = Some(blueprint);
+        Ok(())
     }
 
-    /// `None` if there is nothing to schedule. The parts are those of our pods.
-    fn draw(
-        &self,
-        name: &Name,
-        group: &Group,
-        members: &[Member],
-    ) -> Result<Option<(Blueprint, Vec<Part>)>, String> {
-        let ours = &members[..members.partition_point(|member| member.pod.is_ours)];
-        // Volcano's controllers make pods only once their PodGroup is admitted.
-        let awaits_pods = |object: &PodGroup| {
-            let ended = members.iter().filter(|member| member.pod.object.has_ended()).count();
-            gang::source(name).0 == Kind::PodGroup
-                && ended < object.spec.min_member as usize
-                && if members.is_empty() { object.status.phase != "Completed" } else { !ours.is_empty() }
+    /// posse starts the time for any task that is removed, so it is always told what is to happen.
+    fn time_repair(&mut self, group: &mut Group, blueprint: &Blueprint, members: &[Member]) {
+        let (name, timeout) = (blueprint.gang.info().name(), self.setup.settings().repair_timeout.0);
+        let was_broken = std::mem::take(&mut group.is_broken);
+        let change = match group.progress {
+            Progress::Unseen | Progress::Unbound(_) => Change::expect_repair(name),
+            Progress::Starting(since, _) => Change::repair_by(name, Some(since + timeout)),
+            Progress::Running => Change::waive_repair(name),
+            Progress::Lost(since) => {
+                let (due, shelter): (Time, _) = (since + timeout, self.shelter(blueprint, members));
+                group.is_broken = shelter.is_some() && due <= self.agenda.now;
+                if due > self.agenda.now {
+                    self.agenda.set_alarm(due, Alarm::Gang(name.clone()));
+                } else if let (Some(home), Some(why), false) =
+                    (blueprint.home.as_deref(), shelter, was_broken)
+                {
+                    let message = format!(
+                        "{name} was not repaired within repair_timeout. It runs on below its minimum, since {why}."
+                    );
+                    self.agenda.warn(home.clone(), "BelowMinimum", message);
+                }
+                Change::repair_by(name, shelter.is_none().then_some(due + LAST_LOOK))
+            }
         };
-        if !ours.iter().any(|member| member.pod.is_live() || member.pod.drains())
-            && !self.world.groups.get(name).is_some_and(awaits_pods)
-        {
-            return Ok(None);
-        }
-        let pods: Vec<&Pod> = ours.iter().map(|member| &member.pod.object).collect();
-        let are_tasks: Vec<bool> = ours.iter().map(|member| member.stance.is_some()).collect();
-        let (before, world, topology) = (group.told.as_ref(), &self.world, &self.topology);
-        Drawing { name, pods: &pods, are_tasks: &are_tasks, before, world, topology }.finish().map(Some)
+        self.agenda.changes.push(change);
     }
 
-    fn complain_of_group(&mut self, name: &Name, group: &Group) {
-        let Some(object) = self.world.groups.get(name) else { return };
-        let doubt = || self.topology.doubt(object.spec.network_topology.as_ref()?);
-        if let Some(cause) = group.trouble.clone().or_else(doubt) {
-            self.complain((Reference::to(gang::source(name).0, &object.metadata), cause));
+    /// Why a gang that is not repaired must not be evicted, if it must not.
+    fn shelter(&self, blueprint: &Blueprint, members: &[Member]) -> Option<&'static str> {
+        let running = || members.iter().map(|member| &member.pod).filter(|pod| pod.is_running());
+        let mut spent: HashMap<&Name, u32> = HashMap::default();
+        let breaks_budget =
+            running().flat_map(|pod| self.world.budgets_of(&pod.object.metadata)).any(|(key, budget)| {
+                let spent = spent.entry(key).or_default();
+                *spent += 1;
+                *spent > budget.allowance()
+            });
+        if running().any(|pod| pod.is_protected) || !blueprint.gang.info().is_preemptible() {
+            Some("it is protected")
+        } else if breaks_budget {
+            Some("a disruption budget forbids its eviction")
+        } else {
+            let is_evicted = blueprint.survives_requeue || self.setup.settings().kubernetes.requeue_all;
+            (!is_evicted).then_some("its owner may not survive an eviction")
         }
     }
 
-    fn forget_gang(&mut self, name: &Name, group: &mut Group, members: &mut [Member], keeps_seats: bool) {
-        self.changes.extend(group.told.take().map(|_| Change::forget(name)));
+    /// For a gang that cannot be scheduled. What runs stays as posse has it, if it can, and is not evicted for that.
+    fn hold(&mut self, name: &Name, group: &mut Group, members: &mut [Member]) {
+        let has_tasks = members.iter().any(|member| member.pod.is_running() || member.pod.drains());
+        if !has_tasks || group.told.as_ref().is_none_or(|told| told.gang.check(&self.setup.config).is_err()) {
+            self.forget(name, group, members);
+        }
+        for member in members.iter_mut() {
+            let stays = member.pod.is_running() && matches!(member.pod.told, Told::Task { .. });
+            member.stance.take_if(|_| !stays);
+        }
+        Teller { world: self.world, pods: self.pods, nodes: self.nodes, agenda: self.agenda }
+            .tell_others(members);
+        self.agenda.changes.extend(group.told.as_ref().map(|_| Change::waive_repair(name)));
+        if !group.progress.has_started() || group.told.is_none() {
+            group.progress = Progress::Unseen;
+        }
+        group.is_checked = false;
+    }
+
+    fn forget(&mut self, name: &Name, group: &mut Group, members: &mut [Member]) {
+        self.agenda.changes.extend(group.told.take().map(|_| Change::forget(name)));
         for Member { pod, .. } in
             members.iter_mut().filter(|member| !matches!(member.pod.told, Told::Foreign { .. }))
         {
             pod.forget_telling();
-            if !keeps_seats {
-                pod.unseat();
-            }
+            pod.unseat();
         }
     }
+}
 
-    /// With `is_submitted`, the task has just gone to posse with its gang.
-    fn tell_as_task(
-        &mut self,
-        gang: &Name,
-        blueprint: &Blueprint,
-        Member { key, pod, .. }: &mut Member,
-        part: &Part,
-        stance: Stance,
-        is_submitted: bool,
-    ) {
-        let seat = pod.seat.as_ref().map(|seat| seat.node.clone());
-        let told_as =
-            |stance: &Stance| Told::Task { digest: pod.digest, part: part.clone(), stance: stance.clone() };
-        let is_as_placed = pod.told == told_as(&Stance::Waiting)
-            && seat.clone().map(Stance::Running).as_ref() == Some(&stance);
-        let told = told_as(&stance);
-        if pod.told != told && !is_as_placed {
-            self.untell(key, pod);
-            if !is_submitted {
-                self.changes.push(Change::add_task(
-                    gang,
-                    &part.role,
-                    blueprint.task(key, self.wishes(pod), part),
-                ));
-            }
-            let node = match stance {
-                Stance::Running(node) => Some(node),
-                Stance::Waiting => seat.filter(|_| self.can_stay(pod)),
-                Stance::Finished => {
-                    self.changes.push(Change::adopt_finished(gang, &*key));
-                    None
-                }
-            };
-            let running =
-                node.map(|node| pod.object.bound_at().into_iter().fold(Running::on(node), Running::since));
-            self.changes.extend(running.map(|running| Change::adopt(gang, &*key, running)));
-            pod.seat = None;
-        }
-        pod.told = told;
-    }
-
-    /// Whether a pod that has changed since it was placed can keep its seat. No filter is asked then.
-    fn can_stay(&self, pod: &Tracked) -> bool {
-        let seat =
-            pod.seat.as_ref().filter(|seat| self.is_sound(seat) && !self.just_changed.contains(&seat.node));
-        let Some(object) = seat.and_then(|seat| self.world.nodes.get(&seat.node)) else { return false };
-        let storage = self.world.storage.lock();
-        pod.object.claims.iter().all(|claim| match storage.state(claim) {
-            Ok(ClaimState::Bound(volume)) => storage.reaches(&volume, &object.metadata.labels),
-            state => state.is_ok(),
-        })
-    }
+/// The promise that an earlier leader wrote on a gang's pods, if it wrote all of it.
+fn nominations(members: &[Member], group: &Group) -> Option<Vec<(Name, Name)>> {
+    let waiting = members.iter().filter(|member| member.stance == Some(Stance::Waiting));
+    let seats: Vec<_> = waiting
+        .filter_map(|member| Some((member.key.clone(), member.pod.object.nominated.clone()?)))
+        .collect();
+    let present = members
+        .iter()
+        .filter(|member| member.stance.as_ref().is_some_and(|stance| *stance != Stance::Waiting));
+    (seats.len() + present.count() >= group.told.as_ref()?.minimum.pods as usize).then_some(seats)
 }

@@ -1,12 +1,15 @@
-//! Takes in objects, and marks what each one touches.
+//! Takes in the objects that are not pods, and marks what each one touches.
 
 use posse::{Labels, Name};
 use serde::de::DeserializeOwned;
 
-use super::{Bridge, Tracked};
-use crate::objects::{self, Bare, Kind, Pod, PodGroup, Reference, decode};
-use crate::originals::likeness;
-use crate::translate::gang;
+use super::agenda::Dirty;
+use crate::objects::{self, Bare, Kind, Meta, Owner, PodGroup, Reference, decode};
+use crate::workloads::{self, keys};
+use crate::world::World;
+
+/// Claims and volumes named their class so before they had a field for it, and it still wins.
+const OLD_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// Stores an object or removes it, and says whether that changed anything that is read.
 macro_rules! store {
@@ -19,139 +22,138 @@ macro_rules! store {
     }};
 }
 
-impl Bridge {
-    /// An object that cannot be read counts as absent.
-    pub(crate) fn put(&mut self, object: &Reference, json: &str) {
-        if let Err(cause) = self.replace(object.kind, &object.key(), Some(json)) {
-            let _ = self.replace(object.kind, &object.key(), None);
-            self.complain((object.clone(), cause));
-        }
-        if let (Some(originals), Kind::Node | Kind::Pod) = (&self.originals, object.kind) {
-            let key = object.key();
-            let waiting =
-                self.pods.get_mut(&key).filter(|pod| object.kind == Kind::Pod && pod.object.node.is_none());
-            originals.set(
-                object.kind,
-                &key,
-                (object.kind == Kind::Node || waiting.is_some()).then_some(json),
-            );
-            if let Some(pod) = waiting.filter(|pod| pod.node().is_none()) {
-                let likeness = likeness(json);
-                self.dirty.pods.extend((pod.likeness.replace(likeness) != Some(likeness)).then_some(key));
-            }
-        }
-    }
+/// An object's text, with where it came from. `None` if it is gone.
+pub(super) type Written<'a> = Option<(&'a Reference, &'a str)>;
 
-    pub(crate) fn remove(&mut self, kind: Kind, key: &Name) {
-        let _ = self.replace(kind, key, None);
-        self.outbox.forget(kind, key);
-        self.originals.iter().for_each(|originals| originals.set(kind, key, None));
-    }
+pub(super) fn read<T: DeserializeOwned>(written: Written<'_>) -> Result<Option<T>, String> {
+    written.map(|(_, json)| decode(json)).transpose()
+}
 
-    fn replace(&mut self, kind: Kind, key: &Name, json: Option<&str>) -> Result<(), String> {
-        fn read<T: DeserializeOwned>(json: Option<&str>) -> Result<Option<T>, String> {
-            json.map(decode).transpose()
-        }
-        let (world, dirty) = (&mut self.world, &mut self.dirty);
-        match kind {
-            Kind::Pod => self.replace_pod(key, read(json)?),
-            Kind::Node => {
-                if store!(world.nodes, key, read::<objects::Node>(json)?) {
-                    dirty.nodes.insert(key.clone(), true);
-                }
-            }
-            Kind::Namespace => {
-                let labels: Option<Labels> = read::<Bare>(json)?.map(|namespace| namespace.metadata.labels);
-                dirty.sweep.namespaces.extend(store!(world.namespaces, key, labels).then(|| key.clone()));
-            }
-            Kind::PriorityClass => {
-                if store!(world.priority_classes, key, read::<objects::PriorityClass>(json)?) {
-                    dirty.gangs.extend(world.groups.keys().cloned());
-                }
-            }
-            Kind::Budget => {
-                let new = read::<objects::Budget>(json)?;
-                let (old, spec) = (world.budgets.get(key), new.as_ref().map(|budget| &budget.spec));
-                if old.map(|budget| &budget.spec) != spec {
-                    dirty
-                        .sweep
-                        .namespaces
-                        .extend(old.or(new.as_ref()).map(|of| of.metadata.namespace.clone()));
-                }
-                // Even the same count is news, since posse has taken its own evictions off.
-                store!(world.budgets, key, new);
-                dirty.budgets.insert(key.clone());
-            }
-            Kind::Claim => {
-                let mut storage = world.storage.lock();
-                dirty.sweep.storage |= store!(storage.claims, key, read::<objects::Claim>(json)?);
-            }
-            Kind::Volume => {
-                let mut storage = world.storage.lock();
-                dirty.sweep.storage |= store!(storage.volumes, key, read::<objects::Volume>(json)?);
-            }
-            Kind::StorageClass => {
-                let mut storage = world.storage.lock();
-                dirty.sweep.storage |= store!(storage.classes, key, read::<objects::StorageClass>(json)?);
-            }
-            Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet | Kind::Job => {
-                self.replace_owner((kind, key.clone()), read(json)?);
-            }
-            Kind::PodGroup | Kind::CoGroup => {
-                let name = gang::name(kind, key);
-                if store!(world.groups, &name, read::<PodGroup>(json)?) {
-                    self.groups.entry(name.clone()).or_default();
-                    dirty.gangs.insert(name);
-                }
-            }
-            Kind::Queue => {
-                let (old, new) = (world.queues.get(key), read::<objects::Queue>(json)?);
-                let settings = |queue: &'_ objects::Queue| (queue.spec.clone(), queue.status.state.clone());
-                dirty.queues |= old.map(settings) != new.as_ref().map(settings);
-                store!(world.queues, key, new);
-            }
-            Kind::HyperNode => {
-                dirty.topology |= store!(world.hyper_nodes, key, read::<objects::HyperNode>(json)?)
+pub(super) fn replace(
+    world: &mut World,
+    dirty: &mut Dirty,
+    kind: Kind,
+    key: &Name,
+    written: Written<'_>,
+) -> Result<(), String> {
+    match kind {
+        Kind::Node => {
+            if store!(world.nodes, key, read::<objects::Node>(written)?) {
+                dirty.nodes.insert(key.clone(), true);
             }
         }
-        Ok(())
+        Kind::CsiNode => replace_csi_node(world, dirty, key, read(written)?),
+        Kind::Namespace => {
+            let meta = read::<Bare>(written)?.map(|namespace| namespace.metadata);
+            let labels: Option<Labels> = meta.as_ref().map(|meta| meta.labels.clone());
+            let with_keys = meta.filter(|meta| keys::QUEUE.iter().any(|key| meta.marking(key).is_some()));
+            let is_changed =
+                store!(world.namespaces, key, labels) | store!(world.namespace_keys, key, with_keys);
+            dirty.sweep.namespaces.extend(is_changed.then(|| key.clone()));
+        }
+        Kind::PriorityClass => {
+            if store!(world.priority_classes, key, read::<objects::PriorityClass>(written)?) {
+                dirty.gangs.extend(world.groups.keys().cloned());
+            }
+        }
+        Kind::Budget => {
+            let new = read::<objects::Budget>(written)?;
+            let (old, spec) = (world.budgets.get(key), new.as_ref().map(|budget| &budget.spec));
+            if old.map(|budget| &budget.spec) != spec {
+                dirty.sweep.namespaces.extend(old.or(new.as_ref()).map(|of| of.metadata.namespace.clone()));
+            }
+            // Even the same count is news, since posse has taken its own evictions off.
+            store!(world.budgets, key, new);
+            dirty.budgets.insert(key.clone());
+        }
+        Kind::Lease => _ = store!(world.volcano_leases, key, read::<objects::Lease>(written)?),
+        Kind::Claim | Kind::Volume | Kind::StorageClass | Kind::CsiDriver | Kind::StorageCapacity => {
+            dirty.sweep.storage |= replace_storage(world, kind, key, written)?;
+        }
+        Kind::PodGroup | Kind::CoGroup | Kind::UpstreamGroup => {
+            replace_group(world, dirty, kind, key, written)?
+        }
+        Kind::Workload => {
+            if store!(world.workloads, key, read::<objects::Workload>(written)?) {
+                dirty.owners.insert((kind, key.clone()), true);
+            }
+        }
+        Kind::Queue => {
+            let (old, new) = (world.queues.get(key), read::<objects::Queue>(written)?);
+            let settings = |queue: &'_ objects::Queue| (queue.spec.clone(), queue.status.state.clone());
+            dirty.queues |= old.map(settings) != new.as_ref().map(settings);
+            store!(world.queues, key, new);
+        }
+        Kind::HyperNode => {
+            dirty.topology |= store!(world.hyper_nodes, key, read::<objects::HyperNode>(written)?)
+        }
+        _ => replace_owner(world, dirty, (kind, key.clone()), read(written)?),
     }
+    Ok(())
+}
 
-    fn replace_owner(&mut self, key: (Kind, Name), owner: Option<Bare>) {
-        let sized = owner.and_then(|Bare { metadata, .. }| {
-            let size = metadata.annotations.get("scheduling.volcano.sh/group-min-member")?.parse().ok();
-            size.filter(|size: &u32| *size > 1).map(|size| (metadata.uid, size))
-        });
-        let old = self.world.owners.remove(&key).and_then(|uid| self.world.gang_sizes.remove_entry(&uid));
-        if old != sized {
-            self.dirty.sweep.owners.extend(old.iter().chain(&sized).map(|(uid, _)| uid.clone()));
-        }
-        self.world.owners.extend(sized.as_ref().map(|(uid, _)| (key, uid.clone())));
-        self.world.gang_sizes.extend(sized);
+fn replace_owner(world: &mut World, dirty: &mut Dirty, key: objects::OwnerKey, new: Option<Owner>) {
+    let facts = |owner: &'_ Owner| (owner.metadata.clone(), owner.spec.clone(), owner.status.has_ended);
+    let concerns_pods = world.owners.get(&key).map(facts) != new.as_ref().map(facts);
+    if store!(world.owners, &key, new) {
+        *dirty.owners.entry(key).or_default() |= concerns_pods;
     }
+}
 
-    fn replace_pod(&mut self, key: &Name, new: Option<Pod>) {
-        // A pod of the same name may be another pod, and only in a dump does one leave its node.
-        let is_same = |old: &Pod| {
-            new.as_ref().is_some_and(|new| {
-                new.metadata.uid == old.metadata.uid && (old.node.is_none() || old.node == new.node)
-            })
-        };
-        if self.pods.get(key).is_some_and(|old| !is_same(&old.object)) {
-            self.drop_pod(key);
-        }
-        let Some(new) = new else { return };
-        let node = new.node.clone();
-        let is_changed = match self.pods.get_mut(key) {
-            Some(old) => std::mem::replace(&mut old.object, new) != old.object,
-            None => self.pods.insert(key.clone(), Box::new(Tracked::new(new))).is_none(),
-        };
-        if is_changed {
-            self.dirty.pods.insert(key.clone());
-            if let Some(node) = node {
-                self.pods_on.entry(node.clone()).or_default().insert(key.clone());
-                self.dirty.nodes.entry(node).or_default();
-            }
-        }
+fn replace_group(
+    world: &mut World,
+    dirty: &mut Dirty,
+    kind: Kind,
+    key: &Name,
+    written: Written<'_>,
+) -> Result<(), String> {
+    let group = match kind {
+        Kind::UpstreamGroup => read::<objects::UpstreamGroup>(written)?.map(PodGroup::from),
+        _ => read(written)?,
+    };
+    let name = workloads::group_name(kind, key);
+    let old_spec = world.groups.get(&name).map(|(_, old)| &old.spec);
+    if kind == Kind::UpstreamGroup && old_spec != group.as_ref().map(|group| &group.spec) {
+        dirty.owners.insert((kind, key.clone()), true);
     }
+    if store!(world.groups, &name, written.map(|(reference, _)| reference.clone()).zip(group)) {
+        dirty.gangs.insert(name);
+    }
+    Ok(())
+}
+
+fn replace_csi_node(world: &mut World, dirty: &mut Dirty, key: &Name, new: Option<objects::CsiNode>) {
+    for (driver, _) in new.iter().flat_map(|node| node.spec.limits()) {
+        dirty.sweep.attach_limits |= world.storage.lock().limited_drivers.insert(driver.clone());
+    }
+    if store!(world.csi_nodes, key, new) {
+        dirty.nodes.insert(key.clone(), true);
+    }
+}
+
+/// Says whether that changed anything.
+fn replace_storage(world: &World, kind: Kind, key: &Name, written: Written<'_>) -> Result<bool, String> {
+    let set_class = |meta: &Meta, class: &mut Name| {
+        meta.annotations.get(OLD_STORAGE_CLASS).into_iter().for_each(|old| class.clone_from(old))
+    };
+    let mut storage = world.storage.lock();
+    Ok(match kind {
+        Kind::Claim => {
+            let mut claim = read::<objects::Claim>(written)?;
+            claim.iter_mut().for_each(|claim| set_class(&claim.metadata, &mut claim.spec.storage_class_name));
+            store!(storage.claims, key, claim)
+        }
+        Kind::Volume => {
+            let mut volume = read::<objects::Volume>(written)?;
+            volume
+                .iter_mut()
+                .for_each(|volume| set_class(&volume.metadata, &mut volume.spec.storage_class_name));
+            store!(storage.volumes, key, volume)
+        }
+        Kind::CsiDriver => store!(storage.capacities.drivers, key, read::<objects::CsiDriver>(written)?),
+        Kind::StorageCapacity => {
+            store!(storage.capacities.objects, key, read::<objects::StorageCapacity>(written)?)
+        }
+        _ => store!(storage.classes, key, read::<objects::StorageClass>(written)?),
+    })
 }

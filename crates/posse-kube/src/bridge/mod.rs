@@ -1,123 +1,70 @@
 //! Keeps a posse runtime in step with a cluster's objects, and turns its decisions into writes. It does no I/O.
 //!
-//! Objects mark what they touch. `sync` compares that with what posse was last told, applies the difference as one
-//! batch, and reads every event up to there. Only then is anything written, so no write rests on an old decision.
+//! Objects mark what they touch on the [`Agenda`]. `sync` compares that with what posse was last told, applies the
+//! difference as one batch, and reads every event up to there. Only then is anything written, so no write rests on an
+//! old decision. The [`Bridge`] only calls its parts in that order.
 
+mod agenda;
 mod binding;
-mod cluster;
+mod evictions;
 mod gangs;
+mod index;
 mod intake;
+mod link;
+mod members;
 mod news;
+mod nodes;
+mod nominees;
 mod outbox;
 mod pods;
 mod progress;
+mod promises;
 mod report;
+mod setup;
+mod stand_ins;
+mod suspensions;
+mod taints;
 mod tracked;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
-use posse::{Builder, Change, Config, Error, Events, Gang, Name, Posse, Queue, Role, Task, Time};
-use posse_http::{Shown, Site};
-use tokio::time::timeout;
+use foldhash::HashMap;
+use posse::{Builder, Change, Config, Error, Event, EventKind, Gang, Name, Posse, Role, Task, Time};
+use posse_http::Site;
 
+pub(crate) use report::Wait;
 pub(crate) use tracked::Tracked;
 
-use crate::originals::{self, Originals};
+use crate::objects::{Kind, Reference};
+use crate::originals::{self, Originals, likeness};
 use crate::plugins;
-use crate::translate::queues;
-use crate::translate::tags::{PodSelector, Tags};
-use crate::translate::topology::Topology;
+use crate::translate::{Complaint, queues};
 use crate::world::World;
-use cluster::KnownNode;
-use gangs::Group;
-use outbox::Outbox;
-
-/// A slow webhook must not keep binds waiting.
-const IDLE_WITHIN: Duration = Duration::from_millis(100);
+use crate::writes::{Outcome, Purpose, Write};
+use agenda::Agenda;
+use evictions::Evictions;
+use gangs::{Gangs, Planner};
+use link::Link;
+use nodes::Nodes;
+use pods::Pods;
+use progress::Progress;
+use promises::Promises;
+use report::{Reporter, View};
+use setup::Setup;
 
 pub(crate) struct Bridge {
-    scheduler_names: Vec<Name>,
-    /// The configuration file's.
-    base: Config,
-    next_base: Option<Config>,
-    builder: Builder,
-    originals: Option<Arc<Originals>>,
-    site: Site,
-    runtime: Option<Runtime>,
-    now: Time,
     world: World,
-    topology: Topology,
-    tags: Tags,
-    pods: HashMap<Name, Box<Tracked>>,
-    /// The pods that are bound to each node, whether or not there is such a node.
-    pods_on: HashMap<Name, HashSet<Name>>,
-    /// How many of our pods could go on a cordoned node.
-    cordon_tolerators: usize,
-    groups: HashMap<Name, Group>,
-    /// The nodes that posse has.
-    nodes: HashMap<Name, KnownNode>,
-    /// The nodes that have changed, or whose pods have, in the batch at hand.
-    just_changed: HashSet<Name>,
-    /// The queues of Queue objects that posse has.
-    queues: BTreeMap<Name, Queue>,
-    dirty: Dirty,
-    changes: Vec<Change>,
-    /// When to look at a pod again.
-    alarms: BTreeSet<(Time, Name)>,
-    /// The gangs that may have something to write.
-    to_review: BTreeSet<Name>,
-    outbox: Outbox,
-}
-
-struct Runtime {
-    posse: Posse,
-    events: Events,
-    /// With the queues as they are now.
-    config: Config,
-    /// Whether it has yet to be told anything.
-    is_empty: bool,
-    _shown: Shown,
-}
-
-/// What has to be worked out again.
-#[derive(Default)]
-struct Dirty {
-    topology: bool,
-    queues: bool,
-    /// Each with whether more than its pods has changed.
-    nodes: BTreeMap<Name, bool>,
-    budgets: BTreeSet<Name>,
-    pods: HashSet<Name>,
-    gangs: HashSet<Name>,
-    /// Pods that are in no gang, once their wishes are known.
-    loners: BTreeSet<Name>,
-    sweep: Sweep,
-}
-
-/// Changes whose pods are found by one pass over all.
-#[derive(Default)]
-struct Sweep {
-    selectors: Vec<PodSelector>,
-    namespaces: HashSet<Name>,
-    owners: HashSet<Name>,
-    storage: bool,
-}
-
-impl Dirty {
-    fn is_empty(&self) -> bool {
-        !(self.topology || self.queues)
-            && self.nodes.len() + self.budgets.len() + self.pods.len() + self.gangs.len() == 0
-            && self.sweep.is_empty()
-    }
-}
-
-impl Sweep {
-    fn is_empty(&self) -> bool {
-        !self.storage && self.selectors.len() + self.namespaces.len() + self.owners.len() == 0
-    }
+    /// Kept only for an extender.
+    originals: Option<Arc<Originals>>,
+    setup: Setup,
+    link: Link,
+    nodes: Nodes,
+    pods: Pods,
+    gangs: Gangs,
+    promises: Promises,
+    evictions: Evictions,
+    reporter: Reporter,
+    agenda: Agenda,
 }
 
 /// Lets the Lease be renewed in the middle of a long list.
@@ -130,38 +77,68 @@ async fn breathe(step: usize) {
 impl Bridge {
     /// `builder` has everything but the configuration and the plugins of this crate.
     pub(crate) fn new(scheduler_names: Vec<Name>, config: Config, builder: Builder, site: Site) -> Self {
-        let (world, originals) = (World::default(), Arc::new(Originals::default()));
-        let builder = builder.registry(posse_extender::registry_with(Some(originals.clone())));
+        let (world, originals) =
+            (World { scheduler_names, ..World::default() }, Arc::new(Originals::default()));
+        let builder = builder
+            .registry(posse_extender::registry_with(Some(originals.clone())))
+            .registry(plugins::registry(&world.storage));
+        let (nodes, pods, gangs, promises, evictions, reporter, mut agenda): (_, _, _, _, _, _, Agenda) =
+            Default::default();
+        agenda.dirty.topology = true;
         Self {
-            scheduler_names,
             originals: originals::are_needed(&config).then_some(originals),
-            site,
-            base: config,
-            next_base: None,
-            builder: builder.registry(plugins::registry(&world.storage)).event_buffer(usize::MAX),
-            runtime: None,
-            now: Time::ZERO,
+            setup: Setup::new(builder.event_buffer(usize::MAX), config),
+            link: Link::new(site),
             world,
-            topology: Topology::default(),
-            tags: Tags::default(),
-            pods: HashMap::default(),
-            pods_on: HashMap::default(),
-            cordon_tolerators: 0,
-            groups: HashMap::default(),
-            nodes: HashMap::default(),
-            just_changed: HashSet::default(),
-            queues: BTreeMap::new(),
-            dirty: Dirty { topology: true, ..Dirty::default() },
-            changes: Vec::new(),
-            alarms: BTreeSet::new(),
-            to_review: BTreeSet::new(),
-            outbox: Outbox::default(),
+            nodes,
+            pods,
+            gangs,
+            promises,
+            evictions,
+            reporter,
+            agenda,
         }
     }
 
-    /// The next `sync` starts a runtime with this configuration.
-    pub(crate) fn reconfigure(&mut self, config: Config) {
-        self.next_base = Some(config);
+    /// An object that cannot be read counts as absent.
+    pub(crate) fn put(&mut self, object: &Reference, json: &str) {
+        let key = object.key();
+        if let Err(cause) = self.replace(object.kind, &key, Some((object, json))) {
+            let _ = self.replace(object.kind, &key, None);
+            self.agenda.complain((object.clone(), cause));
+        }
+        if let (Some(originals), Kind::Node | Kind::Pod) = (&self.originals, object.kind) {
+            let waiting = self
+                .pods
+                .all
+                .get_mut(&key)
+                .filter(|pod| object.kind == Kind::Pod && pod.object.node.is_none());
+            originals.set(
+                object.kind,
+                &key,
+                (object.kind == Kind::Node || waiting.is_some()).then_some(json),
+            );
+            if let Some(pod) = waiting.filter(|pod| pod.node().is_none()) {
+                let likeness = likeness(json);
+                self.agenda
+                    .dirty
+                    .pods
+                    .extend((pod.likeness.replace(likeness) != Some(likeness)).then_some(key));
+            }
+        }
+    }
+
+    pub(crate) fn remove(&mut self, kind: Kind, key: &Name) {
+        let _ = self.replace(kind, key, None);
+        self.agenda.outbox.forget(kind, key);
+        self.originals.iter().for_each(|originals| originals.set(kind, key, None));
+    }
+
+    /// Says whether the owners of a kind can be read. Pods do not wait for those that cannot.
+    pub(crate) fn set_readable(&mut self, kind: Kind, is_readable: bool) {
+        let unread = &mut self.world.unread;
+        self.agenda.dirty.sweep.everyone |=
+            if is_readable { unread.remove(&kind) } else { unread.insert(kind) };
     }
 
     /// False if it needs objects that have not been kept, so that they have to be listed again.
@@ -169,39 +146,26 @@ impl Bridge {
         self.originals.is_some() || !originals::are_needed(config)
     }
 
-    /// Whether a pod has room that is not bound yet, or waits for victims. A new runtime would not hold it.
-    pub(crate) async fn holds_room(&mut self, now: Time) -> posse::Result<bool> {
-        let holds = |pod: &Tracked| {
-            (pod.seat.is_some() && pod.node().is_none())
-                || pod.eviction.as_ref().is_some_and(|eviction| eviction.taker.is_some())
-        };
-        self.sync(now).await?;
-        // A taker gets its seats in the round after its last victim has gone.
-        if self.pods.values().any(|pod| holds(pod))
-            || timeout(IDLE_WITHIN, self.posse()?.idle()).await.is_err()
-        {
-            return Ok(true);
-        }
-        self.sync(now).await?;
-        Ok(self.pods.values().any(|pod| holds(pod)))
+    /// Has posse reload its configuration. If that refuses it, the old one stays and the inner error says why.
+    pub(crate) async fn reconfigure(&mut self, base: Config) -> posse::Result<Result<(), Error>> {
+        let before = std::mem::replace(&mut self.setup.base, base);
+        let Err(refusal) = self.reload().await else { return Ok(Ok(())) };
+        self.setup.base = before;
+        self.reload().await.map(|()| Err(refusal))
     }
 
     /// Tells posse all that has changed, and takes in all that it has decided.
     pub(crate) async fn sync(&mut self, now: Time) -> posse::Result<()> {
-        self.now = now;
-        while let Some((_, pod)) = self.alarms.first().filter(|(time, _)| *time <= now).cloned() {
-            self.alarms.pop_first();
-            self.dirty.pods.insert(pod);
-        }
+        self.agenda.advance(now);
+        let is_shared = self.world.is_shared_with_volcano(now);
+        self.agenda.dirty.all_gangs |= std::mem::replace(&mut self.gangs.is_shared, is_shared) != is_shared;
         loop {
             self.tell().await?;
-            while let Some(event) =
-                self.runtime.as_mut().map_or(Ok(None), |runtime| runtime.events.try_recv())?
-            {
+            while let Some(event) = self.link.try_event()? {
                 self.hear(event);
             }
             if self.is_settled() {
-                std::mem::take(&mut self.to_review).iter().for_each(|gang| self.review(gang));
+                self.queue_writes()?;
             }
             if self.is_settled() {
                 return Ok(());
@@ -211,32 +175,130 @@ impl Bridge {
 
     /// Returns once posse has decided something. `sync` has to follow.
     pub(crate) async fn news(&mut self) -> posse::Result<()> {
-        let Some(runtime) = &mut self.runtime else { return std::future::pending().await };
-        let event = runtime.events.recv().await?;
+        let event = self.link.event().await?;
         self.hear(event);
         Ok(())
     }
 
     pub(crate) fn is_settled(&self) -> bool {
-        self.dirty.is_empty() && self.changes.is_empty() && self.next_base.is_none()
+        self.agenda.is_settled()
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Time> {
-        self.alarms.first().map(|(time, _)| *time)
+        self.agenda.next_alarm()
+    }
+
+    /// The next bind, or write that an eviction or a volume takes. The bridge has to be settled.
+    pub(crate) fn next_urgent(&mut self) -> Option<Write> {
+        self.agenda
+            .outbox
+            .urgent
+            .pop_front()
+            .or_else(|| binding::next(&mut self.gangs, &mut self.pods, &self.nodes, &mut self.agenda))
+    }
+
+    /// The next status or event. While binds are under way, only what controllers wait for is written.
+    pub(crate) fn next_chore(&mut self, is_binding: bool) -> Option<Write> {
+        let (outbox, scheduler) = (&mut self.agenda.outbox, self.world.scheduler_names.first()?);
+        outbox
+            .next_status(is_binding)
+            .or_else(|| if is_binding { None } else { Some(Write::event(&outbox.next_note()?, scheduler)) })
+    }
+
+    pub(crate) fn settle(&mut self, purpose: Purpose, outcome: Outcome) {
+        let Self { world, pods, promises, evictions, agenda, .. } = self;
+        let key =
+            if let Purpose::Bind(pod) | Purpose::Evict(pod) = &purpose { pod.key() } else { Name::default() };
+        let same = |pod: &Reference| pods.get(&key).is_some_and(|own| own.object.metadata.uid == pod.uid);
+        match (purpose, outcome) {
+            (Purpose::Bind(pod) | Purpose::Evict(pod), _) if !same(&pod) => {}
+            (Purpose::Bind(_), outcome) => {
+                pods.all.get_mut(&key).map_or((), |pod| binding::settle(&key, pod, outcome, agenda))
+            }
+            (Purpose::Evict(_), outcome) => {
+                pods.all.get_mut(&key).map_or((), |pod| evictions.settle(&key, pod, outcome, world, agenda))
+            }
+            (Purpose::Claim(claim, pick), Outcome::Outdated(cause) | Outcome::Refused(cause)) => {
+                tracing::warn!(%claim, "cannot ask for its volume: {cause}");
+                world.storage.lock().assume(&claim, &pick, false);
+                agenda.dirty.sweep.storage = true;
+            }
+            (Purpose::Nominate, _) => promises.settle_nomination(),
+            (Purpose::Taint(node), outcome) => promises.taints.settle(&node, &outcome, agenda),
+            (Purpose::Suspend(owner), outcome) => {
+                evictions.suspensions.settle_suspension(&owner, outcome, pods, world, agenda)
+            }
+            (Purpose::Resume(owner), outcome) => {
+                evictions.suspensions.settle_resumption(&owner, &outcome, agenda)
+            }
+            (Purpose::Status(object), outcome) => agenda.outbox.settle_status(&object, &outcome),
+            (Purpose::Event, Outcome::Refused(cause)) => tracing::debug!("an event was refused: {cause}"),
+            (Purpose::Claim(..) | Purpose::Event, _) => {}
+        }
+    }
+
+    /// Has the taints of this leader removed, since no other may follow.
+    pub(crate) fn close(&mut self) {
+        self.promises.taints.close();
+    }
+
+    /// Whether anything has happened since the last report.
+    pub(crate) fn has_news(&self) -> bool {
+        self.agenda.outbox.has_news
+    }
+
+    /// The same, since this was last asked.
+    pub(crate) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.agenda.outbox.has_news)
+    }
+
+    /// Queues a write for each object whose status is out of date.
+    pub(crate) async fn report(&mut self) -> posse::Result<()> {
+        self.take_news();
+        let view = View {
+            world: &self.world,
+            pods: &self.pods,
+            gangs: &self.gangs,
+            setup: &self.setup,
+            posse: self.link.posse()?,
+        };
+        let takers = self.reporter.report(&view, &mut self.agenda).await?;
+        // A promise comes and goes without an event unless somebody is evicted for it.
+        takers.into_iter().for_each(|gang| self.promises.follow(gang, false));
+        self.promises.has_news = true;
+        Ok(())
+    }
+
+    /// Why each of these gangs waits. One that is left out is about to get its seats.
+    pub(crate) async fn waits(&self, gangs: &[Name]) -> posse::Result<HashMap<Name, Wait>> {
+        let view = View {
+            world: &self.world,
+            pods: &self.pods,
+            gangs: &self.gangs,
+            setup: &self.setup,
+            posse: self.link.posse()?,
+        };
+        report::waits(&view, gangs, usize::MAX, self.agenda.now).await
+    }
+
+    /// What is wrong with each object that something is, in order.
+    pub(crate) fn complaints(&self) -> Vec<&Complaint> {
+        self.agenda.outbox.complaints()
     }
 
     pub(crate) fn posse(&self) -> posse::Result<&Posse> {
-        self.runtime.as_ref().map(|runtime| &runtime.posse).ok_or(Error::Stopped)
+        self.link.posse()
     }
 
     pub(crate) fn pods(&self) -> &HashMap<Name, Box<Tracked>> {
-        &self.pods
+        &self.pods.all
     }
 
     /// The latest time at which a pod or a PodGroup was made, or a pod bound.
     pub(crate) fn latest_time(&self) -> Time {
-        let pods = self.pods.values().flat_map(|pod| [pod.object.metadata.created, pod.object.bound_at()]);
-        pods.chain(self.world.groups.values().map(|group| group.metadata.created))
+        let pods =
+            self.pods.all.values().flat_map(|pod| [pod.object.metadata.created, pod.object.bound_at()]);
+        pods.chain(self.world.groups.values().map(|(_, group)| group.metadata.created))
             .flatten()
             .max()
             .unwrap_or_default()
@@ -244,44 +306,88 @@ impl Bridge {
 
     /// A pod as a gang of its own, in a queue that can hold one. `None` if no node may be chosen for it.
     pub(crate) fn alone(&self, pod: &Tracked) -> Option<Gang> {
-        let (wishes, config) = (self.wishes(pod), &self.runtime.as_ref()?.config);
-        let gang = Gang::new("alone")
-            .evicts(false)
-            .role(Role::of_tasks("pod", [Task::new(pod.reference().key()).needs(wishes.needs)]));
-        let queues =
-            [&Name::from(queues::DEFAULT)].into_iter().chain(self.queues.keys()).cloned().collect::<Vec<_>>();
-        let mut gangs = queues.into_iter().map(|queue| gang.clone().queue(queue));
-        gangs.find(|gang| gang.check(config).is_ok()).filter(|_| wishes.hold.is_none())
+        let wishes = self.pods.wishes(pod, &self.world, self.agenda.now);
+        let role = Role::of_tasks("pod", [Task::new(pod.reference().key()).needs(wishes.needs)]);
+        let gang = Gang::new("alone").priority(pod.object.priority).evicts(false).role(role);
+        let queues = [queues::DEFAULT].into_iter().chain(self.setup.queue_names().map(Name::as_str));
+        let mut gangs = queues.map(|queue| gang.clone().queue(queue));
+        gangs.find(|gang| gang.check(&self.setup.config).is_ok()).filter(|_| wishes.hold.is_none())
+    }
+
+    fn replace(&mut self, kind: Kind, key: &Name, written: intake::Written<'_>) -> Result<(), String> {
+        match kind {
+            Kind::Pod => self.pods.replace(key, intake::read(written)?, &self.world, &mut self.agenda),
+            _ => intake::replace(&mut self.world, &mut self.agenda.dirty, kind, key, written)?,
+        }
+        if kind.is_owner() {
+            self.evictions.suspensions.note(&(kind, key.clone()), &self.world);
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, event: Event) {
+        let Self { world, nodes, pods, promises, evictions, agenda, .. } = self;
+        (agenda.outbox.has_news, promises.has_news) = (true, true);
+        match event.kind {
+            EventKind::NodeUpdated { node, .. } => nodes.note_change(&node, event.number),
+            EventKind::ForeignAdded { task, .. } => nodes.note_change(task.node(), event.number),
+            EventKind::Placed { gang, origin, tasks, .. } => {
+                tasks.iter().for_each(|task| news::placed(task, origin, event.number, pods, nodes));
+                agenda.to_review.insert(gang);
+            }
+            EventKind::Evicted { gang, cause, taker, tasks, .. } => {
+                tasks
+                    .iter()
+                    .for_each(|task| evictions.begin(task, cause, taker.as_ref(), pods, world, agenda));
+                taker.into_iter().for_each(|taker| promises.follow(taker, true));
+                agenda.dirty.gangs.insert(gang);
+            }
+            EventKind::Released { gang, cause, tasks, .. } => {
+                tasks.iter().for_each(|task| news::released(task, cause, pods, agenda));
+                agenda.to_review.insert(gang);
+            }
+            _ => {}
+        }
+    }
+
+    /// A taker's room shows on its pods and its nodes before any victim is asked to stop.
+    fn queue_writes(&mut self) -> posse::Result<()> {
+        let Self { world, link, pods, gangs, promises, evictions, agenda, .. } = self;
+        gangs.nominated.drain(..).for_each(|gang| promises.follow(gang, false));
+        promises.has_news |= !agenda.to_review.is_empty();
+        for gang in std::mem::take(&mut agenda.to_review) {
+            binding::review(&gang, gangs, pods, world, link.posse()?, agenda);
+        }
+        promises.advance(pods, link.posse()?, agenda);
+        promises.taints.advance(world, agenda);
+        if !promises.is_writing() {
+            evictions.advance(pods, world, agenda);
+        }
+        Ok(())
     }
 
     async fn tell(&mut self) -> posse::Result<()> {
-        if let Some(config) = self.next_base.take() {
-            let before = std::mem::replace(&mut self.base, config);
-            self.dirty.topology = true;
-            self.work_out_topology();
-            match self.restart().await {
-                Ok(()) => tracing::info!("the configuration was reloaded"),
-                Err(error) => {
-                    tracing::error!("the configuration stays as it was: {error}");
-                    (self.base, self.dirty.topology) = (before, true);
-                }
+        if std::mem::take(&mut self.agenda.dirty.topology) {
+            self.setup.work_out_topology(&mut self.world, &mut self.agenda);
+            if self.setup.config.levels() != self.world.topology.levels() {
+                self.reload().await?;
             }
         }
-        self.work_out_topology();
-        let mut is_new =
-            self.runtime.as_ref().is_none_or(|runtime| runtime.config.levels() != self.topology.levels());
+        let mut is_new = self.link.posse().is_err();
         loop {
             if is_new {
                 self.restart().await?;
             }
-            let is_in_part = self.plan().await;
-            let changes = std::mem::take(&mut self.changes);
+            let is_in_part = self.plan(is_new).await;
+            let changes = std::mem::take(&mut self.agenda.changes);
             if changes.is_empty() {
                 return Ok(());
             }
             // Each object was checked by itself, so this is a limit on all together, such as on resource names.
             match self.posse()?.apply(changes).await {
-                Err(Error::Invalid { name, invalid, .. }) if !is_new || self.refuse_node(&name, &invalid) => {
+                Err(Error::Invalid { name, invalid, .. })
+                    if !is_new || nodes::refuse(&name, &invalid, &mut self.world, &mut self.agenda) =>
+                {
                     tracing::warn!(%name, "telling posse everything anew, since it refused a change: {invalid}");
                     is_new = true;
                 }
@@ -292,68 +398,85 @@ impl Bridge {
     }
 
     /// True if gangs were held back, so that those which an earlier leader left half-bound have the first turn.
-    async fn plan(&mut self) -> bool {
-        let Some(mut runtime) = self.runtime.take() else { return false };
-        self.refresh_pods().await;
-        self.plan_queues(&mut runtime.config);
-        self.plan_budgets();
-        self.plan_nodes();
-        self.refresh_pods().await;
-        self.plan_loners().await;
-        let mut is_in_part = false;
-        if std::mem::take(&mut runtime.is_empty) {
-            let has_begun = |name: &Name| {
-                let mut pods = self.groups.get(name).into_iter().flat_map(|group| &group.pods);
-                pods.any(|key| self.pods.get(key).is_some_and(|pod| pod.node().is_some()))
-            };
-            let (begun, others) = std::mem::take(&mut self.dirty.gangs).into_iter().partition(has_begun);
-            self.dirty.gangs = others;
-            self.plan_gangs(begun, &runtime.config).await;
-            is_in_part = self.groups.values().any(|group| group.progress.is_timed());
+    async fn plan(&mut self, is_first: bool) -> bool {
+        let Self { world, setup, nodes, pods, gangs, promises, agenda, .. } = self;
+        let has_new_pods = !agenda.dirty.pods.is_empty() || !agenda.dirty.gangs.is_empty();
+        pods.refresh(world, agenda).await;
+        if has_new_pods && !pods.nominees.is_empty() {
+            let highest =
+                pods.all.values().filter(|pod| pod.is_pending()).map(|pod| pod.object.priority).max();
+            pods.nominees.rank(highest, agenda);
         }
-        if !is_in_part {
-            let gangs = std::mem::take(&mut self.dirty.gangs);
-            self.plan_gangs(gangs, &runtime.config).await;
+        if std::mem::take(&mut agenda.dirty.queues) {
+            setup.plan_queues(world, agenda);
         }
-        self.runtime = Some(runtime);
-        is_in_part
+        for key in std::mem::take(&mut agenda.dirty.budgets) {
+            let allowance =
+                world.budgets.get(&key).map(|budget| Change::set_budget(&key, budget.allowance()));
+            agenda.changes.push(allowance.unwrap_or_else(|| Change::remove_budget(key)));
+        }
+        for node in agenda
+            .dirty
+            .nodes
+            .iter()
+            .filter(|(_, is_changed)| **is_changed)
+            .map(|(node, _)| node.clone())
+            .collect::<Vec<_>>()
+        {
+            promises.taints.note(&node, world, agenda);
+        }
+        nodes.plan(world, pods, agenda);
+        pods.refresh(world, agenda).await;
+        for (at, key) in std::mem::take(&mut agenda.dirty.loners).into_iter().enumerate() {
+            breathe(at).await;
+            if let Some(mut pod) = pods.all.remove(&key) {
+                pods.tell_as_foreign(&key, &mut pod, |node| nodes.has(node), world, agenda);
+                pods.all.insert(key, pod);
+            }
+        }
+        if std::mem::take(&mut agenda.dirty.all_gangs) {
+            gangs.mark_all(agenda);
+        }
+        let mut names = std::mem::take(&mut agenda.dirty.gangs);
+        if is_first {
+            let has_begun = |name: &Name| pods.of_gang(name).any(|(_, pod)| pod.node().is_some());
+            let is_taker = |name: &Name| pods.of_gang(name).any(|(_, pod)| pod.object.nominated.is_some());
+            let begun = names.extract_if(|name| has_begun(name) || is_taker(name)).collect();
+            gangs.plan(begun, Planner { world, pods, nodes, setup, agenda }).await;
+            if gangs.all.values().any(|group| matches!(group.progress, Progress::Starting(..))) {
+                agenda.dirty.gangs.extend(names);
+                return true;
+            }
+        }
+        gangs.plan(names, Planner { world, pods, nodes, setup, agenda }).await;
+        false
+    }
+
+    /// Gives posse the configuration as it is now. It stays paused until the next batch has told it of all gangs.
+    async fn reload(&mut self) -> posse::Result<()> {
+        let Self { world, setup, link, pods, gangs, agenda, .. } = self;
+        setup.work_out_topology(world, agenda);
+        let Ok(posse) = link.posse() else { return Ok(()) };
+        setup.rebuild(world, agenda);
+        gangs.forget_misfits(&setup.config, pods, agenda);
+        let changes: Vec<Change> = [Change::pause()].into_iter().chain(agenda.changes.drain(..)).collect();
+        agenda.changes.push(Change::resume());
+        posse.apply(changes).await?;
+        posse.reload(setup.config.clone()).await
     }
 
     /// Puts a new runtime in place of the old one, and marks everything as not told.
     async fn restart(&mut self) -> posse::Result<()> {
-        let config = plugins::NAMES
-            .into_iter()
-            .fold(self.base.clone().topology(self.topology.levels()), Config::plugin);
-        let mut histories = Vec::new();
-        if let Some(Runtime { posse, .. }) = self.runtime.take() {
-            histories = posse.save_histories().await.unwrap_or_default();
-            posse.apply([Change::pause()]).await?;
-            posse.shutdown().await?;
-        }
-        let posse = self.builder.clone().config(config.clone()).start().await?;
-        for (plugin, history) in histories {
-            // The new configuration may not have the plugin.
-            let _ = posse.restore_history(plugin, history).await;
-        }
-        let (_, events) = posse.subscribe().await?;
-        self.runtime = Some(Runtime {
-            _shown: self.site.show("default", &posse),
-            posse,
-            events,
-            config,
-            is_empty: true,
-        });
-
-        self.changes.clear();
-        self.nodes.clear();
-        self.queues.clear();
-        self.pods.values_mut().for_each(|pod| pod.forget_telling());
-        self.groups.values_mut().for_each(|group| group.told = None);
-        self.dirty.queues = true;
-        self.dirty.pods.extend(self.pods.keys().cloned());
-        self.dirty.nodes.extend(self.world.nodes.keys().map(|node| (node.clone(), true)));
-        self.dirty.budgets.extend(self.world.budgets.keys().cloned());
-        self.dirty.gangs.extend(self.groups.keys().cloned());
+        let Self { world, setup, link, nodes, pods, gangs, agenda, .. } = self;
+        setup.rebuild(world, agenda);
+        link.restart(setup).await?;
+        agenda.changes.clear();
+        *nodes = Nodes::default();
+        pods.all.values_mut().for_each(|pod| pod.forget_telling());
+        gangs.all.values_mut().for_each(|group| group.told = None);
+        agenda.dirty.sweep.everyone = true;
+        agenda.dirty.nodes.extend(world.nodes.keys().map(|node| (node.clone(), true)));
+        agenda.dirty.budgets.extend(world.budgets.keys().cloned());
         Ok(())
     }
 }

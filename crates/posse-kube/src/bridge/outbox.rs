@@ -6,7 +6,6 @@ use std::time::Duration;
 use foldhash::HashMap;
 use posse::{Name, Time};
 
-use super::Bridge;
 use crate::objects::{Kind, Reference};
 use crate::translate::Complaint;
 use crate::writes::{Note, Outcome, Write};
@@ -90,56 +89,44 @@ impl Outbox {
         }
     }
 
-    fn add_note(&mut self, note: Note) {
+    pub(super) fn add_note(&mut self, note: Note) {
         if self.notes.len() == MAX_NOTES {
             self.notes.pop_front();
         }
         self.notes.push_back(note);
     }
-}
 
-impl Bridge {
     /// The next status to write. Controllers wait for those of PodGroups, so only these go on beside binds.
-    pub(crate) fn next_status(&mut self, is_binding: bool) -> Option<Write> {
-        let outbox = &mut self.outbox;
+    pub(super) fn next_status(&mut self, is_binding: bool) -> Option<Write> {
         loop {
-            let at = outbox
+            let at = self
                 .order
                 .iter()
                 .take(MAX_NOTES)
                 .position(|object| !is_binding || object.kind == Kind::PodGroup)?;
-            let Some((write, note)) =
-                outbox.order.remove(at).and_then(|object| outbox.statuses.remove(&object))
-            else {
-                continue;
-            };
-            note.into_iter().for_each(|note| outbox.add_note(note));
-            return Some(write);
+            if let Some((write, note)) =
+                self.order.remove(at).and_then(|object| self.statuses.remove(&object))
+            {
+                note.into_iter().for_each(|note| self.add_note(note));
+                return Some(write);
+            }
         }
     }
 
-    pub(crate) fn next_event(&mut self) -> Option<Write> {
-        Some(Write::event(&self.outbox.notes.pop_front()?, self.scheduler_names.first()?))
+    pub(super) fn next_note(&mut self) -> Option<Note> {
+        self.notes.pop_front()
     }
 
     /// What is wrong with each object that something is, in order.
-    pub(crate) fn complaints(&self) -> Vec<&Complaint> {
-        let mut complaints: Vec<&Complaint> = self.outbox.complaints.values().collect();
+    pub(super) fn complaints(&self) -> Vec<&Complaint> {
+        let mut complaints: Vec<&Complaint> = self.complaints.values().collect();
         complaints.sort_unstable();
         complaints
     }
 
-    pub(super) fn note(&mut self, about: Reference, is_warning: bool, reason: &'static str, message: String) {
-        self.outbox.add_note(Note { about, is_warning, reason, message, time: self.now });
-    }
-
-    /// Says it once, in an event.
-    pub(super) fn complain(&mut self, complaint: Complaint) {
+    /// Remembers it. False if it is what was last said of its object.
+    pub(super) fn is_new_complaint(&mut self, complaint: &Complaint) -> bool {
         let key = (complaint.0.kind, complaint.0.key());
-        if self.outbox.complaints.insert(key, complaint.clone()).as_ref() != Some(&complaint) {
-            let (object, cause) = complaint;
-            tracing::info!(%object, "{}", posse_input::printable(&cause, 1024));
-            self.note(object, true, "Refused", cause);
-        }
+        self.complaints.insert(key, complaint.clone()).as_ref() != Some(complaint)
     }
 }

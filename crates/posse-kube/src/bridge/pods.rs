@@ -1,185 +1,332 @@
-//! Works out each marked pod's gang and wishes, and tells posse of those that only take up room.
+//! Every pod, with its gang and its wishes.
 
 use std::time::Duration;
 
-use posse::{Change, Name, Running};
+use foldhash::HashMap;
+use posse::{Change, Name, Requirement, Running, Time};
 
-use super::tracked::{Bind, Told, Tracked};
-use super::{Bridge, breathe};
-use crate::objects::Kind;
+use super::agenda::Agenda;
+use super::index::Index;
+use super::nominees::Nominees;
+use super::tracked::{Bind, Stance, Told, Tracked};
+use super::{breathe, stand_ins};
+use crate::objects::{NODE_NAME, OwnerKey, Pod};
 use crate::originals::LIKENESS;
 use crate::plugins::{self, tolerates_cordon};
-use crate::translate::gang;
 use crate::translate::needs::{Wishes, relations};
+use crate::translate::tags::Tags;
+use crate::workloads::{self, Lineage, upkeep};
+use crate::world::World;
 
 /// How long past its grace period a pod's room is still counted on.
 const LATE_TO_STOP: Duration = Duration::from_secs(30);
+/// As much as the strongest preference.
+const SHUNNED_WEIGHT: i32 = -100;
 
-impl Bridge {
-    pub(super) async fn refresh_pods(&mut self) {
-        // All selectors are known before any pod gets its tags.
-        for key in &self.dirty.pods {
-            let Some(pod) = self.pods.get_mut(key) else { continue };
-            pod.is_ours = self.scheduler_names.contains(&pod.object.scheduler);
-            let matters = !pod.object.has_ended() && (pod.is_ours || pod.object.node.is_some());
-            let old = std::mem::take(&mut pod.selectors);
-            for (_, selector, _) in relations(&pod.object, pod.is_ours).into_iter().filter(|_| matters) {
-                pod.selectors.push(selector.tag());
-                if self.tags.take_up(selector.tag(), &selector) {
-                    self.dirty.sweep.selectors.push(selector);
+#[derive(Default)]
+pub(super) struct Pods {
+    pub(super) all: HashMap<Name, Box<Tracked>>,
+    /// The real pods that are bound to each node, whether or not there is such a node.
+    pub(super) by_node: Index<Name>,
+    pub(super) by_gang: Index<Name>,
+    pub(super) by_owner: Index<OwnerKey>,
+    pub(super) nominees: Nominees,
+    tags: Tags,
+    /// How many of our pods could go on a cordoned node.
+    cordon_tolerators: usize,
+}
+
+impl Pods {
+    pub(super) fn get(&self, key: &str) -> Option<&Tracked> {
+        self.all.get(key).map(|pod| &**pod)
+    }
+
+    pub(super) fn of_gang(&self, gang: &str) -> impl Iterator<Item = (&Name, &Tracked)> + Clone + use<'_> {
+        self.by_gang.get(gang).filter_map(|key| Some((key, self.get(key)?)))
+    }
+
+    /// Whether some pod could go on a cordoned node.
+    pub(super) fn tolerate_cordons(&self) -> bool {
+        self.cordon_tolerators > 0
+    }
+
+    pub(super) fn replace(&mut self, key: &Name, new: Option<Pod>, world: &World, agenda: &mut Agenda) {
+        // A pod of the same name may be another pod, and only in a dump does one leave its node.
+        let is_same = |old: &Pod| {
+            new.as_ref().is_some_and(|new| {
+                new.metadata.uid == old.metadata.uid && (old.node.is_none() || old.node == new.node)
+            })
+        };
+        if self.all.get(key).is_some_and(|old| !is_same(&old.object)) {
+            self.remove(key, world, agenda);
+        }
+        let Some(new) = new else { return };
+        let node = new.node.clone();
+        let is_changed = match self.all.get_mut(key) {
+            Some(old) => old.update(new),
+            None => self.all.insert(key.clone(), Box::new(Tracked::new(new))).is_none(),
+        };
+        if is_changed {
+            agenda.dirty.pods.insert(key.clone());
+            if let Some(node) = node {
+                self.by_node.add(&node, key);
+                agenda.dirty.nodes.entry(node).or_default();
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &Name, world: &World, agenda: &mut Agenda) {
+        let Some(mut pod) = self.all.remove(key) else { return };
+        self.stand_in_if_lost(key, &mut pod, agenda);
+        pod.release_drain(key, agenda);
+        pod.untell(key, agenda);
+        self.set_gang(key, &mut pod, None, agenda);
+        self.set_links(key, &mut pod, Vec::new());
+        self.set_tolerates_cordon(&mut pod, false, world, agenda);
+        self.nominees.follow(key, None, agenda);
+        pod.selectors.iter().for_each(|tag| self.tags.give_up(tag));
+        if let Some(node) = pod.object.node.filter(|_| pod.stands_in_for.is_none()) {
+            self.by_node.remove(&node, key);
+            agenda.dirty.nodes.entry(node).or_default();
+        }
+    }
+
+    /// Works out the gang and the wishes of each marked pod.
+    pub(super) async fn refresh(&mut self, world: &World, agenda: &mut Agenda) {
+        for (owner, concerns_pods) in std::mem::take(&mut agenda.dirty.owners) {
+            for key in self.by_owner.get(&owner) {
+                match self.get(key) {
+                    _ if concerns_pods => _ = agenda.dirty.pods.insert(key.clone()),
+                    Some(pod) if !pod.is_alone => agenda.dirty.gangs.extend(pod.gang.clone()),
+                    _ => {}
                 }
             }
-            old.iter().for_each(|tag| self.tags.give_up(tag));
         }
-        self.sweep();
-        for (at, key) in std::mem::take(&mut self.dirty.pods).into_iter().enumerate() {
-            breathe(at).await;
-            if let Some(mut pod) = self.pods.remove(&key) {
-                self.refresh(&key, &mut pod);
-                self.pods.insert(key, pod);
+        // A lost pod leaves a stand-in, which is marked in turn.
+        while !(agenda.dirty.pods.is_empty() && agenda.dirty.sweep.is_empty()) {
+            self.take_up_selectors(world, agenda);
+            self.sweep(world, agenda);
+            for (at, key) in std::mem::take(&mut agenda.dirty.pods).into_iter().enumerate() {
+                breathe(at).await;
+                if let Some(mut pod) = self.all.remove(&key) {
+                    self.refresh_one(&key, &mut pod, world, agenda);
+                    self.all.insert(key, pod);
+                }
             }
         }
     }
 
-    fn sweep(&mut self) {
-        let sweep = std::mem::take(&mut self.dirty.sweep);
-        if sweep.storage {
-            self.world.storage.lock().index_volumes();
-            self.changes.extend(plugins::NAMES.map(Change::invalidate));
-        }
-        for (key, pod) in self.pods.iter().take_while(|_| !sweep.is_empty()) {
-            let meta = &pod.object.metadata;
-            if !self.dirty.pods.contains(key)
-                && (sweep.namespaces.contains(&meta.namespace)
-                    || meta.controller.as_ref().is_some_and(|owner| sweep.owners.contains(owner))
-                    || (sweep.storage && pod.is_pending() && !pod.object.claims.is_empty())
-                    || sweep.selectors.iter().any(|selector| selector.matches(meta, &self.world.namespaces)))
-            {
-                self.dirty.pods.insert(key.clone());
-            }
-        }
-    }
-
-    fn refresh(&mut self, key: &Name, pod: &mut Tracked) {
-        match &pod.bind {
-            Bind::Sent(..) | Bind::Failed(..) if pod.object.node.is_some() => pod.bind = Bind::NotSent,
-            Bind::Failed(_, until) if *until <= self.now => pod.bind = Bind::NotSent,
-            Bind::Sent(_, Some(until)) if *until <= self.now => {
-                self.fail(key, pod, "its bind came to nothing")
-            }
-            Bind::AwaitsVolumes(until) if *until <= self.now => {
-                self.fail(key, pod, "its volumes were not bound in time")
-            }
-            _ => {}
-        }
-        if pod.object.has_ended() {
-            self.release_drain(key, pod);
-        }
-        let alone = || pod.is_ours.then(|| gang::name(Kind::Pod, key));
-        let gang = gang::group_of(&pod.object.metadata, &self.world).or_else(alone);
-        if gang != pod.gang {
-            self.leave_gang(key, pod);
-            if let Some(gang) = &gang {
-                self.groups.entry(gang.clone()).or_default().pods.insert(key.clone());
-            }
-            pod.gang = gang;
-        }
-        self.dirty.gangs.extend(pod.gang.clone());
-        if pod.is_ours || pod.object.node.is_some() {
-            let wishes = self.wishes(pod);
-            self.set_tolerates_cordon(pod, pod.is_pending() && tolerates_cordon(&wishes.needs));
-            (pod.digest, pod.hold) = (wishes.digest(), wishes.hold);
-        }
-        self.dirty.loners.extend(pod.gang.is_none().then(|| key.clone()));
-    }
-
-    pub(super) fn wishes(&self, pod: &Tracked) -> Wishes {
-        let mut wishes = Wishes::of(&pod.object, pod.is_ours, &self.world, &self.tags);
+    pub(super) fn wishes(&self, pod: &Tracked, world: &World, now: Time) -> Wishes {
+        let mut wishes = Wishes::of(&pod.object, pod.is_ours, world, &self.tags);
         if let Some(likeness) = pod.likeness {
             wishes.needs = wishes.needs.annotate(LIKENESS, format!("{likeness:x}"));
+        }
+        if let Some(setbacks) = pod.setbacks.as_ref().filter(|setbacks| !setbacks.shunned.is_empty()) {
+            wishes.needs = match now < setbacks.shuns_until {
+                true => wishes.needs.require(Requirement::none_of(NODE_NAME, &setbacks.shunned)),
+                false => wishes
+                    .needs
+                    .prefer_nodes(SHUNNED_WEIGHT, [Requirement::one_of(NODE_NAME, &setbacks.shunned)]),
+            };
         }
         wishes
     }
 
-    /// Tells posse of the marked pods that are in no gang.
-    pub(super) async fn plan_loners(&mut self) {
-        for (at, key) in std::mem::take(&mut self.dirty.loners).into_iter().enumerate() {
-            breathe(at).await;
-            if let Some(mut pod) = self.pods.remove(&key) {
-                self.tell_as_foreign(&key, &mut pod);
-                self.pods.insert(key, pod);
-            }
-        }
-    }
-
-    /// For a pod that is no task. While it drains, posse holds its room as a victim's.
-    pub(super) fn tell_as_foreign(&mut self, key: &Name, pod: &mut Tracked) {
-        let node = pod
-            .node()
-            .filter(|node| self.nodes.contains_key(*node) && !pod.object.has_ended() && !pod.drains());
-        let Some(node) = node.cloned() else { return self.untell(key, pod) };
+    /// Tells posse of a pod that is no task. While it drains, or has a stand-in, posse holds its room otherwise.
+    pub(super) fn tell_as_foreign(
+        &self,
+        key: &Name,
+        pod: &mut Tracked,
+        is_known: impl Fn(&Name) -> bool,
+        world: &World,
+        agenda: &mut Agenda,
+    ) {
+        let holds_room = !pod.object.has_ended() && !pod.drains() && pod.stands_in_for.is_none();
+        let node = pod.node().or(self.nominees.held_node(key)).filter(|node| holds_room && is_known(node));
+        let Some(node) = node.cloned() else { return pod.untell(key, agenda) };
         let grace = Duration::from_secs(pod.object.grace_seconds);
         let stops_by =
             pod.object.metadata.deleted_by.or(pod.eviction.as_ref().map(|of| of.give_up_at + grace));
-        let stops_by = stops_by.map(|time| time + LATE_TO_STOP);
+        let stops_by = stops_by.filter(|_| !world.is_silent(&node)).map(|time| time + LATE_TO_STOP);
         let running = stops_by.into_iter().fold(Running::on(&node), Running::stops_by);
         let told = Told::Foreign { digest: pod.digest, node, stops_by };
         if pod.told != told {
-            self.untell(key, pod);
-            self.changes.push(Change::upsert_foreign(key, self.wishes(pod).needs, running));
+            pod.untell(key, agenda);
+            agenda.changes.push(Change::upsert_foreign(
+                key,
+                self.wishes(pod, world, agenda.now).needs,
+                running,
+            ));
             pod.told = told;
         }
     }
 
-    pub(super) fn untell(&mut self, key: &Name, pod: &mut Tracked) {
-        match (std::mem::take(&mut pod.told), &pod.gang) {
-            (Told::Foreign { .. }, _) => self.changes.push(Change::remove_foreign(key)),
-            (Told::Task { .. }, Some(gang)) => self.changes.push(Change::remove_task(gang, key)),
+    /// All selectors are known before any pod gets its tags.
+    fn take_up_selectors(&mut self, world: &World, agenda: &mut Agenda) {
+        for key in &agenda.dirty.pods {
+            let Some(pod) = self.all.get_mut(key) else { continue };
+            pod.is_ours = world.scheduler_names.contains(&pod.object.scheduler);
+            let matters = !pod.object.has_ended() && takes_part(pod);
+            let old = std::mem::take(&mut pod.selectors);
+            for (_, selector, _) in relations(&pod.object, pod.is_ours).into_iter().filter(|_| matters) {
+                pod.selectors.push(selector.tag());
+                if self.tags.take_up(selector.tag(), &selector) {
+                    agenda.dirty.sweep.selectors.push(selector);
+                }
+            }
+            old.iter().for_each(|tag| self.tags.give_up(tag));
+        }
+    }
+
+    fn sweep(&self, world: &World, agenda: &mut Agenda) {
+        let sweep = std::mem::take(&mut agenda.dirty.sweep);
+        if sweep.storage {
+            world.storage.lock().index_volumes();
+            agenda.changes.extend(plugins::NAMES.map(Change::invalidate));
+        }
+        for (key, pod) in self.all.iter().take_while(|_| !sweep.is_empty()) {
+            let meta = &pod.object.metadata;
+            let has_stale_claims =
+                !pod.object.claims.is_empty() && (sweep.attach_limits || (sweep.storage && pod.is_pending()));
+            if !agenda.dirty.pods.contains(key)
+                && (sweep.everyone
+                    || has_stale_claims
+                    || sweep.namespaces.contains(&meta.namespace)
+                    || sweep.selectors.iter().any(|selector| selector.matches(meta, &world.namespaces)))
+            {
+                agenda.dirty.pods.insert(key.clone());
+            }
+        }
+    }
+
+    fn refresh_one(&mut self, key: &Name, pod: &mut Tracked, world: &World, agenda: &mut Agenda) {
+        match &pod.bind {
+            Bind::Sent(..) | Bind::Paused(..) if pod.object.node.is_some() => pod.bind = Bind::NotSent,
+            Bind::Paused(_, until) if *until <= agenda.now => pod.bind = Bind::NotSent,
+            Bind::Sent(_, Some(until)) if *until <= agenda.now => {
+                _ = pod.fail(key, "its bind came to nothing", agenda)
+            }
+            Bind::AwaitsVolumes(until) if *until <= agenda.now => {
+                _ = pod.fail(key, "its volumes were not bound in time", agenda)
+            }
             _ => {}
         }
+        // On a node that has stopped reporting, a victim cannot end.
+        if pod.object.has_ended() || pod.node().is_some_and(|node| world.is_silent(node)) {
+            pod.release_drain(key, agenda);
+        }
+        let pause = self.find_gang(key, pod, world, agenda);
+        if !pod.is_live() {
+            self.stand_in_if_lost(key, pod, agenda);
+        }
+        let is_nominee = !pod.is_ours && pod.is_intact() && pod.object.node.is_none();
+        self.nominees.follow(
+            key,
+            pod.object.nominated.as_ref().filter(|_| is_nominee).map(|node| (node, pod.object.priority)),
+            agenda,
+        );
+        if takes_part(pod) {
+            let wishes = self.wishes(pod, world, agenda.now);
+            self.set_tolerates_cordon(
+                pod,
+                pod.is_pending() && tolerates_cordon(&wishes.needs),
+                world,
+                agenda,
+            );
+            (pod.digest, pod.is_protected, pod.hold) =
+                (wishes.digest(), wishes.is_protected, wishes.hold.or(pause));
+        }
+        match &pod.gang {
+            Some(gang) => agenda.dirty.gangs.insert(gang.clone()),
+            None => agenda.dirty.loners.insert(key.clone()),
+        };
     }
 
-    pub(super) fn drop_pod(&mut self, key: &Name) {
-        let Some(mut pod) = self.pods.remove(key) else { return };
-        self.release_drain(key, &mut pod);
-        self.leave_gang(key, &mut pod);
-        self.set_tolerates_cordon(&mut pod, false);
-        pod.selectors.iter().for_each(|tag| self.tags.give_up(tag));
-        if let Some(node) = pod.object.node
-            && let Some(pods) = self.pods_on.get_mut(&node)
+    /// Returns why its owners keep it from being bound, if they do.
+    fn find_gang(
+        &mut self,
+        key: &Name,
+        pod: &mut Tracked,
+        world: &World,
+        agenda: &mut Agenda,
+    ) -> Option<String> {
+        let mut lineage =
+            if pod.is_ours { Lineage::of(&pod.object.metadata, world) } else { Lineage::default() };
+        let statement = workloads::statement(&pod.object, &mut lineage, world);
+        let (pause, Lineage { doubt, links, .. }) = (upkeep::pause(&lineage), lineage);
+        // A waiting pod that the garbage collector has orphaned must not start alone.
+        let was_owned = !pod.links.is_empty() || pod.doubt.is_some();
+        let is_orphan = was_owned
+            && pod.object.metadata.controller.is_none()
+            && statement.is_alone
+            && !pod.is_alone
+            && pod.node().is_none();
+        pod.doubt = doubt.or_else(|| is_orphan.then(|| "its owner is gone".to_owned()));
+        self.set_links(key, pod, links);
+        // A pod stays in the gang that it had while there is doubt.
+        if pod.doubt.is_none() || pod.gang.is_none() {
+            pod.is_alone = statement.is_alone;
+            let gang = (pod.is_ours || statement.group.is_some()).then_some(statement.gang);
+            self.set_gang(key, pod, gang, agenda);
+        }
+        pause
+    }
+
+    /// For a pod that has gone, or is no longer live.
+    fn stand_in_if_lost(&mut self, key: &Name, pod: &mut Tracked, agenda: &mut Agenda) {
+        let has_run = matches!(&pod.told, Told::Task { stance, .. } if matches!(stance, Stance::Running(_)) || (*stance == Stance::Waiting && pod.object.node.is_some()));
+        if has_run
+            && !pod.is_alone
+            && !pod.has_succeeded
+            && pod.eviction.is_none()
+            && pod.stands_in_for.is_none()
         {
-            pods.remove(key);
-            if pods.is_empty() {
-                self.pods_on.remove(&node);
+            let (own_key, stand_in) = stand_ins::make(key, pod);
+            pod.untell(key, agenda);
+            self.by_gang.add(&pod.gang.clone().unwrap_or_default(), &own_key);
+            agenda.dirty.pods.insert(own_key.clone());
+            self.all.insert(own_key, stand_in);
+        }
+    }
+
+    fn set_gang(&mut self, key: &Name, pod: &mut Tracked, gang: Option<Name>, agenda: &mut Agenda) {
+        if gang != pod.gang {
+            pod.untell(key, agenda);
+            pod.seat = None;
+            gang.iter().for_each(|gang| self.by_gang.add(gang, key));
+            if let Some(old) = std::mem::replace(&mut pod.gang, gang) {
+                self.by_gang.remove(&old, key);
+                agenda.dirty.gangs.insert(old);
             }
-            self.dirty.nodes.entry(node).or_default();
         }
     }
 
-    /// Tells posse that a victim's room is free, or that it will not be.
-    pub(super) fn release_drain(&mut self, key: &Name, pod: &mut Tracked) {
-        if let Some((gang, placement)) = pod.eviction.take().and_then(|eviction| eviction.drain) {
-            self.changes.push(Change::release_task(&gang, placement, key));
-            self.dirty.gangs.insert(gang);
+    fn set_links(&mut self, key: &Name, pod: &mut Tracked, links: Vec<OwnerKey>) {
+        if links != pod.links {
+            pod.links.iter().for_each(|link| self.by_owner.remove(link, key));
+            links.iter().for_each(|link| self.by_owner.add(link, key));
+            pod.links = links;
         }
     }
 
-    fn leave_gang(&mut self, key: &Name, pod: &mut Tracked) {
-        self.untell(key, pod);
-        pod.seat = None;
-        if let Some(gang) = pod.gang.take() {
-            self.groups.get_mut(&gang).map(|group| group.pods.remove(key));
-            self.dirty.gangs.insert(gang);
-        }
-    }
-
-    fn set_tolerates_cordon(&mut self, pod: &mut Tracked, tolerates: bool) {
-        let had_any = self.cordon_tolerators > 0;
+    fn set_tolerates_cordon(
+        &mut self,
+        pod: &mut Tracked,
+        tolerates: bool,
+        world: &World,
+        agenda: &mut Agenda,
+    ) {
+        let had_any = self.tolerate_cordons();
         self.cordon_tolerators += usize::from(tolerates);
         self.cordon_tolerators -= usize::from(std::mem::replace(&mut pod.tolerates_cordon, tolerates));
-        if had_any != (self.cordon_tolerators > 0) {
-            let cordoned = self.world.nodes.iter().filter(|(_, node)| node.spec.unschedulable);
-            self.dirty.nodes.extend(cordoned.map(|(name, _)| (name.clone(), true)));
+        if had_any != self.tolerate_cordons() {
+            let cordoned = world.nodes.iter().filter(|(_, node)| node.spec.unschedulable);
+            agenda.dirty.nodes.extend(cordoned.map(|(name, _)| (name.clone(), true)));
         }
     }
+}
+
+/// Whether posse has to know what it asks for.
+fn takes_part(pod: &Tracked) -> bool {
+    pod.is_ours || pod.object.node.is_some() || pod.object.nominated.is_some()
 }

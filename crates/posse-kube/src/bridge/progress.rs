@@ -1,77 +1,126 @@
-//! Whether a gang that runs below its minimum is the scheduler's to mend, and so has only `repair_timeout`.
-//!
-//! It is, if binding it stopped half-way, or if it lost pods and their replacements wait. It is not if its minimum
-//! was raised, or if its controller has made no replacements.
+//! How far a gang has come, and so what is to happen if it runs below its minimum.
 
 use std::time::Duration;
 
-use posse::Name;
+use posse::{Name, Time};
 
-use super::Tracked;
+use super::members::Member;
+use super::tracked::Stance;
 use crate::objects::PodGroup;
-use crate::translate::gang::Minimum;
+use crate::translate::blueprint::{Blueprint, Minimum, Part};
+use crate::workloads::upkeep::Replacement;
+use crate::writes::BOUND_WITH;
 
 /// Timestamps are in whole seconds, and come from two machines.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Progress {
-    is_known: bool,
-    /// Its minimum as it was before any pod was bound.
-    first_minimum: Minimum,
-    has_started: bool,
-    has_lost_pods: bool,
-    /// How many pods it had at the last look, if it was whole then.
-    whole_with: Option<usize>,
-    is_timed: bool,
+pub(super) enum Progress {
+    /// This leader has not looked at it yet.
+    #[default]
+    Unseen,
+    /// It has no pod on a node.
+    Unbound(Minimum),
+    /// Its pods have been being bound since then, and are still fewer than that minimum.
+    Starting(Time, Minimum),
+    /// It has started. If it is below its minimum, that is because the minimum was raised or no pod will come.
+    Running,
+    /// It has been below its minimum since it lost a pod at that time.
+    Lost(Time),
+}
+
+/// A gang as it is now.
+pub(super) struct Sight<'a> {
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) members: &'a [Member],
+    /// For those of the members that are ours, which come first.
+    pub(super) parts: &'a [Part],
+    pub(super) object: Option<&'a PodGroup>,
+    pub(super) now: Time,
 }
 
 impl Progress {
-    pub(super) fn is_timed(&self) -> bool {
-        self.is_timed
-    }
-
-    /// Whether it has been whole since it last had no pod on a node.
     pub(super) fn has_started(&self) -> bool {
-        self.has_started
+        matches!(self, Self::Running | Self::Lost(_))
     }
 
-    /// Each pod comes with its role.
-    pub(super) fn update(
-        &mut self,
-        minimum: &Minimum,
-        pods: &[(&Tracked, &Name)],
-        object: Option<&PodGroup>,
-    ) {
-        let roles = |counts: fn(&Tracked) -> bool| {
-            pods.iter().filter(move |(pod, _)| counts(pod)).map(|(_, role)| *role)
+    pub(super) fn update(&mut self, sight: &Sight<'_>) {
+        let (minimum, replacement) = (&sight.blueprint.minimum, sight.blueprint.replacement);
+        let keeps_room = self.has_started()
+            && replacement == Replacement::Surely
+            && sight.members.iter().any(Member::is_stand_in);
+        if !keeps_room && !sight.members.iter().any(|member| member.pod.is_running()) {
+            return *self = Self::Unbound(minimum.clone());
+        }
+        let is_whole = sight.meets(minimum, |_| false);
+        *self = match std::mem::take(self) {
+            _ if is_whole => Self::Running,
+            Self::Unseen => sight.first_impression(),
+            Self::Unbound(first) | Self::Starting(_, first)
+                if sight.meets(&first, |member| member.pod.has_succeeded) =>
+            {
+                Self::Running
+            }
+            Self::Unbound(first) | Self::Starting(_, first) if sight.meets(&first, Member::is_new_loss) => {
+                Self::Lost(sight.now)
+            }
+            Self::Unbound(first) => Self::Starting(sight.now, first),
+            Self::Running | Self::Lost(_) if replacement == Replacement::Never => Self::Running,
+            Self::Running if sight.meets(minimum, Member::is_new_loss) => Self::Lost(sight.now),
+            same => same,
         };
-        let present = roles(Tracked::is_present);
-        if !pods.iter().any(|(pod, _)| pod.is_live() && pod.node().is_some()) {
-            *self =
-                Self { is_known: true, first_minimum: minimum.clone(), is_timed: true, ..Self::default() };
-            return;
-        }
-        if !std::mem::replace(&mut self.is_known, true) {
-            self.first_minimum = minimum.clone();
-            self.has_started =
-                roles(Tracked::is_pending).next().is_none() || object.is_some_and(|of| shows_start(of, pods));
-        }
-        let (is_whole, count) = (minimum.is_met_by(present.clone()), present.clone().count());
-        self.has_started |= is_whole || self.first_minimum.is_met_by(present);
-        self.has_lost_pods =
-            !is_whole && (self.has_lost_pods || self.whole_with.is_some_and(|before| count < before));
-        self.whole_with = is_whole.then_some(count);
-        let could_be_whole = || minimum.is_met_by(roles(|pod| pod.is_present() || pod.is_live()));
-        self.is_timed = !self.has_started || (self.has_lost_pods && could_be_whole());
     }
 }
 
-/// Whether an earlier scheduler saw the gang whole with the pods that run now.
-fn shows_start(object: &PodGroup, pods: &[(&Tracked, &Name)]) -> bool {
-    let oldest =
-        pods.iter().filter(|(pod, _)| pod.is_live()).filter_map(|(pod, _)| pod.object.bound_at()).min();
-    let scheduled = object.status.conditions.iter().find(|condition| condition.r#type == "Scheduled");
-    object.status.phase == "Running"
-        || scheduled.is_some_and(|condition| condition.since.map(|since| since + CLOCK_SKEW) >= oldest)
+impl Sight<'_> {
+    /// Whether a minimum is met by the pods that the API server shows as counting toward it, and by some others.
+    fn meets(&self, minimum: &Minimum, also: impl Fn(&Member) -> bool) -> bool {
+        let counted: Vec<&Name> = self
+            .roles()
+            .filter(|(member, _)| is_present(member) || also(member))
+            .map(|(_, role)| role)
+            .collect();
+        minimum.is_met_by(counted.iter().copied())
+    }
+
+    fn roles(&self) -> impl Iterator<Item = (&Member, &Name)> {
+        self.members.iter().zip(self.parts.iter().map(|part| &part.role))
+    }
+
+    /// What an earlier leader left: a gang that was bound in part, one that has lost pods, or one that was grown.
+    fn first_impression(&self) -> Progress {
+        let running =
+            || self.members.iter().filter(|member| member.pod.is_running()).map(|member| &member.pod.object);
+        let first_bind = running().filter_map(|pod| pod.bound_at().or(pod.metadata.created)).min();
+        let bound_with: Option<usize> =
+            running().filter_map(|pod| pod.metadata.annotations.get(BOUND_WITH)?.parse().ok()).max();
+        let has_shrunk = bound_with
+            .map(|minimum| self.members.iter().filter(|member| is_present(member)).count() < minimum);
+        let was_there = |member: &Member| {
+            member.pod.is_pending()
+                && member.pod.object.metadata.created <= first_bind.map(|time| time + CLOCK_SKEW)
+        };
+        let shows_start = self.object.is_some_and(|object| {
+            let scheduled = object.status.conditions.iter().find(|condition| condition.r#type == "Scheduled");
+            ["Running", "Unknown"].contains(&object.status.phase.as_str())
+                || scheduled
+                    .is_some_and(|condition| condition.since.map(|since| since + CLOCK_SKEW) >= first_bind)
+        });
+        let is_half_bound =
+            has_shrunk != Some(false) && !shows_start && self.meets(&self.blueprint.minimum, was_there);
+        if is_half_bound {
+            Progress::Starting(self.now, self.blueprint.minimum.clone())
+        } else if has_shrunk == Some(true)
+            && self.blueprint.replacement != Replacement::Never
+            && !self.members.iter().any(|member| member.pod.has_succeeded)
+        {
+            Progress::Lost(self.now)
+        } else {
+            Progress::Running
+        }
+    }
+}
+
+fn is_present(member: &Member) -> bool {
+    (member.pod.is_live() && member.pod.object.node.is_some()) || member.stance == Some(Stance::Finished)
 }

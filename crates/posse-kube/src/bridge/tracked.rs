@@ -1,9 +1,15 @@
 //! One pod, with what posse has been told of it and what has been written to it.
 
-use posse::{Name, PlacementId, Time};
+use std::time::Duration;
 
-use crate::objects::{Kind, Pod, Reference};
-use crate::translate::gang::Part;
+use posse::{Change, EvictionCause, Name, PlacementId, Time};
+
+use super::agenda::{Agenda, Alarm};
+use crate::objects::{Kind, OwnerKey, Pod, Reference};
+use crate::translate::blueprint::Part;
+
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
 
 pub(crate) struct Tracked {
     pub(crate) object: Pod,
@@ -11,8 +17,17 @@ pub(crate) struct Tracked {
     pub(crate) is_ours: bool,
     /// Another scheduler's pod has one only if it is in a PodGroup.
     pub(crate) gang: Option<Name>,
+    /// Whether it is a gang by itself.
+    pub(super) is_alone: bool,
+    /// The objects that its gang was worked out from.
+    pub(super) links: Vec<OwnerKey>,
+    /// Why it is no member for now: its owner is missing, or on its way out.
+    pub(super) doubt: Option<String>,
     /// Why no node may be chosen for it.
-    pub(crate) hold: Option<String>,
+    pub(super) hold: Option<String>,
+    /// Whether it ended well before anybody deleted or evicted it.
+    pub(super) has_succeeded: bool,
+    pub(super) is_protected: bool,
     pub(super) tolerates_cordon: bool,
     /// The tags of its own selectors.
     pub(super) selectors: Vec<Name>,
@@ -24,12 +39,13 @@ pub(crate) struct Tracked {
     /// Where posse has it.
     pub(crate) seat: Option<Seat>,
     pub(super) bind: Bind,
-    /// How many binds of it have failed.
-    pub(super) refusals: u32,
+    pub(super) setbacks: Option<Box<Setbacks>>,
     pub(crate) eviction: Option<Box<Eviction>>,
+    /// Set if it is no real pod, and only keeps the room of the lost pod with this key.
+    pub(super) stands_in_for: Option<Name>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Default, PartialEq)]
 pub(super) enum Told {
     #[default]
     Nothing,
@@ -46,7 +62,7 @@ pub(super) enum Told {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Stance {
     Waiting,
     Running(Name),
@@ -60,7 +76,7 @@ pub(crate) struct Seat {
     pub(super) event: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) enum Bind {
     #[default]
     NotSent,
@@ -68,13 +84,24 @@ pub(super) enum Bind {
     AwaitsVolumes(Time),
     /// It counts as bound. If the answer left that open, only until the time.
     Sent(Name, Option<Time>),
-    /// Why, and until when it is left alone.
-    Failed(String, Time),
+    /// Why, and until when, it is left alone.
+    Paused(String, Time),
+}
+
+/// What has gone wrong with a pod's binds.
+#[derive(Default)]
+pub(super) struct Setbacks {
+    failures: u32,
+    /// The nodes on which its volumes could not be made. They are tried last.
+    pub(super) shunned: Vec<Name>,
+    /// Until then they are not tried at all.
+    pub(super) shuns_until: Time,
 }
 
 pub(crate) struct Eviction {
     /// The gang that takes its room. `None` if its own could not be repaired.
     pub(crate) taker: Option<Name>,
+    pub(super) cause: EvictionCause,
     /// While posse holds its room as a victim's: its gang and placement.
     pub(super) drain: Option<(Name, PlacementId)>,
     /// When to ask the API server. `None` while it has been asked and has not refused.
@@ -85,10 +112,15 @@ pub(crate) struct Eviction {
 impl Tracked {
     pub(super) fn new(object: Pod) -> Self {
         Self {
+            has_succeeded: has_succeeded(&object),
             object,
             is_ours: false,
             gang: None,
+            is_alone: false,
+            links: Vec::new(),
+            doubt: None,
             hold: None,
+            is_protected: false,
             tolerates_cordon: false,
             selectors: Vec::new(),
             digest: 0,
@@ -96,9 +128,16 @@ impl Tracked {
             told: Told::Nothing,
             seat: None,
             bind: Bind::NotSent,
-            refusals: 0,
+            setbacks: None,
             eviction: None,
+            stands_in_for: None,
         }
+    }
+
+    /// Takes on a newer version. False if nothing that is read has changed.
+    pub(super) fn update(&mut self, object: Pod) -> bool {
+        self.has_succeeded |= has_succeeded(&object) && self.eviction.is_none();
+        std::mem::replace(&mut self.object, object) != self.object
     }
 
     pub(super) fn reference(&self) -> Reference {
@@ -111,9 +150,18 @@ impl Tracked {
         self.object.node.as_ref().or(sent)
     }
 
-    /// Whether it runs or is to run.
+    /// Whether it is a real pod that has neither ended nor been deleted.
+    pub(super) fn is_intact(&self) -> bool {
+        !self.object.has_ended() && self.object.metadata.deleted_by.is_none() && self.stands_in_for.is_none()
+    }
+
+    /// Whether it runs for its gang, or is to.
     pub(crate) fn is_live(&self) -> bool {
-        !self.object.has_ended() && self.object.metadata.deleted_by.is_none() && self.eviction.is_none()
+        self.is_intact() && self.eviction.is_none() && (self.doubt.is_none() || self.node().is_none())
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.is_live() && self.node().is_some()
     }
 
     /// Whether it is ours to find a node for, now or once nothing holds it.
@@ -121,9 +169,8 @@ impl Tracked {
         self.is_ours && self.is_live() && self.node().is_none()
     }
 
-    /// Whether the API server shows it as counting toward its gang's minimum.
-    pub(super) fn is_present(&self) -> bool {
-        (self.is_live() && self.object.node.is_some()) || self.object.phase == "Succeeded"
+    pub(super) fn is_unseated(&self) -> bool {
+        self.is_pending() && self.seat.is_none()
     }
 
     pub(super) fn drains(&self) -> bool {
@@ -132,16 +179,16 @@ impl Tracked {
 
     /// Why it is not offered to posse, though it is pending.
     pub(crate) fn obstacle(&self) -> Option<&str> {
-        let failure = if let Bind::Failed(cause, _) = &self.bind { Some(cause) } else { None };
-        self.hold.as_ref().or(failure).map(String::as_str)
+        let pause = if let Bind::Paused(cause, _) = &self.bind { Some(cause) } else { None };
+        self.doubt.as_ref().or(self.hold.as_ref()).or(pause).map(String::as_str)
     }
 
     /// What it is as a task, if it can be one.
     pub(super) fn stance(&self, is_known: impl Fn(&Name) -> bool) -> Option<Stance> {
         match self.node() {
             _ if !self.is_ours => None,
-            _ if self.object.phase == "Succeeded" => Some(Stance::Finished),
-            _ if !self.is_live() => None,
+            _ if self.has_succeeded => self.doubt.is_none().then_some(Stance::Finished),
+            _ if !self.is_live() && self.stands_in_for.is_none() => None,
             Some(node) => is_known(node).then(|| Stance::Running(node.clone())),
             None => self.obstacle().is_none().then_some(Stance::Waiting),
         }
@@ -154,7 +201,35 @@ impl Tracked {
             self.bind = Bind::NotSent;
         }
         if let Told::Task { digest, .. } = &mut self.told {
-            *digest = !self.digest;
+            *digest = digest.wrapping_add(1);
+        }
+    }
+
+    /// Gives up its seat, and leaves it alone until then.
+    pub(super) fn pause(&mut self, key: &Name, cause: &str, until: Time, agenda: &mut Agenda) {
+        self.unseat();
+        self.bind = Bind::Paused(cause.to_owned(), until);
+        agenda.set_alarm(until, Alarm::Pod(key.clone()));
+        agenda.dirty.gangs.extend(self.gang.clone());
+    }
+
+    /// Pauses it for twice as long as the last time, and returns until when.
+    pub(super) fn fail(&mut self, key: &Name, cause: &str, agenda: &mut Agenda) -> Time {
+        tracing::warn!(pod = %key, "{cause}");
+        let failures = &mut self.setbacks.get_or_insert_default().failures;
+        let until =
+            agenda.now + LONGEST_BACKOFF.min(RETRY_AFTER.saturating_mul(2_u32.saturating_pow(*failures)));
+        *failures += 1;
+        self.pause(key, cause, until, agenda);
+        until
+    }
+
+    /// Takes it from posse.
+    pub(super) fn untell(&mut self, key: &Name, agenda: &mut Agenda) {
+        match (std::mem::take(&mut self.told), &self.gang) {
+            (Told::Foreign { .. }, _) => agenda.changes.push(Change::remove_foreign(key)),
+            (Told::Task { .. }, Some(gang)) => agenda.changes.push(Change::remove_task(gang, key)),
+            _ => {}
         }
     }
 
@@ -169,4 +244,16 @@ impl Tracked {
         self.eviction.take_if(|eviction| eviction.ask_at.is_some());
         self.eviction.iter_mut().for_each(|eviction| eviction.drain = None);
     }
+
+    /// Tells posse to wait no longer for this victim's room.
+    pub(super) fn release_drain(&mut self, key: &Name, agenda: &mut Agenda) {
+        if let Some((gang, placement)) = self.eviction.as_mut().and_then(|eviction| eviction.drain.take()) {
+            agenda.changes.push(Change::release_task(&gang, placement, key));
+            agenda.dirty.gangs.insert(gang);
+        }
+    }
+}
+
+fn has_succeeded(pod: &Pod) -> bool {
+    pod.phase == "Succeeded" && pod.metadata.deleted_by.is_none()
 }

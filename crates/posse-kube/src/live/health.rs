@@ -1,4 +1,4 @@
-//! The probes.
+//! The probes and the metrics.
 
 use axum::Router;
 use posse_http::Site;
@@ -20,7 +20,8 @@ pub(super) async fn serve(listener: TcpListener, site: Site) {
     let all = site.router();
     let probes = Router::new()
         .route("/healthz", axum::routing::get_service(all.clone()))
-        .route("/readyz", axum::routing::get_service(all));
+        .route("/readyz", axum::routing::get_service(all.clone()))
+        .route("/metrics", axum::routing::get_service(all));
     if let Err(error) = axum::serve(listener, probes).await {
         tracing::error!("the health checks have stopped: {error}");
     }

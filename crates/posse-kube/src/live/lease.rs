@@ -47,8 +47,12 @@ impl Election {
         let api: Api<Lease> = Api::namespaced(client.clone(), namespace);
         let host = hostname::get().unwrap_or_default();
         let identity = format!("{}_{}", host.to_string_lossy(), uuid::Uuid::new_v4());
-        let (own, only) =
-            (identity.clone(), watcher::Config::default().fields(&format!("metadata.name={name}")));
+        let (own, only) = (
+            identity.clone(),
+            watcher::Config::default()
+                .timeout(super::watch::WATCH_SECONDS)
+                .fields(&format!("metadata.name={name}")),
+        );
         let is_upset = move |event| match event {
             Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => {
                 holder(&lease) != Some(&own)

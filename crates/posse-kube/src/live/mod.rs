@@ -2,6 +2,7 @@
 
 mod config_file;
 mod health;
+mod keeper;
 mod lease;
 mod term;
 mod watch;
@@ -22,10 +23,13 @@ use tokio::task::JoinSet;
 use crate::Error;
 use crate::error::chain;
 use config_file::ConfigFile;
+use keeper::Keeper;
 use lease::Election;
 use term::{End, Term};
 
 pub(crate) const DEFAULT_NAME: &str = "posse";
+/// A connection that is silent for longer than a watch lasts is dead.
+const READ_TIMEOUT: Duration = Duration::from_secs(watch::WATCH_SECONDS as u64 + 10);
 const LEASE_DURATIONS: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_hours(24);
 
 /// Sets up the scheduler, and runs it.
@@ -104,7 +108,7 @@ impl Scheduler {
         Self { lease_duration, ..self }
     }
 
-    /// Serves `/healthz` and `/readyz` on this address.
+    /// Serves `/healthz`, `/readyz` and `/metrics` on this address.
     pub fn health(self, address: SocketAddr) -> Self {
         Self { health: Some(address), ..self }
     }
@@ -126,11 +130,20 @@ impl Scheduler {
         }
         let builder = Posse::builder().registry(self.registry.clone());
         let (file, config) = ConfigFile::open(self.config_file.clone(), builder.clone())?;
-        let client = self.client().await?;
-        let mut election = self.election(&client)?;
+        let (client, config) = match (self.client().await, config) {
+            (Err(_), Err(refusal)) => return Err(refusal),
+            (client, config) => (client?, config),
+        };
+        let (namespace, lease) = self.lease(&client)?;
+        let keeper = Keeper::new(client.clone(), &namespace, &lease, self.names[0].clone());
+        let mut election = Election::new(&client, &namespace, &lease, self.lease_duration);
+        let (current, config) = tokio::sync::watch::channel(match config {
+            Ok(config) => config,
+            Err(refusal) => file.fall_back(refusal, &keeper).await?,
+        });
         // They end with this call, however it ends.
         let mut helpers = JoinSet::new();
-        helpers.spawn(file.follow());
+        helpers.spawn(file.follow(current, keeper.clone()));
         helpers.spawn(health::follow(self.site.clone(), election.is_in_touch()));
         if let Some(address) = self.health {
             let listener = tokio::net::TcpListener::bind(address).await.map_err(Error::Listen)?;
@@ -148,7 +161,7 @@ impl Scheduler {
                 &client,
                 self.names.clone(),
                 builder.clone(),
-                config.clone(),
+                (config.clone(), keeper.clone()),
                 election.mandate(),
                 self.site.clone(),
             );
@@ -183,10 +196,12 @@ impl Scheduler {
         // The writer retries, since it knows whether it still may.
         let mut config = config;
         config.default_retry = false;
+        config.read_timeout = Some(READ_TIMEOUT);
         Client::try_from(config).map_err(|error| refuse(&error))
     }
 
-    fn election(&self, client: &Client) -> Result<Election, Invalid> {
+    /// The namespace and the name of the Lease.
+    fn lease(&self, client: &Client) -> Result<(Name, Name), Invalid> {
         if !LEASE_DURATIONS.contains(&self.lease_duration) {
             return Err(Invalid::new("a Lease lasts from 2 s to a day"));
         }
@@ -201,7 +216,7 @@ impl Scheduler {
                 "`{}` cannot name a Lease or its namespace: use small letters, digits, `-` and `.`",
                 posse_input::printable(bad, 80)
             ))),
-            None => Ok(Election::new(client, namespace, name, self.lease_duration)),
+            None => Ok((namespace.into(), name.clone())),
         }
     }
 }

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::keeper::Keeper;
 use super::lease::Mandate;
 use super::watch::{Seen, follow};
 use super::writer::Writer;
@@ -29,9 +30,6 @@ const REPORT_REST: u32 = 10;
 /// How long binds may go on after the request to stop, so that gangs are left whole.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
-/// How long a new configuration waits for evicted pods to stop, and placed ones to be bound.
-const RELOAD_WITHIN: Duration = Duration::from_mins(2);
-
 /// How a term ends.
 #[derive(PartialEq)]
 pub(super) enum End {
@@ -47,8 +45,9 @@ pub(super) struct Term {
     bridge: Bridge,
     writer: Writer,
     config: watch::Receiver<Config>,
-    /// Since when that has been newer than the bridge's.
-    reload_since: Option<Instant>,
+    /// Whether that is newer than the bridge's.
+    has_new_config: bool,
+    keeper: Keeper,
     inbox: mpsc::Receiver<Seen>,
     _watches: JoinSet<()>,
     /// Nothing is told to posse or written while any kind is among these.
@@ -64,7 +63,7 @@ impl Term {
         client: &Client,
         names: Vec<Name>,
         builder: Builder,
-        mut config: watch::Receiver<Config>,
+        (mut config, keeper): (watch::Receiver<Config>, Keeper),
         mandate: Mandate,
         site: Site,
     ) -> Self {
@@ -78,7 +77,8 @@ impl Term {
             bridge,
             writer: Writer::new(client.clone(), mandate),
             config,
-            reload_since: None,
+            has_new_config: false,
+            keeper,
             inbox,
             _watches: watches,
             stale: Kind::all().collect(),
@@ -89,16 +89,16 @@ impl Term {
 
     pub(super) async fn serve(mut self, stop: &mut (impl Future<Output = ()> + Unpin)) -> Result<End, Error> {
         loop {
-            if let Some(since) = self.reload_since
-                && (since.elapsed() > RELOAD_WITHIN
-                    || (self.stale.is_empty() && !self.bridge.holds_room(now()).await?))
-            {
-                self.reload_since = None;
+            if self.stale.is_empty() && std::mem::take(&mut self.has_new_config) {
                 let config = self.config.borrow_and_update().clone();
                 if !self.bridge.can_take(&config) {
                     return self.wind_down().await.map(|_| End::Outdated);
                 }
-                self.bridge.reconfigure(config);
+                self.bridge.sync(now()).await?;
+                match self.bridge.reconfigure(config).await? {
+                    Ok(()) => tracing::info!("the configuration was reloaded"),
+                    Err(refusal) => self.keeper.refuse(&refusal).await,
+                }
             }
             self.act().await?;
             let is_open = Instant::now() >= self.next_intake;
@@ -108,7 +108,7 @@ impl Term {
                 (purpose, outcome) = self.writer.answer() => self.bridge.settle(purpose, outcome),
                 Some(seen) = self.inbox.recv(), if is_open => self.take_in(seen),
                 news = self.bridge.news(), if self.stale.is_empty() => news?,
-                Ok(()) = self.config.changed() => self.reload_since = self.reload_since.or(Some(Instant::now())),
+                Ok(()) = self.config.changed() => self.has_new_config = true,
                 () = sleep_until(wake) => {}
             }
         }
@@ -145,6 +145,7 @@ impl Term {
             match next.take().or_else(|| self.inbox.try_recv().ok()) {
                 Some(Seen::Put(object, json)) => self.bridge.put(&object, json.get()),
                 Some(Seen::Removed(kind, key)) => self.bridge.remove(kind, &key),
+                Some(Seen::Readable(kind, is_readable)) => self.bridge.set_readable(kind, is_readable),
                 Some(Seen::Current(kind, true)) => drop(self.stale.remove(&kind)),
                 Some(Seen::Current(kind, false)) => drop(self.stale.insert(kind)),
                 None if self.writer.is_binding() => {
@@ -166,9 +167,13 @@ impl Term {
         duties.chain(intake).min().unwrap_or(Instant::now() + REPORT_ANYWAY)
     }
 
-    /// Finishes the binds that posse has decided, and takes in nothing new.
+    /// Finishes the binds that posse has decided, removes its taints, and takes in nothing new.
     async fn wind_down(mut self) -> Result<End, Error> {
         let deadline = Instant::now() + WIND_DOWN;
+        self.bridge.close();
+        if self.stale.is_empty() {
+            self.fill().await?;
+        }
         while self.writer.is_binding() {
             let Ok((purpose, outcome)) = tokio::time::timeout_at(deadline, self.writer.answer()).await else {
                 return Ok(End::Unsettled);

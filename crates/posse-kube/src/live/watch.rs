@@ -16,9 +16,11 @@ use tokio::sync::mpsc::Sender;
 use tokio::sync::mpsc::error::SendError;
 
 use crate::error::chain;
-use crate::objects::{Head, Kind, Reference};
+use crate::objects::{Head, Kind, Reference, VOLCANO};
 
 const LOOK_FOR_A_CRD_EVERY: Duration = Duration::from_secs(10);
+/// The server ends each watch after so long, and the client gives up on one that outlasts that. So a dead connection shows.
+pub(super) const WATCH_SECONDS: u32 = 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 
@@ -27,6 +29,8 @@ pub(super) enum Seen {
     Removed(Kind, Name),
     /// Whether all of a kind has been told, and changes are being told.
     Current(Kind, bool),
+    /// Whether posse has the right to list a kind that it can do without.
+    Readable(Kind, bool),
 }
 
 /// An object as its text, so that one which cannot be read costs only itself.
@@ -78,17 +82,31 @@ impl Resource for Raw {
 
 /// Ends when nobody listens.
 pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> Result<(), SendError<Seen>> {
-    let mut follower = Follower { kind, inbox, known: HashSet::default(), backoff: FIRST_BACKOFF };
+    let mut follower =
+        Follower { kind, version: 0, inbox, known: HashSet::default(), backoff: FIRST_BACKOFF };
     let mut was_absent = false;
     loop {
-        let error = follower.list_and_watch(Api::all_with(client.clone(), &kind.resource())).await?;
+        let error = follower
+            .list_and_watch(Api::all_with(client.clone(), &kind.resource(kind.versions()[follower.version])))
+            .await?;
         let code = match &error {
             watcher::Error::InitialListFailed(kube::Error::Api(status))
             | watcher::Error::WatchStartFailed(kube::Error::Api(status))
             | watcher::Error::WatchError(status) => status.code,
             _ => 0,
         };
-        was_absent = code == 404 && ((was_absent && follower.known.is_empty()) || is_ready(&client).await);
+        follower.version =
+            if code == 404 { (follower.version + 1) % kind.versions().len() } else { follower.version };
+        if code == 404 && follower.version > 0 {
+            continue;
+        }
+        let is_forbidden = code == 403 && kind.is_optional();
+        if is_forbidden && !was_absent {
+            tracing::warn!(%kind, "posse may not list these, so keys on them have no effect");
+            follower.inbox.send(Seen::Readable(kind, false)).await?;
+        }
+        was_absent = (code == 404 || is_forbidden)
+            && ((was_absent && follower.known.is_empty()) || is_ready(&client).await);
         if was_absent {
             follower.keep_only(HashSet::default()).await?;
             tokio::time::sleep(LOOK_FOR_A_CRD_EVERY).await;
@@ -107,6 +125,8 @@ pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> R
 
 struct Follower {
     kind: Kind,
+    /// Its place among the versions of the kind.
+    version: usize,
     inbox: Sender<Seen>,
     /// The keys that have been told and not removed.
     known: HashSet<Name>,
@@ -115,8 +135,13 @@ struct Follower {
 
 impl Follower {
     async fn list_and_watch(&mut self, api: Api<Raw>) -> Result<watcher::Error, SendError<Seen>> {
-        let (mut events, mut listed) =
-            (watcher::watcher(api, watcher::Config::default()).boxed(), HashSet::default());
+        let config = watcher::Config::default().timeout(WATCH_SECONDS);
+        let config = if self.kind == Kind::Lease {
+            config.fields(&format!("metadata.name={VOLCANO}"))
+        } else {
+            config
+        };
+        let (mut events, mut listed) = (watcher::watcher(api, config).boxed(), HashSet::default());
         loop {
             match events.next().await.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
                 Ok(Event::Init) => {}
@@ -126,13 +151,16 @@ impl Follower {
                     }
                     listed.insert(self.put(object).await?);
                 }
-                Ok(Event::InitDone) => self.keep_only(std::mem::take(&mut listed)).await?,
+                Ok(Event::InitDone) => {
+                    self.inbox.send(Seen::Readable(self.kind, true)).await?;
+                    self.keep_only(std::mem::take(&mut listed)).await?;
+                }
                 Ok(Event::Apply(object)) => {
                     self.put(object).await?;
                     self.backoff = FIRST_BACKOFF;
                 }
                 Ok(Event::Delete(object)) => {
-                    let key = object.head.reference(self.kind).key();
+                    let key = object.head.reference(self.kind, self.kind.versions()[self.version]).key();
                     self.known.remove(&key);
                     self.inbox.send(Seen::Removed(self.kind, key)).await?;
                 }
@@ -142,7 +170,7 @@ impl Follower {
     }
 
     async fn put(&mut self, object: Raw) -> Result<Name, SendError<Seen>> {
-        let reference = object.head.reference(self.kind);
+        let reference = object.head.reference(self.kind, self.kind.versions()[self.version]);
         let key = reference.key();
         self.known.insert(key.clone());
         self.inbox.send(Seen::Put(reference, object.json)).await.map(|()| key)

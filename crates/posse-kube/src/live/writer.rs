@@ -16,7 +16,7 @@ use crate::bridge::Bridge;
 use crate::error::chain;
 use crate::writes::{Outcome, Purpose, Write};
 
-/// Binds, evictions and claims of volumes in flight.
+/// Binds, and the writes that evictions and volumes take, in flight.
 const URGENT_AT_ONCE: usize = 32;
 /// Status writes and events in flight, while there are none of those. Otherwise there is one.
 const CHORES_AT_ONCE: usize = 4;
@@ -64,8 +64,7 @@ impl Writer {
         }
         let is_binding = self.is_binding();
         while self.chores.len() < if is_binding { 1 } else { CHORES_AT_ONCE }
-            && let Some(write) =
-                bridge.next_status(is_binding).or_else(|| if is_binding { None } else { bridge.next_event() })
+            && let Some(write) = bridge.next_chore(is_binding)
         {
             self.chores.spawn(self.line.clone().send(write));
         }
@@ -89,7 +88,7 @@ impl Line {
     async fn send(self, write: Write) -> (Purpose, Outcome) {
         let (mut backoff, mut internal_errors) = (FIRST_BACKOFF, 0);
         // A disruption budget refuses with 429 too. The bridge asks again, so that no place here is held meanwhile.
-        let is_eviction = matches!(write.purpose, Purpose::Evict(_));
+        let is_eviction = write.path.ends_with("/eviction");
         let outcome = loop {
             match timeout(REQUEST_TIMEOUT, self.try_once(&write).await).await {
                 Ok(Ok((status, ..))) if status.is_success() => break Outcome::Done,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Amounts, LabelSelector, Object, time};
 
-/// Coscheduling's is read as one too: it has a few of the fields of Volcano's.
+/// Volcano's. The other kinds are read as one too.
 pub(crate) type PodGroup = Object<GroupSpec, GroupStatus>;
 pub(crate) type Queue = Object<QueueSpec, QueueStatus>;
 pub(crate) type HyperNode = Object<HyperNodeSpec>;
@@ -23,6 +23,22 @@ pub(crate) struct GroupSpec {
     pub(crate) priority_class_name: Name,
     pub(crate) network_topology: Option<NetworkTopology>,
     pub(crate) sub_group_policy: Vec<SubGroupPolicy>,
+    #[serde(skip)]
+    pub(crate) upstream: Upstream,
+}
+
+/// What only Kubernetes' own PodGroup says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Upstream {
+    pub(crate) is_gang: bool,
+    /// The topology level that it requires.
+    pub(crate) level: Option<Name>,
+    /// Whether its pods are evicted only all together.
+    pub(crate) is_indivisible: bool,
+    pub(crate) priority: Option<i32>,
+    pub(crate) never_preempts: bool,
+    /// Whether it is part of a CompositePodGroup.
+    pub(crate) has_parent: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -107,6 +123,9 @@ pub(crate) struct QueueStatus {
     pub(crate) state: Name,
     /// As text, since a sum may be larger than any quantity.
     pub(crate) allocated: BTreeMap<Name, Name>,
+    /// What `kubectl get queue` shows. Volcano's own CRD does not keep these.
+    pub(crate) usage: Name,
+    pub(crate) backlog: Name,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -162,4 +181,12 @@ pub(crate) struct BudgetSpec {
 pub(crate) struct BudgetStatus {
     pub(crate) disruptions_allowed: i32,
     pub(crate) observed_generation: i64,
+}
+
+impl Budget {
+    /// How many pods may be evicted. The API server refuses all until the count is for the spec as it is.
+    pub(crate) fn allowance(&self) -> u32 {
+        let is_current = self.status.observed_generation >= self.metadata.generation;
+        if is_current { self.status.disruptions_allowed.max(0).unsigned_abs() } else { 0 }
+    }
 }

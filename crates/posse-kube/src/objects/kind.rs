@@ -15,39 +15,76 @@ pub(crate) enum Kind {
     Namespace,
     PriorityClass,
     Budget,
+    Lease,
     Claim,
     Volume,
     StorageClass,
+    CsiNode,
+    CsiDriver,
+    StorageCapacity,
+    PodGroup,
+    CoGroup,
+    UpstreamGroup,
+    Workload,
+    Queue,
+    HyperNode,
+    // The owners of pods begin here.
+    Deployment,
     ReplicaSet,
     StatefulSet,
     DaemonSet,
     Job,
-    PodGroup,
-    CoGroup,
-    Queue,
-    HyperNode,
+    CronJob,
+    JobSet,
+    LeaderWorkerSet,
+    // The owners that only carry keys and a size begin here.
+    TrainJob,
+    PyTorchJob,
+    TfJob,
+    MpiJob,
+    RayCluster,
+    RayJob,
+    VolcanoJob,
 }
 
-/// Group, version, kind, plural, and whether it has namespaces.
-type Row = (&'static str, &'static str, &'static str, &'static str, bool);
+/// Group, versions with the best first, kind, plural, and whether it has namespaces.
+type Row = (&'static str, &'static [&'static str], &'static str, &'static str, bool);
 
-const KINDS: [(Kind, Row); 16] = [
-    (Kind::Node, ("", "v1", "Node", "nodes", false)),
-    (Kind::Pod, ("", "v1", "Pod", "pods", true)),
-    (Kind::Namespace, ("", "v1", "Namespace", "namespaces", false)),
-    (Kind::PriorityClass, ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", false)),
-    (Kind::Budget, ("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", true)),
-    (Kind::Claim, ("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", true)),
-    (Kind::Volume, ("", "v1", "PersistentVolume", "persistentvolumes", false)),
-    (Kind::StorageClass, ("storage.k8s.io", "v1", "StorageClass", "storageclasses", false)),
-    (Kind::ReplicaSet, ("apps", "v1", "ReplicaSet", "replicasets", true)),
-    (Kind::StatefulSet, ("apps", "v1", "StatefulSet", "statefulsets", true)),
-    (Kind::DaemonSet, ("apps", "v1", "DaemonSet", "daemonsets", true)),
-    (Kind::Job, ("batch", "v1", "Job", "jobs", true)),
-    (Kind::PodGroup, ("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups", true)),
-    (Kind::CoGroup, ("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups", true)),
-    (Kind::Queue, ("scheduling.volcano.sh", "v1beta1", "Queue", "queues", false)),
-    (Kind::HyperNode, ("topology.volcano.sh", "v1alpha1", "HyperNode", "hypernodes", false)),
+#[rustfmt::skip]
+const KINDS: [(Kind, Row); 33] = [
+    (Kind::Node, ("", &["v1"], "Node", "nodes", false)),
+    (Kind::Pod, ("", &["v1"], "Pod", "pods", true)),
+    (Kind::Namespace, ("", &["v1"], "Namespace", "namespaces", false)),
+    (Kind::PriorityClass, ("scheduling.k8s.io", &["v1"], "PriorityClass", "priorityclasses", false)),
+    (Kind::Budget, ("policy", &["v1"], "PodDisruptionBudget", "poddisruptionbudgets", true)),
+    (Kind::Lease, ("coordination.k8s.io", &["v1"], "Lease", "leases", true)),
+    (Kind::Claim, ("", &["v1"], "PersistentVolumeClaim", "persistentvolumeclaims", true)),
+    (Kind::Volume, ("", &["v1"], "PersistentVolume", "persistentvolumes", false)),
+    (Kind::StorageClass, ("storage.k8s.io", &["v1"], "StorageClass", "storageclasses", false)),
+    (Kind::CsiNode, ("storage.k8s.io", &["v1"], "CSINode", "csinodes", false)),
+    (Kind::CsiDriver, ("storage.k8s.io", &["v1"], "CSIDriver", "csidrivers", false)),
+    (Kind::StorageCapacity, ("storage.k8s.io", &["v1"], "CSIStorageCapacity", "csistoragecapacities", true)),
+    (Kind::PodGroup, ("scheduling.volcano.sh", &["v1beta1"], "PodGroup", "podgroups", true)),
+    (Kind::CoGroup, ("scheduling.x-k8s.io", &["v1alpha1"], "PodGroup", "podgroups", true)),
+    (Kind::UpstreamGroup, ("scheduling.k8s.io", &["v1beta1", "v1alpha3", "v1alpha2"], "PodGroup", "podgroups", true)),
+    (Kind::Workload, ("scheduling.k8s.io", &["v1alpha1"], "Workload", "workloads", true)),
+    (Kind::Queue, ("scheduling.volcano.sh", &["v1beta1"], "Queue", "queues", false)),
+    (Kind::HyperNode, ("topology.volcano.sh", &["v1alpha1"], "HyperNode", "hypernodes", false)),
+    (Kind::Deployment, ("apps", &["v1"], "Deployment", "deployments", true)),
+    (Kind::ReplicaSet, ("apps", &["v1"], "ReplicaSet", "replicasets", true)),
+    (Kind::StatefulSet, ("apps", &["v1"], "StatefulSet", "statefulsets", true)),
+    (Kind::DaemonSet, ("apps", &["v1"], "DaemonSet", "daemonsets", true)),
+    (Kind::Job, ("batch", &["v1"], "Job", "jobs", true)),
+    (Kind::CronJob, ("batch", &["v1"], "CronJob", "cronjobs", true)),
+    (Kind::JobSet, ("jobset.x-k8s.io", &["v1alpha2"], "JobSet", "jobsets", true)),
+    (Kind::LeaderWorkerSet, ("leaderworkerset.x-k8s.io", &["v1"], "LeaderWorkerSet", "leaderworkersets", true)),
+    (Kind::TrainJob, ("trainer.kubeflow.org", &["v1alpha1"], "TrainJob", "trainjobs", true)),
+    (Kind::PyTorchJob, ("kubeflow.org", &["v1"], "PyTorchJob", "pytorchjobs", true)),
+    (Kind::TfJob, ("kubeflow.org", &["v1"], "TFJob", "tfjobs", true)),
+    (Kind::MpiJob, ("kubeflow.org", &["v2beta1", "v1"], "MPIJob", "mpijobs", true)),
+    (Kind::RayCluster, ("ray.io", &["v1", "v1alpha1"], "RayCluster", "rayclusters", true)),
+    (Kind::RayJob, ("ray.io", &["v1", "v1alpha1"], "RayJob", "rayjobs", true)),
+    (Kind::VolcanoJob, ("batch.volcano.sh", &["v1alpha1"], "Job", "jobs", true)),
 ];
 
 impl Kind {
@@ -55,18 +92,43 @@ impl Kind {
         KINDS.into_iter().map(|(kind, _)| kind)
     }
 
-    pub(crate) fn find(api_version: &str, name: &str) -> Option<Self> {
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        KINDS.into_iter().find(|(_, row)| (row.0, row.2) == (group, name)).map(|(kind, _)| kind)
+    /// With the version that `api_version` names, if it is one that is watched.
+    pub(crate) fn find(api_version: &str, name: &str) -> Option<(Self, Option<&'static str>)> {
+        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
+        let (kind, _) = KINDS.into_iter().find(|(_, row)| (row.0, row.2) == (group, name))?;
+        Some((kind, kind.versions().iter().copied().find(|known| *known == version)))
+    }
+
+    pub(crate) fn is_owner(self) -> bool {
+        self >= Self::Deployment
+    }
+
+    /// Whether it is an operator's, so that posse can do without the right to read it.
+    pub(crate) fn is_optional(self) -> bool {
+        self >= Self::JobSet
     }
 
     pub(crate) fn has_namespaces(self) -> bool {
         self.row().4
     }
 
-    pub(crate) fn resource(self) -> ApiResource {
-        let (group, version, kind, plural, _) = self.row();
+    pub(crate) fn versions(self) -> &'static [&'static str] {
+        self.row().1
+    }
+
+    pub(crate) fn resource(self, version: &str) -> ApiResource {
+        let (group, _, kind, plural, _) = self.row();
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+    }
+
+    /// What the names of its gangs begin with.
+    pub(crate) fn prefix(self) -> String {
+        match self {
+            Self::CoGroup => "coscheduling".to_owned(),
+            Self::UpstreamGroup => "schedulinggroup".to_owned(),
+            Self::VolcanoJob => "vcjob".to_owned(),
+            _ => self.row().2.to_ascii_lowercase(),
+        }
     }
 
     fn row(self) -> Row {
@@ -87,6 +149,8 @@ pub(crate) struct Reference {
     pub(crate) namespace: Name,
     pub(crate) name: Name,
     pub(crate) uid: Name,
+    /// That of the API.
+    pub(crate) version: &'static str,
 }
 
 impl Reference {
@@ -94,13 +158,13 @@ impl Reference {
         Self::new(kind, &meta.namespace, &meta.name, &meta.uid)
     }
 
-    pub(super) fn new(kind: Kind, namespace: &Name, name: &Name, uid: &Name) -> Self {
+    pub(crate) fn new(kind: Kind, namespace: &Name, name: &Name, uid: &Name) -> Self {
         let namespace = match kind.has_namespaces() {
             true if namespace.is_empty() => default_namespace(),
             true => namespace.clone(),
             false => Name::default(),
         };
-        Self { kind, namespace, name: name.clone(), uid: uid.clone() }
+        Self { kind, namespace, name: name.clone(), uid: uid.clone(), version: kind.versions()[0] }
     }
 
     pub(crate) fn key(&self) -> Name {
@@ -109,11 +173,11 @@ impl Reference {
 
     /// The API server allows only names that need no escaping here.
     pub(crate) fn path(&self, subresource: &str) -> String {
-        let (group, version, _, plural, has_namespaces) = self.kind.row();
+        let (group, _, _, plural, has_namespaces) = self.kind.row();
         let api = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };
         let namespace =
             if has_namespaces { format!("namespaces/{}/", self.namespace) } else { String::new() };
-        format!("/{api}/{version}/{namespace}{plural}/{}{subresource}", self.name)
+        format!("/{api}/{}/{namespace}{plural}/{}{subresource}", self.version, self.name)
     }
 }
 

@@ -2,11 +2,14 @@
 
 mod groups;
 mod kind;
+mod lease;
 mod node;
+mod owner;
 mod pod;
 mod requests;
 mod selector;
 mod storage;
+mod upstream;
 
 use std::collections::BTreeMap;
 
@@ -21,15 +24,27 @@ pub(crate) use groups::{
     Queue, QueueAffinity,
 };
 pub(crate) use kind::{Kind, Reference};
-pub(crate) use node::Node;
+pub(crate) use lease::{Lease, VOLCANO};
+pub(crate) use node::{Node, Taint};
+pub(crate) use owner::{Controller, Owner, OwnerKey, OwnerSpec, ReplicatedJob};
 pub(crate) use pod::{Pod, PodTerm, SpreadConstraint};
 pub(crate) use requests::Amounts;
 pub(crate) use selector::{LabelSelector, NODE_NAME, NodeSelector};
-pub(crate) use storage::{Claim, ClaimRef, StorageClass, Volume};
+pub(crate) use storage::{Claim, ClaimRef, CsiDriver, CsiNode, StorageCapacity, StorageClass, Volume};
+pub(crate) use upstream::{UpstreamGroup, Workload, WorkloadRef};
 
 /// Other annotations are dropped as an object is read, since some are very long.
-const KEPT_ANNOTATIONS: [&str; 5] =
-    ["volcano.sh/", "scheduling.", "posse.dev/", "volume.", "sla-waiting-time"];
+const KEPT_ANNOTATIONS: [&str; 9] = [
+    "volcano.sh/",
+    "scheduling.",
+    "posse.dev/",
+    "volume.",
+    "sla-waiting-time",
+    "kueue.x-k8s.io/",
+    "leaderworkerset.sigs.k8s.io/",
+    "alpha.jobset.sigs.k8s.io/",
+    "gpu-",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -64,9 +79,9 @@ pub(crate) struct Meta {
     /// When its grace period ends, if it is being deleted.
     #[serde(rename = "deletionTimestamp", deserialize_with = "time")]
     pub(crate) deleted_by: Option<Time>,
-    /// The UID of the owner that controls it.
-    #[serde(rename = "ownerReferences", deserialize_with = "controller")]
-    pub(crate) controller: Option<Name>,
+    /// The owner that controls it.
+    #[serde(rename = "ownerReferences", deserialize_with = "owner::controller")]
+    pub(crate) controller: Option<Box<Controller>>,
 }
 
 impl Meta {
@@ -95,9 +110,9 @@ pub(crate) struct Identity {
 }
 
 impl Head {
-    pub(crate) fn reference(&self, kind: Kind) -> Reference {
+    pub(crate) fn reference(&self, kind: Kind, version: &'static str) -> Reference {
         let Identity { name, namespace, uid, .. } = &self.metadata;
-        Reference::new(kind, namespace, name, uid)
+        Reference { version, ..Reference::new(kind, namespace, name, uid) }
     }
 }
 
@@ -141,6 +156,11 @@ fn default_namespace() -> Name {
     "default".into()
 }
 
+/// Reads an RFC 3339 time.
+pub(crate) fn parse_time(text: &str) -> Option<Time> {
+    text.parse().ok().map(time_of)
+}
+
 fn time_of(timestamp: Timestamp) -> Time {
     Time::from_millis(timestamp.as_millisecond().max(0).unsigned_abs())
 }
@@ -163,15 +183,4 @@ fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error
 fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
     let is_kept = |(key, _): &(&Name, &Name)| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
     Ok(labels(deserializer)?.iter().filter(is_kept).collect())
-}
-
-fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Owner {
-        uid: Name,
-        controller: bool,
-    }
-    let owners: Vec<Owner> = nullable(deserializer)?;
-    Ok(owners.into_iter().find(|owner| owner.controller).map(|owner| owner.uid))
 }

@@ -47,6 +47,13 @@ struct Condition {
     status: Name,
 }
 
+impl NodeStatus {
+    /// Whether its kubelet has stopped reporting, so that its pods cannot finish terminating.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.ready.as_deref() == Some("Unknown")
+    }
+}
+
 impl From<WrittenStatus> for NodeStatus {
     fn from(written: WrittenStatus) -> Self {
         let ready = written.conditions.into_iter().find(|condition| condition.r#type == "Ready");

@@ -5,7 +5,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::requests::{Container, Containers, Requirements};
-use super::{Amounts, Condition, LabelSelector, Meta, NodeSelector, Object, key, labels, nullable};
+use super::{
+    Amounts, Condition, LabelSelector, Meta, NodeSelector, Object, WorkloadRef, key, labels, nullable,
+};
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
@@ -30,6 +32,11 @@ pub(crate) struct Pod {
     pub(crate) claims: Vec<Name>,
     pub(crate) is_gated: bool,
     pub(crate) claims_devices: bool,
+    pub(crate) nominated: Option<Name>,
+    pub(crate) deadline_seconds: Option<u64>,
+    /// The name of its PodGroup, if that is of Kubernetes' own kind.
+    pub(crate) scheduling_group: Option<Name>,
+    pub(crate) workload: Option<Box<WorkloadRef>>,
     /// Its `PodScheduled` condition.
     pub(crate) scheduled: Option<Condition>,
 }
@@ -67,12 +74,22 @@ struct Spec {
     volumes: Vec<Mount>,
     scheduling_gates: Vec<IgnoredAny>,
     resource_claims: Vec<IgnoredAny>,
+    active_deadline_seconds: Option<u64>,
+    scheduling_group: SchedulingGroup,
+    workload_ref: Option<Box<WorkloadRef>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Name,
+    nominated_node_name: Name,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
@@ -130,6 +147,10 @@ impl From<Object<Spec, Status>> for Pod {
             spreads: spec.topology_spread_constraints,
             is_gated: !spec.scheduling_gates.is_empty(),
             claims_devices: !spec.resource_claims.is_empty(),
+            nominated: Some(status.nominated_node_name).filter(|node| !node.is_empty()),
+            deadline_seconds: spec.active_deadline_seconds,
+            scheduling_group: spec.scheduling_group.pod_group_name,
+            workload: spec.workload_ref,
             claims,
             metadata,
         }

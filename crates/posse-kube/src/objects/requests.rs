@@ -19,7 +19,8 @@ impl<'de> Deserialize<'de> for Amounts {
 }
 
 /// Network volumes state sizes such as `100Pi`, which count as posse's largest quantity.
-struct Amount(Quantity);
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Amount(pub(super) Quantity);
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -121,6 +122,8 @@ impl Containers<'_> {
         }
         self.main.iter().for_each(|container| running.add(&self.requests_of(container)));
         peak.raise_to(&running);
+        // As in the API server, a limit of the pod is its request where no container asks for that resource.
+        peak.merge(&of_pod.limits, |asked, _| asked);
         peak.merge(&of_pod.requests, |_, stated| stated);
         peak.add(overhead);
         peak.merge(&Amounts(vec![("pods".into(), saturating(1000))]), |_, one| one);

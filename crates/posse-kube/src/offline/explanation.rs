@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::replay::{section, some_of};
 use super::{Session, line};
 use crate::Error;
-use crate::bridge::Bridge;
+use crate::bridge::Wait;
 
 /// What the scheduler makes of one pod of a dump. It displays as text, and serializes as in the docs.
 #[derive(Clone, Debug, Serialize)]
@@ -63,7 +63,7 @@ impl PodExplanation {
             posse.explain(&gang).await.map(|of| (of.level, of.domains)).unwrap_or_default();
 
         session.play().await?;
-        let waits = session.bridge.waits(std::slice::from_ref(&gang), 1).await?;
+        let waits = session.bridge.waits(std::slice::from_ref(&gang)).await?;
         let pod = session.bridge.pods().get(key);
         let (state, node) = match pod {
             None => {
@@ -75,7 +75,7 @@ impl PodExplanation {
                 pod.seat.as_ref().map_or((State::Waiting, None), |seat| (State::Placed, Some(&seat.node)))
             }
         };
-        let reason = pod.and_then(|pod| Bridge::wait_of(pod, waits.get(&gang))).map(|wait| wait.message);
+        let reason = pod.and_then(|pod| Wait::of_pod(pod, waits.get(&gang))).map(|wait| wait.message);
         let victims = session.evicted.iter().filter(|(.., taker)| taker.as_ref() == Some(&gang));
         let (pod, node, victims) =
             (key.clone(), node.cloned(), victims.map(|(pod, ..)| pod.clone()).collect());

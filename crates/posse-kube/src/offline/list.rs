@@ -47,8 +47,8 @@ pub(super) fn items(source: &Source) -> Result<Vec<Item<'_>>, FileError> {
             if own.kind.is_empty() {
                 return Err(source.error_at(offset(json), "this object has no kind"));
             }
-            let Some(kind) = Kind::find(&own.api_version, &own.kind) else { continue };
-            let object = own.reference(kind);
+            let Some((kind, version)) = Kind::find(&own.api_version, &own.kind) else { continue };
+            let object = own.reference(kind, version.unwrap_or(kind.versions()[0]));
             let fault = if object.name.is_empty() { "has no name" } else { "is there twice" };
             if object.name.is_empty() || !seen.insert((kind, object.key())) {
                 return Err(source.error_at(offset(json), format!("{object} {fault}")));

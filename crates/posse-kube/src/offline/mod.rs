@@ -112,6 +112,10 @@ impl Dump {
         }
         let mut bridge = Bridge::new(names, config, builder, Default::default());
         items.iter().for_each(|item| bridge.put(&item.object, item.json));
+        // A dump need not have the owners of its pods.
+        for kind in Kind::all().filter(|kind| kind.is_owner()) {
+            bridge.set_readable(kind, items.iter().any(|item| item.object.kind == kind));
+        }
         if let Some((item, cause)) = bridge.complaints().iter().find_map(|(object, cause)| {
             // Without one of these, every answer about room could be wrong.
             let item = items

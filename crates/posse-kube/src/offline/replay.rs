@@ -6,7 +6,7 @@ use posse::Name;
 use serde::Serialize;
 
 use super::{Session, line};
-use crate::bridge::Bridge;
+use crate::bridge::Wait;
 
 /// The text form lists so many gangs or pods under each heading.
 const MAX_ROWS: usize = 50;
@@ -51,7 +51,7 @@ impl Replay {
         pending.sort_unstable();
         let mut gangs: Vec<Name> = pending.iter().map(|(gang, _)| gang.clone()).collect();
         gangs.dedup();
-        let waits = session.bridge.waits(&gangs, usize::MAX).await?;
+        let waits = session.bridge.waits(&gangs).await?;
         let (mut bound, mut waiting) = (Vec::new(), Vec::new());
         for (gang, pod) in pending {
             let tracked = &session.bridge.pods()[&pod];
@@ -59,7 +59,7 @@ impl Replay {
                 bound.push(Bound { pod, gang, node: seat.node.clone() });
             } else {
                 let reason =
-                    Bridge::wait_of(tracked, waits.get(&gang)).map(|wait| wait.message).unwrap_or_default();
+                    Wait::of_pod(tracked, waits.get(&gang)).map(|wait| wait.message).unwrap_or_default();
                 waiting.push(Waiting { pod, gang, reason });
             }
         }

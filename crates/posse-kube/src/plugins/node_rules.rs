@@ -1,4 +1,4 @@
-//! Refuses nodes that are cordoned, overused or out of a volume's reach.
+//! Refuses nodes that are cordoned, overused, kept for another scheduler or out of a volume's reach.
 //!
 //! These are no taints or selectors, since a topology spread would then leave such nodes out of its count.
 
@@ -12,13 +12,15 @@ use crate::storage::SharedStorage;
 pub(crate) const UNSCHEDULABLE: &str = "posse.dev/unschedulable";
 /// Followed by a resource, the label of a node whose pods ask for more of that than it has.
 pub(crate) const OVERUSED: &str = "posse.dev/overused/";
+/// The label of a node that is kept for another scheduler's pod, with that pod's priority.
+pub(crate) const NOMINATED: &str = "posse.dev/nominated";
 /// The task annotation that lists its volumes which not every node reaches.
 pub(crate) const BOUND_VOLUMES: &str = "volumes";
 
 pub(super) fn plugin(storage: SharedStorage) -> Plugin {
     Plugin::new().filter(NodeRules(storage)).key(|task, key| {
         let needs = task.needs();
-        key.add((needs.tolerations(), needs.annotations().get(BOUND_VOLUMES)));
+        key.add((task.gang().priority(), needs.tolerations(), needs.annotations().get(BOUND_VOLUMES)));
         for (resource, _) in needs.requests().iter() {
             key.add(resource);
         }
@@ -40,6 +42,9 @@ impl Filter for NodeRules {
         if !tolerates_cordon(needs) {
             verdicts.set_all(&labelled(UNSCHEDULABLE), Verdict::Never(Cause::new("cordoned")));
         }
+        let outranking = Requirement::above(NOMINATED, i64::from(ask.task().gang().priority()) - 1);
+        let cause = Cause::new("kept for another scheduler's pod");
+        verdicts.set_all(&cluster.matching(&outranking, ask.nodes()), Verdict::Never(cause));
         for (resource, _) in needs.requests().iter() {
             let cause = Cause::new("with more than they have of").detail(resource);
             verdicts.set_all(&labelled(&format!("{OVERUSED}{resource}")), Verdict::Never(cause));

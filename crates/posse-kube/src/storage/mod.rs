@@ -1,5 +1,6 @@
 //! Where a pod's volumes let it run, and which volume or node a claim gets from its first consumer.
 
+mod capacity;
 mod index;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,6 +9,7 @@ use foldhash::HashMap;
 use posse::{Labels, Name, Requirement};
 
 use crate::objects::{Claim, ClaimRef, LabelSelector, NodeSelector, StorageClass, Volume};
+use capacity::Capacities;
 use index::VolumeIndex;
 
 pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -33,6 +35,9 @@ pub(crate) struct Storage {
     pub(crate) claims: HashMap<Name, Claim>,
     pub(crate) volumes: HashMap<Name, Volume>,
     pub(crate) classes: HashMap<Name, StorageClass>,
+    pub(crate) capacities: Capacities,
+    /// The CSI drivers that some node has an attach limit for.
+    pub(crate) limited_drivers: foldhash::HashSet<Name>,
     /// What each open claim would get, given the tasks on nodes, and how many of those use it.
     pub(crate) picks: HashMap<Name, (Pick, u32)>,
     /// The volumes among those picks, each with its claim.
@@ -58,6 +63,17 @@ pub(crate) enum ClaimState {
 impl Storage {
     pub(crate) fn index_volumes(&mut self) {
         self.index = VolumeIndex::of(&self.volumes);
+        self.capacities.index();
+    }
+
+    /// The CSI driver that attaches a claim's volume, if some node limits it.
+    pub(crate) fn limited_driver(&self, key: &str) -> Option<&Name> {
+        let claim = &self.claims.get(key)?.spec;
+        let driver = match self.volumes.get(&claim.volume_name) {
+            Some(volume) => volume.spec.driver()?,
+            None => self.classes.get(&claim.storage_class_name)?.driver(),
+        };
+        self.limited_drivers.get(driver)
     }
 
     /// The error says what a pod that uses the claim waits for.
@@ -198,8 +214,16 @@ impl Storage {
             .filter_map(|name| self.volumes.get_key_value(name))
             .filter(|(name, volume)| suits(volume, claim) && is_free(name) && self.reaches(name, node));
         let smallest = volumes.min_by_key(|(name, volume)| (volume.spec.capacity.get("storage"), *name));
-        let made = || self.provisions_for(claim, node).then(|| Pick::Provision(name.clone()));
+        let made = || {
+            (self.provisions_for(claim, node) && self.has_capacity(claim, node))
+                .then(|| Pick::Provision(name.clone()))
+        };
         smallest.map(|(name, _)| Pick::Volume(name.clone())).or_else(made)
+    }
+
+    fn has_capacity(&self, claim: &Claim, node: &Labels) -> bool {
+        let (name, size) = (&claim.spec.storage_class_name, claim.spec.resources.requests.get("storage"));
+        self.classes.get(name).is_some_and(|class| self.capacities.holds(class.driver(), name, size, node))
     }
 
     fn provisions_for(&self, claim: &Claim, node: &Labels) -> bool {

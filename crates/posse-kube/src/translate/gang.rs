@@ -1,267 +1,333 @@
-//! Which gang a pod is in, and what a PodGroup, or the lack of one, makes of that gang.
+//! Draws a gang's blueprint from its pods, its workload and its keys.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use foldhash::HashMap;
-use posse::{Gang, Name, Needs, Requirement, Role, Subgroup, Task};
+use foldhash::HashSet;
+use posse::{Gang, Name, Time};
 
+use super::blueprint::{Blueprint, Minimum, Part};
 use super::needs::is_preemptable;
-use super::queues;
-use super::topology::{Levels, Topology};
-use crate::objects::{GroupSpec, Kind, Meta, NetworkTopology, Pod, PodGroup, QueueAffinity, key};
+use super::parts::Parts;
+use super::topology::Levels;
+use super::{Complaint, queues};
+use crate::objects::{GroupSpec, Kind, NetworkTopology, Owner, Pod, PodGroup, QueueAffinity, Reference};
+use crate::workloads::keys::{self, Keys, MinMember};
+use crate::workloads::upkeep::{self, Replacement};
+use crate::workloads::{self, Lineage, Statement, job};
 use crate::world::World;
 
-const NODE_GROUP: &str = "volcano.sh/nodegroup-name";
-const QUEUE_NAME: &str = "scheduling.volcano.sh/queue-name";
-/// The role of a pod that names none.
-const PLAIN_ROLE: &str = "pod";
 const LEAST_GRACE: Duration = Duration::from_secs(30);
-const PREFIXES: [(Kind, &str); 3] =
-    [(Kind::PodGroup, "podgroup/"), (Kind::CoGroup, "coscheduling/"), (Kind::Pod, "pod/")];
 
-/// The gang of a PodGroup, or of a pod that is in none.
-pub(crate) fn name(kind: Kind, key: &str) -> Name {
-    let prefix = PREFIXES.iter().find(|(of, _)| *of == kind).map_or("", |(_, prefix)| prefix);
-    format!("{prefix}{key}").into()
+/// One of a gang's pods.
+pub(crate) struct Member<'a> {
+    pub(crate) pod: &'a Pod,
+    /// Whether it runs or is to run.
+    pub(crate) is_live: bool,
+    pub(crate) has_succeeded: bool,
+    /// Whether posse is to have it as a task.
+    pub(crate) is_task: bool,
 }
 
-/// The inverse of [`name`].
-pub(crate) fn source(gang: &str) -> (Kind, &str) {
-    PREFIXES
-        .iter()
-        .find_map(|(kind, prefix)| Some((*kind, gang.strip_prefix(prefix)?)))
-        .unwrap_or((Kind::Pod, gang))
+/// Why a gang cannot be scheduled.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Trouble {
+    pub(crate) cause: String,
+    /// The object that has to be mended, if one has.
+    pub(crate) culprit: Option<Reference>,
 }
 
-/// The gang of a pod's PodGroup, if it is in one.
-pub(crate) fn group_of(pod: &Meta, world: &World) -> Option<Name> {
-    let named = |kind, group: &str| name(kind, &key(&pod.namespace, group));
-    let volcano = pod.annotations.get("scheduling.k8s.io/group-name").filter(|group| !group.is_empty());
-    let coscheduling = pod.labels.get("scheduling.x-k8s.io/pod-group").filter(|group| !group.is_empty());
-    let owner = pod.controller.as_ref().filter(|owner| world.gang_sizes.contains_key(*owner));
-    (volcano.map(|group| named(Kind::PodGroup, group)))
-        .or_else(|| coscheduling.map(|group| named(Kind::CoGroup, group)))
-        // Volcano's controller makes a PodGroup of this name, which then takes over.
-        .or_else(|| owner.map(|owner| named(Kind::PodGroup, &format!("podgroup-{owner}"))))
-}
-
-/// How many pods a gang needs, in all and by role.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Minimum {
-    pods: u32,
-    roles: BTreeMap<Name, u32>,
-}
-
-impl Minimum {
-    pub(crate) fn is_met_by<'a>(&self, roles: impl Iterator<Item = &'a Name> + Clone) -> bool {
-        roles.clone().count() >= self.pods as usize
-            && self
-                .roles
-                .iter()
-                .all(|(role, min)| roles.clone().filter(|own| *own == role).count() >= *min as usize)
+impl From<Complaint> for Trouble {
+    fn from((culprit, cause): Complaint) -> Self {
+        Self { cause, culprit: Some(culprit) }
     }
 }
 
-/// A pod's place in its gang.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Part {
-    pub(crate) role: Name,
-    subgroup: Option<Box<(Name, Subgroup)>>,
-}
-
-/// All that posse is told of a gang, but for its tasks. It cannot be edited, so a change submits the gang anew.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Blueprint {
-    pub(crate) gang: Gang,
-    pub(crate) minimum: Minimum,
-    node_groups: Option<Box<QueueAffinity>>,
+impl From<String> for Trouble {
+    fn from(cause: String) -> Self {
+        Self { cause, culprit: None }
+    }
 }
 
 /// What a blueprint is drawn from.
 pub(crate) struct Drawing<'a> {
     pub(crate) name: &'a Name,
-    pub(crate) pods: &'a [&'a Pod],
-    /// Whether each of those is to be a task.
-    pub(crate) are_tasks: &'a [bool],
+    pub(crate) pods: &'a [Member<'a>],
     pub(crate) before: Option<&'a Blueprint>,
+    /// Whether it has had its minimum since it last had no pod on a node.
+    pub(crate) has_started: bool,
     pub(crate) world: &'a World,
-    pub(crate) topology: &'a Topology,
 }
 
-impl Drawing<'_> {
-    /// The blueprint and each pod's part, or why the gang cannot be scheduled.
-    pub(crate) fn finish(&self) -> Result<(Blueprint, Vec<Part>), String> {
-        let (implied, kind) = (self.implied_group(), source(self.name).0);
-        let object = self.world.groups.get(self.name);
-        let missing = || format!("its PodGroup {} does not exist", source(self.name).1);
-        let PodGroup { metadata, spec, .. } = object.or(implied.as_ref()).ok_or_else(missing)?;
-        let annotated = self.pods.iter().map(|pod| &pod.metadata).chain([metadata]);
-        let annotated = annotated.rev().find_map(|meta| meta.annotations.get(QUEUE_NAME));
-        let queue = Some(&spec.queue)
-            .filter(|queue| !queue.is_empty())
-            .or(annotated.filter(|_| kind != Kind::PodGroup || object.is_none()));
-        let queue = queue.map_or(queues::DEFAULT, Name::as_str);
+/// A gang's objects, as its newest pods lead to them.
+struct Sources<'a> {
+    statement: Statement,
+    group: Option<&'a (Reference, PodGroup)>,
+    /// One for each owner that its pods have. The first is that of its newest pod.
+    lineages: Vec<Lineage<'a>>,
+    keys: Keys<'a>,
+    newest: Option<&'a Pod>,
+}
 
-        let class = object
-            .filter(|_| kind == Kind::PodGroup)
-            .map(|_| self.world.priority_class(&spec.priority_class_name));
-        let priority = match class {
-            Some(class) => class.map(|class| class.value),
-            None => self.pods.iter().map(|pod| pod.priority).max(),
+impl<'a> Drawing<'a> {
+    /// The blueprint, and each pod's part.
+    pub(crate) fn finish(&self) -> Result<(Blueprint, Vec<Part>), Trouble> {
+        let sources = self.sources()?;
+        sources.keys.check()?;
+        let no_spec = GroupSpec::default();
+        let spec = sources.group.map_or(&no_spec, |(_, group)| &group.spec);
+        let (pods, job) = self.minimum(&sources)?;
+        let mut parts =
+            Parts::of(self.pods, spec, &self.world.topology).map_err(|cause| sources.blame(cause))?;
+        if !sources.statement.is_alone {
+            parts.split_roles(self.pods, self.before.filter(|_| self.has_started));
+        }
+        let gang = self.gang(&sources, spec)?.min_tasks(pods);
+        let node_groups = self.world.queues.get(gang.info().queue()).map(|queue| &queue.spec.affinity);
+        let (lineages, deadlock) = (&sources.lineages, sources.deadlock(pods));
+        // The order of the variants is that of their certainty, and one owner that may replace a pod is enough.
+        let replacement =
+            lineages.iter().map(upkeep::replacement).max_by_key(|replacement| *replacement as u8);
+        let blueprint = Blueprint {
+            minimum: Minimum { pods: pods.max(1), roles: parts.minimums },
+            anywhere: parts.anywhere,
+            node_groups: node_groups
+                .filter(|groups| **groups != QueueAffinity::default())
+                .cloned()
+                .map(Box::new),
+            is_fragile: lineages.iter().any(upkeep::fails_when_stopped),
+            checkpoint: keys::read(sources.keys.find(keys::CHECKPOINT), keys::checkpoint)?,
+            counts_finished: job.is_none(),
+            is_alone: sources.statement.is_alone,
+            replacement: replacement.filter(|_| deadlock.is_none()).unwrap_or(Replacement::Never),
+            survives_requeue: lineages.iter().all(upkeep::survives_requeue),
+            home: sources.home().map(Box::new),
+            deadlock,
+            gang,
         };
-        let evicts = class.flatten().is_none_or(|class| class.preemption_policy != "Never")
-            && self.pods.iter().all(|pod| pod.may_preempt);
-        // It never goes down, or the gang would be submitted anew just as its evicted pods leave.
-        let graces = self.pods.iter().map(|pod| Duration::from_secs(pod.grace_seconds));
-        let grace = graces
-            .chain(self.before.map(|before| before.gang.info().grace()))
-            .fold(LEAST_GRACE, Duration::max);
+        Ok((blueprint, parts.parts))
+    }
 
+    fn sources(&self) -> Result<Sources<'a>, Trouble> {
+        // While a template is rolled out, its newest pods say what is meant.
+        let has_live = self.pods.iter().any(|member| member.is_live);
+        let mut pods: Vec<&Pod> =
+            self.pods.iter().filter(|member| member.is_live == has_live).map(|member| member.pod).collect();
+        pods.sort_by_key(|pod| std::cmp::Reverse(pod.metadata.created));
+        let mut owners = HashSet::default();
+        let firsts =
+            pods.iter().filter(|pod| owners.insert(pod.metadata.controller.as_ref().map(|owner| &owner.uid)));
+        let mut firsts: Vec<(&Pod, Lineage<'a>)> =
+            firsts.map(|pod| (*pod, Lineage::of(&pod.metadata, self.world))).collect();
+        firsts.sort_by_key(|(_, lineage)| lineage.doubt.is_some());
+        let group = self.world.groups.get(self.name);
+        let statement = match firsts.first_mut() {
+            Some((pod, lineage)) => workloads::statement(pod, lineage, self.world),
+            None => Statement {
+                gang: self.name.clone(),
+                group: group.map(|(to, _)| to.kind),
+                ..Statement::default()
+            },
+        };
+        let (newest, doubt) = firsts.first().map(|(pod, lineage)| (*pod, lineage.doubt.clone())).unzip();
+        if statement.gang != *self.name {
+            return Err(doubt.flatten().unwrap_or_else(|| "its owner is gone".to_owned()).into());
+        }
+        let group = group.filter(|_| statement.group.is_some());
+        if let Some(cause) = statement.flaw.clone() {
+            return Err(Trouble {
+                cause,
+                culprit: newest.map(|pod| Reference::to(Kind::Pod, &pod.metadata)),
+            });
+        }
+        if statement.group.is_some() && group.is_none_or(|(_, group)| group.metadata.deleted_by.is_some()) {
+            let key = self.name.split_once('/').map_or("", |(_, key)| key);
+            let fault = if group.is_some() { "is being deleted" } else { "does not exist" };
+            return Err(format!("its PodGroup {key} {fault}").into());
+        }
+        let lineages: Vec<Lineage<'a>> = firsts.into_iter().map(|(_, lineage)| lineage).collect();
+        let near = pods
+            .iter()
+            .map(|pod| (Kind::Pod, &pod.metadata))
+            .chain(group.map(|(to, group)| (to.kind, &group.metadata)));
+        let keys = Keys::new(near, lineages.iter().flat_map(|lineage| lineage.owners.iter().copied()));
+        Ok(Sources { statement, group, lineages, keys, newest })
+    }
+
+    /// The least number of pods, with the Job whose completions bound it, if the gang is one Job's.
+    fn minimum(&self, sources: &Sources<'a>) -> Result<(u32, Option<&'a Owner>), Trouble> {
+        let (statement, group) = (&sources.statement, sources.group.map(|(_, group)| &group.spec));
+        let parse = |text: &str| match keys::minimum(text)? {
+            MinMember::Pods(pods @ 2..) if statement.is_alone => {
+                Err(format!("`{pods}` needs an owner or a PodGroup, and this pod has neither"))
+            }
+            MinMember::Pods(pods) => Ok(pods),
+            MinMember::All if statement.is_alone => Ok(1),
+            MinMember::All => statement
+                .size
+                .map(|size| size.pods)
+                .ok_or_else(|| "`all` needs an owner whose size posse knows; state a number".to_owned()),
+        };
+        let stated = keys::read(sources.keys.find_over(keys::MINIMUM, group.is_some()), parse)?
+            .or(group.map(|spec| spec.min_member));
+        let mut pods =
+            stated.or(statement.first_minimum.filter(|_| !self.has_started)).unwrap_or(statement.minimum);
+        // A gang with no extra replicas is evicted only whole.
+        if group.is_some_and(|spec| spec.upstream.is_indivisible) {
+            pods = pods
+                .max(self.pods.iter().filter(|member| member.is_live && member.pod.node.is_some()).count()
+                    as u32);
+        }
+        let job = match &sources.lineages[..] {
+            [lineage] if !statement.is_alone => {
+                lineage.top().filter(|(kind, _)| *kind == Kind::Job).map(|(_, job)| job)
+            }
+            _ => None,
+        };
+        // A PodGroup that is larger than the Job has other owners too.
+        let job = job.filter(|_| group.is_none() || statement.size.is_some_and(|size| size.pods >= pods));
+        let succeeded = self.pods.iter().filter(|member| member.has_succeeded).count() as u32;
+        Ok((job.map_or(pods, |job| pods.min(job::completions_left(job, succeeded))), job))
+    }
+
+    fn gang(&self, sources: &Sources<'a>, spec: &GroupSpec) -> Result<Gang, Trouble> {
+        let pods = || self.pods.iter().map(|member| member.pod);
+        let is_volcano = sources.statement.group == Some(Kind::PodGroup);
+        let has_class = is_volcano || !spec.priority_class_name.is_empty();
+        let class = has_class.then(|| self.world.priority_class(&spec.priority_class_name)).flatten();
+        let of_pods = || pods().map(|pod| pod.priority).max().filter(|_| !has_class);
+        let never_preempts =
+            spec.upstream.never_preempts || class.is_some_and(|class| class.preemption_policy == "Never");
+        let own = sources.group.map(|(_, group)| &group.metadata).or(sources.newest.map(|pod| &pod.metadata));
+        let owners =
+            sources.lineages.iter().flat_map(|lineage| &lineage.owners).map(|(_, owner)| &owner.metadata);
+        // It never goes down, so that it still covers the pods that have been evicted.
+        let graces = pods()
+            .map(|pod| Duration::from_secs(pod.grace_seconds))
+            .chain(self.before.map(|before| before.gang.info().grace()));
+        let namespace = own.map(|own| own.namespace.clone()).unwrap_or_default();
         let mut gang = Gang::new(self.name)
-            .queue(queue)
-            .user(&metadata.namespace)
-            .priority(priority.unwrap_or(0))
-            .evicts(evicts)
-            .preemptible(is_preemptable(metadata))
-            .grace(grace)
-            .min_tasks(spec.min_member);
-        let arrived =
-            self.before.and_then(|before| before.gang.info().stated_arrival()).filter(|_| object.is_none());
-        gang = arrived.or(metadata.created).into_iter().fold(gang, Gang::arrived);
-        let waiting_time =
-            ["volcano.sh/sla-waiting-time", "sla-waiting-time"].map(|key| metadata.annotations.get(key));
-        gang = waiting_time
-            .into_iter()
-            .flatten()
-            .fold(gang, |gang, time| gang.annotate("sla-waiting-time", time));
-        let stated = spec.min_resources.iter().filter(|_| kind == Kind::PodGroup);
-        for (resource, amount) in stated.filter_map(|(key, amount)| Some((node_resource(key)?, amount))) {
-            gang = gang.admit_on(resource, amount);
+            .queue(self.queue(sources, spec, &namespace))
+            .user(namespace)
+            .priority(spec.upstream.priority.or(class.map(|class| class.value)).or_else(of_pods).unwrap_or(0))
+            .evicts(!never_preempts && pods().all(|pod| pod.may_preempt))
+            .preemptible(own.into_iter().chain(owners).all(is_preemptable))
+            .grace(graces.fold(LEAST_GRACE, Duration::max));
+        gang = self.arrival(sources).into_iter().fold(gang, Gang::arrived);
+        gang = self.estimate(sources)?.into_iter().fold(gang, Gang::estimate);
+        if let Some(found) = sources.keys.find(keys::WAITING_TIME) {
+            gang = gang.annotate(keys::WAITING_TIME[0], found.value);
         }
-        let Levels { required, preferred } = self.levels(metadata, spec)?;
-        gang = preferred.into_iter().fold(required.into_iter().fold(gang, Gang::within), Gang::prefer);
-
-        let (minimum, parts) = self.parts(spec)?;
-        let node_groups = self.world.queues.get(queue).map(|queue| &queue.spec.affinity);
-        let node_groups =
-            node_groups.filter(|groups| **groups != QueueAffinity::default()).cloned().map(Box::new);
-        Ok((Blueprint { gang, minimum, node_groups }, parts))
+        for (key, amount) in spec.min_resources.iter().filter(|_| is_volcano) {
+            gang =
+                node_resource(key).into_iter().fold(gang, |gang, resource| gang.admit_on(resource, amount));
+        }
+        let Levels { required, preferred } = self.levels(sources, spec)?;
+        Ok(preferred.into_iter().fold(required.into_iter().fold(gang, Gang::within), Gang::prefer))
     }
 
-    /// What Volcano's controller would make for a pod that is alone, or whose owner states a gang size.
-    fn implied_group(&self) -> Option<PodGroup> {
-        let metadata = &self.pods.first()?.metadata;
-        let size = metadata.controller.as_ref().filter(|owner| self.name.ends_with(owner.as_str()));
-        let size = size.and_then(|owner| self.world.gang_sizes.get(owner)).copied();
-        let annotation = |key| metadata.annotations.get(key);
-        let network_topology = annotation("volcano.sh/network-topology-mode").map(|mode| NetworkTopology {
-            mode: mode.clone(),
-            highest_tier_allowed: annotation("volcano.sh/network-topology-highest-tier")
-                .and_then(|tier| tier.parse().ok()),
-            ..NetworkTopology::default()
-        });
-        let min_member = size.or((source(self.name).0 == Kind::Pod).then_some(1))?;
-        let spec = GroupSpec { min_member, network_topology, ..GroupSpec::default() };
-        Some(PodGroup { metadata: metadata.clone(), spec, ..PodGroup::default() })
-    }
-
-    fn levels(&self, metadata: &Meta, spec: &GroupSpec) -> Result<Levels, String> {
-        let asked = spec.network_topology.as_ref().map(|asked| self.topology.resolve(asked));
-        let levels =
-            asked.transpose().map_err(|cause| format!("spec.networkTopology: {cause}"))?.unwrap_or_default();
-        let annotated = |key: &str| {
-            let level = metadata.annotations.get(key).map(|name| self.topology.find(name));
-            level.transpose().map_err(|cause| format!("annotation {key}: {cause}"))
+    fn queue(&self, sources: &Sources<'a>, spec: &GroupSpec, namespace: &Name) -> Name {
+        // Volcano's CRD writes `default` where the user wrote nothing.
+        let field = Some(&spec.queue).filter(|queue| !["", queues::DEFAULT].contains(&queue.as_str()));
+        let of_namespace = || {
+            let meta = self.world.namespace_keys.get(namespace)?;
+            keys::QUEUE.iter().find_map(|key| meta.marking(key))
         };
+        let key = sources.keys.find_over(keys::QUEUE, field.is_some()).map(|found| found.value);
+        key.or(field).or_else(of_namespace).map_or(queues::DEFAULT, |queue| queue.trim()).into()
+    }
+
+    /// A Job keeps its place in line when all its pods are replaced. A Deployment may be far older than its wait.
+    fn arrival(&self, sources: &Sources<'a>) -> Option<Time> {
+        let main = sources.lineages.first().and_then(Lineage::main).filter(|_| !sources.statement.is_alone);
+        let job =
+            main.filter(|(kind, _)| [Kind::Job, Kind::JobSet].contains(kind)).map(|(_, job)| &job.metadata);
+        let object = sources.group.map(|(_, group)| &group.metadata).or(job);
+        let oldest = || {
+            self.pods
+                .iter()
+                .filter(|member| member.is_live)
+                .filter_map(|member| member.pod.metadata.created)
+                .min()
+        };
+        let before = self.before.and_then(|before| before.gang.info().stated_arrival());
+        before.or(object.and_then(|object| object.created)).or_else(oldest)
+    }
+
+    fn estimate(&self, sources: &Sources<'a>) -> Result<Option<Duration>, Trouble> {
+        let of_jobs =
+            sources.lineages.iter().map(|lineage| lineage.find(Kind::Job)?.spec.active_deadline_seconds);
+        let of_pods =
+            self.pods.iter().filter(|member| member.is_live).map(|member| member.pod.deadline_seconds);
+        let longest = |deadlines: Option<Vec<u64>>| deadlines?.into_iter().max();
+        let deadline = || longest(of_jobs.collect()).into_iter().chain(longest(of_pods.collect())).min();
+        let stated = keys::read(sources.keys.find(keys::ESTIMATE), keys::estimate)?;
+        Ok(stated.or_else(|| deadline().map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())))))
+    }
+
+    fn levels(&self, sources: &Sources<'a>, spec: &GroupSpec) -> Result<Levels, Trouble> {
+        let (topology, keys) = (&self.world.topology, &sources.keys);
+        let has_field = spec.network_topology.is_some();
+        let (mode, tier) =
+            (keys.find_over(keys::MODE, has_field), keys.find_over(keys::HIGHEST_TIER, has_field));
+        let volcano = match mode.as_ref().or(tier.as_ref()) {
+            Some(found) => {
+                let asked = NetworkTopology {
+                    mode: mode.as_ref().map(|mode| mode.value.trim().into()).unwrap_or_default(),
+                    highest_tier_allowed: keys::read(
+                        keys.find_over(keys::HIGHEST_TIER, has_field),
+                        keys::tier,
+                    )?,
+                    ..NetworkTopology::default()
+                };
+                topology.resolve(&asked).map_err(|cause| found.refusal(cause))?
+            }
+            None => {
+                let levels = spec.network_topology.as_ref().map(|asked| topology.resolve(asked)).transpose();
+                levels
+                    .map_err(|cause| sources.blame(format!("spec.networkTopology: {cause}")))?
+                    .unwrap_or_default()
+            }
+        };
+        let upstream = spec.upstream.level.as_ref().map(|level| topology.find(level)).transpose();
+        let upstream = upstream
+            .map_err(|cause| sources.blame(format!("spec.schedulingConstraints.topology: {cause}")))?;
+        let required =
+            keys.find_over(keys::REQUIRED, (has_field && volcano.required.is_some()) || upstream.is_some());
         Ok(Levels {
-            required: annotated("posse.dev/required-topology")?.or(levels.required),
-            preferred: annotated("posse.dev/preferred-topology")?.or(levels.preferred),
-        })
-    }
-
-    fn parts(&self, spec: &GroupSpec) -> Result<(Minimum, Vec<Part>), String> {
-        let mut roles = spec.min_task_member.clone();
-        // As in Volcano.
-        if roles.values().copied().map(u64::from).sum::<u64>() > spec.min_member.into() {
-            roles.clear();
-        }
-        let role = |pod: &&Pod| {
-            pod.metadata.marking("volcano.sh/task-spec").filter(|role| !role.is_empty()).cloned()
-        };
-        let part = |pod| Part { role: role(pod).unwrap_or_else(|| PLAIN_ROLE.into()), subgroup: None };
-        let mut parts: Vec<Part> = self.pods.iter().map(part).collect();
-        for (index, policy) in spec.sub_group_policy.iter().enumerate() {
-            let asked =
-                policy.network_topology.as_ref().map(|asked| self.topology.resolve(asked)).transpose();
-            let asked =
-                asked.map_err(|cause| format!("spec.subGroupPolicy[{index}].networkTopology: {cause}"))?;
-            let mut subgroups: HashMap<Vec<&str>, Vec<usize>> = HashMap::default();
-            for (at, pod) in self.pods.iter().enumerate().filter(|(at, _)| self.are_tasks[*at]) {
-                let labels = &pod.metadata.labels;
-                let values = policy.match_label_keys.iter().map(|key| labels.get(key).map(Name::as_str));
-                if let Some(values) = values.collect::<Option<_>>()
-                    && parts[at].subgroup.is_none()
-                    && policy.label_selector.matches(labels)
-                {
-                    subgroups.entry(values).or_default().push(at);
-                }
-            }
-            // The least number of subgroups is a role's minimum: their pods' own if that has one, or else a new one.
-            // Pods of several roles that have minimums are held to those alone.
-            let own: BTreeSet<&Name> = subgroups.values().flatten().map(|at| &parts[*at].role).collect();
-            let role = match own.iter().find(|role| roles.contains_key(**role)) {
-                Some(role) => (own.len() == 1).then(|| (*role).clone()),
-                None => Some(policy.name.clone()),
-            };
-            let role = role.filter(|_| policy.min_sub_groups > 0);
-            let (size, level) = (policy.sub_group_size.max(1), asked.and_then(|levels| levels.required));
-            for (values, members) in subgroups {
-                let rule = level.iter().fold(Subgroup::of(size.max(members.len() as u32)), Subgroup::within);
-                let name = Name::from(format!("{}/{}", policy.name, values.join("/")));
-                for at in members {
-                    parts[at].subgroup = Some(Box::new((name.clone(), rule.clone())));
-                    if let Some(role) = &role {
-                        parts[at].role = role.clone();
-                    }
-                }
-            }
-            if let Some(min) = role.map(|role| roles.entry(role).or_default()) {
-                *min = policy.min_sub_groups.saturating_mul(size).max(*min);
-            }
-        }
-        roles.retain(|_, min| *min > 0);
-        Ok((Minimum { pods: spec.min_member.max(1), roles }, parts))
-    }
-}
-
-impl Blueprint {
-    pub(crate) fn task(&self, name: &Name, wishes: super::needs::Wishes, part: &Part) -> Task {
-        let needs = self.node_groups.iter().fold(wishes.needs, |needs, groups| in_node_groups(needs, groups));
-        let task = Task::new(name).needs(needs).protected(wishes.is_protected).priority(wishes.priority);
-        part.subgroup.iter().fold(task, |task, subgroup| task.subgroup(&subgroup.0, subgroup.1.clone()))
-    }
-
-    pub(crate) fn with_tasks(&self, tasks: impl Iterator<Item = (Name, Task)>) -> Gang {
-        let mut roles: BTreeMap<Name, Vec<Task>> =
-            self.minimum.roles.keys().map(|role| (role.clone(), Vec::new())).collect();
-        tasks.for_each(|(role, task)| roles.entry(role).or_default().push(task));
-        roles.into_iter().fold(self.gang.clone(), |gang, (role, tasks)| {
-            let min = self.minimum.roles.get(&role).copied().unwrap_or(0);
-            gang.role(Role::of_tasks(role, tasks).min(min))
+            required: keys::read(required, |name| topology.find(name))?.or(upstream).or(volcano.required),
+            preferred: keys::read(keys.find(keys::PREFERRED), |name| topology.find(name))?
+                .or(volcano.preferred),
         })
     }
 }
 
-fn in_node_groups(mut needs: Needs, groups: &QueueAffinity) -> Needs {
-    let (wanted, unwanted) = (&groups.node_group_affinity, &groups.node_group_anti_affinity);
-    if !wanted.required.is_empty() {
-        needs = needs.require(Requirement::one_of(NODE_GROUP, &wanted.required));
+impl Sources<'_> {
+    fn home(&self) -> Option<Reference> {
+        let owner = || self.lineages.first()?.home().filter(|_| !self.statement.is_alone);
+        self.group.map(|(reference, _)| reference.clone()).or_else(owner)
     }
-    needs
-        .require(Requirement::none_of(NODE_GROUP, &unwanted.required))
-        .prefer_nodes(50, [Requirement::one_of(NODE_GROUP, &wanted.preferred)])
-        .prefer_nodes(-1, [Requirement::one_of(NODE_GROUP, &unwanted.preferred)])
+
+    fn blame(&self, cause: String) -> Trouble {
+        Trouble { cause, culprit: self.home() }
+    }
+
+    /// Why the gang's one owner can never make so many pods, if it cannot.
+    fn deadlock(&self, minimum: u32) -> Option<String> {
+        let [lineage] = &self.lineages[..] else { return None };
+        let (kind, owner) = lineage.main()?;
+        let name = &owner.metadata.name;
+        if minimum > 1 && kind == Kind::StatefulSet && owner.spec.pod_management_policy != "Parallel" {
+            return Some(format!(
+                "its StatefulSet {name} makes each pod only once the last is ready; set spec.podManagementPolicy to Parallel"
+            ));
+        }
+        // A PodGroup may have other owners, which have made no pod yet.
+        let size = self.statement.size.filter(|size| size.pods < minimum && self.group.is_none())?;
+        Some(format!(
+            "its minimum is {minimum}, and its {kind} {name} runs {} at once; raise {}, or lower the minimum",
+            size.pods, size.field
+        ))
+    }
 }
 
 /// The resource of a node that a key of `minResources` stands for. Controllers put a quota's keys there too.

@@ -1,8 +1,10 @@
 //! Pure functions from Kubernetes objects to posse's nodes, queues, gangs and needs.
 
+pub(crate) mod blueprint;
 pub(crate) mod gang;
 pub(crate) mod needs;
 pub(crate) mod node;
+mod parts;
 pub(crate) mod queues;
 pub(crate) mod tags;
 pub(crate) mod topology;

@@ -8,7 +8,7 @@ use super::digest;
 use super::node::CLUSTER;
 use super::tags::{PodSelector, Tags};
 use crate::objects::{Pod, SpreadConstraint};
-use crate::plugins::{BOUND_VOLUMES, OPEN_CLAIMS};
+use crate::plugins::{ATTACHED, BOUND_VOLUMES, OPEN_CLAIMS};
 use crate::storage::ClaimState;
 use crate::world::World;
 
@@ -78,6 +78,9 @@ impl Wishes {
         }
         if pod.claims_devices {
             wishes.hold = Some("it has resource claims (DRA), which posse does not support".to_owned());
+        }
+        if let Some(key) = shared_gpu(pod) {
+            wishes.hold = Some(format!("it asks for a part of a GPU by {key}, which posse does not provide"));
         }
         if pod.is_gated {
             wishes.hold = Some("it has scheduling gates".to_owned());
@@ -149,13 +152,14 @@ impl Wishes {
     }
 
     fn add_volumes(&mut self, pod: &Pod, is_ours: bool, world: &World) {
-        let (mut bound, mut open) = (Vec::new(), Vec::new());
+        let (mut bound, mut open, mut attached) = (Vec::new(), Vec::new(), Vec::new());
         for key in &pod.claims {
             let storage = world.storage.lock();
             let modes = storage.claims.get(key).map(|claim| &claim.spec.access_modes);
             if modes.into_iter().flatten().any(|mode| mode == "ReadWriteOncePod") {
                 self.also(|needs| needs.tag(key).apart_from(key, CLUSTER));
             }
+            attached.extend(storage.limited_driver(key).map(|driver| format!("{driver}={key}")));
             match storage.state(key) {
                 Ok(ClaimState::Bound(volume)) if storage.reach(&volume).is_empty() => {}
                 Ok(ClaimState::Bound(volume)) => bound.push(volume.to_string()),
@@ -163,23 +167,29 @@ impl Wishes {
                 Err(cause) => self.hold = Some(cause),
             }
         }
-        for (annotation, names) in [(BOUND_VOLUMES, bound), (OPEN_CLAIMS, open)] {
-            if is_ours && !names.is_empty() {
+        for (annotation, names) in [(BOUND_VOLUMES, bound), (OPEN_CLAIMS, open), (ATTACHED, attached)] {
+            if (is_ours || annotation == ATTACHED) && !names.is_empty() {
                 self.also(|needs| needs.annotate(annotation, names.join(" ")));
             }
         }
     }
 
     fn add_budget(&mut self, pod: &Pod, world: &World) {
-        let mut budgets = world.budgets_in(&pod.metadata.namespace).filter(|(_, budget)| {
-            budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.metadata.labels))
-        });
+        let mut budgets = world.budgets_of(&pod.metadata);
         if let Some((key, _)) = budgets.next() {
             self.also(|needs| needs.annotate("disruption-budget", key));
         }
         // The API server evicts no pod that has two.
         self.is_protected |= budgets.next().is_some();
     }
+}
+
+/// The key by which a pod asks Volcano or KAI for a part of a GPU. Only that scheduler could tell its node which.
+fn shared_gpu(pod: &Pod) -> Option<&str> {
+    let is_shared = |name: &&str| name.starts_with("volcano.sh/vgpu-") || name.starts_with("volcano.sh/gpu-");
+    let annotated =
+        ["gpu-fraction", "gpu-memory"].into_iter().find(|key| pod.metadata.annotations.get(key).is_some());
+    pod.requests.iter().map(|(name, _)| name.as_str()).find(is_shared).or(annotated)
 }
 
 /// Whether Volcano's `preemptable` leaves an object open to eviction. Anything but true shields it.

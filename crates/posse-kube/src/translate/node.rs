@@ -2,12 +2,19 @@
 
 use posse::Node;
 
-use super::topology::Topology;
 use crate::objects::{self, Amounts, NODE_NAME};
-use crate::plugins::{OVERUSED, UNSCHEDULABLE};
+use crate::plugins::{ATTACH_LIMIT, OVERUSED, UNSCHEDULABLE};
+use crate::world::World;
 
 /// A label that all nodes agree on.
 pub(super) const CLUSTER: &str = "posse.dev/cluster";
+
+/// The key of the taint that keeps other schedulers off a node while it is cleared. Its value names the scheduler.
+pub(crate) const CLEARING: &str = "posse.dev/clearing";
+
+pub(crate) fn is_own_taint(taint: &objects::Taint, world: &World) -> bool {
+    taint.key == CLEARING && world.scheduler_names.contains(&taint.value)
+}
 
 pub(crate) fn is_overused(object: &objects::Node, used: &Amounts) -> bool {
     used.iter().any(|(resource, amount)| amount > object.status.allocatable.get(resource))
@@ -15,18 +22,16 @@ pub(crate) fn is_overused(object: &objects::Node, used: &Amounts) -> bool {
 
 /// A node that posse cordons is no part of the queues' totals, but nothing can tolerate that. So `may_cordon`
 /// is false while some pod would.
-pub(crate) fn translate(
-    object: &objects::Node,
-    used: &Amounts,
-    topology: &Topology,
-    may_cordon: bool,
-) -> Node {
+pub(crate) fn translate(object: &objects::Node, used: &Amounts, world: &World, may_cordon: bool) -> Node {
     let (name, allocatable) = (&object.metadata.name, &object.status.allocatable);
     let mut node = Node::new(name).cordoned(object.spec.unschedulable && may_cordon);
-    for (key, value) in object.metadata.labels.iter().chain(topology.labels_of(&object.metadata)) {
+    for (key, value) in object.metadata.labels.iter().chain(world.topology.labels_of(&object.metadata)) {
         node = node.label(key, value);
     }
     node = node.label(NODE_NAME, name).label(CLUSTER, "");
+    for (driver, limit) in world.csi_nodes.get(name).into_iter().flat_map(|node| node.spec.limits()) {
+        node = node.label(format!("{ATTACH_LIMIT}{driver}"), limit.to_string());
+    }
     if object.spec.unschedulable {
         node = node.label(UNSCHEDULABLE, "");
     }
@@ -35,7 +40,7 @@ pub(crate) fn translate(
     for (resource, amount) in used.iter().filter(|(resource, amount)| *amount > allocatable.get(resource)) {
         node = node.resource(resource, amount).label(format!("{OVERUSED}{resource}"), "");
     }
-    for taint in &object.spec.taints {
+    for taint in object.spec.taints.iter().filter(|taint| !is_own_taint(taint, world)) {
         node = node.taint(format!("{}={}:{}", taint.key, taint.value, taint.effect).as_str());
     }
     // The node controller adds the same taints, a little later.

@@ -171,26 +171,21 @@ impl Topology {
         found.map(|tier| tier.level.clone()).ok_or_else(unknown)
     }
 
-    /// Why a hard limit keeps a gang in no domain, if that cannot be meant.
-    pub(crate) fn doubt(&self, asked: &NetworkTopology) -> Option<String> {
-        let unknown =
-            self.find(&asked.highest_tier_name).err().filter(|_| !asked.highest_tier_name.is_empty());
-        let none = self.tiers.is_empty().then(|| "there are no HyperNodes and no topology levels".to_owned());
-        let cause = none.or(unknown).filter(|_| !asked.mode.eq_ignore_ascii_case("soft"))?;
-        Some(format!("spec.networkTopology constrains nothing: {cause}"))
-    }
-
-    /// As in Volcano, an unknown tier name is no limit, and the whole cluster is one tier above the highest.
+    /// As in Volcano, the whole cluster is one tier above the highest. A hard limit that names no level is refused.
     pub(super) fn resolve(&self, asked: &NetworkTopology) -> Result<Levels, String> {
         let preferred = self.tiers.values().next().map(|tier| tier.level.clone());
         let required = match asked.highest_tier_allowed {
             _ if asked.mode.eq_ignore_ascii_case("soft") => None,
+            _ if self.tiers.is_empty() => {
+                return Err("it is hard, and there are no HyperNodes and no topology levels".to_owned());
+            }
             Some(limit) if self.tiers.keys().all(|number| *number < limit) => None,
             Some(limit) => {
                 let tier = self.tiers.range(..=limit).next_back();
                 Some(tier.ok_or_else(|| format!("no tier is as low as {limit}"))?.1.level.clone())
             }
-            None => self.find(&asked.highest_tier_name).ok(),
+            None if asked.highest_tier_name.is_empty() => preferred.clone(),
+            None => Some(self.find(&asked.highest_tier_name)?),
         };
         Ok(Levels { required, preferred })
     }

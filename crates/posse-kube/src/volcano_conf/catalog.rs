@@ -101,7 +101,7 @@ const CAPACITY: &str = "ancestorReclaimLevel capacity.DynamicResourceAllocationE
 const PREDICATES: &str = "predicate.NodeAffinityEnable=true predicate.NodePortsEnable=true \
     predicate.TaintTolerationEnable=true predicate.PodAffinityEnable=true predicate.VolumeZoneEnable=true \
     predicate.PodTopologySpreadEnable=true predicate.VolumeBindingEnable=true \
-    predicate.NodeVolumeLimitsEnable=false predicate.CacheEnable=false volumebinding.weight \
+    predicate.NodeVolumeLimitsEnable=true predicate.CacheEnable=false volumebinding.weight \
     volumebinding.bindTimeoutSeconds volumebinding.shape dynamicresources.filterTimeoutSeconds";
 const NODEORDER: &str = "leastrequested.weight mostrequested.weight balancedresource.weight=0 \
     imagelocality.weight=0 nodeaffinity.weight=2 podaffinity.weight=2 tainttoleration.weight=3 \

@@ -32,6 +32,7 @@ pub(crate) fn convert(source: &Source) -> Result<Conversion, FileError> {
         let mut warnings = Warnings::default();
         let actions = actions(conf, &mut warnings)?;
         let (plugins, score) = plugins(&conf.plugins, &mut warnings);
+        warn_of_whole_gangs(conf, &mut warnings);
         for entry in &conf.configurations {
             match catalog::find(ACTIONS, &entry.name) {
                 Some(known) => Arguments::new(entry, known, &mut warnings).warn_of_the_rest(),
@@ -54,6 +55,20 @@ pub(crate) fn convert(source: &Source) -> Result<Conversion, FileError> {
         );
         Ok(Conversion { toml, warnings: warnings.into_lines() })
     })
+}
+
+/// With `gang`, Volcano's `preempt` and `reclaim` take only the pods above a gang's minimum.
+fn warn_of_whole_gangs(conf: &Conf, warnings: &mut Warnings) {
+    let Some(gang) = conf.plugins.iter().rfind(|entry| entry.name == "gang") else { return };
+    for (action, switch) in [("preempt", "enablePreemptable"), ("reclaim", "enableReclaimable")] {
+        let is_off = gang.switches.get(switch).is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        if !is_off && conf.actions.iter().any(|(name, _)| name == action) {
+            warnings.add(format!(
+                "plugin `gang` keeps `{action}` from taking a gang below its minimum, and posse may evict a whole gang; \
+                 leave the action out, or mark such gangs `volcano.sh/preemptable: \"false\"`"
+            ));
+        }
+    }
 }
 
 /// The TOML of each action.

@@ -11,6 +11,14 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "posse.leaseName" . | quote }}]
     verbs: [get, list, watch, update]
+  # A replica that starts on a bad configuration uses the last good one.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ printf "%s-last-good-config" (include "posse.leaseName" .) | quote }}]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
