@@ -6,6 +6,7 @@ mod brute_force;
 mod cases;
 mod cluster_resources;
 mod draining;
+mod editing;
 mod eviction;
 mod explanations;
 mod fairshare;

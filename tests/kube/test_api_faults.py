@@ -83,3 +83,14 @@ class Watches(KubeTest):
         self.delete(POD, "theirs")
         deleted = True
         self.until_bound("ours")
+
+
+class DeadWatches(KubeTest):
+    def test_a_watch_that_goes_silent_is_replaced_within_a_minute(self):
+        self.create(node("n"))
+        proxy = self.proxy()
+        self.start(via=proxy)
+        self.settle()
+        proxy.mute_watches()
+        self.create(pod("late"))
+        self.until_bound("late", timeout=60)

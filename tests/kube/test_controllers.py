@@ -6,8 +6,23 @@ from harness import operators
 from harness.cluster import HOME
 from harness.kubelet import LONG_GRACE, STOP_CODE, STOPS_SLOWLY, now
 from harness.manifests import (
-    FAIL_ON_ERROR, GPU, GROUP_NAME, HIGH, IGNORE_DISRUPTION, ONE_DOMAIN,
-    collection, gang, job, manifest, nodes, pod, pod_group, pods, queue, replicated, template,
+    FAIL_ON_ERROR,
+    GPU,
+    GROUP_NAME,
+    HIGH,
+    IGNORE_DISRUPTION,
+    ONE_DOMAIN,
+    collection,
+    gang,
+    job,
+    manifest,
+    nodes,
+    pod,
+    pod_group,
+    pods,
+    queue,
+    replicated,
+    template,
 )
 from harness.scene import CONFIG, Suite, expect
 
@@ -60,10 +75,14 @@ def workers_that_wait_for_their_leader_start_together(scene):
 @suite.story
 def the_nearest_queue_wins_and_the_namespace_is_last(scene):
     scene.posse()
-    scene.api.text("PATCH", f"/api/v1/namespaces/{scene.namespace}", {"metadata": {"annotations": {"posse.dev/queue": "far"}}})
+    scene.api.text(
+        "PATCH", f"/api/v1/namespaces/{scene.namespace}", {"metadata": {"annotations": {"posse.dev/queue": "far"}}}
+    )
     owners = {"posse.dev/queue": "middle"}
     scene.create(*nodes(a=3), *(queue(name, gpus=1) for name in ("near", "middle", "far")))
-    scene.create(job(1, template("a", {"posse.dev/queue": "near"}), owners), job(1, template("b"), owners), job(1, template("c")))
+    scene.create(
+        job(1, template("a", {"posse.dev/queue": "near"}), owners), job(1, template("b"), owners), job(1, template("c"))
+    )
     for app, name in (("a", "near"), ("b", "middle"), ("c", "far")):
         scene.until_waiting(app, 1, saying=f"queue {name}")
 
@@ -192,7 +211,9 @@ def a_job_of_kueue_is_evicted_and_not_suspended(scene):
 @suite.story
 def a_job_that_an_eviction_would_fail_is_the_last_victim(scene):
     scene.posse()
-    scene.create(*nodes(a=2), job(1, template("sturdy"), podFailurePolicy={"rules": [IGNORE_DISRUPTION, FAIL_ON_ERROR]}))
+    scene.create(
+        *nodes(a=2), job(1, template("sturdy"), podFailurePolicy={"rules": [IGNORE_DISRUPTION, FAIL_ON_ERROR]})
+    )
     scene.until_running("sturdy", 1)
     scene.hold(2)
     scene.create(job(1, template("fragile"), podFailurePolicy={"rules": [FAIL_ON_ERROR]}))
@@ -282,7 +303,9 @@ def a_nominated_pod_holds_its_room_only_against_lower_priorities(scene):
 
 @suite.story
 def beside_volcano_only_objects_with_our_pods_are_written(scene):
-    lease = manifest("coordination.k8s.io/v1", "Lease", "volcano", spec={"holderIdentity": "theirs", "leaseDurationSeconds": 15})
+    lease = manifest(
+        "coordination.k8s.io/v1", "Lease", "volcano", spec={"holderIdentity": "theirs", "leaseDurationSeconds": 15}
+    )
     scene.create(*nodes(a=2), lease, queue("theirs"), pod_group("theirs", 1, queue="theirs", minResources={GPU: "8"}))
     scene.create(queue("ours"), pod_group("ours", 1, queue="ours"), pod(template("worker", {GROUP_NAME: "ours"})))
     scene.posse()
@@ -308,7 +331,9 @@ def an_edit_and_a_reload_keep_a_promise(scene):
     scene.until("2 of sweep are evicted", lambda: len(scene.stopped("sweep")) == 2)
     first, second = scene.stopped("sweep")
     scene.end([first])
-    scene.patch("Job", "urgent", {"metadata": {"annotations": {"posse.dev/queue": "other", "posse.dev/estimate": "1h"}}})
+    scene.patch(
+        "Job", "urgent", {"metadata": {"annotations": {"posse.dev/queue": "other", "posse.dev/estimate": "1h"}}}
+    )
     replica.set_config(CONFIG + 'reserve_after = "1h"')
     scene.until("it reloads", lambda: "was reloaded" in replica.log())
     scene.until("other is charged", lambda: f"{GPU}=16" in scene.status("Queue", "other").get("usage", ""))

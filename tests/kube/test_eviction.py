@@ -110,15 +110,14 @@ class Eviction(KubeTest):
         self.create(ranked("taker", 2, "high"))
         self.assert_takes("taker", 2, {"victim-0", "victim-1"})
 
-    def test_a_reload_waits_until_the_victims_have_stopped(self):
+    def test_a_reload_keeps_the_room_of_victims_that_are_stopping(self):
         replica = self.start(PREEMPT)
         self.fill(ranked("victim", 2, "low"))
         self.create(queue("other"), gang("bystander", 1, {"queue": "other"}, gpu=8), ranked("taker", 2, "high"))
         self.until_evicted(2)
         replica.set_config(PREEMPT + "min_runtime = 1")
-        self.until_renewed(6)
+        self.until("the reload", lambda: "reloaded" in replica.log())
         self.delete(POD, "victim-0")
         self.settle()
         self.delete(POD, "victim-1")
         self.until_bound("taker", 2)
-        self.until("the reload", lambda: "reloaded" in replica.log())

@@ -151,17 +151,17 @@ class Growth(KubeTest):
         self.create(nodes("more", 2))
         self.until_bound("train", 4)
 
-    def test_a_gang_that_loses_a_pod_is_evicted_only_if_a_replacement_waits(self):
+    def test_requeue_all_evicts_a_gang_that_is_not_repaired(self):
         self.create(nodes("n", 4), gang("alone", 2, gpu=8), gang("mended", 2, gpu=8))
-        self.start('repair_timeout = "3s"')
+        self.start('repair_timeout = "3s"\nkubernetes.requeue_all = true')
         self.set_phase(self.until_bound("", 4), "Running")
         for name in ("alone", "mended"):
             self.until_phase(name, "Running")
         self.delete(POD, "alone-1", "mended-1")
-        self.create(pod("too-large", gpu=9, group="mended"))
+        self.create(pod("replacement", gpu=8, group="mended"))
         self.until_evicted(1)
         self.settle()
-        self.assertEqual(self.evicted(), {"mended-0"})
+        self.assertEqual(self.evicted(), {"alone-0"})
 
 
 class Neighbours(KubeTest):

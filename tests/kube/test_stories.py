@@ -4,8 +4,24 @@ import signal
 
 from harness.kubelet import LONG_GRACE, STOPS_SLOWLY
 from harness.manifests import (
-    FAIL_ON_ERROR, GPU, GROUP_NAME, HIGH, IGNORE_DISRUPTION, ONE_DOMAIN, VOLCANO_QUEUE,
-    budget, gang, job, node, nodes, pod, pod_group, pods, queue, replicated, template,
+    FAIL_ON_ERROR,
+    GPU,
+    GROUP_NAME,
+    HIGH,
+    IGNORE_DISRUPTION,
+    ONE_DOMAIN,
+    VOLCANO_QUEUE,
+    budget,
+    gang,
+    job,
+    node,
+    nodes,
+    pod,
+    pod_group,
+    pods,
+    queue,
+    replicated,
+    template,
 )
 from harness.scene import Scene, Suite, expect
 

@@ -54,6 +54,16 @@ class Volumes(KubeTest):
         self.assertEqual(self.until_bound("unbound"), {"unbound": "n-2"})
         self.assertEqual(self.bound("missing"), {})
 
+    def test_a_node_on_which_provisioning_failed_is_tried_last(self):
+        self.create(nodes("n", 2), storage_class("example.com/disks"), claim("data"),
+                    pod("db", cpu="1", volumes=mounting("data")))
+        self.start()
+        tried = []
+        for _ in range(3):
+            tried.append(self.until_selected("data"))
+            self.patch(CLAIM, "data", metadata={"annotations": {SELECTED_NODE: None}})
+        self.assertNotEqual(tried[0], tried[1])
+
     def test_no_pod_of_a_gang_is_bound_until_every_claim_is_provisioned(self):
         self.create(nodes("n", 3), storage_class("example.com/disks"), claim("data-0"), claim("data-1"),
                     pod_group("train", 3), pod("train-diskless", cpu="1", group="train"),

@@ -33,10 +33,14 @@ def with_claims(count, app="db"):
 
 
 def claim(name, size="1Gi", keys=None, **spec):
-    return manifest("v1", "PersistentVolumeClaim", name, keys, spec={"resources": {"requests": {"storage": size}}, **spec})
+    return manifest(
+        "v1", "PersistentVolumeClaim", name, keys, spec={"resources": {"requests": {"storage": size}}, **spec}
+    )
 
 
-DISKS = manifest("storage.k8s.io/v1", "StorageClass", "disks", provisioner="disks.test", volumeBindingMode="WaitForFirstConsumer")
+DISKS = manifest(
+    "storage.k8s.io/v1", "StorageClass", "disks", provisioner="disks.test", volumeBindingMode="WaitForFirstConsumer"
+)
 
 
 class Replayed(unittest.TestCase):
@@ -52,6 +56,7 @@ class Gangs(Replayed):
     def test_upstreams_pod_group_in_each_version(self):
         members = pods(3, template("w", schedulingGroup={"podGroupName": "g"}))
         for version in ("v1alpha2", "v1alpha3", "v1beta1"):
+
             def group(version=version, **spec):
                 return manifest(f"{UPSTREAM}/{version}", "PodGroup", "g", spec=spec)
 
@@ -63,13 +68,26 @@ class Gangs(Replayed):
         self.assert_waits(replay(*nodes(a=3), *members), 3, "does not exist")
 
     def test_upstreams_workload_has_a_gang_for_each_replica(self):
-        workload = manifest(f"{UPSTREAM}/v1alpha1", "Workload", "w", spec={"podGroups": [{"name": "g", "policy": {"gang": {"minCount": 2}}}]})
-        members = [each for key in "xy" for each in pods(2, template(key, workloadRef={"name": "w", "podGroup": "g", "podGroupReplicaKey": key}))]
+        workload = manifest(
+            f"{UPSTREAM}/v1alpha1",
+            "Workload",
+            "w",
+            spec={"podGroups": [{"name": "g", "policy": {"gang": {"minCount": 2}}}]},
+        )
+        members = [
+            each
+            for key in "xy"
+            for each in pods(2, template(key, workloadRef={"name": "w", "podGroup": "g", "podGroupReplicaKey": key}))
+        ]
         result = replay(*nodes(a=3), workload, *members)
-        self.assertEqual((len(result["bound"]), self.gangs(result)), (2, ["workload/default/w/g/x", "workload/default/w/g/y"]))
+        self.assertEqual(
+            (len(result["bound"]), self.gangs(result)), (2, ["workload/default/w/g/x", "workload/default/w/g/y"])
+        )
 
     def test_kueues_pod_group(self):
-        shape = template("w", {"kueue.x-k8s.io/pod-group-total-count": "3"}, labels={"kueue.x-k8s.io/pod-group-name": "g"})
+        shape = template(
+            "w", {"kueue.x-k8s.io/pod-group-total-count": "3"}, labels={"kueue.x-k8s.io/pod-group-name": "g"}
+        )
         self.assert_waits(replay(*nodes(a=2), *pods(3, shape)), 3, "2 of 3")
 
     def test_a_replica_is_alone_unless_its_owner_has_a_minimum_or_a_topology(self):
@@ -83,11 +101,15 @@ class Gangs(Replayed):
         jobs = [owned(with_uid(job(2, template(name)), name), cron) for name in "xy"]
         members = [owned(each, owner) for owner in jobs for each in pods(2, template(owner["metadata"]["name"]))]
         result = replay(*nodes(a=3), cron, *jobs, *members)
-        self.assertEqual((len(result["bound"]), self.gangs(result)), (2, ["cronjob/default/nightly/x", "cronjob/default/nightly/y"]))
+        self.assertEqual(
+            (len(result["bound"]), self.gangs(result)), (2, ["cronjob/default/nightly/x", "cronjob/default/nightly/y"])
+        )
 
     def test_a_minimum_above_the_parallelism_names_the_field(self):
         owner = with_uid(job(2, template("w"), gang(4), completions=8))
-        self.assert_waits(replay(*nodes(a=4), owner, *(owned(each, owner) for each in pods(2, template("w")))), 2, "spec.parallelism")
+        self.assert_waits(
+            replay(*nodes(a=4), owner, *(owned(each, owner) for each in pods(2, template("w")))), 2, "spec.parallelism"
+        )
 
     def test_a_minimum_with_nothing_to_belong_to_is_refused(self):
         self.assert_waits(replay(*nodes(a=2), *pods(2, template("w", gang(2)))), 2, "needs an owner or a PodGroup")
@@ -106,12 +128,19 @@ class Topology(Replayed):
     def test_a_misspelt_tier_waits(self):
         typo = {"networkTopology": {"mode": "hard", "highestTierName": "id"}}
         for spec in (typo, {"subGroupPolicy": [{"name": "s", "subGroupSize": 1, **typo}]}):
-            self.assert_waits(replay(*nodes(a=1), pod_group("g", 1, **spec), pod(template("w", {GROUP_NAME: "g"}))), 1, "`id`")
+            self.assert_waits(
+                replay(*nodes(a=1), pod_group("g", 1, **spec), pod(template("w", {GROUP_NAME: "g"}))), 1, "`id`"
+            )
 
 
 class Filters(Replayed):
     def test_a_node_takes_no_more_volumes_than_it_can_attach(self):
-        limit = manifest("storage.k8s.io/v1", "CSINode", "n", spec={"drivers": [{"name": "disks.test", "allocatable": {"count": 25}}]})
+        limit = manifest(
+            "storage.k8s.io/v1",
+            "CSINode",
+            "n",
+            spec={"drivers": [{"name": "disks.test", "allocatable": {"count": 25}}]},
+        )
         claims = [claim(f"db-{at}", storageClassName="disks") for at in range(30)]
         members = with_claims(30)
         members[0]["spec"] |= {"schedulerName": "another", "nodeName": "n"}
@@ -121,8 +150,17 @@ class Filters(Replayed):
 
     def test_a_volume_is_made_only_where_its_driver_has_room(self):
         driver = manifest("storage.k8s.io/v1", "CSIDriver", "disks.test", spec={"storageCapacity": True})
-        rooms = [manifest("storage.k8s.io/v1", "CSIStorageCapacity", ib, storageClassName="disks", capacity=size, nodeTopology={"matchLabels": {"ib": ib}})
-                 for ib, size in (("a", "5Gi"), ("b", "50Gi"))]
+        rooms = [
+            manifest(
+                "storage.k8s.io/v1",
+                "CSIStorageCapacity",
+                ib,
+                storageClassName="disks",
+                capacity=size,
+                nodeTopology={"matchLabels": {"ib": ib}},
+            )
+            for ib, size in (("a", "5Gi"), ("b", "50Gi"))
+        ]
         cluster = [*nodes(a=1, b=1, c=1), DISKS, driver, *rooms, *with_claims(1)]
         self.assertEqual(replay(*cluster, claim("db-0", "10Gi", storageClassName="disks"))["bound"][0]["node"], "b0")
         self.assert_waits(replay(*cluster, claim("db-0", "100Gi", storageClassName="disks")), 1, "no volume")

@@ -12,7 +12,13 @@ from .kubelet import Kubelet
 from .manifests import COLLECTIONS, HIGH, collection, job, manifest, template
 
 CONTROLLERS = [
-    "job", "deployment", "replicaset", "statefulset", "disruption", "garbagecollector", "nodelifecycle",
+    "job",
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "disruption",
+    "garbagecollector",
+    "nodelifecycle",
     "taint-eviction-controller",
 ]
 # `operators` plays the controllers of these.
@@ -38,12 +44,23 @@ def shared_stage() -> Stage:
     high = manifest("scheduling.k8s.io/v1", "PriorityClass", HIGH["priorityClassName"], value=1000)
     api.text("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", high)
     wait_until(lambda: all(api.text("GET", collection(kind, "default")) for kind in COLLECTIONS), plane.apiserver)
-    controllers = stack.enter_context(running([
-        str(plane.bin / "kube-controller-manager"), f"--kubeconfig={plane.kubeconfig}", "--secure-port=0",
-        "--leader-elect=false", f"--controllers={','.join(CONTROLLERS)}",
-        "--kube-api-qps=100", "--kube-api-burst=100", "--node-monitor-period=1s", "--node-eviction-rate=10",
-        "--node-monitor-grace-period=24h",  # Nodes send no heartbeats, so a slow machine cannot kill one.
-    ], plane.dir / "kube-controller-manager.log"))
+    controllers = stack.enter_context(
+        running(
+            [
+                str(plane.bin / "kube-controller-manager"),
+                f"--kubeconfig={plane.kubeconfig}",
+                "--secure-port=0",
+                "--leader-elect=false",
+                f"--controllers={','.join(CONTROLLERS)}",
+                "--kube-api-qps=100",
+                "--kube-api-burst=100",
+                "--node-monitor-period=1s",
+                "--node-eviction-rate=10",
+                "--node-monitor-grace-period=24h",  # Nodes send no heartbeats, so a slow machine cannot kill one.
+            ],
+            plane.dir / "kube-controller-manager.log",
+        )
+    )
     jobs = collection("Job", "default")
     api.text("POST", jobs, job(1, template("probe"), suspend=True))
     wait_until(lambda: api.call("GET", f"{jobs}/probe")["status"].get("conditions"), controllers, 180)
@@ -57,7 +74,16 @@ def define(api: Client, kind: str) -> None:
     _, _, group, version, _, plural = COLLECTIONS[kind].split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [{"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}]
-    api.text("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
-    })
+    api.text(
+        "POST",
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+        {
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": versions,
+            },
+        },
+    )

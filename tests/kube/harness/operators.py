@@ -13,7 +13,10 @@ JOB_SET, LWS = "jobset.sigs.k8s.io", "leaderworkerset.sigs.k8s.io"
 
 def owned(made: Json, owner: Json) -> Json:
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
-        "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"], "controller": True}
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": True,
+    }
     return made | {"metadata": made["metadata"] | {"ownerReferences": [reference]}}
 
 
@@ -40,6 +43,7 @@ def job_set(scene: Scene, name: str, *stages: str) -> list[str]:
 def follow_suspension(scene: Scene, name: str, jobs: list[str]) -> None:
     """Wait for a JobSet to be suspended and then resumed, and pass both on to its Jobs."""
     for wanted in (True, False):
+
         def has_changed(wanted: bool = wanted) -> bool:
             return bool(scene.get("JobSet", name)["spec"].get("suspend", False) == wanted)
 
@@ -59,8 +63,17 @@ def leader_worker_set(scene: Scene, name: str) -> None:
     def stateful_set(own_name: str, replicas: int, index: str) -> Json:
         own = labels | {f"{LWS}/worker-index": index}
         shape = marked(group["workerTemplate"], own, {f"{LWS}/size": str(group["size"])})
-        return manifest("apps/v1", "StatefulSet", own_name, spec={
-            "replicas": replicas, "podManagementPolicy": "Parallel", "selector": {"matchLabels": own}, "template": shape})
+        return manifest(
+            "apps/v1",
+            "StatefulSet",
+            own_name,
+            spec={
+                "replicas": replicas,
+                "podManagementPolicy": "Parallel",
+                "selector": {"matchLabels": own},
+                "template": shape,
+            },
+        )
 
     scene.create(owned(stateful_set(name, 1, "0"), owner))
     if owner["spec"].get("startupPolicy") == "LeaderReady":
@@ -82,7 +95,9 @@ def ray_cluster(scene: Scene, name: str) -> None:
     """The head comes last, so that it is the youngest pod."""
     owner = scene.get("RayCluster", name)
     for group in owner["spec"]["workerGroupSpecs"]:
-        shape = marked(group["template"], {"app": name, "ray.io/node-type": "worker", "ray.io/group": group["groupName"]})
+        shape = marked(
+            group["template"], {"app": name, "ray.io/node-type": "worker", "ray.io/group": group["groupName"]}
+        )
         for index in range(group["replicas"]):
             scene.create(owned(pod(shape, f"{name}-worker-{index}"), owner))
     head = marked(owner["spec"]["headGroupSpec"]["template"], {"app": name, "ray.io/node-type": "head"})

@@ -86,6 +86,7 @@ class Proxy(ThreadingHTTPServer):
         self.upstream_port = cluster.api.port
         self.upstream_tls = ssl.create_default_context(cafile=cluster.cert)
         self.watches: set[socket.socket] = set()
+        self.muted: set[socket.socket] = set()
         # Clients send their token only over TLS.
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(cluster.cert, cluster.key)
@@ -97,6 +98,10 @@ class Proxy(ThreadingHTTPServer):
             with suppress(OSError):
                 # SSLSocket's own method would drop the TLS state under the thread that reads it.
                 socket.socket.shutdown(upstream, socket.SHUT_RDWR)
+
+    def mute_watches(self) -> None:
+        """The watches under way stay open, and say nothing more."""
+        self.muted |= self.watches
 
     def close(self) -> None:
         self.shutdown()
@@ -138,7 +143,10 @@ class Handler(BaseHTTPRequestHandler):
             with self.upstream.getresponse() as response:
                 self.send_head(response.status, dict(response.getheaders()))
                 while chunk := response.read1(65536):
-                    self.send_chunk(chunk)
+                    if stream not in self.server.muted:
+                        self.send_chunk(chunk)
+                if stream in self.server.muted:
+                    self.rfile.read(1)  # Until the client gives up.
         finally:
             self.server.watches.discard(stream)
 

@@ -50,11 +50,15 @@ class Replica:
     def passes(self, probe: str) -> bool:
         """Whether the Deployment's `livenessProbe` or `readinessProbe` would pass."""
         try:
-            with closing(HTTPConnection(HOST, self._health_port, timeout=10)) as connection:
-                connection.request("GET", self._container[probe]["httpGet"]["path"])
-                return connection.getresponse().status == 200
+            return self.on_health_port(self._container[probe]["httpGet"]["path"])[0] == 200
         except OSError:
             return False
+
+    def on_health_port(self, path: str) -> tuple[int, str]:
+        with closing(HTTPConnection(HOST, self._health_port, timeout=10)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
 
     def terminate(self) -> int:
         self.stopped = True

@@ -87,7 +87,10 @@ pub(super) fn recall(round: &mut Round<'_>, head: Option<LaneId>) -> bool {
         head.filter(|lane| !line.lanes.classes[lane.class].demand.is_growth).and_then(|lane| lane.first());
     let is_next = |(taker, has_room): &mut (GangId, bool)| match first {
         None => true,
-        Some(first) if *has_room => !line.is_ahead_in_queue(record, first, *taker),
+        // A victim that got its room straight back would have been evicted for nothing, again and again.
+        Some(first) if *has_room => {
+            !line.is_ahead_in_queue(record, first, *taker) || record.chains.was_evicted(first)
+        }
         Some(first) => line.is_ahead_in_queue(record, *taker, first),
     };
     let recalled: Vec<GangId> =

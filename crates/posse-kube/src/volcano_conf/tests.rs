@@ -89,6 +89,15 @@ fn a_conf_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn the_loss_of_gangs_protection_of_minimums_draws_a_warning() {
+    let conf = |switches: &str| {
+        format!("actions: allocate, preempt, reclaim\ntiers: [{{plugins: [{{name: gang{switches}}}]}}]")
+    };
+    check(&conf(""), "preempt", &["keeps `preempt` from", "keeps `reclaim` from"]);
+    check(&conf(", enablePreemptable: false"), "preempt", &["keeps `reclaim` from"]);
+}
+
+#[test]
 fn only_the_evicting_actions_turn_eviction_on() {
     for (text, actions, warnings) in [
         ("actions: allocate, backfill,", r#"["allocate"]"#, &[][..]),

@@ -35,9 +35,8 @@ impl QueueReporter {
             let (used, waiting) =
                 (usage.get(name.as_str()).unwrap_or(&none), backlog.get(name.as_str()).unwrap_or(&none));
             // Beside Volcano, a queue is ours only once it has had our pods.
-            let is_ours = !view.gangs.is_shared
-                || !(used.is_empty() && waiting.is_empty())
-                || self.written.contains_key(name);
+            let has_pods = !used.is_empty() || !waiting.is_empty();
+            let is_ours = !view.gangs.is_shared || has_pods || self.written.contains_key(name);
             let object = Reference::to(Kind::Queue, &queue.metadata);
             let update = is_ours.then(|| self.update(&object, queue, used, waiting)).flatten();
             (object, update)
