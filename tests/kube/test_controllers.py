@@ -162,6 +162,64 @@ def a_pod_that_cannot_terminate_is_named(scene):
     scene.until_waiting("db", 1, saying=f"{stuck.name} cannot finish terminating")
 
 
+@suite.story
+def a_lost_head_gets_its_own_room_back(scene):
+    scene.posse()
+    member = {GROUP_NAME: "ray"}
+    head = template("head", member, labels={"ray.io/node-type": "head"})
+    scene.create(*nodes(a=3), pod_group("ray", 2), pod(head, "head-0"), *pods(2, template("worker", member)))
+    scene.until_running("worker", 2)
+    scene.create(pod(template("notebook")))
+    scene.never("the notebook takes the node", lambda: scene.bound("notebook"))
+    scene.end(scene.until_running("head", 1), code=1)
+    scene.settle()
+    scene.create(pod(head, "head-1"))
+    scene.until_running("head", 1)
+
+
+@suite.story
+def a_replica_that_starts_over_does_not_wait_for_workers_that_wait_for_it(scene):
+    scene.posse()
+    spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": 2, "workerTemplate": template("serve")}}
+    scene.create(*nodes(a=2), manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "serve", spec=spec))
+    operators.leader_worker_set(scene, "serve")
+    old = {seen.uid for seen in scene.until_running("serve", 2)}
+    scene.delete("StatefulSet", "serve-0")
+    scene.delete("Pod", "serve-0")
+    scene.until("a new leader runs", lambda: {seen.uid for seen in scene.running("serve")} - old)
+
+
+@suite.story
+def a_deployment_that_is_scaled_to_nothing_keeps_no_room(scene):
+    scene.posse()
+    scene.create(*nodes(a=2), replicated("Deployment", 2, template("serve"), gang("all")))
+    scene.until_running("serve", 2)
+    scene.create(*pods(2, template("next")))
+    scene.patch("Deployment", "serve", {"spec": {"replicas": 0}})
+    scene.until_running("next", 2)
+
+
+@suite.story
+def a_job_whose_node_is_deleted_is_requeued(scene):
+    scene.posse('repair_timeout = "1s"')
+    scene.create(*nodes(a=2), job(2, template("train"), gang(2)))
+    lost, _ = scene.until_running("train", 2)
+    scene.create(pod(template("notebook")))
+    scene.delete("Node", lost.node)
+    scene.until_running("notebook", 1)
+
+
+@suite.story
+def a_minimum_that_is_added_to_a_running_job_evicts_nobody(scene):
+    scene.posse('repair_timeout = "1s"')
+    scene.create(*nodes(a=2), job(4, template("sweep")))
+    scene.until_running("sweep", 2)
+    scene.never("sweep is evicted", lambda: scene.stopped("sweep"))
+    scene.patch("Job", "sweep", {"metadata": {"annotations": gang("all")}})
+    scene.settle()
+    scene.hold(2)
+
+
 # Evictions
 
 

@@ -105,6 +105,13 @@ class Gangs(Replayed):
             (len(result["bound"]), self.gangs(result)), (2, ["cronjob/default/nightly/x", "cronjob/default/nightly/y"])
         )
 
+    def test_a_wave_starts_together_under_an_owner_that_posse_does_not_read(self):
+        top = with_uid(manifest("example.com/v1", "Pipeline", "top"))
+        owner = owned(with_uid(job(3, template("w"), gang(3), completions=6), "2"), top)
+        members = [owned(each, owner) for each in pods(6, template("w"))]
+        done = [each | {"spec": each["spec"] | {"nodeName": "a0"}, "status": {"phase": "Succeeded"}} for each in members[:3]]
+        self.assert_waits(replay(*nodes(a=2), owner, *done, *members[3:]), 3, "2 of 3")
+
     def test_a_minimum_above_the_parallelism_names_the_field(self):
         owner = with_uid(job(2, template("w"), gang(4), completions=8))
         self.assert_waits(

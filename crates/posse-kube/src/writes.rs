@@ -59,13 +59,10 @@ pub(crate) struct Note {
 
 impl Write {
     pub(crate) fn bind(pod: Reference, node: &str, minimum: u32) -> Self {
-        let mut body = json!({
-            "metadata": { "name": pod.name, "uid": pod.uid },
+        let body = json!({
+            "metadata": { "name": pod.name, "uid": pod.uid, "annotations": { BOUND_WITH: minimum.to_string() } },
             "target": { "kind": "Node", "name": node },
         });
-        if minimum > 1 {
-            body["metadata"]["annotations"] = json!({ BOUND_WITH: minimum.to_string() });
-        }
         Self::post(pod.path("/binding"), body, Purpose::Bind(pod))
     }
 

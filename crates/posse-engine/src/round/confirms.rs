@@ -23,7 +23,7 @@ pub(super) struct Poll {
 }
 
 /// A question about a placement that has yet to be promised.
-pub(super) struct Draft {
+pub(super) struct DraftQuestion {
     plugin: PluginId,
     topic: fn(ClaimId) -> Topic,
     question: Question,
@@ -34,9 +34,9 @@ pub(super) struct Draft {
 pub(super) struct Confirms(HashMap<ClaimId, Poll>);
 
 /// The questions for the confirms, and for the filters that doubt a placement.
-pub(super) fn drafts(placement: &Placement) -> Vec<Draft> {
+pub(super) fn drafts(placement: &Placement) -> Vec<DraftQuestion> {
     let (tasks, victims) = (&placement.tasks, placement.victims());
-    let confirm = |plugin| Draft {
+    let confirm = |plugin| DraftQuestion {
         plugin,
         topic: Topic::Promise,
         question: Question::Confirm(tasks.clone(), victims.clone()),
@@ -44,7 +44,7 @@ pub(super) fn drafts(placement: &Placement) -> Vec<Draft> {
     let doubt = |Doubt { filter, task, nodes }: &Doubt| {
         let absent = victims.iter().chain(tasks).cloned().collect();
         let question = Question::FilterWithout(TaskInfo::clone(task), nodes.clone(), absent);
-        Draft { plugin: *filter, topic: Topic::Doubt, question }
+        DraftQuestion { plugin: *filter, topic: Topic::Doubt, question }
     };
     placement.confirms.map(confirm).chain(placement.doubts.iter().map(doubt)).collect()
 }
@@ -57,11 +57,11 @@ impl Confirms {
         plugins: &mut Plugins,
         gang: GangId,
         is_growth: bool,
-        drafts: Vec<Draft>,
+        drafts: Vec<DraftQuestion>,
     ) {
         let Some(promise) = record.claims.find(gang, ClaimKind::Promise) else { return };
         let awaited = drafts.iter().map(|draft| draft.plugin).collect();
-        for Draft { plugin, topic, question } in drafts {
+        for DraftQuestion { plugin, topic, question } in drafts {
             let serial = plugins.open_call(plugin, topic(promise));
             plugins.fill(plugin, serial, Call::Ask(question));
         }

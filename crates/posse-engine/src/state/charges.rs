@@ -16,14 +16,14 @@ pub(crate) struct Charges {
     pub(crate) epoch: u64,
     /// Whether they have to start over when the batch ends.
     pub(super) needs_recount: bool,
-    counted: SecondaryMap<GangId, Counted>,
+    counted: SecondaryMap<GangId, Counting>,
     /// Gangs whose wants are off the accounts until the batch ends.
     pub(super) uncounted: Vec<GangId>,
 }
 
 /// How the accounts count one gang.
 #[derive(Clone, Copy, Default)]
-struct Counted {
+struct Counting {
     as_running: bool,
     as_evictable: bool,
     as_elastic: bool,
@@ -32,9 +32,9 @@ struct Counted {
 
 impl Charges {
     #[inline]
-    fn of(&mut self, id: GangId) -> &mut Counted {
+    fn of(&mut self, id: GangId) -> &mut Counting {
         if !self.counted.contains_key(id) {
-            self.counted.insert(id, Counted::default());
+            self.counted.insert(id, Counting::default());
         }
         &mut self.counted[id]
     }
@@ -106,7 +106,7 @@ fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_
     let counted = record.charges.of(id);
     let before = std::mem::replace(
         counted,
-        Counted { as_running: runs, as_evictable: is_evictable, as_elastic: is_elastic, ..*counted },
+        Counting { as_running: runs, as_evictable: is_evictable, as_elastic: is_elastic, ..*counted },
     );
     if (before.as_running, before.as_evictable, before.as_elastic) != (runs, is_evictable, is_elastic)
         && let Some(payer) = payer(record, id)

@@ -52,33 +52,54 @@ pub(super) fn review(
     if group.to_bind.is_empty() && !seated.is_empty() {
         agenda.outbox.binding.push_back(name.clone());
     }
-    group.to_bind = seated;
+    (group.to_bind, group.are_seats_checked) = (seated, false);
     agenda.outbox.report_on(name);
 }
 
 /// `None` too if a pod's node has changed, so that it has to be placed again first.
 pub(super) fn next(gangs: &mut Gangs, pods: &mut Pods, nodes: &Nodes, agenda: &mut Agenda) -> Option<Write> {
     while let Some(gang) = agenda.outbox.binding.front() {
-        let next = gangs
-            .all
-            .get_mut(gang)
-            .and_then(|group| Some((group.to_bind.pop()?, group.told.as_ref()?.minimum.pods)));
+        let group = gangs.all.get_mut(gang).filter(|group| !group.to_bind.is_empty());
+        let next = match group {
+            Some(group) => {
+                // No pod of a gang is bound while another's seat is known to be wrong.
+                let is_first = !std::mem::replace(&mut group.are_seats_checked, true);
+                let to_check =
+                    if is_first { &group.to_bind[..] } else { &group.to_bind[group.to_bind.len() - 1..] };
+                if unseat_unsound(to_check, pods, nodes) {
+                    group.to_bind.clear();
+                    agenda.dirty.gangs.insert(gang.clone());
+                    return None;
+                }
+                group.to_bind.pop().zip(group.told.as_ref().map(|told| told.minimum.pods))
+            }
+            None => None,
+        };
         let Some((key, minimum)) = next else {
             agenda.outbox.binding.pop_front();
             continue;
         };
         let Some(pod) = pods.all.get_mut(&key).filter(|pod| pod.is_pending()) else { continue };
         let Some(seat) = &pod.seat else { continue };
-        if !nodes.is_sound(seat) {
-            pod.unseat();
-            agenda.dirty.gangs.insert(gang.clone());
-            return None;
-        }
         let write = Write::bind(pod.reference(), &seat.node, minimum);
         pod.bind = Bind::Sent(seat.node.clone(), None);
         return Some(write);
     }
     None
+}
+
+/// False if all the seats are sound.
+fn unseat_unsound(keys: &[Name], pods: &mut Pods, nodes: &Nodes) -> bool {
+    let mut has_unseated = false;
+    for key in keys {
+        let is_unsound =
+            |pod: &Tracked| pod.is_pending() && pod.seat.as_ref().is_some_and(|seat| !nodes.is_sound(seat));
+        if let Some(pod) = pods.all.get_mut(key).filter(|pod| is_unsound(pod)) {
+            pod.unseat();
+            has_unseated = true;
+        }
+    }
+    has_unseated
 }
 
 pub(super) fn settle(key: &Name, pod: &mut Tracked, outcome: Outcome, agenda: &mut Agenda) {

@@ -47,6 +47,8 @@ pub(super) struct Group {
     pub(super) is_broken: bool,
     /// The pods that may be bound now, last first.
     pub(super) to_bind: Vec<Name>,
+    /// Whether all their seats have been checked.
+    pub(super) are_seats_checked: bool,
 }
 
 /// All else that planning a gang reads or changes.
@@ -214,12 +216,11 @@ impl Planner<'_> {
                 is_live: pod.is_live(),
                 has_succeeded: pod.has_succeeded,
                 is_task: stance.is_some(),
+                is_stand_in: pod.stands_in_for.is_some(),
             })
             .collect();
-        let has_started = match group.progress {
-            Progress::Unseen => members.iter().any(|member| member.pod.is_running()),
-            _ => group.progress.has_started(),
-        };
+        let has_started = (matches!(group.progress, Progress::Unseen) || group.progress.has_started())
+            && members.iter().any(|member| member.pod.is_running());
         let (mut blueprint, parts) =
             Drawing { name, pods: &pods, before: group.told.as_ref(), has_started, world: self.world }
                 .finish()?;
@@ -247,9 +248,12 @@ impl Planner<'_> {
     ) -> Result<(Drawn, Vec<(Name, Name)>), Trouble> {
         let ((blueprint, parts), now) = (&drawn, self.agenda.now);
         let object = self.world.groups.get(name).map(|(_, object)| object);
+        let had_started = group.progress.has_started();
         group.progress.update(&Sight { blueprint, members, parts, object, now });
         if !members.iter().any(Member::is_stand_in) {
-            return Ok((drawn, Vec::new()));
+            // The minimum of some workloads rises once they have started.
+            let is_current = blueprint.is_alone || had_started == group.progress.has_started();
+            return Ok((if is_current { drawn } else { self.draw(name, group, members)? }, Vec::new()));
         }
         let keeps_room = matches!(group.progress, Progress::Lost(since) if now < since + self.setup.settings().repair_timeout.0);
         for member in members.iter_mut().filter(|member| member.is_stand_in()) {

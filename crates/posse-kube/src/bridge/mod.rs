@@ -443,7 +443,11 @@ impl Bridge {
             let is_taker = |name: &Name| pods.of_gang(name).any(|(_, pod)| pod.object.nominated.is_some());
             let begun = names.extract_if(|name| has_begun(name) || is_taker(name)).collect();
             gangs.plan(begun, Planner { world, pods, nodes, setup, agenda }).await;
-            if gangs.all.values().any(|group| matches!(group.progress, Progress::Starting(..))) {
+            if gangs
+                .all
+                .values()
+                .any(|group| matches!(group.progress, Progress::Starting(..) | Progress::Lost(_)))
+            {
                 agenda.dirty.gangs.extend(names);
                 return true;
             }

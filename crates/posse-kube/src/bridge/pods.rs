@@ -261,7 +261,12 @@ impl Pods {
             && statement.is_alone
             && !pod.is_alone
             && pod.node().is_none();
-        pod.doubt = doubt.or_else(|| is_orphan.then(|| "its owner is gone".to_owned()));
+        let has_lost_node =
+            !pod.object.has_ended() && pod.node().is_some_and(|node| !world.nodes.contains_key(node));
+        let loss = [(is_orphan, "its owner is gone"), (has_lost_node, "its node is gone")]
+            .into_iter()
+            .find(|(holds, _)| *holds);
+        pod.doubt = doubt.or(loss.map(|(_, cause)| cause.to_owned()));
         self.set_links(key, pod, links);
         // A pod stays in the gang that it had while there is doubt.
         if pod.doubt.is_none() || pod.gang.is_none() {

@@ -49,7 +49,11 @@ impl Progress {
         let keeps_room = self.has_started()
             && replacement == Replacement::Surely
             && sight.members.iter().any(Member::is_stand_in);
-        if !keeps_room && !sight.members.iter().any(|member| member.pod.is_running()) {
+        // A victim runs on if the API server refuses its eviction.
+        let may_run = |member: &Member| {
+            member.pod.is_running() || (member.pod.is_intact() && member.pod.eviction.is_some())
+        };
+        if !keeps_room && !sight.members.iter().any(may_run) {
             return *self = Self::Unbound(minimum.clone());
         }
         let is_whole = sight.meets(minimum, |_| false);
@@ -106,17 +110,15 @@ impl Sight<'_> {
                 || scheduled
                     .is_some_and(|condition| condition.since.map(|since| since + CLOCK_SKEW) >= first_bind)
         });
-        let is_half_bound =
-            has_shrunk != Some(false) && !shows_start && self.meets(&self.blueprint.minimum, was_there);
-        if is_half_bound {
-            Progress::Starting(self.now, self.blueprint.minimum.clone())
-        } else if has_shrunk == Some(true)
-            && self.blueprint.replacement != Replacement::Never
-            && !self.members.iter().any(|member| member.pod.has_succeeded)
-        {
-            Progress::Lost(self.now)
-        } else {
-            Progress::Running
+        let is_half_bound = !shows_start && self.meets(&self.blueprint.minimum, was_there);
+        let will_be_mended = self.blueprint.replacement != Replacement::Never;
+        match has_shrunk {
+            _ if self.members.iter().any(|member| member.pod.has_succeeded) => Progress::Running,
+            Some(true) if is_half_bound => Progress::Starting(self.now, self.blueprint.minimum.clone()),
+            Some(true) if will_be_mended => Progress::Lost(self.now),
+            // Another scheduler has bound it, so that it may have run. It is evicted only if it survives that.
+            None if is_half_bound => Progress::Lost(self.now),
+            _ => Progress::Running,
         }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Tracked {
     pub(super) is_alone: bool,
     /// The objects that its gang was worked out from.
     pub(super) links: Vec<OwnerKey>,
-    /// Why it is no member for now: its owner is missing, or on its way out.
+    /// Why it is no member for now: its owner or its node is missing, or on its way out.
     pub(super) doubt: Option<String>,
     /// Why no node may be chosen for it.
     pub(super) hold: Option<String>,
@@ -151,7 +151,7 @@ impl Tracked {
     }
 
     /// Whether it is a real pod that has neither ended nor been deleted.
-    pub(super) fn is_intact(&self) -> bool {
+    pub(crate) fn is_intact(&self) -> bool {
         !self.object.has_ended() && self.object.metadata.deleted_by.is_none() && self.stands_in_for.is_none()
     }
 

@@ -69,7 +69,7 @@ impl PodExplanation {
             None => {
                 (State::Evicted, session.evicted.iter().find(|(pod, ..)| pod == key).map(|(_, node, _)| node))
             }
-            Some(pod) if !pod.is_live() => (State::Ended, pod.node()),
+            Some(pod) if !pod.is_intact() => (State::Ended, pod.node()),
             Some(pod) if pod.node().is_some() => (State::Bound, pod.node()),
             Some(pod) => {
                 pod.seat.as_ref().map_or((State::Waiting, None), |seat| (State::Placed, Some(&seat.node)))

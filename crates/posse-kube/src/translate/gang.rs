@@ -26,6 +26,8 @@ pub(crate) struct Member<'a> {
     pub(crate) has_succeeded: bool,
     /// Whether posse is to have it as a task.
     pub(crate) is_task: bool,
+    /// Whether it only keeps the room of a lost pod.
+    pub(crate) is_stand_in: bool,
 }
 
 /// Why a gang cannot be scheduled.
@@ -98,7 +100,9 @@ impl<'a> Drawing<'a> {
             checkpoint: keys::read(sources.keys.find(keys::CHECKPOINT), keys::checkpoint)?,
             counts_finished: job.is_none(),
             is_alone: sources.statement.is_alone,
-            replacement: replacement.filter(|_| deadlock.is_none()).unwrap_or(Replacement::Never),
+            replacement: replacement
+                .filter(|_| deadlock.is_none() && !sources.statement.is_surplus)
+                .unwrap_or(Replacement::Never),
             survives_requeue: lineages.iter().all(upkeep::survives_requeue),
             home: sources.home().map(Box::new),
             deadlock,
@@ -179,12 +183,12 @@ impl<'a> Drawing<'a> {
         }
         let job = match &sources.lineages[..] {
             [lineage] if !statement.is_alone => {
-                lineage.top().filter(|(kind, _)| *kind == Kind::Job).map(|(_, job)| job)
+                lineage.main().filter(|(kind, _)| *kind == Kind::Job).map(|(_, job)| job)
             }
             _ => None,
         };
-        // A PodGroup that is larger than the Job has other owners too.
-        let job = job.filter(|_| group.is_none() || statement.size.is_some_and(|size| size.pods >= pods));
+        // A gang that is larger than the Job may have other owners too.
+        let job = job.filter(|job| statement.is_of_job || job::size(&job.spec).pods >= pods);
         let succeeded = self.pods.iter().filter(|member| member.has_succeeded).count() as u32;
         Ok((job.map_or(pods, |job| pods.min(job::completions_left(job, succeeded))), job))
     }

@@ -26,6 +26,27 @@ pub(super) struct Parts {
     pub(super) anywhere: BTreeSet<Name>,
 }
 
+/// The pods that have left one role for the same new one.
+#[derive(Default)]
+struct SplitRole {
+    old: Name,
+    is_essential: bool,
+    placed: u32,
+    waiting: u32,
+    stand_ins: u32,
+}
+
+impl SplitRole {
+    fn count(&mut self, member: &Member<'_>) {
+        match member {
+            Member { is_task: false, .. } => {}
+            Member { is_stand_in: true, .. } => self.stand_ins += 1,
+            Member { pod, .. } if pod.node.is_none() => self.waiting += 1,
+            _ => self.placed += 1,
+        }
+    }
+}
+
 impl Parts {
     pub(super) fn of(pods: &[Member<'_>], spec: &GroupSpec, topology: &Topology) -> Result<Self, String> {
         let mut roles = spec.min_task_member.clone();
@@ -82,9 +103,8 @@ impl Parts {
 
     /// Moves the essential pods, and those that may run anywhere, to roles of their own.
     pub(super) fn split_roles(&mut self, pods: &[Member<'_>], before: Option<&Blueprint>) {
-        // By new role: the old one, whether it is essential, and its number of tasks.
-        let mut split: BTreeMap<Name, (Name, bool, u32)> = BTreeMap::new();
-        for (Member { pod, is_task, .. }, part) in pods.iter().zip(&mut self.parts) {
+        let mut split: BTreeMap<Name, SplitRole> = BTreeMap::new();
+        for (member @ Member { pod, .. }, part) in pods.iter().zip(&mut self.parts) {
             let is_anywhere = keys::has_flag(&pod.metadata, keys::ANYWHERE);
             let rank = match keys::has_flag(&pod.metadata, keys::ESSENTIAL) {
                 _ if workloads::is_head(&pod.metadata) => HEAD,
@@ -96,10 +116,15 @@ impl Parts {
                     Name::from(format!("{}{}{rank}", part.role, if is_anywhere { ANYWHERE } else { "" }));
                 self.anywhere.extend(is_anywhere.then(|| role.clone()));
                 let old = std::mem::replace(&mut part.role, role.clone());
-                split.entry(role).or_insert((old, !rank.is_empty(), 0)).2 += u32::from(*is_task);
+                split
+                    .entry(role)
+                    .or_insert(SplitRole { old, is_essential: !rank.is_empty(), ..SplitRole::default() })
+                    .count(member);
             }
         }
-        for (role, (old, is_essential, tasks)) in split {
+        for (role, SplitRole { old, is_essential, placed, waiting, stand_ins }) in split {
+            // A waiting pod is the replacement of a lost one, and not one more.
+            let tasks = placed + waiting.max(stand_ins);
             let stayed = pods
                 .iter()
                 .zip(&self.parts)

@@ -6,7 +6,7 @@ use crate::objects::{Owner, OwnerSpec};
 /// What a container exits with when it is told to stop, and when it is then killed.
 const STOP_CODES: [i32; 2] = [143, 137];
 
-pub(super) fn size(job: &OwnerSpec) -> Size {
+pub(crate) fn size(job: &OwnerSpec) -> Size {
     let parallelism = job.parallelism.unwrap_or(1);
     Size { pods: parallelism.min(job.completions.unwrap_or(parallelism)), field: "spec.parallelism" }
 }

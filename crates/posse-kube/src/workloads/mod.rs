@@ -53,6 +53,10 @@ pub(crate) struct Statement {
     pub(crate) size: Option<Size>,
     /// Whether the pod is a gang by itself.
     pub(crate) is_alone: bool,
+    /// Whether it is all the pods of one Job, and no others.
+    pub(crate) is_of_job: bool,
+    /// Whether its owner no longer has a use for it.
+    pub(crate) is_surplus: bool,
     /// Why the gang cannot be scheduled as it is stated.
     pub(crate) flaw: Option<String>,
 }

@@ -24,7 +24,13 @@ pub(super) fn statement(pod: &Pod, lineage: &Lineage<'_>) -> Option<Statement> {
     };
     let size = owner.and_then(|(kind, owner)| size(*kind, owner));
     let of_ray_job = || lineage.find(Kind::RayCluster).map(super::ray::size);
-    Some(Statement { gang, minimum: 1, size: size.or_else(of_ray_job), ..Statement::default() })
+    Some(Statement {
+        gang,
+        is_of_job: owner.is_some_and(|(kind, _)| *kind == Kind::Job),
+        minimum: 1,
+        size: size.or_else(of_ray_job),
+        ..Statement::default()
+    })
 }
 
 pub(super) fn replicas(owner: &Owner) -> Size {

@@ -21,6 +21,7 @@ pub(crate) enum Replacement {
 pub(crate) fn replacement(lineage: &Lineage<'_>) -> Replacement {
     let is_idle = |(kind, owner): (Kind, &Owner)| {
         owner.metadata.deleted_by.is_some()
+            || owner.spec.replicas == Some(0)
             || owner.status.has_ended
             || (owner.spec.suspend && kind != Kind::CronJob)
     };

@@ -74,7 +74,7 @@ fn an_owner_that_states_a_size_makes_a_gang_of_plain_pods() {
     let owned = |name: &str| {
         with(
             pod(name, 8),
-            json!({ "metadata": { "ownerReferences": [{ "uid": "set", "controller": true }] } }),
+            json!({ "metadata": { "ownerReferences": [{ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": "set", "controller": true }] } }),
         )
     };
     for (size, expected) in [("1", "p"), ("2", "")] {
@@ -132,7 +132,10 @@ fn a_notebook_does_not_end_a_run_of_few_large_pods() {
     );
     for (gpus, expected) in [(1, ""), (8, "run-0 run-1 run-2 run-3")] {
         let taker = annotated(pod("taker", gpus), "scheduling.volcano.sh/queue-name", "b");
-        let played = replay("actions = ['allocate', 'reclaim']", &[items.clone(), vec![taker]].concat());
+        let played = replay(
+            "actions = ['allocate', 'reclaim']\nreclaim_ratio = 8",
+            &[items.clone(), vec![taker]].concat(),
+        );
         assert_eq!(played.all("evicted", "pod"), expected);
     }
 }
@@ -156,8 +159,8 @@ fn a_bad_object_affects_only_itself() {
         ),
         (
             vec![job(json!({ "networkTopology": { "highestTierAllowed": 1 } }))],
-            "job-0 other",
-            "constrains nothing",
+            "other",
+            "there are no HyperNodes and no topology levels",
         ),
         (in_queue(json!({ "parent": "q" })), "other", "Queue q: spec.parent: the parents make a cycle"),
         (

@@ -59,7 +59,7 @@ enum Fate {
 }
 
 /// The victims that give a site more room, and what each task's worth of it costs.
-struct Step {
+struct ClearingStep {
     cost: Cost,
     victims: SmallVec<[u32; 8]>,
 }
@@ -246,7 +246,7 @@ impl<'a> Clearing<'a> {
         units.map(|unit| self.cost(unit).work()).sum()
     }
 
-    fn step(&self, site: u32, lacking: u32) -> Option<Step> {
+    fn step(&self, site: u32, lacking: u32) -> Option<ClearingStep> {
         let mut victims: SmallVec<[u32; 8]> = self.suspects_left(site).collect();
         let is_gone = |victim: u32| self.fates[victim as usize] == Fate::Taken || victims.contains(&victim);
         let (mut free, room) = (self.free_with(site, is_gone), self.room(site));
@@ -294,7 +294,7 @@ impl<'a> Clearing<'a> {
         let gain = self.slots(&free) - room;
         let severity: Severity = victims.iter().map(|victim| self.cost(*victim).severity).max()?;
         let work = victims.iter().map(|victim| shared(*victim, gain)).sum();
-        Some(Step {
+        Some(ClearingStep {
             cost: self.cost(victims[0]).with_work(work).with_severity(severity, victims.len()),
             victims,
         })
