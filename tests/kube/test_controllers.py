@@ -167,8 +167,8 @@ def a_lost_head_gets_its_own_room_back(scene):
     scene.posse()
     member = {GROUP_NAME: "ray"}
     head = template("head", member, labels={"ray.io/node-type": "head"})
-    scene.create(*nodes(a=3), pod_group("ray", 2), pod(head, "head-0"), *pods(2, template("worker", member)))
-    scene.until_running("worker", 2)
+    scene.create(*nodes(a=2), pod_group("ray", 2), pod(head, "head-0"), pod(template("worker", member)))
+    scene.until_running("worker", 1)
     scene.create(pod(template("notebook")))
     scene.never("the notebook takes the node", lambda: scene.bound("notebook"))
     scene.end(scene.until_running("head", 1), code=1)
@@ -220,7 +220,81 @@ def a_minimum_that_is_added_to_a_running_job_evicts_nobody(scene):
     scene.hold(2)
 
 
+@suite.story
+def a_new_leader_keeps_the_node_of_a_crashed_pod(scene):
+    leader = scene.posse()
+    scene.create(*nodes(a=3), job(3, template("train"), gang(3)))
+    train = scene.until_running("train", 3)
+    scene.create(pod(template("notebook")))
+    scene.never("the notebook takes the node", lambda: scene.bound("notebook"))
+    with scene.slow_controllers():
+        scene.end(train[:1], code=1)
+        scene.stop(leader, signal.SIGTERM)
+        scene.posse()
+        scene.settle()
+    scene.until_running("train", 3, extra_seconds=10)
+
+
+@suite.story
+def a_gang_with_a_bad_key_keeps_its_room_and_can_still_be_evicted(scene):
+    leader = scene.posse()
+    scene.create(*nodes(a=2), job(2, template("train"), gang(2)))
+    train = scene.until_running("train", 2)
+    scene.patch("Job", "train", {"metadata": {"annotations": {"posse.dev/queue": "none", "posse.dev/checkpoint": "x"}}})
+    scene.stop(leader, signal.SIGTERM)
+    scene.posse()
+    with scene.without("the notebook takes the node", lambda: scene.bound("notebook")):
+        scene.create(pod(template("notebook")))
+        scene.until_waiting("notebook", 1)
+        scene.end(train[:1], code=1)
+    scene.create(job(2, template("urgent", **HIGH), gang(2)))
+    scene.until_running("urgent", 2)
+
+
+@suite.story
+def a_gang_that_shrinks_loses_only_the_pod_that_its_controller_chooses(scene):
+    scene.posse()
+    scene.create(*nodes(a=3), replicated("StatefulSet", 3, template("db"), gang("all"), podManagementPolicy="Parallel"))
+    scene.until_running("db", 3)
+    scene.create(pod(template("notebook")))
+    with scene.slow_controllers(), scene.without("posse evicts a pod", lambda: scene.stopped("db")):
+        scene.patch("StatefulSet", "db", {"spec": {"replicas": 2}})
+    scene.until_running("notebook", 1)
+    expect([seen.name for seen in scene.stopped("db")] == ["db-2"], "only the last replica goes")
+
+
 # Evictions
+
+
+@suite.story
+def a_job_with_no_retry_left_is_suspended_whole_for_one_pod(scene):
+    scene.posse()
+    scene.create(*nodes(a=2), job(2, template("sweep"), backoffLimit=0))
+    scene.until_running("sweep", 2)
+    scene.never("sweep fails", lambda: scene.job_is("sweep", "Failed"))
+    scene.create(pod(template("urgent", **HIGH)))
+    scene.end(scene.until_running("urgent", 1))
+    scene.until_running("sweep", 2)
+
+
+@suite.story
+def a_job_with_no_retry_left_has_no_extra_pods_for_an_equal(scene):
+    scene.posse()
+    scene.create(*nodes(a=3), job(3, template("train"), gang(2), backoffLimit=0))
+    scene.until_running("train", 3)
+    with scene.without("train loses a pod", lambda: scene.stopped("train")):
+        scene.create(pod(template("equal")))
+        scene.until_waiting("equal", 1)
+
+
+@suite.story
+def a_drained_node_is_no_reason_to_say_never(scene):
+    scene.posse()
+    scene.create(*nodes(a=2))
+    scene.cordon("a1")
+    scene.until("a1 is tainted", lambda: scene.get("Node", "a1")["spec"].get("taints"))
+    scene.create(job(2, template("train"), gang(2)))
+    expect("never" not in scene.until_waiting("train", 2)[0].reason, "a drain will end")
 
 
 @suite.story

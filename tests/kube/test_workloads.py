@@ -109,7 +109,9 @@ class Gangs(Replayed):
         top = with_uid(manifest("example.com/v1", "Pipeline", "top"))
         owner = owned(with_uid(job(3, template("w"), gang(3), completions=6), "2"), top)
         members = [owned(each, owner) for each in pods(6, template("w"))]
-        done = [each | {"spec": each["spec"] | {"nodeName": "a0"}, "status": {"phase": "Succeeded"}} for each in members[:3]]
+        done = [
+            each | {"spec": each["spec"] | {"nodeName": "a0"}, "status": {"phase": "Succeeded"}} for each in members[:3]
+        ]
         self.assert_waits(replay(*nodes(a=2), owner, *done, *members[3:]), 3, "2 of 3")
 
     def test_a_minimum_above_the_parallelism_names_the_field(self):
@@ -125,6 +127,13 @@ class Gangs(Replayed):
         member = {GROUP_NAME: "g"}
         head = pod(template("head", member | {"posse.dev/essential": "true"}, gpus=16))
         self.assert_waits(replay(*nodes(a=2), pod_group("g", 1), head, pod(template("w", member))), 2, "essential")
+
+
+class Hints(Replayed):
+    def test_a_resource_without_its_domain_is_told_its_full_name(self):
+        plain = pod(template("w", gpus=0))
+        plain["spec"]["containers"][0]["resources"] = {"limits": {"gpu": "1"}}
+        self.assert_waits(replay(node("n"), plain), 1, "did you mean `nvidia.com/gpu`?")
 
 
 class Topology(Replayed):

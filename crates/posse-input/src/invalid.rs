@@ -94,6 +94,10 @@ pub fn advice<S: AsRef<str>>(name: &str, choices: impl IntoIterator<Item = S>) -
     let name = printable(name, MAX_QUOTED_BYTES);
     let choices: Vec<String> = choices.into_iter().map(|c| printable(c.as_ref(), MAX_QUOTED_BYTES)).collect();
     let similarity = |choice: &str| {
+        // So `gpu` is nearer to `nvidia.com/gpu` than to `cpu`.
+        if choice.rsplit_once('/').is_some_and(|(_, last)| last == name) {
+            return (1.0, 0.0);
+        }
         let folded = strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &choice.to_lowercase());
         (folded, strsim::normalized_damerau_levenshtein(&name, choice))
     };

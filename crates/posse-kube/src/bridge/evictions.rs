@@ -9,8 +9,8 @@ use super::agenda::{Agenda, Alarm};
 use super::pods::Pods;
 use super::suspensions::Suspensions;
 use super::tracked::{Eviction, RETRY_AFTER, Tracked};
-use crate::objects::{OwnerKey, key};
-use crate::workloads::{Lineage, upkeep};
+use crate::objects::{Kind, OwnerKey, key};
+use crate::workloads::{Lineage, job, upkeep};
 use crate::world::World;
 use crate::writes::{Outcome, Write};
 
@@ -70,11 +70,8 @@ impl Evictions {
                 .map(|(kind, owner)| (kind, key(&owner.metadata.namespace, &owner.metadata.name)));
             by_owner.entry(owner).or_default().push(victim);
         }
-        for (owner, victims) in by_owner {
-            let is_whole = |owner: &OwnerKey| {
-                !pods.by_owner.get(owner).filter_map(|key| pods.get(key)).any(Tracked::is_running)
-            };
-            let owner = owner.filter(is_whole);
+        for (owner, mut victims) in by_owner {
+            let owner = owner.filter(|owner| take_all_pods(owner, &mut victims, pods, world, agenda));
             for key in &victims {
                 let Some(pod) = pods.all.get_mut(key) else { continue };
                 pod.eviction.iter_mut().for_each(|eviction| eviction.ask_at = None);
@@ -114,6 +111,47 @@ impl Evictions {
             Outcome::Outdated(cause) | Outcome::Refused(cause) => give_up(key, pod, &cause, agenda),
         }
     }
+}
+
+/// Whether an owner is to be suspended: if all its pods are victims, or if it would fail for those that are.
+///
+/// A Job that fails loses its other pods too, so they join the victims, and it lives on.
+fn take_all_pods(
+    owner: &OwnerKey,
+    victims: &mut Vec<Name>,
+    pods: &mut Pods,
+    world: &World,
+    agenda: &mut Agenda,
+) -> bool {
+    let others: Vec<Name> = pods
+        .by_owner
+        .get(owner)
+        .filter(|key| pods.get(key).is_some_and(Tracked::is_running))
+        .cloned()
+        .collect();
+    let evicted = || victims.iter().filter_map(|key| pods.get(key));
+    let would_fail = |pod: &Tracked| {
+        let of_its_job = evicted()
+            .filter(|other| other.object.metadata.controller == pod.object.metadata.controller)
+            .count();
+        Lineage::of(&pod.object.metadata, world)
+            .find(Kind::Job)
+            .is_some_and(|job| !job::survives_evictions(job, of_its_job as u32))
+    };
+    if others.is_empty() {
+        return true;
+    }
+    let Some(first) = evicted().find(|pod| would_fail(pod)).and_then(|pod| pod.eviction.as_deref()) else {
+        return false;
+    };
+    let (taker, cause, give_up_at) = (first.taker.clone(), first.cause, first.give_up_at);
+    for key in others {
+        let eviction = Eviction { taker: taker.clone(), cause, drain: None, ask_at: None, give_up_at };
+        pods.all.entry(key.clone()).and_modify(|pod| pod.eviction = Some(Box::new(eviction)));
+        agenda.dirty.pods.insert(key.clone());
+        victims.push(key);
+    }
+    true
 }
 
 /// For whom a victim goes, and why.

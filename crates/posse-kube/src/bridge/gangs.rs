@@ -38,6 +38,8 @@ pub(super) struct Group {
     pub(super) told: Option<Blueprint>,
     /// Whether that has been checked against the configuration as it is.
     is_checked: bool,
+    /// Whether it is drawn in spite of its trouble.
+    is_lenient: bool,
     /// Whether it is to be submitted anew, though nothing has changed.
     pub(super) starts_over: bool,
     /// Why its waiting pods are not offered to posse.
@@ -96,6 +98,9 @@ impl Gangs {
         for (at, name) in names.into_iter().enumerate() {
             breathe(at).await;
             let mut group = self.all.remove(&name).unwrap_or_default();
+            if matches!(group.progress, Progress::Unseen) {
+                planner.pods.stand_in_for_earlier_losses(&name, planner.agenda);
+            }
             let mut members = planner.take_members(&name);
             let is_wanted = planner.is_wanted(&name, &members, self.is_shared);
             let promise = planner.plan(&name, &mut group, &mut members, is_wanted);
@@ -187,25 +192,44 @@ impl Planner<'_> {
             self.forget(name, group, members);
         }
         let is_unseen = matches!(group.progress, Progress::Unseen);
-        let drawn = is_wanted.then(|| {
-            let drawn = self.draw(name, group, members)?;
-            self.follow_losses(name, group, members, drawn)
-        });
-        let (trouble, promise) = match drawn.map(|drawn| {
-            drawn.and_then(|(drawn, promise)| self.tell(group, members, drawn).map(|()| promise))
-        }) {
-            Some(Ok(promise)) if is_unseen => (None, nominations(members, group).unwrap_or(promise)),
-            Some(Ok(promise)) => (None, promise),
-            other => {
-                self.hold(name, group, members);
-                (other.and_then(Result::err), Vec::new())
+        group.is_lenient = false;
+        let (mut trouble, mut promise) = (None, Vec::new());
+        match is_wanted.then(|| self.draw_and_tell(name, group, members)) {
+            Some(Ok(inherited)) => {
+                promise = nominations(members, group).filter(|_| is_unseen).unwrap_or(inherited)
             }
-        };
+            Some(Err(found)) => {
+                trouble = Some(found);
+                // Its waiting pods are held. The others stay a gang, which is charged, repaired and evicted as before.
+                members
+                    .iter_mut()
+                    .for_each(|member| _ = member.stance.take_if(|stance| *stance == Stance::Waiting));
+                let holds_room = members
+                    .iter()
+                    .any(|member| member.pod.is_running() || member.pod.drains() || member.is_stand_in());
+                group.is_lenient = true;
+                if !holds_room || self.draw_and_tell(name, group, members).is_err() {
+                    self.hold(name, group, members);
+                }
+            }
+            None => self.hold(name, group, members),
+        }
         group.trouble = trouble.as_ref().map(|trouble| trouble.cause.clone());
         if let Some(Trouble { cause, culprit: Some(culprit) }) = trouble {
             self.agenda.complain((culprit, cause));
         }
         promise
+    }
+
+    fn draw_and_tell(
+        &mut self,
+        name: &Name,
+        group: &mut Group,
+        members: &mut [Member],
+    ) -> Result<Vec<(Name, Name)>, Trouble> {
+        let drawn = self.draw(name, group, members)?;
+        let (drawn, promise) = self.follow_losses(name, group, members, drawn)?;
+        self.tell(group, members, drawn).map(|()| promise)
     }
 
     fn draw(&mut self, name: &Name, group: &Group, members: &mut [Member]) -> Result<Drawn, Trouble> {
@@ -221,9 +245,23 @@ impl Planner<'_> {
             .collect();
         let has_started = (matches!(group.progress, Progress::Unseen) || group.progress.has_started())
             && members.iter().any(|member| member.pod.is_running());
-        let (mut blueprint, parts) =
-            Drawing { name, pods: &pods, before: group.told.as_ref(), has_started, world: self.world }
-                .finish()?;
+        let (mut blueprint, parts) = Drawing {
+            name,
+            pods: &pods,
+            before: group.told.as_ref(),
+            has_started,
+            is_lenient: group.is_lenient,
+            world: self.world,
+        }
+        .finish()?;
+        if group.is_lenient {
+            let known = [blueprint.gang.info().queue()]
+                .into_iter()
+                .chain(group.told.as_ref().map(|told| told.gang.info().queue()));
+            let queue = known.cloned().find(|queue| self.setup.settings().queues.get(queue).is_some());
+            blueprint.gang =
+                blueprint.gang.queue(queue.unwrap_or_else(|| crate::translate::queues::DEFAULT.into()));
+        }
         if members.iter().any(|member| member.pod.is_running() || member.pod.drains())
             && let Some(leftover) =
                 self.setup.leftover(blueprint.gang.info().queue(), self.world, self.agenda)

@@ -93,7 +93,9 @@ pub(super) fn replace(
 }
 
 fn replace_owner(world: &mut World, dirty: &mut Dirty, key: objects::OwnerKey, new: Option<Owner>) {
-    let facts = |owner: &'_ Owner| (owner.metadata.clone(), owner.spec.clone(), owner.status.has_ended);
+    let facts = |owner: &'_ Owner| {
+        (owner.metadata.clone(), owner.spec.clone(), owner.status.has_ended, owner.status.completed > 0)
+    };
     let concerns_pods = world.owners.get(&key).map(facts) != new.as_ref().map(facts);
     if store!(world.owners, &key, new) {
         *dirty.owners.entry(key).or_default() |= concerns_pods;

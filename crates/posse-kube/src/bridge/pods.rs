@@ -91,6 +91,22 @@ impl Pods {
         }
     }
 
+    /// Keeps the room of the pods that a running gang lost before this leader knew it, if they are still to be seen.
+    pub(super) fn stand_in_for_earlier_losses(&mut self, gang: &str, agenda: &mut Agenda) {
+        let pods = self.of_gang(gang).filter(|(_, pod)| pod.is_ours);
+        let running = pods.clone().filter(|(_, pod)| pod.is_running() || pod.stands_in_for.is_some());
+        let Some(minimum) = running.clone().filter_map(|(_, pod)| pod.bound_with()).max() else { return };
+        let is_lost = |pod: &Tracked| {
+            pod.node().is_some() && !pod.is_intact() && !pod.has_succeeded && pod.stands_in_for.is_none()
+        };
+        let mut lost: Vec<_> = pods.filter(|(_, pod)| is_lost(pod)).collect();
+        lost.sort_by_key(|(_, pod)| std::cmp::Reverse(pod.object.bound_at()));
+        let latest = lost.into_iter().take(minimum.saturating_sub(running.count()));
+        for stand_in in latest.map(|(key, pod)| stand_ins::make(key, pod)).collect::<Vec<_>>() {
+            self.add_stand_in(stand_in, agenda);
+        }
+    }
+
     /// Works out the gang and the wishes of each marked pod.
     pub(super) async fn refresh(&mut self, world: &World, agenda: &mut Agenda) {
         for (owner, concerns_pods) in std::mem::take(&mut agenda.dirty.owners) {
@@ -286,12 +302,15 @@ impl Pods {
             && pod.eviction.is_none()
             && pod.stands_in_for.is_none()
         {
-            let (own_key, stand_in) = stand_ins::make(key, pod);
             pod.untell(key, agenda);
-            self.by_gang.add(&pod.gang.clone().unwrap_or_default(), &own_key);
-            agenda.dirty.pods.insert(own_key.clone());
-            self.all.insert(own_key, stand_in);
+            self.add_stand_in(stand_ins::make(key, pod), agenda);
         }
+    }
+
+    fn add_stand_in(&mut self, (key, stand_in): (Name, Box<Tracked>), agenda: &mut Agenda) {
+        stand_in.gang.iter().for_each(|gang| self.by_gang.add(gang, &key));
+        agenda.dirty.pods.insert(key.clone());
+        self.all.insert(key, stand_in);
     }
 
     fn set_gang(&mut self, key: &Name, pod: &mut Tracked, gang: Option<Name>, agenda: &mut Agenda) {

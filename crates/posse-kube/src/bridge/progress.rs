@@ -9,7 +9,6 @@ use super::tracked::Stance;
 use crate::objects::PodGroup;
 use crate::translate::blueprint::{Blueprint, Minimum, Part};
 use crate::workloads::upkeep::Replacement;
-use crate::writes::BOUND_WITH;
 
 /// Timestamps are in whole seconds, and come from two machines.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
@@ -93,11 +92,10 @@ impl Sight<'_> {
 
     /// What an earlier leader left: a gang that was bound in part, one that has lost pods, or one that was grown.
     fn first_impression(&self) -> Progress {
-        let running =
-            || self.members.iter().filter(|member| member.pod.is_running()).map(|member| &member.pod.object);
-        let first_bind = running().filter_map(|pod| pod.bound_at().or(pod.metadata.created)).min();
-        let bound_with: Option<usize> =
-            running().filter_map(|pod| pod.metadata.annotations.get(BOUND_WITH)?.parse().ok()).max();
+        let running = || self.members.iter().map(|member| &member.pod).filter(|pod| pod.is_running());
+        let first_bind =
+            running().filter_map(|pod| pod.object.bound_at().or(pod.object.metadata.created)).min();
+        let bound_with = running().filter_map(|pod| pod.bound_with()).max();
         let has_shrunk = bound_with
             .map(|minimum| self.members.iter().filter(|member| is_present(member)).count() < minimum);
         let was_there = |member: &Member| {
@@ -113,6 +111,9 @@ impl Sight<'_> {
         let is_half_bound = !shows_start && self.meets(&self.blueprint.minimum, was_there);
         let will_be_mended = self.blueprint.replacement != Replacement::Never;
         match has_shrunk {
+            _ if will_be_mended && self.meets(&self.blueprint.minimum, Member::is_stand_in) => {
+                Progress::Lost(self.now)
+            }
             _ if self.members.iter().any(|member| member.pod.has_succeeded) => Progress::Running,
             Some(true) if is_half_bound => Progress::Starting(self.now, self.blueprint.minimum.clone()),
             Some(true) if will_be_mended => Progress::Lost(self.now),

@@ -11,8 +11,12 @@ use crate::translate::blueprint::{Minimum, Part};
 pub(super) fn make(key: &Name, lost: &Tracked) -> (Name, Box<Tracked>) {
     let mut object = Pod { phase: "Running".into(), node: lost.node().cloned(), ..lost.object.clone() };
     object.metadata.deleted_by = None;
-    let stand_in =
-        Tracked { gang: lost.gang.clone(), stands_in_for: Some(key.clone()), ..Tracked::new(object) };
+    let stand_in = Tracked {
+        is_ours: true,
+        gang: lost.gang.clone(),
+        stands_in_for: Some(key.clone()),
+        ..Tracked::new(object)
+    };
     (format!("{key}/lost/{}", lost.object.metadata.uid).into(), Box::new(stand_in))
 }
 

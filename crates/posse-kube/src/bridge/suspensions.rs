@@ -12,6 +12,7 @@ use super::evictions::{self, PATIENCE};
 use super::pods::Pods;
 use super::tracked::{Bind, RETRY_AFTER, Tracked};
 use crate::objects::{Kind, Owner, OwnerKey, Reference};
+use crate::workloads::{Lineage, upkeep};
 use crate::world::World;
 use crate::writes::{Outcome, Purpose, SUSPENDED_BY, Write};
 
@@ -205,10 +206,22 @@ impl Suspension {
             Step::Suspend | Step::AwaitDeletion => Step::AwaitDeletion,
         };
         if self.step == Step::AwaitDeletion {
-            let more = format!("; its {} is suspended and resumed, which costs no retry", key.0);
+            let ends = self
+                .victims(pods)
+                .any(|pod| upkeep::ends_when_stopped(&Lineage::of(&pod.object.metadata, world)));
+            let cost = if ends {
+                "but its podFailurePolicy, or its lack of completions, will end it"
+            } else {
+                "which costs no retry"
+            };
+            let more = format!("; its {} is suspended and resumed, {cost}", key.0);
             self.victims(pods).for_each(|pod| evictions::announce(pod, &more, agenda));
             if let Some((owner, pod)) = world.owners.get(key).zip(self.victims(pods).next()) {
-                agenda.warn(Reference::to(key.0, &owner.metadata), "Requeued", evictions::describe(pod));
+                agenda.warn(
+                    Reference::to(key.0, &owner.metadata),
+                    "Requeued",
+                    evictions::describe(pod) + &more,
+                );
             }
         }
     }

@@ -173,6 +173,11 @@ impl Tracked {
         self.is_pending() && self.seat.is_none()
     }
 
+    /// The minimum that its gang had when posse bound it.
+    pub(super) fn bound_with(&self) -> Option<usize> {
+        self.object.metadata.annotations.get(crate::writes::BOUND_WITH)?.parse().ok()
+    }
+
     pub(super) fn drains(&self) -> bool {
         self.eviction.as_ref().is_some_and(|eviction| eviction.drain.is_some())
     }

@@ -31,6 +31,8 @@ pub(crate) struct OwnerSpec {
     pub(crate) parallelism: Option<u32>,
     pub(crate) completions: Option<u32>,
     pub(crate) active_deadline_seconds: Option<u64>,
+    pub(crate) backoff_limit: Option<u32>,
+    pub(crate) backoff_limit_per_index: Option<u32>,
     pub(crate) pod_failure_policy: Option<Box<FailurePolicy>>,
     pub(crate) pod_replacement_policy: Name,
     #[serde(deserialize_with = "nullable")]
@@ -95,6 +97,8 @@ pub(crate) struct ExitCodes {
 pub(crate) struct OwnerStatus {
     /// How many of a Job's completions need no more pods.
     pub(crate) completed: u32,
+    /// How many of its retries a Job has used.
+    pub(crate) failed: u32,
     /// Whether it has succeeded or failed, or is about to.
     pub(crate) has_ended: bool,
     /// Whether its controller has acted on `suspend`.
@@ -106,6 +110,7 @@ pub(crate) struct OwnerStatus {
 #[serde(default, rename_all = "camelCase")]
 struct WrittenStatus {
     succeeded: u32,
+    failed: u32,
     uncounted_terminated_pods: Uncounted,
     /// As in `1,3-5`.
     failed_indexes: Name,
@@ -118,6 +123,7 @@ struct WrittenStatus {
 #[serde(default)]
 struct Uncounted {
     succeeded: Vec<IgnoredAny>,
+    failed: Vec<IgnoredAny>,
 }
 
 impl From<WrittenStatus> for OwnerStatus {
@@ -131,6 +137,7 @@ impl From<WrittenStatus> for OwnerStatus {
         let failed = written.failed_indexes.split(',').filter_map(length);
         Self {
             completed: failed.chain([uncounted]).fold(written.succeeded, u32::saturating_add),
+            failed: written.failed.saturating_add(written.uncounted_terminated_pods.failed.len() as u32),
             has_ended: [
                 "Complete",
                 "Completed",

@@ -57,6 +57,8 @@ pub(crate) struct Drawing<'a> {
     pub(crate) before: Option<&'a Blueprint>,
     /// Whether it has had its minimum since it last had no pod on a node.
     pub(crate) has_started: bool,
+    /// Whether to pass over what is wrong with its keys or its PodGroup, for the sake of the pods that run.
+    pub(crate) is_lenient: bool,
     pub(crate) world: &'a World,
 }
 
@@ -74,7 +76,7 @@ impl<'a> Drawing<'a> {
     /// The blueprint, and each pod's part.
     pub(crate) fn finish(&self) -> Result<(Blueprint, Vec<Part>), Trouble> {
         let sources = self.sources()?;
-        sources.keys.check()?;
+        self.tolerate(sources.keys.check())?;
         let no_spec = GroupSpec::default();
         let spec = sources.group.map_or(&no_spec, |(_, group)| &group.spec);
         let (pods, job) = self.minimum(&sources)?;
@@ -85,7 +87,9 @@ impl<'a> Drawing<'a> {
         }
         let gang = self.gang(&sources, spec)?.min_tasks(pods);
         let node_groups = self.world.queues.get(gang.info().queue()).map(|queue| &queue.spec.affinity);
-        let (lineages, deadlock) = (&sources.lineages, sources.deadlock(pods));
+        let is_whole = self.pods.iter().filter(|member| member.is_live && member.pod.node.is_some()).count()
+            >= pods as usize;
+        let (lineages, deadlock) = (&sources.lineages, sources.deadlock(pods).filter(|_| !is_whole));
         // The order of the variants is that of their certainty, and one owner that may replace a pod is enough.
         let replacement =
             lineages.iter().map(upkeep::replacement).max_by_key(|replacement| *replacement as u8);
@@ -96,8 +100,8 @@ impl<'a> Drawing<'a> {
                 .filter(|groups| **groups != QueueAffinity::default())
                 .cloned()
                 .map(Box::new),
-            is_fragile: lineages.iter().any(upkeep::fails_when_stopped),
-            checkpoint: keys::read(sources.keys.find(keys::CHECKPOINT), keys::checkpoint)?,
+            is_fragile: lineages.iter().any(upkeep::ends_when_stopped),
+            checkpoint: self.tolerate(keys::read(sources.keys.find(keys::CHECKPOINT), keys::checkpoint))?,
             counts_finished: job.is_none(),
             is_alone: sources.statement.is_alone,
             replacement: replacement
@@ -109,6 +113,10 @@ impl<'a> Drawing<'a> {
             gang,
         };
         Ok((blueprint, parts.parts))
+    }
+
+    fn tolerate<T: Default>(&self, result: Result<T, impl Into<Trouble>>) -> Result<T, Trouble> {
+        result.or_else(|trouble| if self.is_lenient { Ok(T::default()) } else { Err(trouble.into()) })
     }
 
     fn sources(&self) -> Result<Sources<'a>, Trouble> {
@@ -137,13 +145,16 @@ impl<'a> Drawing<'a> {
             return Err(doubt.flatten().unwrap_or_else(|| "its owner is gone".to_owned()).into());
         }
         let group = group.filter(|_| statement.group.is_some());
-        if let Some(cause) = statement.flaw.clone() {
+        if let Some(cause) = statement.flaw.clone().filter(|_| !self.is_lenient) {
             return Err(Trouble {
                 cause,
                 culprit: newest.map(|pod| Reference::to(Kind::Pod, &pod.metadata)),
             });
         }
-        if statement.group.is_some() && group.is_none_or(|(_, group)| group.metadata.deleted_by.is_some()) {
+        if !self.is_lenient
+            && statement.group.is_some()
+            && group.is_none_or(|(_, group)| group.metadata.deleted_by.is_some())
+        {
             let key = self.name.split_once('/').map_or("", |(_, key)| key);
             let fault = if group.is_some() { "is being deleted" } else { "does not exist" };
             return Err(format!("its PodGroup {key} {fault}").into());
@@ -171,16 +182,21 @@ impl<'a> Drawing<'a> {
                 .map(|size| size.pods)
                 .ok_or_else(|| "`all` needs an owner whose size posse knows; state a number".to_owned()),
         };
-        let stated = keys::read(sources.keys.find_over(keys::MINIMUM, group.is_some()), parse)?
-            .or(group.map(|spec| spec.min_member));
-        let mut pods =
-            stated.or(statement.first_minimum.filter(|_| !self.has_started)).unwrap_or(statement.minimum);
-        // A gang with no extra replicas is evicted only whole.
-        if group.is_some_and(|spec| spec.upstream.is_indivisible) {
-            pods = pods
-                .max(self.pods.iter().filter(|member| member.is_live && member.pod.node.is_some()).count()
-                    as u32);
+        let placed = || {
+            self.pods
+                .iter()
+                .filter(|member| member.is_task && !member.has_succeeded && member.pod.node.is_some())
+        };
+        let read = keys::read(sources.keys.find_over(keys::MINIMUM, group.is_some()), parse);
+        // Where the minimum is not known, no pod may be taken for an extra replica.
+        if self.is_lenient
+            && (read.is_err() || statement.flaw.is_some() || statement.group.is_some() != group.is_some())
+        {
+            return Ok((placed().count() as u32, None));
         }
+        let stated = read?.or(group.map(|spec| spec.min_member));
+        let pods =
+            stated.or(statement.first_minimum.filter(|_| !self.has_started)).unwrap_or(statement.minimum);
         let job = match &sources.lineages[..] {
             [lineage] if !statement.is_alone => {
                 lineage.main().filter(|(kind, _)| *kind == Kind::Job).map(|(_, job)| job)
@@ -190,7 +206,9 @@ impl<'a> Drawing<'a> {
         // A gang that is larger than the Job may have other owners too.
         let job = job.filter(|job| statement.is_of_job || job::size(&job.spec).pods >= pods);
         let succeeded = self.pods.iter().filter(|member| member.has_succeeded).count() as u32;
-        Ok((job.map_or(pods, |job| pods.min(job::completions_left(job, succeeded))), job))
+        let pods = job.map_or(pods, |job| pods.min(job::completions_left(job, succeeded)));
+        let running = placed().filter(|member| !member.is_stand_in).count() as u32;
+        Ok((if sources.is_indivisible(running, job) { pods.max(running) } else { pods }, job))
     }
 
     fn gang(&self, sources: &Sources<'a>, spec: &GroupSpec) -> Result<Gang, Trouble> {
@@ -217,7 +235,7 @@ impl<'a> Drawing<'a> {
             .preemptible(own.into_iter().chain(owners).all(is_preemptable))
             .grace(graces.fold(LEAST_GRACE, Duration::max));
         gang = self.arrival(sources).into_iter().fold(gang, Gang::arrived);
-        gang = self.estimate(sources)?.into_iter().fold(gang, Gang::estimate);
+        gang = self.tolerate(self.estimate(sources))?.into_iter().fold(gang, Gang::estimate);
         if let Some(found) = sources.keys.find(keys::WAITING_TIME) {
             gang = gang.annotate(keys::WAITING_TIME[0], found.value);
         }
@@ -225,7 +243,7 @@ impl<'a> Drawing<'a> {
             gang =
                 node_resource(key).into_iter().fold(gang, |gang, resource| gang.admit_on(resource, amount));
         }
-        let Levels { required, preferred } = self.levels(sources, spec)?;
+        let Levels { required, preferred } = self.tolerate(self.levels(sources, spec))?;
         Ok(preferred.into_iter().fold(required.into_iter().fold(gang, Gang::within), Gang::prefer))
     }
 
@@ -309,6 +327,21 @@ impl Sources<'_> {
     fn home(&self) -> Option<Reference> {
         let owner = || self.lineages.first()?.home().filter(|_| !self.statement.is_alone);
         self.group.map(|(reference, _)| reference.clone()).or_else(owner)
+    }
+
+    /// Whether the gang has to be evicted whole or not at all, though it has more pods than its minimum.
+    fn is_indivisible(&self, running: u32, job: Option<&Owner>) -> bool {
+        // Its controller is about to delete some pods, and may choose others than posse would.
+        let is_shrinking = match &self.lineages[..] {
+            [lineage] => {
+                lineage.main().is_some_and(|(kind, _)| upkeep::counts_its_pods(kind))
+                    && self.statement.size.is_some_and(|size| size.pods < running)
+            }
+            _ => false,
+        };
+        is_shrinking
+            || job.is_some_and(|job| !job::survives_evictions(job, 1))
+            || self.group.is_some_and(|(_, group)| group.spec.upstream.is_indivisible)
     }
 
     fn blame(&self, cause: String) -> Trouble {

@@ -3,6 +3,7 @@
 use super::Size;
 use crate::objects::{Owner, OwnerSpec};
 
+const DEFAULT_BACKOFF_LIMIT: u32 = 6;
 /// What a container exits with when it is told to stop, and when it is then killed.
 const STOP_CODES: [i32; 2] = [143, 137];
 
@@ -22,8 +23,23 @@ pub(super) fn awaits_termination(job: &OwnerSpec) -> bool {
     job.pod_failure_policy.is_some() || job.pod_replacement_policy == "Failed"
 }
 
-/// Whether its `podFailurePolicy` would end it for a pod that is stopped, even in a suspension.
-pub(super) fn fails_when_stopped(job: &OwnerSpec) -> bool {
+/// Whether stopping its pods would end it, even in a suspension.
+pub(super) fn ends_when_stopped(job: &Owner) -> bool {
+    // Without `completions`, its controller makes no more pods once one has succeeded.
+    let is_winding_down = job.spec.completions.is_none() && job.status.completed > 0;
+    is_winding_down || action_on_eviction(&job.spec).is_some_and(|action| action.starts_with("Fail"))
+}
+
+/// Whether it goes on if so many of its pods are evicted while the rest run.
+pub(crate) fn survives_evictions(job: &Owner, pods: u32) -> bool {
+    let has_retries =
+        job.status.failed.saturating_add(pods) <= job.spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
+    action_on_eviction(&job.spec) == Some("Ignore")
+        || job.spec.backoff_limit_per_index.map_or(has_retries, |limit| limit > 0)
+}
+
+/// What its `podFailurePolicy` does about a pod that is evicted.
+fn action_on_eviction(job: &OwnerSpec) -> Option<&str> {
     let mut rules = job.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
     let first = rules.find(|rule| {
         let has_code = |code| {
@@ -34,5 +50,5 @@ pub(super) fn fails_when_stopped(job: &OwnerSpec) -> bool {
         rule.on_pod_conditions.iter().any(|condition| condition.r#type == "DisruptionTarget")
             || STOP_CODES.iter().any(has_code)
     });
-    first.is_some_and(|rule| rule.action.starts_with("Fail"))
+    first.map(|rule| rule.action.as_str())
 }

@@ -18,6 +18,11 @@ pub(crate) enum Replacement {
     Surely,
 }
 
+/// Whether a kind deletes the pods that are more than its size.
+pub(crate) fn counts_its_pods(kind: Kind) -> bool {
+    [Kind::Job, Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet].contains(&kind)
+}
+
 pub(crate) fn replacement(lineage: &Lineage<'_>) -> Replacement {
     let is_idle = |(kind, owner): (Kind, &Owner)| {
         owner.metadata.deleted_by.is_some()
@@ -38,13 +43,13 @@ pub(crate) fn replacement(lineage: &Lineage<'_>) -> Replacement {
 /// Whether the workload goes on if all its pods are evicted.
 pub(crate) fn survives_requeue(lineage: &Lineage<'_>) -> bool {
     match lineage.top() {
-        Some((Kind::Job | Kind::JobSet, _)) => suspendable(lineage).is_some() && !fails_when_stopped(lineage),
+        Some((Kind::Job | Kind::JobSet, _)) => suspendable(lineage).is_some() && !ends_when_stopped(lineage),
         top => top.is_some_and(|(kind, _)| RENEWING.contains(&kind)),
     }
 }
 
-pub(crate) fn fails_when_stopped(lineage: &Lineage<'_>) -> bool {
-    lineage.find(Kind::Job).is_some_and(|job| job::fails_when_stopped(&job.spec))
+pub(crate) fn ends_when_stopped(lineage: &Lineage<'_>) -> bool {
+    lineage.find(Kind::Job).is_some_and(job::ends_when_stopped)
 }
 
 /// The top owner, if it is a Job or a JobSet whose `suspend` is nobody else's.

@@ -7,7 +7,7 @@ use super::View;
 use crate::bridge::Tracked;
 use crate::bridge::gangs::Group;
 use crate::bridge::progress::Progress;
-use crate::objects::timestamp;
+use crate::objects::{Node, timestamp};
 use crate::translate::digest;
 use crate::workloads::{Lineage, upkeep};
 
@@ -41,6 +41,18 @@ impl Wait {
             has_details: !has_promise
                 && !matches!(reason, Reason::TooFewTasks { .. } | Reason::Draining { .. }),
             has_promise,
+        }
+    }
+
+    /// To posse, a node that is drained or not ready has a taint like any other, which it takes to be there for good.
+    fn without_never(self) -> Self {
+        Self {
+            message: self.message.replacen(
+                "would never fit these nodes",
+                "would not fit the nodes that are in service",
+                1,
+            ),
+            ..self
         }
     }
 
@@ -92,6 +104,10 @@ pub(in crate::bridge) async fn waits(
             reasons.insert(name.clone(), reason);
         }
     }
+    let is_out = |node: &Node| {
+        node.spec.unschedulable || node.status.ready.as_ref().is_some_and(|ready| ready != "True")
+    };
+    let has_nodes_out = !groups.is_empty() && view.world.nodes.values().any(is_out);
     let wait = |(name, group): (&Name, &Group)| {
         let wait = match (&group.trouble, reasons.get(name)) {
             (Some(trouble), _) => Wait::for_now(trouble),
@@ -101,6 +117,7 @@ pub(in crate::bridge) async fn waits(
                 Wait::for_now(&cause)
             }
             (_, Some(Reason::Queued | Reason::AwaitingPlugin { .. }) | None) => return None,
+            (_, Some(reason)) if has_nodes_out => Wait::of(reason).without_never(),
             (_, Some(reason)) => Wait::of(reason),
         };
         Some((name.clone(), wait))
