@@ -16,6 +16,7 @@ use super::{breathe, stand_ins};
 use crate::objects::{Kind, Reference};
 use crate::translate::blueprint::{Blueprint, Part};
 use crate::translate::gang::{self, Drawing, Trouble};
+use crate::translate::queues;
 use crate::workloads::volcano;
 use crate::world::World;
 
@@ -255,12 +256,12 @@ impl Planner<'_> {
         }
         .finish()?;
         if group.is_lenient {
-            let known = [blueprint.gang.info().queue()]
-                .into_iter()
-                .chain(group.told.as_ref().map(|told| told.gang.info().queue()));
-            let queue = known.cloned().find(|queue| self.setup.settings().queues.get(queue).is_some());
-            blueprint.gang =
-                blueprint.gang.queue(queue.unwrap_or_else(|| crate::translate::queues::DEFAULT.into()));
+            let queue_of = |of: &Blueprint| {
+                Some(of.gang.info().queue().clone())
+                    .filter(|queue| self.setup.settings().queues.get(queue).is_some())
+            };
+            let queue = queue_of(&blueprint).or_else(|| queue_of(group.told.as_ref()?));
+            blueprint.gang = blueprint.gang.queue(queue.unwrap_or_else(|| queues::DEFAULT.into()));
         }
         if members.iter().any(|member| member.pod.is_running() || member.pod.drains())
             && let Some(leftover) =

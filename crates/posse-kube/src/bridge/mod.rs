@@ -255,13 +255,7 @@ impl Bridge {
     /// Queues a write for each object whose status is out of date.
     pub(crate) async fn report(&mut self) -> posse::Result<()> {
         self.take_news();
-        let view = View {
-            world: &self.world,
-            pods: &self.pods,
-            gangs: &self.gangs,
-            setup: &self.setup,
-            posse: self.link.posse()?,
-        };
+        let view = View::new(&self.world, &self.pods, &self.gangs, &self.setup, self.link.posse()?);
         let takers = self.reporter.report(&view, &mut self.agenda).await?;
         // A promise comes and goes without an event unless somebody is evicted for it.
         takers.into_iter().for_each(|gang| self.promises.follow(gang, false));
@@ -271,13 +265,7 @@ impl Bridge {
 
     /// Why each of these gangs waits. One that is left out is about to get its seats.
     pub(crate) async fn waits(&self, gangs: &[Name]) -> posse::Result<HashMap<Name, Wait>> {
-        let view = View {
-            world: &self.world,
-            pods: &self.pods,
-            gangs: &self.gangs,
-            setup: &self.setup,
-            posse: self.link.posse()?,
-        };
+        let view = View::new(&self.world, &self.pods, &self.gangs, &self.setup, self.link.posse()?);
         report::waits(&view, gangs, usize::MAX, self.agenda.now).await
     }
 

@@ -41,6 +41,18 @@ pub(super) struct View<'a> {
     pub(super) posse: &'a Posse,
 }
 
+impl<'a> View<'a> {
+    pub(super) fn new(
+        world: &'a World,
+        pods: &'a Pods,
+        gangs: &'a Gangs,
+        setup: &'a Setup,
+        posse: &'a Posse,
+    ) -> Self {
+        Self { world, pods, gangs, setup, posse }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Reporter {
     /// For the gangs that wait.
