@@ -21,12 +21,19 @@ WRITERS = 4
 TEAM = LEVELS + "queues.team = {}\n"
 
 
-def record(server):
-    """All that a client can read, but for the words of reasons."""
-    gangs = [server.gang(row["name"]) for row in server.all("gangs")]
+def without_words(gangs):
+    """Reasons and messages are not stored. Each release puts them in its own words."""
     for of in gangs:
         for key in ("reason", "reason_detail"):
             of.pop(key, None)
+        of.get("evicted", {}).pop("message", None)
+    return gangs
+
+
+def record(server):
+    """All that a client can read, but for words."""
+    gangs = without_words([server.gang(row["name"]) for row in server.all("gangs")])
+    for of in gangs:
         of["repair_by"] = "repair_by" in of
     return gangs, [{key: of[key] for key in ("name", "labels", "taints", "cordoned", "resources")} for of in server.all("nodes")]
 
@@ -166,11 +173,12 @@ class Durability(ServeTest):
         self.posse("backup", "--data", self.data, backup := str(self.directory / "backup.db"))
         self.assertIn("unknown queue `team`", self.refusal())
         self.assertEqual(self.stored("PRAGMA user_version", backup), self.stored("PRAGMA user_version"))
+        gangs, nodes = json.loads((fixture / "record.json").read_text(encoding="utf-8"))
         for is_restored in (False, False, True):
             if is_restored:
                 self.posse("restore", "--data", self.data, backup)
             server = self.start(config)
-            self.assertEqual(list(record(server)), json.loads((fixture / "record.json").read_text(encoding="utf-8")))
+            self.assertEqual(record(server), (without_words(gangs), nodes))
             server.kill()
         self.assertEqual(self.stored("SELECT history FROM histories"), self.stored("SELECT history FROM histories", backup))
         self.assert_goes_on(self.start(config))

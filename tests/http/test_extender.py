@@ -63,6 +63,7 @@ class Extender(ServeTest):
         server = self.serve(lambda request: {"never": {of["name"]: text(at, of["name"]) for at, of in enumerate(request["nodes"])}}, nodes=400)
         server.put("gangs", "job", gang())
         self.assertEqual(self.until_reason(server, "job", "refused"),
+                         "it would never fit these nodes, even empty: "
                          "0/400 nodes fit worker: 200 refused (extender), 200 refused: node too hot (extender)")
 
     def test_a_broken_webhook_holds_its_gangs_unless_it_is_ignorable(self):
