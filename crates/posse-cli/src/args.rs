@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use posse::Seconds;
 
+use crate::client::args::{Edits, Job, Target, Token, Usage};
+
 /// A gang scheduler: it starts all of a job's tasks together, in the best node group.
 #[derive(Parser)]
 #[command(
@@ -63,16 +65,40 @@ pub(crate) enum Command {
         #[arg(long)]
         without_log: bool,
     },
-    /// Send a file's nodes and gangs to a server
+    /// Send a gang, or a file's nodes and gangs, to a server
+    #[command(
+        override_usage = "posse submit FILE [--dry-run]\n       posse submit --gpus N [--nodes N] [OPTIONS] [-- COMMAND...]"
+    )]
     Submit {
         /// One gang, or a scenario's `nodes` and `gangs`: TOML, or JSON if its name ends in .json
-        file: PathBuf,
+        #[arg(required_unless_present_any = ["gpus", "cpus", "memory", "request"], conflicts_with = "Job")]
+        file: Option<PathBuf>,
         /// Say where each gang would go by itself, and change nothing
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
         remote: Remote,
+        #[command(flatten)]
+        job: Box<Job>,
     },
+    /// Change a server's gang in place
+    Edit {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        edits: Edits,
+    },
+    /// Keep a server's gang from starting
+    Hold(Target),
+    /// End the hold of a server's gang
+    Release(Target),
+    /// End a server's gang as cancelled, and keep its status
+    Cancel(Target),
+    /// Show what gangs have used, lost and waited: on a server, or in a scenario
+    Usage(Usage),
+    /// Make, list and revoke a server's tokens
+    #[command(subcommand)]
+    Token(Token),
     /// Show a server's gangs and queues, or one gang
     Status {
         /// The gang

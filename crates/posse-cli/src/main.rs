@@ -80,7 +80,15 @@ fn run(command: Command) -> Result<(), Error> {
         Command::Serve(args) => service::serve(args),
         Command::Backup { file, data } => service::backup(&data, &file),
         Command::Restore { file, data, without_log } => service::restore(&data, &file, without_log),
-        Command::Submit { file, dry_run, remote } => client::submit(&file, dry_run, &remote),
+        Command::Submit { file, job, dry_run, remote } => {
+            client::submit(file.as_deref(), &job, dry_run, &remote)
+        }
+        Command::Edit { target, edits } => client::act("edit", &target, &edits),
+        Command::Hold(target) => client::act("hold", &target, &serde_json::Map::new()),
+        Command::Release(target) => client::act("release-hold", &target, &serde_json::Map::new()),
+        Command::Cancel(target) => client::act("cancel", &target, &serde_json::Map::new()),
+        Command::Usage(args) => client::usage::run(&args),
+        Command::Token(command) => client::tokens::run(command),
         Command::Delete { gang, server } => client::delete(&gang, &server),
         Command::Status { gang, remote } => client::status(gang.as_deref(), &remote),
         Command::Convert { file, partition } if partition.is_some() || yunikorn::is_its_file(&file)? => {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use posse_http::{Server, Site};
+use posse_http::{Server, Site, Tokens};
 use posse_serve::{Builder, Service};
 
 use crate::args::Serve;
@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::output::{print, warn};
 
 /// Runs a service on this thread.
-pub(crate) fn run(service: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+pub(crate) fn run<T>(service: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -34,7 +34,7 @@ pub(crate) fn serve(args: Serve) -> Result<(), Error> {
         if args.data.is_none() {
             warn(&["without --data, nodes and gangs are lost when the process ends".to_owned()]);
         }
-        listen(args.listen, service.router(), "listening on").await?;
+        listen(args.listen, service.router(), service.tokens(), "listening on").await?;
         Ok(service.run(stop).await?)
     })
 }
@@ -56,15 +56,15 @@ pub(crate) fn restore(data: &Path, file: &Path, without_log: bool) -> Result<(),
 /// Serves a site beside the command's own work, if an address is given.
 pub(crate) async fn show(site: &Site, address: Option<SocketAddr>) -> Result<(), Error> {
     match address {
-        Some(address) => listen(address, site.router(), "dashboard on").await,
+        Some(address) => listen(address, site.router(), Tokens::default(), "dashboard on").await,
         None => Ok(()),
     }
 }
 
-async fn listen(address: SocketAddr, router: axum::Router, what: &str) -> Result<(), Error> {
+async fn listen(address: SocketAddr, router: axum::Router, tokens: Tokens, what: &str) -> Result<(), Error> {
     let server = Server::bind(address, token().as_deref()).await?;
     let _ = writeln!(std::io::stdout(), "{what} http://{}", server.address());
-    tokio::spawn(server.serve(router));
+    tokio::spawn(server.accept(tokens).serve(router));
     Ok(())
 }
 

@@ -19,5 +19,5 @@ mod trial;
 
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Catalog, Queue, QueueLog, Report};
-pub use round::{Allocator, Answer, Query, RoundInput, RoundOutput};
-pub use state::{ClockStart, Policies, Published, Record, Refusal, prepare_changes};
+pub use round::{Allocator, Answer, Query, RoundInput, RoundOutput, Saved};
+pub use state::{ClockStart, Policies, Published, Record, Refusal, SavedRecord, prepare_changes};

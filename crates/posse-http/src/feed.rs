@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use posse::{Error, Event, EventKind, Events, Posse};
+use posse::{Error, Event, Events, Posse};
 use posse_wire::views;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 use crate::params::Params;
 use crate::problem::{Answer, Problem};
 use crate::site::{Gate, Runtime};
+use crate::tokens::Grant;
 
 /// An event counts once, and once more for each of its tasks.
 const KEPT: usize = 262_144;
@@ -55,13 +57,7 @@ impl Log {
 }
 
 fn weight(event: &Event) -> usize {
-    match &event.kind {
-        EventKind::Placed { tasks, .. }
-        | EventKind::Evicted { tasks, .. }
-        | EventKind::Stopping { tasks, .. }
-        | EventKind::Released { tasks, .. } => 1 + tasks.len(),
-        _ => 1,
-    }
+    1 + event.kind.tasks().len()
 }
 
 impl Feed {
@@ -102,7 +98,12 @@ async fn fill(
     }
 }
 
-pub(crate) async fn events(runtime: Runtime, params: Params, headers: HeaderMap) -> Answer {
+pub(crate) async fn events(
+    runtime: Runtime,
+    params: Params,
+    headers: HeaderMap,
+    grant: Option<Extension<Grant>>,
+) -> Answer {
     let feed = runtime.feed().await?;
     let is_full = |_| {
         Problem::new(
@@ -123,19 +124,30 @@ pub(crate) async fn events(runtime: Runtime, params: Params, headers: HeaderMap)
     // A stream that cannot go on says so first, so that its reader lists only once.
     let is_kept = next.is_some_and(|next| log.borrow().from(next).is_some());
     let ready = next.filter(|_| is_kept).map(|next| notice("ready", next));
-    let batches = stream::unfold((log, next, place), move |(mut log, next, place)| async move {
+    let node = params.text("node").map(posse::Name::from);
+    let batches = stream::unfold((log, next, (place, node)), move |(mut log, next, own)| async move {
         let (events, end) = {
             let log = log.wait_for(|log| Some(log.end) != next).await.ok()?;
             (next.and_then(|next| log.from(next)), log.end)
         };
         let Some(events) = events else {
-            return Some((vec![notice("reset", end), notice("ready", end)], (log, Some(end), place)));
+            return Some((vec![notice("reset", end), notice("ready", end)], (log, Some(end), own)));
         };
-        let messages = events
-            .iter()
-            .filter_map(|event| message(event.number + 1).json_data(views::Event::of(event)).ok());
-        Some((messages.collect(), (log, events.last().map(|last| last.number + 1), place)))
+        let form = |event| {
+            own.1
+                .as_ref()
+                .map_or_else(|| Some(views::Event::of(event)), |node| views::Event::on_node(event, node))
+        };
+        let messages =
+            events.iter().filter_map(|event| message(event.number + 1).json_data(form(event)?).ok());
+        Some((messages.collect(), (log, events.last().map(|last| last.number + 1), own)))
     });
-    let messages = stream::iter(ready).chain(batches.flat_map(stream::iter));
+    let is_revoked = async {
+        match grant.and_then(|Extension(grant)| grant.lasts) {
+            Some(mut lasts) => drop(lasts.changed().await),
+            None => std::future::pending().await,
+        }
+    };
+    let messages = stream::iter(ready).chain(batches.flat_map(stream::iter)).take_until(is_revoked);
     Ok(Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response())
 }

@@ -14,15 +14,28 @@ use subtle::ConstantTimeEq;
 use crate::dashboard;
 use crate::problem::Problem;
 use crate::routes::HEALTH_CHECKS;
+use crate::tokens::{Grant, Scope, Tokens};
 
-pub(crate) async fn guard(State(token): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
-    match refusal(token.as_deref(), &request) {
-        Some(refusal) => refusal,
-        None => next.run(request).await,
+/// The server's own token, if it has one, and the others.
+pub(crate) type Keys = (Option<Arc<str>>, Tokens);
+
+pub(crate) async fn guard(State((own, others)): State<Keys>, mut request: Request, next: Next) -> Response {
+    let grant = own.as_deref().and_then(|own| grant(own, &others, &request));
+    if let Some(refusal) = refusal(own.is_some(), grant.is_some(), &request) {
+        return refusal;
     }
+    grant.map(|grant| request.extensions_mut().insert(grant));
+    next.run(request).await
 }
 
-fn refusal(token: Option<&str>, request: &Request) -> Option<Response> {
+fn grant(own: &str, others: &Tokens, request: &Request) -> Option<Grant> {
+    let (scheme, offered) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let offered = scheme.eq_ignore_ascii_case("bearer").then_some(offered.trim())?;
+    let is_own = bool::from(offered.as_bytes().ct_eq(own.as_bytes()));
+    if is_own { Some(Grant { scope: Scope::Admin {}, lasts: None }) } else { others.grant(offered) }
+}
+
+fn refusal(needs_token: bool, has_token: bool, request: &Request) -> Option<Response> {
     let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let (path, host, is_read) =
         (request.uri().path(), header(HOST.as_str()), [Method::GET, Method::HEAD].contains(request.method()));
@@ -38,16 +51,13 @@ fn refusal(token: Option<&str>, request: &Request) -> Option<Response> {
     if is_from_elsewhere && !is_read {
         return forbid("a page of another origin cannot change anything");
     }
-    let Some(token) = token else {
+    if !needs_token {
         // A page can have its own name resolve to this machine, and is then of the same origin.
         return host
             .filter(|host| !is_loopback(host))
             .and_then(|_| forbid("without POSSE_TOKEN, the Host has to be localhost or a loopback address"));
-    };
-    let offered = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-    if offered.is_some_and(|(scheme, offered)| {
-        scheme.eq_ignore_ascii_case("bearer") && bool::from(offered.trim().as_bytes().ct_eq(token.as_bytes()))
-    }) {
+    }
+    if has_token {
         return None;
     }
     // A browser sends no token when it opens a page. The page holds no data, and asks for one.

@@ -23,9 +23,11 @@ mod problem;
 mod routes;
 mod server;
 mod site;
+mod tokens;
 
 pub use server::{Error, Server};
 pub use site::{Shown, Site};
+pub use tokens::Tokens;
 
 /// The routes for one runtime, which they keep from stopping by itself.
 pub fn router(posse: &posse::Posse) -> axum::Router {
@@ -39,8 +41,9 @@ pub fn router(posse: &posse::Posse) -> axum::Router {
 pub mod extend {
     pub use crate::lists::{gang, node};
     pub use crate::openapi::{Api, Operation};
-    pub use crate::params::Names;
+    pub use crate::params::{Names, Params, refuse};
     pub use crate::problem::{Answer, Problem};
     pub use crate::routes::{api, finish};
     pub use crate::site::{DEFAULT, Gate, Runtime, show_behind};
+    pub use crate::tokens::{Grant, Scope, TokenDigest, digest, new_token, replace_tokens};
 }

@@ -12,8 +12,8 @@ use crate::params::{Names, Params, refuse};
 use crate::problem::{Answer, Problem};
 use crate::site::Runtime;
 
-pub(crate) const STATES: [&str; 7] =
-    ["pending", "admitted", "running", "finished", "cancelled", "waiting", "live"];
+pub(crate) const STATES: [&str; 8] =
+    ["pending", "admitted", "running", "finished", "cancelled", "failed", "waiting", "live"];
 /// A gang may start to wait between the question for its reason and the reading of its status.
 const TRIES: usize = 3;
 
@@ -84,6 +84,7 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
         Some("running") => |gang| gang.state == GangState::Running,
         Some("finished") => |gang| gang.state == GangState::Finished,
         Some("cancelled") => |gang| gang.state == GangState::Cancelled,
+        Some("failed") => |gang| gang.state == GangState::Failed,
         Some("waiting") => |gang| gang.is_waiting,
         Some("live") => |gang| !gang.state.has_ended(),
         Some(other) => return Err(refuse("state", Invalid::unknown("state", other, STATES))),
@@ -95,11 +96,14 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
     };
     let after: Option<(u64, Name)> = params.text("after").map(read_cursor).transpose()?;
     let (mut gangs, mut states) = (posse.gangs()?, BTreeMap::new());
-    let (matches, queue) = (params.search(), params.text("queue"));
+    let (matches, queue, user) = (params.search(), params.text("queue"), params.text("user"));
+    let on_node = params.text("node").map(|node| gangs_on(posse, node)).transpose()?;
     gangs.retain(|gang| {
         *states.entry(gang.state).or_default() += 1;
         is_in_state(gang)
             && queue.is_none_or(|queue| gang.info.queue() == queue)
+            && user.is_none_or(|user| gang.info.user().is_some_and(|own| own == user))
+            && on_node.as_ref().is_none_or(|names| names.contains_key(gang.info.name()))
             && (matches(gang.info.name()) || matches(gang.info.queue()))
     });
     let key = |gang: &GangSummary| (gang.arrived.as_millis(), gang.info.name().clone());
@@ -112,6 +116,11 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
     let statuses = items.iter().filter_map(|gang| posse.status(gang.info.name()).ok());
     let items = statuses.map(|status| GangRow::of(&status, reasons.get(&status.name))).collect();
     Ok(GangPage { page: Page { items, total, next }, states })
+}
+
+fn gangs_on(posse: &Posse, node: &str) -> Result<BTreeMap<Name, usize>, Problem> {
+    let cluster = posse.cluster().wait()?;
+    Ok(views::count_by_gang(cluster.find(node).map_or(&[], |node| cluster.tasks_on(node))))
 }
 
 /// A gang's status with its reason. The question for that is answered after a round, so a new gang has had its turn.

@@ -85,7 +85,7 @@ fn draw(cluster: &Cluster, params: &Params) -> Map {
                     .filter_map(|level| node.labels().get(level))
                     .any(|domain| matches(domain))
                 || tasks.iter().any(|task| matches(task.gang().name()) || matches(task.gang().queue())));
-        let is_closed = node.is_cordoned() || !node.taints().is_empty();
+        let is_closed = !node.takes_tasks() || !node.taints().is_empty();
         let percent = (capacity > 0).then(|| ((capacity - free) * 100).div_ceil(capacity) as u8);
         (node.name().clone(), percent, gang, u8::from(is_closed) * IS_CLOSED + u8::from(is_found) * IS_FOUND)
     };

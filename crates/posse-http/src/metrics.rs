@@ -1,4 +1,4 @@
-//! `/metrics`, for Prometheus. No label holds the name of a gang or a node, nor a user's unless a queue is named after one.
+//! `/metrics`, for Prometheus. No label holds the name of a gang or a node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use posse::{EvictionCause, Histogram, Name, Posse, QueueStatus};
+use posse::{EvictionCause, Histogram, Name, Posse, QueueStatus, UsageRow};
 use prometheus::proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
@@ -52,9 +52,9 @@ impl Families {
         self.add(about, MetricType::GAUGE, labels, Metric::from_gauge(gauge));
     }
 
-    fn counter(&mut self, about: (&'static str, &str), labels: &[(&str, &str)], value: u64) {
+    fn counter(&mut self, about: (&'static str, &str), labels: &[(&str, &str)], value: f64) {
         let (mut metric, mut counter) = (Metric::default(), Counter::default());
-        counter.set_value(value as f64);
+        counter.set_value(value);
         metric.set_counter(counter);
         self.add(about, MetricType::COUNTER, labels, metric);
     }
@@ -83,14 +83,22 @@ impl Families {
             &metrics.waits,
         );
         self.histogram(("round_seconds", "The length of a scheduling round."), &[own], &metrics.rounds);
-        self.counter(("placed_tasks_total", "Tasks that were given a node."), &[own], metrics.placed_tasks);
+        self.counter(
+            ("placed_tasks_total", "Tasks that were given a node."),
+            &[own],
+            metrics.placed_tasks as f64,
+        );
         for (cause, word) in [
             (EvictionCause::Preempt, "preempt"),
             (EvictionCause::Reclaim, "reclaim"),
             (EvictionCause::RepairTimeout, "repair-timeout"),
         ] {
             let tasks = metrics.evicted_tasks.get(&cause).copied().unwrap_or(0);
-            self.counter(("evicted_tasks_total", "Tasks that were evicted."), &[own, ("cause", word)], tasks);
+            self.counter(
+                ("evicted_tasks_total", "Tasks that were evicted."),
+                &[own, ("cause", word)],
+                tasks as f64,
+            );
         }
         for (plugin, of) in &metrics.plugins {
             let labels = [own, ("plugin", plugin)];
@@ -102,7 +110,7 @@ impl Families {
             self.counter(
                 ("plugin_failures_total", "A plugin's errors, panics and missed deadlines."),
                 &labels,
-                of.failures,
+                of.failures as f64,
             );
         }
         self.gauge(("nodes", "The nodes."), &[own], posse.cluster().await?.nodes().len() as f64);
@@ -126,6 +134,39 @@ impl Families {
             left_out,
         );
         Ok(())
+    }
+
+    fn add_usage(&mut self, partition: &str, user_label: &str, row: &UsageRow) {
+        const SECONDS_PER_HOUR: f64 = 3600.0;
+        let (queue, user) =
+            (row.queue.as_deref().unwrap_or_default(), row.user.as_deref().unwrap_or_default());
+        let owner = [("partition", partition), ("queue", queue), (user_label, user)];
+        let about =
+            ("waited_seconds_total", "The time for which gangs had no running task, and were in line.");
+        self.counter(about, &owner, row.wait_hours * SECONDS_PER_HOUR);
+        let mut resources: Vec<&Name> = row.used_hours.keys().collect();
+        resources.sort_by_key(|name| importance(name));
+        for resource in resources.into_iter().take(MAX_RESOURCES) {
+            let labels = [&owner[..], &[("resource", resource)]].concat();
+            for (about, hours) in [
+                (
+                    (
+                        "used_resource_seconds_total",
+                        "What running tasks asked for, times the time that they ran.",
+                    ),
+                    &row.used_hours,
+                ),
+                (
+                    (
+                        "lost_resource_seconds_total",
+                        "The part of that which gangs lost by starting over or failing.",
+                    ),
+                    &row.lost_hours,
+                ),
+            ] {
+                self.counter(about, &labels, hours.get(resource).unwrap_or(&0.0) * SECONDS_PER_HOUR);
+            }
+        }
     }
 
     fn add_queue(&mut self, own: (&str, &str), queue: &QueueStatus, resources: &[&Name]) {
@@ -162,6 +203,10 @@ pub(crate) async fn metrics(State(site): State<Site>) -> Answer {
     let (mut families, mut running) = (Families::default(), 0_u32);
     for (partition, posse) in site.runtimes() {
         running += u32::from(families.add_runtime(&partition, &posse).await.is_ok());
+        // A runtime that keeps no usage has no such counters.
+        for row in posse.usage_counters().await.unwrap_or_default() {
+            families.add_usage(&partition, site.user_label(), &row);
+        }
     }
     families.gauge(
         ("partitions", "The runtimes that schedule here. A standby has none."),

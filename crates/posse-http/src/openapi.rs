@@ -57,7 +57,8 @@ impl Operation {
         self.answer(200, Some((media_type, SchemaGenerator::subschema_for::<String>)))
     }
 
-    pub(crate) fn query(mut self, name: &'static str, about: &'static str, choices: &[&str]) -> Self {
+    /// Gives it a query parameter.
+    pub fn query(mut self, name: &'static str, about: &'static str, choices: &[&str]) -> Self {
         let schema = if choices.is_empty() {
             json!({"type": "string"})
         } else {
@@ -141,7 +142,7 @@ impl Api {
             "paths": paths,
             "components": {
                 "schemas": schemas.take_definitions(true),
-                "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "POSSE_TOKEN, if that is set."}},
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "If POSSE_TOKEN is set: that, or a token with a scope."}},
             },
         })
     }

@@ -31,7 +31,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Names {
     }
 }
 
-pub(crate) struct Params(BTreeMap<String, String>);
+/// The query of a request.
+pub struct Params(BTreeMap<String, String>);
 
 impl Params {
     /// Refuses any other, since a misspelt filter would give a list that looks right.
@@ -42,7 +43,8 @@ impl Params {
         }
     }
 
-    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+    /// A parameter, unless it is missing or empty.
+    pub fn text(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str).filter(|text| !text.is_empty())
     }
 
@@ -62,7 +64,8 @@ impl Params {
     }
 }
 
-pub(crate) fn refuse(key: &str, invalid: Invalid) -> Problem {
+/// Refuses a parameter.
+pub fn refuse(key: &str, invalid: Invalid) -> Problem {
     Problem::at(StatusCode::BAD_REQUEST, &invalid.under(key))
 }
 

@@ -27,11 +27,14 @@ pub fn api() -> Api {
     let gangs = read("/v1/gangs", "List the gangs, in the order of arrival")
         .paged("Part of the name of the gang or of its queue.")
         .query("queue", "Only this queue's gangs.", &[])
+        .query("user", "Only this user's gangs.", &[])
+        .query("node", "Only the gangs that hold room on this node.", &[])
         .query("state", "`waiting` is below the minimum, and `live` has not ended.", &lists::STATES);
     let events = read(
         "/v1/events",
         "Follow the events. Each message is an `Event`; `reset` says that some were missed",
     )
+    .query("node", "Only the events of this node and of tasks on it, each with only those tasks.", &[])
     .query(
         "after",
         "The id of the last message that was read, if `Last-Event-ID` does not give it.",

@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_io_timeout::TimeoutStream;
 
+use crate::Tokens;
 use crate::guard::guard;
 use crate::problem::Problem;
 
@@ -48,6 +49,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     token: Option<Arc<str>>,
+    others: Tokens,
 }
 
 impl Server {
@@ -66,7 +68,18 @@ impl Server {
         }
         let refused = |error| Error::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(refused)?;
-        Ok(Self { address: listener.local_addr().map_err(refused)?, listener, token: token.map(Arc::from) })
+        Ok(Self {
+            address: listener.local_addr().map_err(refused)?,
+            listener,
+            token: token.map(Arc::from),
+            others: Tokens::default(),
+        })
+    }
+
+    /// Also accepts a service's tokens, each within its scope, if it has a token of its own.
+    #[must_use]
+    pub fn accept(self, others: Tokens) -> Self {
+        Self { others, ..self }
     }
 
     /// The address, with the port that was chosen if it was 0.
@@ -78,7 +91,8 @@ impl Server {
     pub async fn serve(self, router: Router) -> std::convert::Infallible {
         let unknown = Problem::new(StatusCode::NOT_FOUND, "there is no such path; /openapi.json lists them");
         let router = Router::new().fallback_service(router.fallback(async || unknown));
-        let service = TowerToHyperService::new(router.layer(from_fn_with_state(self.token, guard)));
+        let service =
+            TowerToHyperService::new(router.layer(from_fn_with_state((self.token, self.others), guard)));
         let (mut protocol, mut connections) = (http1::Builder::new(), JoinSet::new());
         protocol.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(MAX_HEAD_BYTES);
         loop {

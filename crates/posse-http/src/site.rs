@@ -37,6 +37,7 @@ pub struct Site(Arc<Mutex<State>>);
 struct State {
     runtimes: BTreeMap<Name, Runtime>,
     trouble: Option<String>,
+    user_label: Option<&'static str>,
 }
 
 /// Keeps a runtime on its [`Site`] until it is dropped.
@@ -72,6 +73,16 @@ impl Site {
     /// Says why the service is not ready, or with `None` that it is again. `/readyz` repeats it.
     pub fn set_trouble(&self, trouble: Option<&str>) {
         self.lock().trouble = trouble.map(str::to_owned);
+    }
+
+    /// Gives the label `user` of the usage counters another name, where a user stands for something else.
+    #[doc(hidden)]
+    pub fn call_users(&self, label: &'static str) {
+        self.lock().user_label = Some(label);
+    }
+
+    pub(crate) fn user_label(&self) -> &'static str {
+        self.lock().user_label.unwrap_or("user")
     }
 
     /// The routes. They check no token; a [`Server`](crate::Server) does.

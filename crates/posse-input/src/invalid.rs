@@ -48,6 +48,13 @@ impl Invalid {
         self.at_index(index).under(key)
     }
 
+    /// The same fault, seen from inside the table or list that its field starts with.
+    #[must_use]
+    pub fn inside(mut self) -> Self {
+        self.path.drain(..self.path.len().min(1));
+        self
+    }
+
     pub(crate) fn at_index(mut self, index: usize) -> Self {
         self.path.insert(0, Step::Index(index));
         self

@@ -1,15 +1,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::{Config, DEFAULT_QUEUE, Settings};
 use crate::resources::Flaw;
 use crate::spec::GangSpec;
-use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Time};
+use crate::{Invalid, Labels, Name, Quantity, Resources, Role, Seconds, Time, limits};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// What entitles a gang to the room of other queues.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Entitlement {
     /// Its queue's share. It takes from queues that are above theirs.
@@ -114,7 +117,7 @@ impl Gang {
     ///
     /// With zero, their room is free as soon as they are evicted, and there is nothing to release.
     pub fn grace(self, grace: Duration) -> Self {
-        self.set_rare(|rare| rare.grace = Some(grace))
+        self.set_rare(|rare| rare.grace = Some(Seconds::rounded(grace)))
     }
 
     /// Frees the room of evicted tasks when their grace ends, even if the host has not released them; by default not.
@@ -124,7 +127,43 @@ impl Gang {
 
     /// Says how long the gang is expected to run.
     pub fn estimate(self, estimate: Duration) -> Self {
-        self.set_rare(|rare| rare.estimate = Some(estimate))
+        self.set_rare(|rare| rare.estimate = Some(Seconds::rounded(estimate)))
+    }
+
+    /// Ends the gang as failed once it has run for so long without starting over. Its tasks drain through its grace.
+    ///
+    /// It stands in for an estimate that is longer or missing.
+    pub fn time_limit(self, limit: Duration) -> Self {
+        self.set_rare(|rare| rare.time_limit = Some(Seconds::rounded(limit)))
+    }
+
+    /// Ends the gang as failed when one more quick failure follows so many in a row. `u32::MAX` is no limit.
+    ///
+    /// Each retry then waits for a back-off, and prefers other nodes. By default a failed task is placed again at once.
+    pub fn retries(self, retries: u32) -> Self {
+        self.set_rare(|rare| rare.retries = Some(retries))
+    }
+
+    /// Keeps the gang from starting until the hold is released.
+    pub fn held(self, is_held: bool) -> Self {
+        self.set_rare(|rare| rare.is_held = is_held)
+    }
+
+    /// Keeps the gang from starting until another, submitted before it, has finished.
+    ///
+    /// If that one fails or is cancelled, this one is cancelled. Call it once for each gang.
+    pub fn after(self, gang: impl Into<Name>) -> Self {
+        let gang = gang.into();
+        self.set_rare(|rare| {
+            if let Err(at) = rare.after.binary_search(&gang) {
+                rare.after.insert(at, gang);
+            }
+        })
+    }
+
+    /// Says that an elastic gang is done when its running tasks are. Once one has finished, it gets no more extra replicas.
+    pub fn done_with_running(self, is_done: bool) -> Self {
+        self.set_rare(|rare| rare.is_done_with_running = is_done)
     }
 
     /// Keeps the gang's place in line over a restart. By default a gang arrives when it is submitted.
@@ -159,7 +198,8 @@ impl Gang {
         self.0.check()?;
         let queue = Settings::of(config).queues.check_leaf(self.info().queue());
         queue.map_err(|invalid| invalid.under("queue"))?;
-        self.0.check_levels(config)
+        self.0.check_levels(config)?;
+        self.0.clone().take_time_limits(&Settings::of(config).queues.caps(self.info().queue()))
     }
 
     fn set(mut self, change: impl FnOnce(&mut GangInfo)) -> Self {
@@ -168,7 +208,11 @@ impl Gang {
     }
 
     pub(crate) fn set_rare(self, change: impl FnOnce(&mut Rare)) -> Self {
-        self.set(|info| change(info.rare.get_or_insert_default()))
+        self.set(|info| {
+            change(info.rare.get_or_insert_default());
+            // Gangs that say the same are equal, whichever calls made them.
+            info.rare.take_if(|rare| **rare == Rare::default());
+        })
     }
 }
 
@@ -176,14 +220,20 @@ impl Gang {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rare {
     pub(crate) estimate: Option<Duration>,
-    grace: Option<Duration>,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) grace: Option<Duration>,
+    retries: Option<u32>,
     is_freed_after_grace: bool,
+    pub(crate) is_held: bool,
+    is_done_with_running: bool,
+    /// Sorted.
+    pub(crate) after: Vec<Name>,
     pub(crate) arrived: Option<Time>,
     user: Option<Name>,
     group: Option<Name>,
     stated: Resources,
     annotations: Labels,
-    flaw: Flaw,
+    pub(crate) flaw: Flaw,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -202,7 +252,7 @@ pub struct GangInfo {
     evicts: bool,
     entitlement: Entitlement,
     levels: Option<Box<Levels>>,
-    rare: Option<Box<Rare>>,
+    pub(crate) rare: Option<Box<Rare>>,
 }
 
 impl GangInfo {
@@ -269,9 +319,40 @@ impl GangInfo {
         self.levels.as_ref()?.preferred.as_ref()
     }
 
-    /// How long the gang is expected to run.
+    /// How long the gang is expected to run: the shorter of its estimate and its time limit.
+    #[inline]
     pub fn estimate(&self) -> Option<Duration> {
-        self.rare.as_ref()?.estimate
+        let rare = self.rare.as_ref()?;
+        rare.estimate.into_iter().chain(rare.time_limit).min()
+    }
+
+    /// See [`Gang::time_limit`]. Its queue may have set it.
+    #[inline]
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.rare.as_ref()?.time_limit
+    }
+
+    /// See [`Gang::retries`].
+    pub fn retries(&self) -> Option<u32> {
+        self.rare.as_ref()?.retries
+    }
+
+    /// See [`Gang::held`].
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_held)
+    }
+
+    /// Those of the gangs given to [`Gang::after`] that have yet to finish.
+    #[inline]
+    pub fn after(&self) -> &[Name] {
+        self.rare.as_ref().map_or(&[], |rare| &rare.after)
+    }
+
+    /// See [`Gang::done_with_running`].
+    #[inline]
+    pub fn is_done_with_running(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_done_with_running)
     }
 
     /// The time given to [`Gang::arrived`].
@@ -297,6 +378,13 @@ impl GangInfo {
         rare.flaw.check()?;
         for (key, name) in [("user", &rare.user), ("group", &rare.group)] {
             name.iter().try_for_each(Name::check).map_err(|invalid| invalid.under(key))?;
+        }
+        if rare.time_limit.is_some_and(|limit| limit.is_zero()) {
+            return Err(Invalid::new("a time limit is above 0; leave it out for none").under("time_limit"));
+        }
+        limits::at_most(limits::ENTRIES, rare.after.len(), "after")?;
+        if rare.after.contains(&self.name) {
+            return Err(Invalid::new("a gang cannot come after itself").under("after"));
         }
         rare.stated.check("admit_on")?;
         rare.annotations.check("annotations")

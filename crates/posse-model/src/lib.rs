@@ -4,6 +4,7 @@
 
 pub mod cluster;
 pub mod config;
+pub mod forms;
 mod gang;
 pub mod limits;
 mod name;

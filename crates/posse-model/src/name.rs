@@ -19,7 +19,8 @@ impl Name {
     }
 
     /// Names appear in logs, reasons and tables, so they are short and printable.
-    pub(crate) fn check(&self) -> Result<(), Invalid> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), Invalid> {
         if self.is_empty() {
             Err(Invalid::new("a name cannot be empty"))
         } else if self.len() > limits::NAME_BYTES {
@@ -209,6 +210,10 @@ impl Labels {
     /// Every key with its value.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Name)> {
         self.0.iter().map(|(key, value)| (key, value))
+    }
+
+    pub(crate) fn to_map(&self) -> std::collections::BTreeMap<Name, Name> {
+        self.0.iter().cloned().collect()
     }
 
     pub(crate) fn set(&mut self, key: Name, value: Name) {

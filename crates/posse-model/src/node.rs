@@ -12,14 +12,15 @@ pub struct Node {
     labels: Labels,
     taints: Vec<Taint>,
     cordoned: bool,
-    flaw: Flaw,
+    is_ready: bool,
+    pub(crate) flaw: Flaw,
 }
 
 impl Node {
     /// A node with no resources.
     pub fn new(name: impl Into<Name>) -> Self {
         let (resources, labels, taints, flaw) = Default::default();
-        Self { name: name.into(), resources, labels, taints, cordoned: false, flaw }
+        Self { name: name.into(), resources, labels, taints, cordoned: false, is_ready: true, flaw }
     }
 
     /// The same node under another name.
@@ -60,6 +61,11 @@ impl Node {
         Self { cordoned, ..self }
     }
 
+    /// A node that is not ready counts as cordoned. This is for its health, so that a cordon is left to people.
+    pub fn ready(self, is_ready: bool) -> Self {
+        Self { is_ready, ..self }
+    }
+
     /// The name, unique in the cluster.
     #[inline]
     pub fn name(&self) -> &Name {
@@ -81,9 +87,19 @@ impl Node {
         &self.taints
     }
 
-    /// Whether the node takes no more tasks.
+    /// See [`Node::cordoned`].
     pub fn is_cordoned(&self) -> bool {
         self.cordoned
+    }
+
+    /// See [`Node::ready`].
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// Whether it is ready and not cordoned.
+    pub fn takes_tasks(&self) -> bool {
+        self.is_ready && !self.cordoned
     }
 
     /// Checks the node as adding it would.

@@ -2,10 +2,13 @@
 
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Invalid, Name, Needs, Requirement, limits};
 
 /// A port of a node, which one task has to itself.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Port {
     number: u16,
@@ -43,7 +46,7 @@ impl Port {
 }
 
 /// Keeps the tasks that have a tag evenly spread over the values of a node label, as Kubernetes does.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[must_use]
 pub struct Spread(SpreadRule);
 
@@ -76,7 +79,8 @@ impl Spread {
 }
 
 /// The inside of a [`Spread`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct SpreadRule {
     /// Who is counted, and by what.
     pub peers: Peers,
@@ -97,7 +101,8 @@ impl From<Spread> for SpreadRule {
 }
 
 /// The tasks that have a tag, on the nodes that agree with a given one on a label.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Peers {
     /// The tag.
     pub tag: Name,
@@ -112,7 +117,8 @@ impl Peers {
 }
 
 /// The part of [`Needs`] that few tasks have.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Relations {
     /// Sorted.
     pub tags: Vec<Name>,

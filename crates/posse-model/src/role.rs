@@ -1,13 +1,20 @@
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::spec::{NamedTasks, RoleSpec, TaskSpec};
 use crate::{Invalid, Name, Needs, Quantity};
 
 /// Tasks that are placed whole and, if it names a level, inside one domain.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Subgroup {
+    /// `replicas` and `min` are multiples of this.
     size: u32,
+    /// Each subgroup stays in one domain of this level.
+    #[serde(rename = "required", skip_serializing_if = "Option::is_none")]
     level: Option<Name>,
 }
 

@@ -1,7 +1,7 @@
 use crate::{Labels, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Test {
+pub(crate) enum Test {
     OneOf(Vec<Name>),
     Exists,
     Above(i64),
@@ -12,7 +12,7 @@ enum Test {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     key: Name,
-    test: Test,
+    pub(crate) test: Test,
     negated: bool,
 }
 

@@ -99,3 +99,11 @@ impl TryFrom<&str> for Toleration {
         Ok(Self { key, value, effect: effect.transpose()? })
     }
 }
+
+impl fmt::Display for Toleration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.key)?;
+        self.value.iter().try_for_each(|value| write!(f, "={value}"))?;
+        self.effect.iter().try_for_each(|effect| write!(f, ":{effect:?}"))
+    }
+}

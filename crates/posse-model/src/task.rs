@@ -50,6 +50,19 @@ impl TaskInfo {
         self.own_name.clone().unwrap_or_else(|| format!("{}-{}", self.role, self.index).into())
     }
 
+    /// The task as a gang would state it, unless it is a replica.
+    #[doc(hidden)]
+    pub fn named(&self) -> Option<crate::Task> {
+        Some(crate::Task(crate::spec::TaskSpec {
+            name: self.own_name.clone()?,
+            needs: Some(self.needs.clone()),
+            subgroup: None,
+            priority: Some(self.priority),
+            protected: self.protected,
+            reluctance: self.reluctance,
+        }))
+    }
+
     /// Its priority inside its gang.
     pub fn priority(&self) -> i32 {
         self.priority

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use posse_input::printable;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -10,15 +10,23 @@ use crate::Invalid;
 use crate::name::{Scalar, scalar_schema};
 
 const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
-const MAX_YEARS: f64 = 10_000.0;
+const MAX_YEARS: u64 = 10_000;
+const MAX_MILLIS: u64 = MAX_YEARS * 365 * 86_400_000;
 
-/// An instant on the runtime's clock, in milliseconds: since the Unix epoch, or since a manual clock started.
+/// An instant on the runtime's clock, in milliseconds.
+///
+/// The clock's zero is the Unix epoch, 1970-01-01 00:00 UTC. A manual clock starts at zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Time(u64);
 
 impl Time {
     /// Where a manual clock starts.
     pub const ZERO: Self = Self(0);
+
+    /// The system's time. A runtime on the wall clock starts from it, and then never goes back.
+    pub fn now() -> Self {
+        Self::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
 
     /// The instant so many milliseconds after zero.
     pub const fn from_millis(millis: u64) -> Self {
@@ -51,6 +59,27 @@ impl Sub for Time {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seconds(pub Duration);
 
+impl Seconds {
+    /// The nearest length below that a file can state: whole milliseconds, up to 10,000 years.
+    pub(crate) fn rounded(length: Duration) -> Duration {
+        Duration::from_millis(length.as_millis().min(MAX_MILLIS.into()) as u64)
+    }
+}
+
+/// The time since the clock's zero.
+impl From<Time> for Seconds {
+    fn from(time: Time) -> Self {
+        Self(time - Time::ZERO)
+    }
+}
+
+/// The instant so long after the clock's zero.
+impl From<Seconds> for Time {
+    fn from(seconds: Seconds) -> Self {
+        Self::ZERO + seconds.0
+    }
+}
+
 impl FromStr for Seconds {
     type Err = Invalid;
 
@@ -74,7 +103,7 @@ impl FromStr for Seconds {
                 found.ok_or_else(|| Invalid::unknown("time unit", unit, UNITS.map(|(name, _)| name)))?;
             (millis, rest) = (millis + count * *length as f64, tail);
         }
-        if !(0.0..=MAX_YEARS * 365.0 * 86_400_000.0).contains(&millis) {
+        if !(0.0..=MAX_MILLIS as f64).contains(&millis) {
             return Err(Invalid::new(format!("the time {shown} is not between 0 and {MAX_YEARS} years")));
         }
         Ok(Self(Duration::from_millis(millis.round() as u64)))

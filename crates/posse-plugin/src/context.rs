@@ -16,7 +16,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// The time on the runtime's clock.
+    /// The time on the runtime's clock, whose zero is the Unix epoch unless the clock is manual.
     pub fn now(&self) -> Time {
         self.now
     }

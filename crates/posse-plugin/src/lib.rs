@@ -11,6 +11,7 @@ mod plugin;
 mod registry;
 mod scope;
 mod shield;
+mod test_cluster;
 mod verdict;
 
 pub use context::{Context, Waker};
@@ -25,4 +26,5 @@ pub use order::{
 pub use plugin::Plugin;
 pub use registry::{NoArguments, Registry};
 pub use scope::{Depends, Key};
+pub use test_cluster::TestCluster;
 pub use verdict::{Candidates, Verdict, Verdicts};

@@ -79,7 +79,8 @@ impl Verdicts {
         }
     }
 
-    pub(crate) fn score(&self, node: NodeId) -> i32 {
+    /// The score that a node was given, or 0.
+    pub fn score(&self, node: NodeId) -> i32 {
         self.scores.as_ref().and_then(|scores| scores.get(node.index())).copied().unwrap_or(0)
     }
 

@@ -12,14 +12,17 @@ use tokio::sync::oneshot;
 
 use crate::actors::allocator::AllocatorActor;
 use crate::actors::fleet::Fleet;
-use crate::actors::node_cache::NodeCache;
+use crate::actors::node_cache::{NodeCache, WantRound};
 use crate::actors::publisher::{Publisher, Statuses};
 
 use crate::clock::WallClock;
+use crate::document::Document;
 use crate::handle::CoreThread;
 use crate::lockstep::Lockstep;
 use crate::metrics::Meters;
+use crate::needs_pool::NeedsPool;
 use crate::recipes::{Cookbook, Recipe};
+use crate::usage::UsageLog;
 use crate::worker::tokio_runtime;
 use crate::{Error, Posse, Result};
 
@@ -37,6 +40,9 @@ pub(crate) struct Plan {
     pub(crate) is_paused: bool,
     pub(crate) event_buffer: usize,
     pub(crate) search_allowance: Option<u32>,
+    /// With the configuration as it is before the saved changes to queues.
+    pub(crate) restore: Option<(Document, Config)>,
+    pub(crate) keep_usage: Option<std::time::Duration>,
 }
 
 pub(crate) async fn start(plan: Plan) -> Result<Posse> {
@@ -78,16 +84,35 @@ async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {
     )?;
     let recruits = fleet.recruit(plan.recipes).await?;
 
-    let clock = (!plan.has_manual_clock).then(WallClock::start);
+    let saved_at = plan.restore.as_ref().map(|(document, _)| document.saved.record.time());
+    let clock = (!plan.has_manual_clock).then(|| WallClock::start(saved_at.unwrap_or_default()));
     let start = clock.map_or(ClockStart::Manual, |clock| ClockStart::Real(clock.now()));
     let record = Record::new(plan.config, fleet.policies(&recruits), start, plan.is_paused);
     let mut record = Box::new(record.map_err(Error::Config)?);
-    let allocator = Allocator::new(fleet.enlist(recruits, |_| false), &mut record, plan.search_allowance);
+    let (plugins, needs) = (fleet.enlist(recruits, |_| false), NeedsPool::default());
+    let (allocator, saved_usage) = match plan.restore {
+        Some((Document { saved, usage, .. }, loaded)) => {
+            let restored = saved
+                .restore(&mut record, loaded, (plugins, plan.search_allowance), &mut |own| needs.share(own));
+            (restored.map_err(Error::Restore)?, usage)
+        }
+        None => (Allocator::new(plugins, &mut record, plan.search_allowance), None),
+    };
+    let usage = plan.keep_usage.map(|keep| {
+        let mut usage = saved_usage.unwrap_or_else(|| UsageLog::starting_with(&record.snapshot()));
+        (usage.keep, usage.counts_from) = (keep, record.now());
+        usage.open_counters();
+        usage
+    });
     let meters = Meters::default();
     let allocator = AllocatorActor::new(allocator, cache.clone(), fleet, clock, meters.clone()).start();
     let statuses = Arc::new(Statuses::default());
-    let publisher = Publisher::new(statuses.clone(), meters.clone(), plan.event_buffer);
+    let mut publisher = Publisher::new(statuses.clone(), meters.clone(), usage, plan.event_buffer);
+    publisher.publish(&mut record);
     let lockstep = plan.is_lockstep.then(Lockstep::on_this_thread);
     cache_context.run(NodeCache::new(record, clock, lockstep.clone(), publisher, allocator));
-    Ok(Posse::new(cache, lockstep, statuses, meters, thread))
+    if saved_at.is_some() {
+        cache.do_send(WantRound);
+    }
+    Ok(Posse::new(cache, lockstep, statuses, meters, needs, thread))
 }

@@ -1,4 +1,6 @@
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use posse_model::Name;
 use posse_model::config::{Config, Settings, check_threads};
@@ -8,16 +10,29 @@ use serde::de::DeserializeOwned;
 use crate::boot::{self, Plan};
 use crate::config_source::{ConfigSource, Locator};
 
+use crate::document::Document;
 use crate::recipes::Cookbook;
 use crate::{Call, Error, Posse, Result};
 
 const DEFAULT_EVENT_BUFFER: usize = 65_536;
 
+/// It is too long for a builder's `Debug`.
+#[derive(Clone)]
+struct SavedText(Arc<String>);
+
+impl std::fmt::Debug for SavedText {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
 /// Sets up a runtime. Get one from [`Posse::builder`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    config: ConfigSource,
+    config: Option<ConfigSource>,
+    saved: Option<SavedText>,
+    keep_usage: Option<Duration>,
     registry: Registry,
     threads: Option<usize>,
     has_manual_clock: bool,
@@ -30,7 +45,9 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new() -> Self {
         Self {
-            config: ConfigSource::Given(Box::default()),
+            config: None,
+            saved: None,
+            keep_usage: None,
             registry: Registry::new(),
             threads: None,
             has_manual_clock: false,
@@ -43,12 +60,25 @@ impl Builder {
 
     /// Uses this configuration.
     pub fn config(self, config: Config) -> Self {
-        Self { config: ConfigSource::Given(Box::new(config)), ..self }
+        Self { config: Some(ConfigSource::Given(Box::new(config))), ..self }
     }
 
     /// Reads the configuration from a TOML file at the start. Errors name the line.
     pub fn config_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { config: ConfigSource::File(path.into()), ..self }
+        Self { config: Some(ConfigSource::File(path.into())), ..self }
+    }
+
+    /// Starts from what [`Posse::save`] returned. Register the same plugins.
+    ///
+    /// Without [`Builder::config`] or [`Builder::config_file`], the configuration is the saved one. With either, queues
+    /// that changes had made, changed or removed stay so, unless the configuration has changed those same queues.
+    pub fn restore(self, saved: impl Into<String>) -> Self {
+        Self { saved: Some(SavedText(Arc::new(saved.into()))), ..self }
+    }
+
+    /// Counts what gangs use, lose and wait, for [`Posse::usage`], and keeps it for so long.
+    pub fn keep_usage(self, keep: Duration) -> Self {
+        Self { keep_usage: Some(keep), ..self }
     }
 
     /// Short for [`Registry::register`]. The plugin runs only if a tier or a queue lists it.
@@ -126,7 +156,7 @@ impl Builder {
     /// Starts the actors, on threads that the runtime owns.
     ///
     /// # Errors
-    /// Those of [`Builder::check`], [`Error::Plugin`] and [`Error::Thread`].
+    /// Those of [`Builder::check`], [`Error::Restore`], [`Error::Plugin`] and [`Error::Thread`].
     pub fn start(self) -> Call<'static, Posse> {
         Call::new(async move {
             let (plan, locator) = self.plan()?;
@@ -135,7 +165,19 @@ impl Builder {
     }
 
     fn plan(&self) -> Result<(Plan, Locator)> {
-        let (config, locator) = self.config.clone().read()?;
+        let document =
+            self.saved.as_ref().map(|text| Document::read(&text.0)).transpose().map_err(Error::Restore)?;
+        let record = document.as_ref().map(|document| &document.saved.record);
+        let otherwise = || {
+            ConfigSource::Given(Box::new(record.map(|record| record.config().clone()).unwrap_or_default()))
+        };
+        let (loaded, locator) = self.config.clone().unwrap_or_else(otherwise).read()?;
+        let (config, restore) = match document {
+            Some(document) => {
+                (document.saved.record.with_queue_edits(loaded.clone()), Some((document, loaded)))
+            }
+            None => (loaded, None),
+        };
         let cookbook = Cookbook::new(&self.registry).map_err(Error::Config)?;
         let recipes = cookbook.recipes(&config).map_err(|invalid| locator.locate(Error::Config(invalid)))?;
         self.threads.map_or(Ok(()), check_threads).map_err(Error::Config)?;
@@ -157,6 +199,8 @@ impl Builder {
                 is_paused,
                 event_buffer,
                 search_allowance,
+                restore,
+                keep_usage: self.keep_usage,
             },
             locator,
         ))

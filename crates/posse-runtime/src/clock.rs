@@ -1,4 +1,4 @@
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use posse_model::Time;
 
@@ -10,9 +10,8 @@ pub(crate) struct WallClock {
 }
 
 impl WallClock {
-    pub(crate) fn start() -> Self {
-        let at_start = Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { at_start, started: Instant::now() }
+    pub(crate) fn start(earliest: Time) -> Self {
+        Self { at_start: Time::now().max(earliest), started: Instant::now() }
     }
 
     pub(crate) fn now(self) -> Time {

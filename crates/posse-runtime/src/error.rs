@@ -24,6 +24,9 @@ pub enum Error {
         /// What happened.
         failure: String,
     },
+    /// The text given to [`Builder::restore`](crate::Builder::restore) is damaged, or does not fit the configuration.
+    #[error("cannot restore: {0}")]
+    Restore(Invalid),
     /// A thread could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(#[from] std::io::Error),

@@ -5,22 +5,26 @@ use std::time::Duration;
 
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use posse_engine::api::{Change, Explanation, GangStatus, GangSummary, QueueStatus, Reason, Snapshot};
+use posse_engine::api::{
+    Change, Explanation, GangStatus, GangSummary, QueueStatus, Reason, Snapshot, Usage, UsageQuery, UsageRow,
+};
 use posse_engine::{Answer, Query, prepare_changes};
 use posse_model::cluster::Cluster;
 use posse_model::config::Config;
 use posse_model::spec::GangSpec;
-use posse_model::{Gang, Name, Node, Time};
+use posse_model::{Gang, Invalid, Name, Node, Time};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::actors::allocator::Reload;
 use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::actors::publisher::Statuses;
 use crate::config_source::ConfigSource;
+use crate::document::Document;
 use crate::error::refused;
 use crate::lockstep::Lockstep;
 use crate::metrics::{Meters, Metrics};
 use crate::needs_pool::NeedsPool;
+use crate::usage::UsageLog;
 
 use crate::{Builder, Call, Error, Events, Result, Ticket};
 
@@ -70,6 +74,7 @@ impl Posse {
         lockstep: Option<Lockstep>,
         statuses: Arc<Statuses>,
         meters: Meters,
+        needs: NeedsPool,
         thread: CoreThread,
     ) -> Self {
         Self(Arc::new(Shared {
@@ -78,7 +83,7 @@ impl Posse {
             statuses,
             meters,
             permits: Arc::new(Semaphore::new(BACKLOG as usize)),
-            needs: NeedsPool::default(),
+            needs,
             thread,
         }))
     }
@@ -132,6 +137,46 @@ impl Posse {
             .get(gang)
             .map(|entry| entry.value().status())
             .ok_or_else(|| Error::UnknownGang(gang.into()))
+    }
+
+    /// A gang as it is now: with its edits, and with what its queue has set.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGang`].
+    pub fn spec(&self, gang: impl Into<Name>) -> Call<'_, Gang> {
+        let gang = gang.into();
+        Call::new(async move {
+            let spec = self.request(1, |reply| Request::Spec(gang.clone(), reply)).await?;
+            Ok(Arc::unwrap_or_clone(spec.ok_or(Error::UnknownGang(gang))?).into())
+        })
+    }
+
+    /// What gangs have used, lost and waited.
+    ///
+    /// # Errors
+    /// [`Error::Config`] without [`Builder::keep_usage`].
+    pub fn usage(&self, query: UsageQuery) -> Call<'_, Usage> {
+        Call::new(async move { self.usage_log().await.map(|(log, now)| log.sum(query, now)) })
+    }
+
+    /// The same since the runtime started, by queue and user, for counters that only go up.
+    #[doc(hidden)]
+    pub fn usage_counters(&self) -> Call<'_, Vec<UsageRow>> {
+        Call::new(async move { self.usage_log().await.map(|(log, now)| log.into_counters(now)) })
+    }
+
+    /// All that the runtime knows, as a JSON document for [`Builder::restore`]. Later releases read it too.
+    ///
+    /// Scheduling waits only for a copy to be made. The text is written on a thread of its own.
+    pub fn save(&self) -> Call<'_, String> {
+        Call::new(async {
+            let answered = self.request(1, |reply| Request::Query(Query::SaveEverything, reply)).await??;
+            let (Answer::Saved(saved), usage) = answered else { return Err(Error::Stopped) };
+            let (done, written) = oneshot::channel();
+            let writer = std::thread::Builder::new().name("posse-save".into());
+            writer.spawn(move || drop(done.send(Document::write(saved, usage))))?;
+            written.await.map_err(|_| Error::Stopped)?.map_err(Error::Config)
+        })
     }
 
     /// The live and the remembered gangs, in no order. They are read without a message, and so not all at one moment.
@@ -341,7 +386,13 @@ impl Posse {
     }
 
     async fn query(&self, query: Query) -> Result<Answer> {
-        self.request(1, |reply| Request::Query(query, reply)).await?
+        self.request(1, |reply| Request::Query(query, reply)).await?.map(|(answer, _)| answer)
+    }
+
+    async fn usage_log(&self) -> Result<(UsageLog, Time)> {
+        let is_off =
+            || Error::Config(Invalid::new("usage is not kept; set `keep_usage` when the runtime starts"));
+        self.request(1, Request::Usage).await?.ok_or_else(is_off)
     }
 
     async fn reload_from(&self, source: ConfigSource) -> Result<()> {

@@ -8,6 +8,7 @@ mod builder;
 mod call;
 mod clock;
 mod config_source;
+mod document;
 mod error;
 mod events;
 mod handle;
@@ -17,6 +18,7 @@ mod needs_pool;
 mod quota_warnings;
 mod recipes;
 mod ticket;
+mod usage;
 mod worker;
 
 pub use builder::Builder;

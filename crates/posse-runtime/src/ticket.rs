@@ -171,6 +171,11 @@ impl Placement {
         self.posse.apply([Change::finish(&self.gang, self.id)])
     }
 
+    /// Short for [`Change::fail`]: these tasks have failed, for the reason in `message`.
+    pub fn fail(&self, message: &str) -> Call<'_, ()> {
+        self.posse.apply([Change::fail(&self.gang, self.id, message)])
+    }
+
     /// Short for [`Change::release_evicted`]: says that the evicted tasks have stopped. The others run on.
     pub fn release_evicted(&self) -> Call<'_, ()> {
         self.posse.apply([Change::release_evicted(&self.gang, self.id)])

@@ -9,54 +9,34 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures_util::FutureExt;
-use posse::{Change, Events, Posse};
-use posse_http::extend::{DEFAULT, Gate, Problem, show_behind};
-use posse_http::{Shown, Site};
+use posse::{Change, Config, EventKind, Events, Name, Posse, Time};
+use posse_http::extend::{DEFAULT, Gate, Problem, replace_tokens, show_behind};
+use posse_http::{Shown, Site, Tokens};
+use posse_input::printable;
+use posse_model::config::{QueueEdits, Settings};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::orders::Orders;
+use crate::desk::{Call, Desk, INBOX, Request, Write};
+use crate::leases::{Leases, Renewal};
+use crate::orders::{Orders, State};
+use crate::rights::Caller;
 use crate::store::{Bodies, Store};
 
-const INBOX: usize = 1024;
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const MAX_REST: Duration = Duration::from_mins(1);
 /// A crash costs a plugin what it has learnt since it was last saved.
 const SAVE_HISTORY_EVERY: Duration = Duration::from_secs(30);
 
-pub(crate) enum Request {
-    Apply(Orders),
-    Reload,
-    /// Waits until all that the runtime of this number has done is stored.
-    Settle(u64),
-}
-
-type Call = (Request, oneshot::Sender<Result<(), Problem>>);
-
-/// The way to the keeper.
-#[derive(Clone)]
-pub(crate) struct Desk(mpsc::Sender<Call>);
-
-impl Desk {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Call>) {
-        let (sender, inbox) = mpsc::channel(INBOX);
-        (Self(sender), inbox)
-    }
-
-    pub(crate) async fn ask(&self, request: Request) -> Result<(), Problem> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.0.send((request, reply)).await;
-        answer.await.map_err(|_| posse::Error::Stopped)?
-    }
-}
-
 /// What outlasts a runtime.
 struct Home {
     store: Store,
-    /// With the configuration as it last was.
     builder: posse::Builder,
     config_file: Option<PathBuf>,
+    /// As it was last read from that file.
+    loaded: Config,
+    tokens: Tokens,
     site: Site,
     desk: Desk,
     runtimes: u64,
@@ -65,6 +45,9 @@ struct Home {
 struct Live {
     posse: Posse,
     events: Events,
+    /// With the changes that requests have made to the queues.
+    config: Config,
+    leases: Leases,
     _shown: Shown,
 }
 
@@ -84,7 +67,10 @@ pub(crate) struct Keeper {
 impl Home {
     /// A paused runtime with all that is stored.
     async fn start(&mut self) -> Result<Live, Error> {
-        let posse = self.builder.clone().paused().event_buffer(usize::MAX).start().await?;
+        let config = self.store.queue_edits()?.apply_to(self.loaded.clone());
+        // The runtime counts usage for the metrics alone. The store keeps it.
+        let builder = self.builder.clone().config(config.clone()).keep_usage(Duration::ZERO);
+        let posse = builder.paused().event_buffer(usize::MAX).start().await.map_err(with_stored_queues)?;
         let (_, mut events) = posse.subscribe().await?;
         self.store.load(&posse).await?;
         while let Some(event) = events.try_recv()? {
@@ -95,15 +81,43 @@ impl Home {
                 posse.restore_history(plugin, history).await?;
             }
         }
-        self.builder = self.builder.clone().config(posse.config().await?);
+        let leases =
+            Leases::new(self.store.leases().map_err(|error| self.store.unreadable(error))?, Instant::now());
+        self.read_tokens()?;
         self.runtimes += 1;
         let (desk, number) = (self.desk.clone(), self.runtimes);
         let gate: Gate = Arc::new(move || {
             let desk = desk.clone();
             async move { desk.ask(Request::Settle(number)).await }.boxed()
         });
-        Ok(Live { _shown: show_behind(&self.site, DEFAULT.into(), &posse, Some(gate)), posse, events })
+        Ok(Live {
+            _shown: show_behind(&self.site, DEFAULT.into(), &posse, Some(gate)),
+            posse,
+            events,
+            config,
+            leases,
+        })
     }
+
+    fn read_tokens(&self) -> Result<(), Error> {
+        let stored = self.store.tokens().map_err(|error| self.store.unreadable(error))?;
+        replace_tokens(&self.tokens, stored.into_iter().map(|(_, digest, scope)| (digest, scope)).collect());
+        Ok(())
+    }
+}
+
+/// The file has been checked by itself, so such a fault comes from the queues that requests have made.
+fn with_stored_queues(error: posse::Error) -> posse::Error {
+    let posse::Error::Config(invalid) = error else { return error };
+    posse::Error::Config(posse::Invalid::new(format!(
+        "with the queues that were changed over HTTP: {invalid}. Change those before the file"
+    )))
+}
+
+/// Checks the file with its plugins first, so that an error has its line.
+fn load(builder: &posse::Builder, file: Option<&PathBuf>) -> posse::Result<Config> {
+    file.into_iter().fold(builder.clone(), posse::Builder::config_file).check()?;
+    Ok(file.map(Config::load).transpose()?.unwrap_or_default())
 }
 
 impl Keeper {
@@ -111,14 +125,15 @@ impl Keeper {
         builder: posse::Builder,
         config_file: Option<PathBuf>,
         data: Option<PathBuf>,
-        site: Site,
+        (site, tokens): (Site, Tokens),
         desk: Desk,
     ) -> Result<Self, Error> {
-        let builder = config_file.iter().fold(builder, posse::Builder::config_file);
-        builder.check()?;
-        let mut home = Home { store: Store::open(data)?, builder, config_file, site, desk, runtimes: 0 };
+        let loaded = load(&builder, config_file.as_ref())?;
+        let mut home =
+            Home { store: Store::open(data)?, builder, config_file, loaded, tokens, site, desk, runtimes: 0 };
         let live = home.start().await?;
-        home.store.begin_service()?;
+        // An edit of a queue that the file has changed since is dropped for good.
+        home.store.begin_service(&live.posse, &QueueEdits::between(&home.loaded, &live.config))?;
         live.posse.apply([Change::resume()]).await?;
         Ok(Self {
             home,
@@ -138,6 +153,7 @@ impl Keeper {
     ) -> Result<(), Error> {
         let mut calls = Vec::new();
         loop {
+            let lease_check = self.live.leases.next_check().filter(|_| self.failure.is_none());
             tokio::select! {
                 _ = inbox.recv_many(&mut calls, INBOX) => {}
                 event = self.live.events.recv() => {
@@ -145,6 +161,7 @@ impl Keeper {
                     self.write(|store| store.record(&event, &Bodies::default()));
                 }
                 () = sleep_until(self.next_chore) => self.do_chore().await?,
+                () = sleep_until(lease_check.unwrap_or(self.next_chore)), if lease_check.is_some() => self.check_leases().await?,
                 _ = &mut stop => break,
             }
             self.serve(&mut calls).await?;
@@ -157,7 +174,8 @@ impl Keeper {
     }
 
     async fn serve(&mut self, calls: &mut Vec<Call>) -> Result<(), Error> {
-        let (mut answers, mut must_settle) = (Vec::new(), false);
+        let (mut answers, mut reads, mut must_settle, mut has_new_tokens) =
+            (Vec::new(), Vec::new(), false, false);
         for (request, reply) in calls.drain(..) {
             let answer = match (request, &self.failure) {
                 (Request::Settle(number), _) if number == self.home.runtimes => {
@@ -168,9 +186,23 @@ impl Keeper {
                     StatusCode::SERVICE_UNAVAILABLE,
                     "the record was just read anew; ask again",
                 )),
-                (_, Some(failure)) => Err(Problem::new(StatusCode::INSUFFICIENT_STORAGE, failure)),
-                (Request::Apply(orders), _) => self.apply(orders).await,
-                (Request::Reload, _) => self.reload().await,
+                (Request::Read(read), _) => {
+                    reads.push(read);
+                    Ok(())
+                }
+                (Request::Write(_), Some(failure)) => {
+                    Err(Problem::new(StatusCode::INSUFFICIENT_STORAGE, failure))
+                }
+                (Request::Write(Write::Apply(orders, caller)), _) => self.apply(orders, &caller).await,
+                (Request::Write(Write::Reload), _) => self.reload().await,
+                (Request::Write(Write::Lease(node, renewal)), _) => {
+                    self.lease(&node, renewal.as_deref()).await
+                }
+                (Request::Write(Write::Token(name, token)), _) => {
+                    has_new_tokens = true;
+                    self.write(|store| store.put_token(&name, token.as_ref()));
+                    Ok(())
+                }
             };
             answers.push((reply, answer));
         }
@@ -178,34 +210,103 @@ impl Keeper {
             // A status shows a moment before its event is sent, and any message is answered after both.
             self.live.posse.cluster().await?;
         }
-        self.record_events(&Bodies::default())?;
+        self.record_events(&Bodies::default()).await?;
+        for (node, lease) in self.live.leases.take_changed() {
+            self.write(|store| match &lease {
+                Some(lease) => store.put_lease(lease),
+                None => store.remove_lease(&node),
+            });
+        }
+        let posse = self.live.posse.clone();
+        self.write(|store| store.write_changed_gangs(&posse));
         self.write(Store::commit);
         let refusal = match self.error.take() {
             Some(error) => Some(self.fall_back(&error).await?),
             None => None,
         };
+        if has_new_tokens {
+            self.home.read_tokens()?;
+        }
+        reads.into_iter().for_each(|read| read(&self.home.store, &self.live.leases));
         answers.into_iter().for_each(|(reply, answer)| drop(reply.send(refusal.clone().map_or(answer, Err))));
         Ok(())
     }
 
-    async fn apply(&mut self, orders: Orders) -> Result<(), Problem> {
-        let (bodies, notes) = orders.apply(&self.live.posse, &self.home.store).await?;
-        self.record_events(&bodies)?;
-        notes.iter().for_each(|note| self.write(|store| store.note(note)));
+    async fn apply(&mut self, orders: Orders, caller: &Caller) -> Result<(), Problem> {
+        // The rights of an agent are read from the store.
+        self.record_events(&Bodies::default()).await?;
+        let Live { posse, leases, config, .. } = &self.live;
+        let state = State { posse, store: &self.home.store, leases, settings: Settings::of(config) };
+        let mut done = orders.apply(caller, state).await?;
+        done.bodies.cluster = Some(self.live.posse.cluster().await?);
+        self.record_events(&done.bodies).await?;
+        done.sizes.iter().for_each(|size| self.write(|store| store.put_size(size)));
+        for (node, is_there) in &done.nodes {
+            if *is_there {
+                self.live.leases.note_added(node, Instant::now())
+            } else {
+                self.live.leases.remove(node)
+            }
+        }
         Ok(())
     }
 
     async fn reload(&mut self) -> Result<(), Problem> {
         let no_file =
             || Problem::new(StatusCode::CONFLICT, "the service was started without a configuration file");
-        self.live.posse.reload_file(self.home.config_file.as_ref().ok_or_else(no_file)?).await?;
-        self.home.builder = self.home.builder.clone().config(self.live.posse.config().await?);
+        let loaded = load(&self.home.builder, Some(self.home.config_file.as_ref().ok_or_else(no_file)?))?;
+        let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
+        self.live.posse.reload(edits.apply_to(loaded.clone())).await?;
+        self.home.loaded = loaded;
+        Ok(self.record_events(&Bodies::default()).await?)
+    }
+
+    /// A node is ready while it runs nothing whose room has been given up. A lost one comes back.
+    async fn lease(&mut self, name: &Name, renewal: Option<&Renewal>) -> Result<(), Problem> {
+        self.record_events(&Bodies::default()).await?;
+        let cluster = self.live.posse.cluster().await?;
+        let known = cluster.find(name).map(|id| cluster.node(id));
+        let unknown =
+            || Problem::new(StatusCode::NOT_FOUND, format!("there is no node `{}`", printable(name, 80)));
+        let node = known.or(self.live.leases.lost(name)).ok_or_else(unknown)?.clone();
+        let on_node = self
+            .home
+            .store
+            .tasks_on(name)
+            .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+        let node = node.ready(renewal.is_none_or(|renewal| renewal.strays(&on_node).is_empty()));
+        let is_wanted = known.is_some() || renewal.is_some();
+        if is_wanted && known != Some(&node) {
+            self.change_nodes(vec![Change::upsert_node(node)]).await?;
+        }
+        match renewal {
+            Some(renewal) => self.live.leases.renew(name, renewal.length.0, Instant::now()),
+            None => self.live.leases.remove(name),
+        }
         Ok(())
     }
 
-    fn record_events(&mut self, bodies: &Bodies) -> posse::Result<()> {
+    async fn check_leases(&mut self) -> posse::Result<()> {
+        let (cluster, lost_after) =
+            (self.live.posse.cluster().await?, Settings::of(&self.live.config).serve.lost_after);
+        let changes = self.live.leases.check(&cluster, lost_after.0, Instant::now());
+        if changes.is_empty() { Ok(()) } else { self.change_nodes(changes).await }
+    }
+
+    async fn change_nodes(&mut self, changes: Vec<Change>) -> posse::Result<()> {
+        self.live.posse.apply(changes).await?;
+        self.record_events(&Bodies { cluster: Some(self.live.posse.cluster().await?), ..Bodies::default() })
+            .await
+    }
+
+    async fn record_events(&mut self, bodies: &Bodies) -> posse::Result<()> {
         while let Some(event) = self.live.events.try_recv()? {
             self.write(|store| store.record(&event, bodies));
+            if matches!(event.kind, EventKind::Reconfigured { .. }) {
+                self.live.config = self.live.posse.config().await?;
+                let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
+                self.write(|store| store.put_queue_edits(&edits));
+            }
         }
         Ok(())
     }
@@ -246,6 +347,10 @@ impl Keeper {
         }
         let usual = if self.failure.is_some() { PROBE_EVERY } else { SAVE_HISTORY_EVERY };
         self.next_chore = self.resume_at.unwrap_or(now + usual);
+        if self.failure.is_none() {
+            let keep = Settings::of(&self.live.config).serve.keep_usage;
+            self.write(|store| store.drop_spells_before(Time::ZERO + (Time::now() - Time::from(keep))));
+        }
         self.save_histories().await;
         Ok(())
     }

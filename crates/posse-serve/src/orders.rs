@@ -4,16 +4,20 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use posse::{Change, Error, Gang, Invalid, Name, Node, Posse, Time};
+use posse::{Change, Error, Gang, Invalid, Name, Posse};
 use posse_http::extend::Problem;
 use posse_input::printable;
-use posse_wire::entries::{GangEntry, NodeEntry, names};
+use posse_model::config::Settings;
+use posse_model::forms::{GangForm, NodeForm, names};
+use posse_wire::ChangeForm;
 use serde_json::Value;
 
+use crate::leases::Leases;
 use crate::nodes::{NodeUpdate, Nodes};
-use crate::requests::{Applied, Batch, ChangeEntry, Entry};
-use crate::store::{Bodies, Note, Store};
-use crate::tasks::{Refusal, TaskNews};
+use crate::requests::{Applied, Batch, Entry, read_change, stored_gang};
+use crate::rights::{Caller, Facts};
+use crate::store::{Bodies, Size, Store};
+use crate::tasks::{Refusal, TaskNews, unreadable};
 
 /// With each `count` spelled out.
 const MAX_BATCH: usize = 200_000;
@@ -24,7 +28,7 @@ const MAX_BATCH_MIB: usize = 256;
 type Place = Option<(&'static str, usize)>;
 
 enum Order {
-    Change(ChangeEntry),
+    Change(ChangeForm),
     Node(NodeUpdate),
     Gang(Gang, Arc<str>),
 }
@@ -32,8 +36,8 @@ enum Order {
 /// Changes that apply as one.
 pub(crate) struct Orders(Vec<(Place, Order)>);
 
-impl From<ChangeEntry> for Orders {
-    fn from(change: ChangeEntry) -> Self {
+impl From<ChangeForm> for Orders {
+    fn from(change: ChangeForm) -> Self {
         Self(vec![(None, Order::Change(change))])
     }
 }
@@ -47,20 +51,21 @@ impl Orders {
         Self(vec![(None, Order::Gang(gang, body.to_string().into()))])
     }
 
-    pub(crate) fn batch(batch: Batch) -> Result<(Self, Applied), Invalid> {
+    pub(crate) fn batch(mut batch: Batch, caller: &Caller) -> Result<(Self, Applied), Invalid> {
+        batch.gangs.iter_mut().for_each(|body| caller.sign(body));
         let change = |(at, body)| {
-            let change = ChangeEntry::read(body).map_err(|invalid| invalid.under_item("changes", at))?;
+            let change = read_change(body).map_err(|invalid| invalid.under_item("changes", at))?;
             Ok((Some(("changes", at)), Order::Change(change)))
         };
-        let mut orders = Self(batch.changes.iter().enumerate().map(change).collect::<Result<_, Invalid>>()?);
+        let mut orders =
+            Self(batch.changes.into_iter().enumerate().map(change).collect::<Result<_, Invalid>>()?);
         let (changes, mut bytes) = (orders.0.len(), 0);
-        let nodes = orders.spell_out::<NodeEntry>("nodes", &batch.nodes, &mut bytes, |update, name, _| {
+        let nodes = orders.spell_out::<NodeForm>("nodes", &batch.nodes, &mut bytes, |update, name, _| {
             Order::Node(NodeUpdate { node: update.node.clone().renamed(name), ..*update })
         })?;
-        let gangs =
-            orders.spell_out::<GangEntry>("gangs", &batch.gangs, &mut bytes, |gang, name, body| {
-                Order::Gang(gang.clone().renamed(name), body)
-            })?;
+        let gangs = orders.spell_out::<GangForm>("gangs", &batch.gangs, &mut bytes, |gang, name, body| {
+            Order::Gang(gang.clone().renamed(name), body)
+        })?;
         Ok((orders, Applied { changes, nodes, gangs }))
     }
 
@@ -89,71 +94,78 @@ impl Orders {
         Ok(self.0.len() - before)
     }
 
-    pub(crate) async fn apply(self, posse: &Posse, store: &Store) -> Result<(Bodies, Vec<Note>), Problem> {
-        let mut draft = Draft::new(posse, store);
-        if self.0.iter().any(|(_, order)| order.is_about_a_node()) {
-            draft.nodes = Some(Nodes::new(posse.cluster().await?));
-        }
+    pub(crate) async fn apply(self, caller: &Caller, state: State<'_>) -> Result<Done, Problem> {
+        let posse = state.posse;
+        let mut draft = Draft::new(caller, state, Nodes::new(posse.cluster().await?, state.leases));
         let mut places = Vec::new();
         for (place, order) in self.0 {
             draft.add(order).map_err(|(status, invalid)| refuse(status, invalid, place))?;
             places.resize(draft.changes.len(), place);
         }
-        let Draft { changes, bodies, mut notes, removed, .. } = draft;
+        let Draft { changes, mut done, removed, .. } = draft;
         posse.apply(changes).await.map_err(|error| match error {
             Error::Invalid { position, invalid, .. } => {
                 refuse(StatusCode::UNPROCESSABLE_ENTITY, invalid, places.get(position).copied().flatten())
             }
-            Error::Conflict(gang) => {
-                let cause = format!("`{gang}` is taken by a gang with another spec; delete that one first");
-                Problem::at(StatusCode::CONFLICT, &Invalid::new(cause).under("name"))
-            }
+            Error::Conflict(gang) => Problem::at(StatusCode::CONFLICT, &name_is_taken(&gang)),
             other => other.into(),
         })?;
-        notes.retain(|note| !removed.contains(note.gang()));
-        for note in &mut notes {
-            if let Note::Size { gang, needs_repair, .. } = note {
-                *needs_repair = posse.status(gang).is_ok_and(|status| status.repair_by.is_some());
-            }
+        done.sizes.retain(|size| !removed.contains(&size.gang));
+        for size in &mut done.sizes {
+            size.needs_repair = posse.status(&size.gang).is_ok_and(|status| status.repair_by.is_some());
         }
-        Ok((bodies, notes))
+        Ok(done)
     }
+}
+
+/// What a request is applied to.
+#[derive(Clone, Copy)]
+pub(crate) struct State<'a> {
+    pub(crate) posse: &'a Posse,
+    pub(crate) store: &'a Store,
+    pub(crate) leases: &'a Leases,
+    pub(crate) settings: &'a Settings,
+}
+
+/// What has to be stored beside the events of a request.
+#[derive(Default)]
+pub(crate) struct Done {
+    pub(crate) bodies: Bodies,
+    pub(crate) sizes: Vec<Size>,
+    /// Each node that it has added or removed, in order, with whether it is there after that.
+    pub(crate) nodes: Vec<(Name, bool)>,
+}
+
+fn name_is_taken(gang: &str) -> Invalid {
+    Invalid::new(format!("`{gang}` is taken by a gang with another spec; delete that one first"))
+        .under("name")
 }
 
 fn refuse(status: StatusCode, invalid: Invalid, place: Place) -> Problem {
     Problem::at(status, &place.into_iter().fold(invalid, |invalid, (key, at)| invalid.under_item(key, at)))
 }
 
-impl Order {
-    fn is_about_a_node(&self) -> bool {
-        use ChangeEntry::{Cordon, Uncordon};
-        matches!(self, Self::Node(_) | Self::Change(Cordon { .. } | Uncordon { .. }))
-    }
-}
-
 /// What the orders of one request have come to so far.
 struct Draft<'a> {
-    posse: &'a Posse,
+    caller: &'a Caller,
+    state: State<'a>,
     news: TaskNews<'a>,
-    now: Time,
-    /// `None` if no order needs them.
-    nodes: Option<Nodes>,
+    nodes: Nodes<'a>,
     changes: Vec<Change>,
-    bodies: Bodies,
-    notes: Vec<Note>,
+    done: Done,
     removed: HashSet<Name>,
 }
 
 impl<'a> Draft<'a> {
-    fn new(posse: &'a Posse, store: &'a Store) -> Self {
+    fn new(caller: &'a Caller, state: State<'a>, nodes: Nodes<'a>) -> Self {
+        let news = TaskNews::new(state.posse, state.store);
         Self {
-            posse,
-            news: TaskNews::new(posse, store),
-            now: crate::now(),
-            nodes: None,
+            caller,
+            state,
+            news,
+            nodes,
             changes: Vec::new(),
-            bodies: Bodies::default(),
-            notes: Vec::new(),
+            done: Done::default(),
             removed: HashSet::new(),
         }
     }
@@ -161,71 +173,96 @@ impl<'a> Draft<'a> {
     fn add(&mut self, order: Order) -> Result<(), Refusal> {
         match order {
             Order::Node(update) => {
-                let node = self.nodes.as_mut().map(|nodes| nodes.put(update));
-                node.into_iter().for_each(|node| self.put_node(node));
+                let known = self.nodes.get(update.node.name()).or(self.state.leases.lost(update.node.name()));
+                self.caller.check_node(&update, known.is_some_and(posse::Node::is_cordoned))?;
+                self.done.nodes.push((update.node.name().clone(), true));
+                self.changes.push(Change::upsert_node(self.nodes.put(update)));
+                Ok(())
             }
-            Order::Gang(gang, body) => {
-                // A repeat has to equal the first submission, and so takes its time.
-                let name = gang.info().name().clone();
-                let known = self.posse.status(&name).ok().filter(|_| !self.removed.contains(&name));
-                let arrived = known.map_or(self.now, |status| status.arrived);
-                self.bodies.gangs.insert(name, (body, arrived));
-                self.changes.push(Change::submit(gang.arrived(arrived)));
+            Order::Gang(gang, body) => self.submit(gang, body),
+            Order::Change(change) => {
+                let State { posse, store, settings, .. } = self.state;
+                let allowed =
+                    self.caller.check_change(change, &Facts { posse, store, queues: &settings.queues })?;
+                allowed.map_or(Ok(()), |change| self.change(change))
             }
-            Order::Change(change) => self.change(change)?,
         }
+    }
+
+    fn submit(&mut self, gang: Gang, body: Arc<str>) -> Result<(), Refusal> {
+        self.caller.check_gang(gang.info())?;
+        let name = gang.info().name().clone();
+        // A repeat is held against the first body, since edits and defaults have changed the gang since.
+        if !self.removed.contains(&name)
+            && self.state.posse.status(&name).is_ok()
+            && let Some(first) = self.state.store.body_of(&name).map_err(unreadable)?
+        {
+            let is_repeat = stored_gang(&first, &name).is_ok_and(|first| first == gang);
+            return if is_repeat { Ok(()) } else { Err((StatusCode::CONFLICT, name_is_taken(&name))) };
+        }
+        let retries = gang.info().retries().unwrap_or(self.state.settings.serve.retries.0);
+        self.done.bodies.gangs.insert(name, body);
+        self.changes.push(Change::submit(gang.retries(retries)));
         Ok(())
     }
 
-    fn change(&mut self, change: ChangeEntry) -> Result<(), Refusal> {
-        match change {
-            ChangeEntry::RemoveNode { node } => {
-                self.nodes.iter_mut().for_each(|nodes| nodes.remove(&node));
-                self.changes.push(Change::remove_node(node));
+    fn change(&mut self, mut change: ChangeForm) -> Result<(), Refusal> {
+        match &mut change {
+            ChangeForm::RemoveNode { node } => {
+                self.nodes.remove(node);
+                self.done.nodes.push((node.clone(), false));
             }
-            ChangeEntry::Cordon { node } => self.cordon(&node, true)?,
-            ChangeEntry::Uncordon { node } => self.cordon(&node, false)?,
-            ChangeEntry::RemoveGang { gang } => {
-                self.news.note_stop(&gang);
-                self.changes.push(Change::stop_and_forget(&gang));
-                self.removed.insert(gang);
+            ChangeForm::Cordon { node } => self.find_node(node).map(|()| self.nodes.cordon(node, true))?,
+            ChangeForm::Uncordon { node } => self.find_node(node).map(|()| self.nodes.cordon(node, false))?,
+            ChangeForm::Label { node, .. } | ChangeForm::Taint { node, .. } => self.find_node(node)?,
+            ChangeForm::RemoveGang { gang, .. } => {
+                self.news.note_stop(gang);
+                self.removed.insert(gang.clone());
             }
-            ChangeEntry::Cancel { gang } => {
-                self.news.note_stop(&gang);
-                self.changes.push(Change::stop(self.news.status(&gang)?.name));
+            ChangeForm::Cancel { gang, .. } => self.news.status(gang).map(|_| self.news.note_stop(gang))?,
+            ChangeForm::Checkpoint { gang, time } => self.news.status(gang).map(|_| *time = None)?,
+            ChangeForm::Edit { gang, .. } | ChangeForm::Hold { gang } | ChangeForm::ReleaseHold { gang } => {
+                let state = self.news.status(gang)?.state;
+                if state.has_ended() {
+                    return Err((
+                        StatusCode::CONFLICT,
+                        Invalid::new(format!("the gang has ended as {state}")),
+                    ));
+                }
             }
-            ChangeEntry::Checkpoint { gang } => {
-                self.changes.push(Change::checkpoint(self.news.status(&gang)?.name));
-                self.notes.push(Note::Checkpoint { gang, time: self.now });
+            ChangeForm::Resize { gang, role, replicas, min, .. } => {
+                self.news.status(gang).map(|_| self.news.note_stop(gang))?;
+                let (gang, role, replicas) = (gang.clone(), role.clone(), *replicas);
+                self.done.sizes.push(Size {
+                    gang,
+                    role,
+                    replicas,
+                    min: min.unwrap_or(replicas),
+                    needs_repair: false,
+                });
             }
-            ChangeEntry::Resize { gang, role, replicas, min } => {
-                let min = min.unwrap_or(replicas);
-                self.news.note_stop(&gang);
-                self.changes.push(Change::stop_replicas(self.news.status(&gang)?.name, &role, replicas, min));
-                self.notes.push(Note::Size { gang, role, replicas, min, needs_repair: false });
+            // This is about all that runs, whatever its placements.
+            ChangeForm::Fail { gang, task: None, placement: None, .. } => {
+                _ = self.news.current(gang, None, None)?
             }
-            ChangeEntry::Finish { gang, task, placement } => {
-                self.changes.extend(self.news.finish(&gang, task.as_ref(), placement)?);
+            ChangeForm::Finish { gang, task, placement } | ChangeForm::Fail { gang, task, placement, .. } => {
+                let Some(current) = self.news.current(gang, task.as_ref(), *placement)? else {
+                    return Ok(());
+                };
+                *placement = Some(current.0);
             }
-            ChangeEntry::Fail { gang, task, placement } => {
-                self.changes.extend(self.news.fail(&gang, &task, placement)?);
+            ChangeForm::Release { gang, task, placement } => {
+                self.changes.extend(self.news.release(gang, task.as_ref(), *placement)?);
+                return Ok(());
             }
-            ChangeEntry::Release { gang, task, placement } => {
-                self.changes.extend(self.news.release(&gang, task.as_ref(), placement)?);
-            }
+            _ => {}
         }
+        self.changes.push(change.build(true).map_err(|invalid| (StatusCode::UNPROCESSABLE_ENTITY, invalid))?);
         Ok(())
     }
 
-    fn cordon(&mut self, name: &Name, is_cordoned: bool) -> Result<(), Refusal> {
+    fn find_node(&self, name: &Name) -> Result<(), Refusal> {
         let unknown = || Invalid::new(format!("there is no node `{}`", printable(name, 80)));
-        let node = self.nodes.as_mut().and_then(|nodes| nodes.cordon(name, is_cordoned));
-        self.put_node(node.ok_or_else(|| (StatusCode::NOT_FOUND, unknown()))?);
-        Ok(())
-    }
-
-    fn put_node(&mut self, node: Node) {
-        self.bodies.nodes.insert(node.name().clone(), node.clone());
-        self.changes.push(Change::upsert_node(node));
+        self.nodes.get(name).map(drop).ok_or_else(|| (StatusCode::NOT_FOUND, unknown()))
     }
 }

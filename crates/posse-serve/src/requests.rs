@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use posse::{Gang, Invalid, Name};
 use posse_input::decode;
-use posse_wire::entries::{GangEntry, NodeEntry};
-use schemars::JsonSchema;
+use posse_model::forms::{GangForm, NodeForm};
+use posse_wire::ChangeForm;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,22 +17,43 @@ use crate::nodes::NodeUpdate;
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// A node's answer has these keys too. They are passed over, so that the answer can be sent back.
-pub(crate) const NODE_STATUS_KEYS: [&str; 2] = ["allocated", "gangs"];
+pub(crate) const NODE_STATUS_KEYS: [&str; 3] = ["allocated", "gangs", "ready"];
+
+const ACTIONS: [&str; 18] = [
+    "remove-node",
+    "cordon",
+    "uncordon",
+    "label",
+    "taint",
+    "cancel",
+    "remove-gang",
+    "resize",
+    "edit",
+    "hold",
+    "release-hold",
+    "checkpoint",
+    "finish",
+    "fail",
+    "release",
+    "put-queue",
+    "set-queue",
+    "remove-queue",
+];
 
 /// Changes that apply as one or not at all: first `changes`, then `nodes`, then `gangs`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Batch {
     #[serde(default)]
-    #[schemars(with = "Vec<ChangeEntry>")]
+    #[schemars(schema_with = "changes_schema")]
     pub(crate) changes: Vec<Value>,
     /// Each is added, or replaces the one of its name.
     #[serde(default)]
-    #[schemars(with = "Vec<NodeEntry>")]
+    #[schemars(with = "Vec<NodeForm>")]
     pub(crate) nodes: Vec<Value>,
     /// Each is submitted.
     #[serde(default)]
-    #[schemars(with = "Vec<GangEntry>")]
+    #[schemars(with = "Vec<GangForm>")]
     pub(crate) gangs: Vec<Value>,
 }
 
@@ -43,70 +65,38 @@ pub(crate) struct Applied {
     pub(crate) gangs: usize,
 }
 
-/// The same as the route of its action.
-#[derive(Deserialize, JsonSchema)]
-#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
-pub(crate) enum ChangeEntry {
-    RemoveNode { node: Name },
-    Cordon { node: Name },
-    Uncordon { node: Name },
-    RemoveGang { gang: Name },
-    Cancel { gang: Name },
-    Checkpoint { gang: Name },
-    Finish { gang: Name, task: Option<Name>, placement: Option<u64> },
-    Fail { gang: Name, task: Name, placement: Option<u64> },
-    Release { gang: Name, task: Option<Name>, placement: Option<u64> },
-    Resize { gang: Name, role: Name, replicas: u32, min: Option<u32> },
+pub(crate) fn read_change(body: Value) -> Result<ChangeForm, Invalid> {
+    ChangeForm::read(body, Some(&ACTIONS))
 }
 
-impl ChangeEntry {
-    /// serde loses an error's field inside a tagged enum, so the keys are read by themselves first.
-    pub(crate) fn read(body: &Value) -> Result<Self, Invalid> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        #[expect(dead_code, reason = "it is read only for its errors")]
-        struct Keys {
-            action: String,
-            gang: Option<Name>,
-            node: Option<Name>,
-            task: Option<Name>,
-            role: Option<Name>,
-            placement: Option<u64>,
-            replicas: Option<u32>,
-            min: Option<u32>,
+/// Reads the body of a route whose path has the action, and the name under `key`.
+pub(crate) fn read_routed(action: &str, key: &str, name: &Name, body: Value) -> Result<ChangeForm, Invalid> {
+    let mut keys: serde_json::Map<String, Value> = decode(&body)?;
+    for (key, value) in [("action", action), (key, name)] {
+        if keys.insert(key.to_owned(), value.into()).is_some_and(|own| own != value) {
+            return Err(Invalid::new("it is not the one in the path").under(key));
         }
-        decode::<Keys>(body).and_then(|_| decode(body))
     }
+    read_change(keys.into())
 }
 
-/// Which of a gang's tasks the news is about.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Tasks {
-    /// Such as `worker-0`. Default: all.
-    pub(crate) task: Option<Name>,
-    /// With it, late news of an earlier run changes nothing. Default: the run of now.
-    pub(crate) placement: Option<u64>,
+fn changes_schema(schemas: &mut SchemaGenerator) -> Schema {
+    schemars::json_schema!({"type": "array", "items": posse_wire::change_schema(schemas, &ACTIONS, None)})
 }
 
-/// A task that has failed.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Failure {
-    /// Such as `worker-0`.
-    pub(crate) task: Name,
-    /// With it, late news of an earlier run changes nothing. Default: the run of now.
-    pub(crate) placement: Option<u64>,
+/// The schema of what [`read_routed`] reads.
+pub(crate) fn routed_schema(schemas: &mut SchemaGenerator, action: &str, key: &str) -> Schema {
+    let mut schema = posse_wire::change_schema(schemas, &[action], None).to_value()["oneOf"][0].take();
+    let is_in_path = |own: &str| own == "action" || own == key;
+    schema["properties"].as_object_mut().into_iter().for_each(|keys| keys.retain(|own, _| !is_in_path(own)));
+    let is_required = |own: &Value| !own.as_str().is_some_and(is_in_path);
+    schema["required"].as_array_mut().into_iter().for_each(|keys| keys.retain(is_required));
+    schema.try_into().unwrap_or_default()
 }
 
-/// A role's new size.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Size {
-    pub(crate) role: Name,
-    pub(crate) replicas: u32,
-    /// Default: `replicas`.
-    pub(crate) min: Option<u32>,
+/// A gang as it was submitted.
+pub(crate) fn stored_gang(body: &Value, name: &Name) -> Result<Gang, Invalid> {
+    Ok(GangForm::read(body)?.1.renamed(name))
 }
 
 /// A node or a gang in the shape that a scenario has for it.
@@ -118,11 +108,7 @@ pub(crate) trait Entry: DeserializeOwned + JsonSchema {
     fn read(body: &Value) -> Result<(Self, Self::Built), Invalid>;
 }
 
-fn only_in_scenarios(key: &str, is_set: bool) -> Result<(), Invalid> {
-    if is_set { Err(Invalid::new("only a simulation has this key; leave it out").under(key)) } else { Ok(()) }
-}
-
-impl Entry for NodeEntry {
+impl Entry for NodeForm {
     type Built = NodeUpdate;
 
     fn names(&self) -> (&Name, Option<u32>) {
@@ -135,7 +121,7 @@ impl Entry for NodeEntry {
             keys.retain(|key, _| !NODE_STATUS_KEYS.contains(&key.as_str()));
         }
         let entry: Self = decode(&body)?;
-        only_in_scenarios("at", !entry.at.0.is_zero())?;
+        entry.refuse_scenario_keys()?;
         if body.get("resources").is_none() {
             let cause = "it is missing, and this replaces the whole node; to cordon one, POST to /v1/nodes/{name}/cordon";
             return Err(Invalid::new(cause).under("resources"));
@@ -145,7 +131,7 @@ impl Entry for NodeEntry {
     }
 }
 
-impl Entry for GangEntry {
+impl Entry for GangForm {
     type Built = Gang;
 
     fn names(&self) -> (&Name, Option<u32>) {
@@ -154,8 +140,7 @@ impl Entry for GangEntry {
 
     fn read(body: &Value) -> Result<(Self, Gang), Invalid> {
         let entry: Self = decode(body)?;
-        only_in_scenarios("at", !entry.at.0.is_zero())?;
-        only_in_scenarios("duration", entry.duration.is_some())?;
+        entry.refuse_scenario_keys().and_then(|()| entry.refuse_library_keys())?;
         let gang = match entry.grace {
             Some(_) => entry.build()?,
             // A client that knows nothing of graces may never release.

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use axum::Router;
 use posse::Posse;
 use posse::plugin::Registry;
-use posse_http::Site;
+use posse_http::{Site, Tokens};
 use tokio::sync::oneshot;
 
-use crate::keeper::{Desk, Keeper};
+use crate::desk::Desk;
+use crate::keeper::Keeper;
 use crate::{Error, routes};
 
 /// Sets up a [`Service`].
@@ -47,7 +48,8 @@ impl Builder {
             .enable_time()
             .build()
             .map_err(posse::Error::from)?;
-        let (own_site, own_desk) = (site.clone(), desk.clone());
+        let tokens = Tokens::default();
+        let (own_site, own_desk) = ((site.clone(), tokens.clone()), desk.clone());
         let (stop, stopped) = oneshot::channel();
         let work = async move || {
             let builder = Posse::builder().registry(self.registry);
@@ -59,7 +61,7 @@ impl Builder {
         let thread = std::thread::Builder::new().name("posse-keeper".into());
         thread.spawn(move || drop(end.send(executor.block_on(work())))).map_err(posse::Error::from)?;
         match is_open.await {
-            Ok(()) => Ok(Service { router: routes::router(&site, desk), stop, ended }),
+            Ok(()) => Ok(Service { router: routes::router(&site, desk), tokens, stop, ended }),
             Err(_) => Err(ended.await.ok().and_then(Result::err).unwrap_or(posse::Error::Stopped.into())),
         }
     }
@@ -69,6 +71,7 @@ impl Builder {
 #[derive(Debug)]
 pub struct Service {
     router: Router,
+    tokens: Tokens,
     stop: oneshot::Sender<()>,
     ended: oneshot::Receiver<Result<(), Error>>,
 }
@@ -82,6 +85,11 @@ impl Service {
     /// Its routes, with those of `posse_http`. They check no token and no origin; a [`posse_http::Server`] does.
     pub fn router(&self) -> Router {
         self.router.clone()
+    }
+
+    /// Its tokens with scopes, for [`posse_http::Server::accept`].
+    pub fn tokens(&self) -> Tokens {
+        self.tokens.clone()
     }
 
     /// Returns once `stop` is ready and the database is closed.

@@ -10,6 +10,10 @@ use crate::store::Store;
 
 pub(crate) type Refusal = (StatusCode, Invalid);
 
+pub(crate) fn unreadable(error: rusqlite::Error) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, Invalid::new(error))
+}
+
 /// It reads the gangs as they were before the request.
 pub(crate) struct TaskNews<'a> {
     posse: &'a Posse,
@@ -31,27 +35,6 @@ impl<'a> TaskNews<'a> {
         self.posse.status(gang).map_err(|error| (StatusCode::NOT_FOUND, Invalid::new(error)))
     }
 
-    pub(crate) fn finish(
-        &self,
-        gang: &Name,
-        task: Option<&Name>,
-        quoted: Option<u64>,
-    ) -> Result<Option<Change>, Refusal> {
-        Ok(self.current(gang, task, quoted)?.map(|placement| match task {
-            Some(task) => Change::finish_task(gang, placement, task),
-            None => Change::finish(gang, placement),
-        }))
-    }
-
-    pub(crate) fn fail(
-        &self,
-        gang: &Name,
-        task: &Name,
-        quoted: Option<u64>,
-    ) -> Result<Option<Change>, Refusal> {
-        Ok(self.current(gang, Some(task), quoted)?.map(|placement| Change::fail_task(gang, placement, task)))
-    }
-
     /// It also means the tasks of deleted gangs that had this name.
     pub(crate) fn release(
         &self,
@@ -59,8 +42,9 @@ impl<'a> TaskNews<'a> {
         task: Option<&Name>,
         quoted: Option<u64>,
     ) -> Result<Vec<Change>, Refusal> {
-        let unreadable = |error| (StatusCode::SERVICE_UNAVAILABLE, Invalid::new(error));
-        let mut draining = self.store.deleted_tasks(gang).map_err(unreadable)?;
+        let deleted = self.store.deleted_tasks(gang).map_err(unreadable)?;
+        let mut draining: Vec<_> =
+            deleted.into_iter().map(|(task, _)| (task.name(), task.placement)).collect();
         match self.status(gang) {
             Ok(status) => {
                 // Releasing a whole placement leaves what still runs alone, and releasing one task would not.
@@ -84,7 +68,7 @@ impl<'a> TaskNews<'a> {
     }
 
     /// The placement that news is about. With none quoted, news of what does not run is refused, unless the gang has ended.
-    fn current(
+    pub(crate) fn current(
         &self,
         gang: &Name,
         task: Option<&Name>,

@@ -1,15 +1,16 @@
 //! Plays the host's part for one scenario, instant by instant.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use posse::{
-    Change, EventKind, Events, GangState, Name, Node, PlacedTask, PlacementId, Posse, ReleaseCause, Time,
+    Change, EventKind, Events, Gang, GangInfo, GangState, Name, Node, PlacedTask, PlacementId, Posse,
+    ReleaseCause, Time,
 };
 
 use crate::report::{Meter, Recorder};
-use crate::scenario::{Batch, Happening, NodeChange};
+use crate::scenario::{Batch, Happening};
 use crate::{Error, Report, Scenario};
 
 /// Items by the time at which they are due; those of one instant stay in file order.
@@ -32,11 +33,23 @@ impl<T> Agenda<T> {
 }
 
 /// A gang that has arrived and not ended.
+#[derive(Default)]
 struct Live {
     duration: Option<Duration>,
     running_tasks: usize,
     /// The placement with which it last started.
     run: Option<PlacementId>,
+    /// Whether it is held, or comes after a gang that has not finished. It then does not wait.
+    is_out_of_line: bool,
+    /// Whether it has a time limit or retries.
+    has_timers: bool,
+}
+
+impl Live {
+    fn describe(&mut self, info: &GangInfo) {
+        self.is_out_of_line = info.is_held() || !info.after().is_empty();
+        self.has_timers = info.time_limit().is_some() || info.retries().is_some();
+    }
 }
 
 pub(crate) struct Run<'a> {
@@ -58,9 +71,10 @@ pub(crate) struct Run<'a> {
     live: HashMap<Name, Live>,
     /// Gangs whose tasks or minimum have changed in this instant.
     changed_gangs: Vec<Name>,
-    /// The nodes that events have changed; `None` for those that have left.
-    changed_nodes: HashMap<Name, Option<Node>>,
-    /// Resizes of gangs that have yet to arrive.
+    /// When gangs reach their time limits or end their back-offs. Some may no longer hold.
+    timers: BTreeSet<(Time, Name)>,
+    removed_nodes: HashSet<Name>,
+    /// Edits of gangs that have yet to arrive.
     early_changes: HashMap<Name, Vec<Change>>,
     recorder: Recorder,
     meter: Meter,
@@ -84,7 +98,8 @@ impl<'a> Run<'a> {
             damaged: BTreeSet::new(),
             live: HashMap::new(),
             changed_gangs: Vec::new(),
-            changed_nodes: HashMap::new(),
+            timers: BTreeSet::new(),
+            removed_nodes: HashSet::new(),
             early_changes: HashMap::new(),
             recorder: Recorder::default(),
             meter: Meter::new(&scenario.config),
@@ -116,7 +131,16 @@ impl<'a> Run<'a> {
         self.damaged.retain(|gang| repair_by(gang).is_some());
         let (repair, drain) =
             (self.damaged.iter().filter_map(repair_by).min(), self.drains.keys().next().copied());
+        let holds = |(time, gang): &(Time, Name)| {
+            self.posse
+                .status(gang)
+                .is_ok_and(|status| [status.stops_at, status.retry_at].contains(&Some(*time)))
+        };
+        while self.timers.first().is_some_and(|timer| !holds(timer)) {
+            self.timers.pop_first();
+        }
         [
+            self.timers.first().map(|(time, _)| *time),
             finish,
             repair,
             drain,
@@ -175,6 +199,12 @@ impl<'a> Run<'a> {
         self.next_timer = self.posse.idle().wait()?;
         self.scheduling += started.elapsed();
         while let Some(event) = self.events.try_recv()? {
+            // Evicted tasks of a gang that ends are announced again, as stopping.
+            if let EventKind::Stopping { tasks, .. } = &event.kind
+                && self.drains.values().flatten().any(|draining| draining.is(&tasks[0]))
+            {
+                continue;
+            }
             self.meter.advance(now);
             self.follow(&event.kind);
             self.meter.follow(&event.kind);
@@ -189,7 +219,17 @@ impl<'a> Run<'a> {
         self.changed_gangs.dedup();
         for gang in self.changed_gangs.drain(..) {
             let Some(live) = self.live.get(&gang) else { continue };
-            let is_waiting = live.running_tasks == 0 || self.posse.status(&gang)?.is_waiting;
+            let is_waiting = if live.running_tasks == 0 {
+                !live.is_out_of_line
+            } else {
+                self.posse.status(&gang)?.is_waiting
+            };
+            if live.has_timers {
+                let status = self.posse.status(&gang)?;
+                self.timers.extend(
+                    [status.stops_at, status.retry_at].into_iter().flatten().map(|time| (time, gang.clone())),
+                );
+            }
             self.recorder.set_waiting(&gang, self.now, is_waiting);
         }
         Ok(())
@@ -209,6 +249,11 @@ impl<'a> Run<'a> {
         let batch = &self.scenario.jobs[batch];
         let job = &batch.template;
         self.meter.start();
+        // The runtime does not know a gang that was cancelled before it came, or that ended very long ago.
+        for earlier in job.gang.info().after().iter().filter(|name| self.posse.status(name).is_err()) {
+            let ended = self.recorder.state_of(earlier).filter(|state| state.has_ended());
+            changes.extend(ended.map(|state| Change::adopt_ended(Gang::new(earlier), state)));
+        }
         // One that is recorded already was cancelled before it came.
         for name in batch
             .names(job.gang.info().name())
@@ -216,60 +261,35 @@ impl<'a> Run<'a> {
         {
             changes.push(Change::submit(job.gang.clone().renamed(&name)));
             changes.extend(self.early_changes.remove(&name).into_iter().flatten());
-            self.live.insert(name, Live { duration: job.duration, running_tasks: 0, run: None });
+            self.live.insert(name, Live { duration: job.duration, ..Live::default() });
         }
     }
 
     fn happen(&mut self, happening: &Happening) -> Option<Change> {
         match happening {
-            Happening::Node(name, batch, change) => {
-                self.change_node(name, &self.scenario.nodes[*batch], change)
+            Happening::RemoveNode(name, batch) => {
+                let batch = &self.scenario.nodes[*batch];
+                let is_there = batch.at <= self.now && self.removed_nodes.insert(name.clone());
+                is_there.then(|| {
+                    self.meter.add_capacity(batch.template.resources(), -1);
+                    Change::remove_node(name)
+                })
             }
-            Happening::Checkpoint(gang) => Some(Change::checkpoint(gang)),
-            Happening::SetBudget(name, evictions) => Some(Change::set_budget(name, *evictions)),
-            Happening::SetQueue(name, queue) => Some(Change::upsert_queue(name, (**queue).clone())),
-            Happening::Cancel(gang, batch) => {
-                self.recorder.add(
-                    gang,
-                    self.scenario.jobs[*batch].template.gang.info().queue(),
-                    self.now,
-                    GangState::Cancelled,
-                );
-                self.live.remove(gang).map(|_| Change::cancel(gang))
+            Happening::Cancel(gang, batch, change) => {
+                let queue = self.scenario.jobs[*batch].template.gang.info().queue();
+                self.recorder.add(gang, queue, self.now, GangState::Cancelled);
+                self.live.remove(gang).map(|_| change.clone())
             }
-            Happening::Resize { gang, role, replicas, min } => {
-                let change = Change::resize(gang, role, *replicas, *min);
-                if self.live.contains_key(gang) {
-                    self.changed_gangs.push(gang.clone());
-                    return Some(change);
-                }
-                self.early_changes.entry(gang.clone()).or_default().push(change);
+            Happening::Edit(gang, change) if self.live.contains_key(gang) => {
+                self.changed_gangs.push(gang.clone());
+                Some(change.clone())
+            }
+            Happening::Edit(gang, change) => {
+                self.early_changes.entry(gang.clone()).or_default().push(change.clone());
                 None
             }
+            Happening::Other(change) => Some(change.clone()),
         }
-    }
-
-    fn change_node(&mut self, name: &Name, batch: &Batch<Node>, change: &NodeChange) -> Option<Change> {
-        if batch.at > self.now {
-            return None;
-        }
-        let slot = self
-            .changed_nodes
-            .entry(name.clone())
-            .or_insert_with(|| Some(batch.template.clone().renamed(name)));
-        let node = slot.take()?;
-        let node = match change {
-            NodeChange::Remove => {
-                self.meter.add_capacity(node.resources(), -1);
-                return Some(Change::remove_node(name));
-            }
-            NodeChange::Cordon(cordoned) => node.cordoned(*cordoned),
-            NodeChange::Label(labels) => {
-                labels.iter().fold(node, |node, (key, value)| node.label(key, value))
-            }
-            NodeChange::Taint(taints) => taints.iter().cloned().fold(node.untainted(), Node::taint),
-        };
-        Some(Change::upsert_node(slot.insert(node).clone()))
     }
 
     /// A gang's duration runs from its start, and starts over if it loses all its tasks.
@@ -287,7 +307,15 @@ impl<'a> Run<'a> {
                     );
                 }
             }
-            EventKind::Evicted { gang, tasks, .. } => {
+            EventKind::Submitted { gang, info, .. } | EventKind::Edited { gang, info, .. } => {
+                let Some(live) = self.live.get_mut(gang) else { return };
+                live.describe(info);
+                if live.is_out_of_line || matches!(event, EventKind::Edited { .. }) {
+                    self.changed_gangs.push(gang.clone());
+                }
+            }
+            EventKind::Ended { gang, .. } => drop(self.live.remove(gang)),
+            EventKind::Evicted { gang, tasks, .. } | EventKind::Stopping { gang, tasks, .. } => {
                 self.lose(gang, tasks.len());
                 if let Some(grace) =
                     tasks.first().map(|task| task.gang().grace()).filter(|grace| !grace.is_zero())
@@ -295,10 +323,12 @@ impl<'a> Run<'a> {
                     self.drains.entry(self.now + grace).or_default().extend_from_slice(tasks);
                 }
             }
-            EventKind::Released { cause: ReleaseCause::Evicted, .. } => {}
+            EventKind::Released { cause: ReleaseCause::Evicted | ReleaseCause::Stopped, .. } => {}
             EventKind::Released { gang, tasks, cause, .. } => {
                 self.lose(gang, tasks.len());
-                self.damaged.extend((*cause == ReleaseCause::NodeLost).then(|| gang.clone()));
+                self.damaged.extend(
+                    matches!(cause, ReleaseCause::NodeLost | ReleaseCause::Failed).then(|| gang.clone()),
+                );
             }
             _ => {}
         }

@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::Path;
 
 use posse::plugin::Registry;
-use posse::{Change, Config, Explanation, Invalid, Outcome, Posse, Reason, Time};
+use posse::{Change, Config, Explanation, Invalid, Outcome, Posse, Reason, Time, Usage, UsageQuery};
 use posse_input::{Document, Source};
 
 use crate::page::Shares;
@@ -78,12 +78,32 @@ impl Simulator {
         load(&Document::toml(Source::new("scenario", text)), self.config.clone(), &self.registry)
     }
 
+    /// Reads a scenario from JSON text.
+    ///
+    /// # Errors
+    /// As for [`Simulator::scenario`].
+    pub fn scenario_from_json(&self, text: &str) -> Result<Scenario, Error> {
+        load(&Document::json(Source::new("scenario", text)), self.config.clone(), &self.registry)
+    }
+
     /// Runs a scenario to its end.
     ///
     /// # Errors
     /// If the runtime cannot start, or stops.
     pub fn run(&self, scenario: &Scenario) -> Result<Report, Error> {
         self.run_sampling(scenario, None)
+    }
+
+    /// Runs a scenario to its end, and also says what its gangs used, lost and waited.
+    ///
+    /// # Errors
+    /// As for [`Simulator::run`].
+    pub fn run_with_usage(&self, scenario: &Scenario, query: UsageQuery) -> Result<(Report, Usage), Error> {
+        Self::on_runtime(self.builder(scenario).keep_usage(std::time::Duration::MAX), |posse| {
+            let report = self.play(scenario, posse, None, None)?.finish()?;
+            posse.apply([Change::pause(), Change::advance_clock(report.end)]).wait()?;
+            Ok((report, posse.usage(query).wait()?))
+        })
     }
 
     /// Says why a gang waits at the end of a scenario. For one that does not, shows the room that it chose from.
@@ -140,9 +160,23 @@ impl Simulator {
         scenario: &Scenario,
         work: impl FnOnce(&Posse) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        Self::on_runtime(self.builder(scenario), work)
+    }
+
+    fn builder(&self, scenario: &Scenario) -> posse::Builder {
         let builder = Posse::builder().config(scenario.config.clone()).registry(self.registry.clone());
-        let builder = self.threads.into_iter().fold(builder, posse::Builder::threads);
-        let posse = builder.manual_clock().event_buffer(usize::MAX).start().wait()?;
+        self.threads
+            .into_iter()
+            .fold(builder, posse::Builder::threads)
+            .manual_clock()
+            .event_buffer(usize::MAX)
+    }
+
+    fn on_runtime<T>(
+        builder: posse::Builder,
+        work: impl FnOnce(&Posse) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let posse = builder.start().wait()?;
         let result = work(&posse);
         posse.shutdown().wait()?;
         result

@@ -15,9 +15,18 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> fmt::Result {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell, usize::MAX))));
+    wide_table(f, header.map(str::to_owned), rows)
+}
+
+/// The same for any number of columns.
+pub(crate) fn wide_table(
+    f: &mut fmt::Formatter<'_>,
+    header: impl IntoIterator<Item = String>,
+    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
+) -> fmt::Result {
+    let (mut table, shown) = (comfy_table::Table::new(), |cell: String| printable(&cell, usize::MAX));
+    table.load_style(comfy_table::presets::NOTHING).set_header(header.into_iter().map(shown));
+    table.add_rows(rows.map(|row| row.into_iter().map(shown).collect::<Vec<_>>()));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -26,9 +26,10 @@
 //! - [`plugin`] has the traits for your own filters, scores and orders.
 
 pub use posse_engine::api::{
-    Change, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, Explanation, GangState, GangStatus,
-    GangSummary, LimitKind, NoEviction, Obstacle, Origin, Outcome, QueueResource, QueueStatus, Reason,
-    ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Warning,
+    Change, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, Explanation, Failure, FailureCause,
+    GangState, GangStatus, GangSummary, LimitKind, NoEviction, Obstacle, Origin, Outcome, Progress,
+    QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Usage, UsageBy,
+    UsageQuery, UsageRow, Warning,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
@@ -75,6 +76,6 @@ pub mod plugin {
         Ask, AsyncFilter, Candidates, Confirm, Contender, Context, Depends, Filter, GangOrder, Group,
         GroupFilter, GroupScore, Key, Ledger, NoArguments, NodeScore, OrderContext, Plugin, PluginResult,
         PreFilter, Proposal, QueueOrder, QueueRank, QueuedGang, QueuedTask, Rank, Registry, Share, TaskOrder,
-        Verdict, Verdicts, VictimGuard, Waker,
+        TestCluster, Verdict, Verdicts, VictimGuard, Waker,
     };
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use posse::{FileError, Name};
-use posse_wire::entries::{GangEntry, NodeEntry, names};
+use posse_model::forms::{GangForm, NodeForm, names};
 use posse_wire::text::MAX_ROWS;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -43,7 +43,7 @@ pub(super) fn read(path: &Path) -> Result<File, FileError> {
         if whole.contains_key("name") || whole.contains_key("roles") {
             (Vec::new(), vec![document.decode()?], Vec::new(), vec![whole])
         } else {
-            let (typed, plain): (Lists<NodeEntry, GangEntry>, Lists<Table, Table>) =
+            let (typed, plain): (Lists<NodeForm, GangForm>, Lists<Table, Table>) =
                 (document.decode()?, document.decode()?);
             let others = [("config", plain.config), ("events", plain.events), ("until", plain.until)];
             left_out.extend(others.into_iter().filter_map(|(key, value)| value.map(|_| key)));

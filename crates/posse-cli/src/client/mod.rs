@@ -1,7 +1,11 @@
 //! The commands that talk to a server.
 
+pub(crate) mod args;
 mod file;
+mod job;
 mod text;
+pub(crate) mod tokens;
+pub(crate) mod usage;
 
 use std::path::Path;
 use std::time::Duration;
@@ -147,7 +151,8 @@ pub(crate) fn status(gang: Option<&str>, Remote { server, output }: &Remote) -> 
 
 pub(crate) fn delete(gang: &str, server: &Server) -> Result<(), Error> {
     let client = Client::new(server)?;
-    service::run(client.send(client.request(Method::DELETE, &["gangs", gang])))
+    service::run(client.send::<()>(client.request(Method::DELETE, &["gangs", gang])))?;
+    crate::output::print(|out| writeln!(out, "{} is deleted, and its name is free.", printable(gang, 80)))
 }
 
 pub(crate) fn explain(gang: &str, server: &Server, output: Output) -> Result<(), Error> {
@@ -162,19 +167,34 @@ pub(crate) fn explain(gang: &str, server: &Server, output: Output) -> Result<(),
     })
 }
 
-pub(crate) fn submit(path: &Path, is_dry_run: bool, Remote { server, output }: &Remote) -> Result<(), Error> {
-    let (client, file) = (Client::new(server)?, file::read(path)?);
+/// Posts to one of a gang's actions, and shows the gang.
+pub(crate) fn act(
+    action: &str,
+    args::Target { gang, remote }: &args::Target,
+    body: &impl Serialize,
+) -> Result<(), Error> {
+    let client = Client::new(&remote.server)?;
+    let request = client.request(Method::POST, &["gangs", gang, action]).json(body);
+    show(remote.output, &Worded(service::run(client.send(request))?, text::gang))
+}
+
+pub(crate) fn submit(
+    path: Option<&Path>,
+    job: &args::Job,
+    is_dry_run: bool,
+    Remote { server, output }: &Remote,
+) -> Result<(), Error> {
+    let client = Client::new(server)?;
+    let file = path.map_or_else(|| job::to_file(job), |path| Ok(file::read(path)?))?;
     warn(&file.warnings);
-    if file.totals == [0, 0] {
-        return Err(Error::bad_input(format!("{}: it has no node and no gang", path.display())));
-    }
-    let in_file = |error: Error| {
-        if error.is_bad_input {
-            Error::bad_input(format!("{}: {}", path.display(), error.message))
-        } else {
-            error
-        }
+    let in_file = |error: Error| match path {
+        _ if !error.is_bad_input => error,
+        Some(path) => Error::bad_input(format!("{}: {}", path.display(), error.message)),
+        None => Error::bad_input(error.message.trim_start_matches("gangs[0].")),
     };
+    if file.totals == [0, 0] {
+        return Err(in_file(Error::bad_input("it has no node and no gang")));
+    }
     service::run(async {
         if is_dry_run {
             if !file.nodes.is_empty() {

@@ -1,7 +1,7 @@
 //! A server's answers for a terminal.
 
 use std::fmt::{Formatter, Result};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use posse::Seconds;
 use posse_input::printable;
@@ -15,7 +15,7 @@ fn line(f: &mut Formatter<'_>, text: &str) -> Result {
 }
 
 fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    Seconds::from(posse::Time::now()).0
 }
 
 fn between(earlier: Duration, later: Duration) -> Seconds {
@@ -98,7 +98,10 @@ pub(super) fn submitted(Submitted { nodes, gangs, first }: &Submitted, f: &mut F
     }
 }
 
-pub(super) fn gang(Gang { row, tasks, draining, evicted, .. }: &Gang, f: &mut Formatter<'_>) -> Result {
+pub(super) fn gang(
+    Gang { row, tasks, draining, evicted, stops_at, retry_at, nodes, .. }: &Gang,
+    f: &mut Formatter<'_>,
+) -> Result {
     line(
         f,
         &format!(
@@ -109,6 +112,26 @@ pub(super) fn gang(Gang { row, tasks, draining, evicted, .. }: &Gang, f: &mut Fo
             between(row.arrived.0, now())
         ),
     )?;
+    if let Some((started, ended)) = row.started.zip(row.ended) {
+        let nodes = nodes.iter().map(|node| node.as_str()).collect::<Vec<_>>().join(", ");
+        let (length, ago) = (between(started.0, ended.0), between(ended.0, now()));
+        line(f, &format!("It ended {ago} ago, after a run of {length} on {}.", printable(&nodes, 400)))?;
+    }
+    if let Some(failure) = &row.failure {
+        let attempts =
+            if row.attempts > 1 { format!(" It has had {} attempts.", row.attempts) } else { String::new() };
+        line(
+            f,
+            &format!(
+                "Its last failure was {} ago: {}.{attempts}",
+                between(failure.t.0, now()),
+                failure.message
+            ),
+        )?;
+    }
+    for (time, what) in [(stops_at, "Its time limit stops it"), (retry_at, "It is retried")] {
+        time.iter().try_for_each(|time| line(f, &format!("{what} in {}.", between(now(), time.0))))?;
+    }
     evicted.iter().try_for_each(|of| {
         line(f, &format!("It was last evicted {} ago: {}.", between(of.t.0, now()), of.message))
     })?;

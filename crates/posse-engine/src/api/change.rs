@@ -1,11 +1,12 @@
 use std::sync::Arc;
+use std::time::Duration;
 
-use posse_model::cluster::{Devices, PlacedTask, PlacementId};
-use posse_model::config::Queue;
-use posse_model::spec::{Edit, GangSpec, TaskKey};
-use posse_model::{Gang, Name, Needs, Node, Role, Task, Time};
+use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::config::{Queue, QueueKeys};
+use posse_model::spec::{Edit, GangSpec, Setting, TaskKey};
+use posse_model::{Gang, Name, Needs, Node, Role, Taint, Task, Time};
 
-use super::{Evicted, GangState, ReleaseCause};
+use super::{Evicted, GangState, Progress, Running};
 
 /// A foreign task is kept as the only task of a gang that is in no queue.
 pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
@@ -13,6 +14,8 @@ pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
 /// One thing that a host tells the runtime. Making the same change twice is harmless.
 ///
 /// News about a node, gang, task or placement that is no longer there does nothing.
+///
+/// With serde it is a table with an `action`, as in a scenario's events and a server's batches.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Change(pub(crate) ChangeKind);
@@ -20,19 +23,86 @@ pub struct Change(pub(crate) ChangeKind);
 #[derive(Clone, Debug)]
 pub(crate) enum ChangeKind {
     PutNode(Arc<Node>),
+    EditNode(Name, NodeEdit),
     RemoveNode(Name),
-    Submit(Arc<GangSpec>),
+    Submit(Arc<GangSpec>, Arrival),
     AdoptEnded(Arc<GangSpec>, GangState),
     Gang(Name, GangChange),
     PutForeign(Box<(GangSpec, Running)>),
     RemoveForeign(Name),
-    /// `None` removes it.
-    Queue(Name, Option<Box<Queue>>),
+    Queue(Name, QueueChange),
     /// `None` removes it.
     Budget(Name, Option<u32>),
     Invalidate(Name),
     Pause(bool),
     Clock(Time),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NodeEdit {
+    Cordon(bool),
+    Ready(bool),
+    /// They are merged into the node's.
+    Labels(Vec<(Name, Name)>),
+    /// They replace the node's.
+    Taints(Vec<Taint>),
+}
+
+impl NodeEdit {
+    pub(crate) fn apply_to(&self, node: Node) -> Node {
+        match self {
+            Self::Cordon(is_cordoned) => node.cordoned(*is_cordoned),
+            Self::Ready(is_ready) => node.ready(*is_ready),
+            Self::Labels(labels) => labels.iter().fold(node, |node, (key, value)| node.label(key, value)),
+            Self::Taints(taints) => taints.iter().cloned().fold(node.untainted(), Node::taint),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum QueueChange {
+    Put(Box<Queue>),
+    SetKeys(Box<QueueKeys>),
+    Remove,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    New,
+    /// It was accepted before, and keeps the time limit that it had.
+    Adopted,
+}
+
+/// The tasks that news is about. `None` stands for any.
+#[derive(Clone, Debug)]
+pub(crate) struct Which {
+    pub(crate) placement: Option<PlacementId>,
+    pub(crate) task: Option<Name>,
+}
+
+impl Which {
+    fn all(placement: PlacementId) -> Self {
+        Self { placement: Some(placement), task: None }
+    }
+
+    fn one(placement: PlacementId, task: impl Into<Name>) -> Self {
+        Self { placement: Some(placement), task: Some(task.into()) }
+    }
+
+    pub(crate) fn has_placement_of(&self, task: &PlacedTask) -> bool {
+        self.placement.is_none_or(|placement| placement == task.placement())
+    }
+}
+
+/// What a host says of tasks that have ended. It frees the room of those that drain in any case.
+#[derive(Clone, Debug)]
+pub(crate) enum TaskNews {
+    Finished,
+    /// With the host's words.
+    Failed(Option<Name>),
+    HandedBack,
+    /// It leaves those that run alone.
+    Drained,
 }
 
 /// When the room of tasks that the host takes from their gang is free.
@@ -47,11 +117,9 @@ pub(crate) enum Freed {
 pub(crate) enum GangChange {
     Cancel(Freed),
     Forget(Freed),
-    Finish(PlacementId),
+    Finish(Option<PlacementId>),
     Edit(Box<Edit>, Freed),
-    /// One task of a placement, or all of them.
-    Release(PlacementId, Option<Name>, ReleaseCause),
-    ReleaseEvicted(PlacementId),
+    Tasks(Box<(Which, TaskNews)>),
     /// At this time, or now.
     Checkpoint(Option<Time>),
     TimeRepair(RepairTime),
@@ -60,6 +128,7 @@ pub(crate) enum GangChange {
     Adopt(Box<(Name, Running)>),
     AdoptFinished(Name, PlacementId),
     AdoptEviction(Box<Evicted>),
+    AdoptProgress(Box<Progress>),
 }
 
 /// How long a gang may run below its minimum.
@@ -79,6 +148,16 @@ impl Change {
         Self(ChangeKind::PutNode(Arc::new(node)))
     }
 
+    /// Keeps new tasks off a node, or ends that.
+    pub fn cordon(node: impl Into<Name>, is_cordoned: bool) -> Self {
+        Self(ChangeKind::EditNode(node.into(), NodeEdit::Cordon(is_cordoned)))
+    }
+
+    /// Says whether a node is [ready](Node::ready).
+    pub fn set_ready(node: impl Into<Name>, is_ready: bool) -> Self {
+        Self(ChangeKind::EditNode(node.into(), NodeEdit::Ready(is_ready)))
+    }
+
     /// Removes a node. Its tasks are lost, and their gangs are repaired.
     pub fn remove_node(node: impl Into<Name>) -> Self {
         Self(ChangeKind::RemoveNode(node.into()))
@@ -86,7 +165,14 @@ impl Change {
 
     /// Submits a gang. The name of a gang that is live or remembered is a conflict, unless the two are equal.
     pub fn submit(gang: Gang) -> Self {
-        Self(ChangeKind::Submit(Arc::new(gang.into())))
+        Self(ChangeKind::Submit(Arc::new(gang.into()), Arrival::New))
+    }
+
+    /// Submits a gang that was accepted before a restart, or by another system. Its queue's time limits do not apply.
+    ///
+    /// It does not wait for a gang that is unknown.
+    pub fn adopt_gang(gang: Gang) -> Self {
+        Self(ChangeKind::Submit(Arc::new(gang.into()), Arrival::Adopted))
     }
 
     /// Ends a gang, running or not, as cancelled. Its room is free at once; see [`Change::stop`].
@@ -124,17 +210,17 @@ impl Change {
 
     /// Ends a gang as finished, unless every task of `placement` has been lost or handed back.
     pub fn finish(gang: impl Into<Name>, placement: PlacementId) -> Self {
-        Self::gang(gang, GangChange::Finish(placement))
+        Self::gang(gang, GangChange::Finish(Some(placement)))
     }
 
     /// Hands back what is left of a placement, evicted or not. Its tasks wait again.
     pub fn release(gang: impl Into<Name>, placement: PlacementId) -> Self {
-        Self::gang(gang, GangChange::Release(placement, None, ReleaseCause::Returned))
+        Self::tasks(gang, Which::all(placement), TaskNews::HandedBack)
     }
 
     /// Says that the draining tasks of a placement, evicted or stopped, have ended. Its other tasks run on.
     pub fn release_evicted(gang: impl Into<Name>, placement: PlacementId) -> Self {
-        Self::gang(gang, GangChange::ReleaseEvicted(placement))
+        Self::tasks(gang, Which::all(placement), TaskNews::Drained)
     }
 
     /// Says that a gang has just saved its work. Victims are chosen by the work that they would lose.
@@ -161,20 +247,41 @@ impl Change {
 
     /// Sets a gang's priority. Its tasks, its promise and its arrival stay.
     pub fn set_priority(gang: impl Into<Name>, priority: i32) -> Self {
-        Self::edit(gang, Edit::Priority(priority))
+        Self::set(gang, Setting { priority: Some(priority), ..Setting::default() })
     }
 
     /// Moves a gang to another leaf queue, with its usage. What runs is left running, whatever the limits.
     pub fn set_queue(gang: impl Into<Name>, queue: impl Into<Name>) -> Self {
-        Self::edit(gang, Edit::Queue(queue.into()))
+        Self::set(gang, Setting { queue: Some(queue.into()), ..Setting::default() })
     }
 
     /// Sets how long a gang is expected to run, from its start.
-    pub fn set_estimate(gang: impl Into<Name>, estimate: Option<std::time::Duration>) -> Self {
-        Self::edit(gang, Edit::Estimate(estimate))
+    pub fn set_estimate(gang: impl Into<Name>, estimate: Option<Duration>) -> Self {
+        Self::set(gang, Setting { estimate: Some(estimate), ..Setting::default() })
     }
 
-    /// Gives the gang of this name all else that `gang` says, in place. Its tasks, its promise and its arrival stay.
+    /// Sets a gang's [time limit](Gang::time_limit), from its start. One that has run for longer is stopped now.
+    pub fn set_time_limit(gang: impl Into<Name>, limit: Option<Duration>) -> Self {
+        Self::set(gang, Setting { time_limit: Some(limit), ..Setting::default() })
+    }
+
+    /// Keeps a gang from starting, and out of its queue's share. One that runs goes on, and is held if it has to start over.
+    pub fn hold(gang: impl Into<Name>) -> Self {
+        Self::set(gang, Setting { is_held: Some(true), ..Setting::default() })
+    }
+
+    /// Ends a hold. The gang has kept its arrival.
+    pub fn release_hold(gang: impl Into<Name>) -> Self {
+        Self::set(gang, Setting { is_held: Some(false), ..Setting::default() })
+    }
+
+    /// Says that an elastic gang is [done when its running tasks are](Gang::done_with_running).
+    pub fn done_with_running(gang: impl Into<Name>) -> Self {
+        Self::set(gang, Setting { is_done_with_running: Some(true), ..Setting::default() })
+    }
+
+    /// Gives the gang of this name all else that `gang` says, in place. Its tasks, its promise, its arrival, its time
+    /// limit, its hold and whom it comes after stay.
     ///
     /// Of each role that `gang` lists, only `min` and `anywhere` are read. A new name makes a role of named tasks.
     pub fn amend(gang: Gang) -> Self {
@@ -206,17 +313,32 @@ impl Change {
 
     /// Hands back one task of a placement, evicted or not. It waits again.
     pub fn release_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Returned))
+        Self::tasks(gang, Which::one(placement, task), TaskNews::HandedBack)
     }
 
     /// Frees a task's room. It still counts toward the minimum. A gang of replicas ends with its last task.
     pub fn finish_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Finished))
+        Self::tasks(gang, Which::one(placement, task), TaskNews::Finished)
     }
 
-    /// Frees a task's room and places the task again, as if its node had been lost.
+    /// Says that a task has failed. It is placed again, within the gang's [`retries`](Gang::retries).
     pub fn fail_task(gang: impl Into<Name>, placement: PlacementId, task: impl Into<Name>) -> Self {
-        Self::gang(gang, GangChange::Release(placement, Some(task.into()), ReleaseCause::Failed))
+        Self::tasks(gang, Which::one(placement, task), TaskNews::Failed(None))
+    }
+
+    /// [`Change::fail_task`] with words for the gang's status, such as "exit code 1". They are cut to 256 bytes.
+    pub fn fail_task_with(
+        gang: impl Into<Name>,
+        placement: PlacementId,
+        task: impl Into<Name>,
+        message: &str,
+    ) -> Self {
+        Self::tasks(gang, Which::one(placement, task), TaskNews::Failed(Some(message.into())))
+    }
+
+    /// [`Change::fail_task_with`] for every task of a placement.
+    pub fn fail(gang: impl Into<Name>, placement: PlacementId, message: &str) -> Self {
+        Self::tasks(gang, Which::all(placement), TaskNews::Failed(Some(message.into())))
     }
 
     /// Sets a role's replicas and minimum, releasing indices from `replicas` up. Named tasks take only `min`.
@@ -240,6 +362,8 @@ impl Change {
     }
 
     /// Records that a task of a submitted gang already runs. No filter is asked, and it need not fit.
+    ///
+    /// If its node is gone, the task counts as lost.
     pub fn adopt(gang: impl Into<Name>, task: impl Into<Name>, running: Running) -> Self {
         Self::gang(gang, GangChange::Adopt(Box::new((task.into(), running))))
     }
@@ -259,12 +383,17 @@ impl Change {
         Self::gang(gang, GangChange::AdoptEviction(Box::new(evicted)))
     }
 
+    /// Records what [`GangStatus::progress`](super::GangStatus::progress) was before a restart. Send it after the gang's tasks.
+    pub fn adopt_progress(gang: impl Into<Name>, progress: Progress) -> Self {
+        Self::gang(gang, GangChange::AdoptProgress(Box::new(progress)))
+    }
+
     /// Records when a gang last saved its work before a restart.
     pub fn adopt_checkpoint(gang: impl Into<Name>, time: Time) -> Self {
         Self::gang(gang, GangChange::Checkpoint(Some(time)))
     }
 
-    /// Remembers a gang that finished or was cancelled before a restart. Its queue need not be there.
+    /// Remembers a gang that ended before a restart. Its queue need not be there.
     pub fn adopt_ended(gang: Gang, state: GangState) -> Self {
         Self(ChangeKind::AdoptEnded(Arc::new(gang.into()), state))
     }
@@ -288,12 +417,12 @@ impl Change {
     ///
     /// The tree is checked as the whole batch leaves it, so changes to queues may come in any order.
     pub fn upsert_queue(name: impl Into<Name>, queue: Queue) -> Self {
-        Self(ChangeKind::Queue(name.into(), Some(Box::new(queue))))
+        Self(ChangeKind::Queue(name.into(), QueueChange::Put(Box::new(queue))))
     }
 
     /// Removes a queue that has no children, and no gang that has not ended. `default` goes back to its defaults.
     pub fn remove_queue(name: impl Into<Name>) -> Self {
-        Self(ChangeKind::Queue(name.into(), None))
+        Self(ChangeKind::Queue(name.into(), QueueChange::Remove))
     }
 
     /// Drops a plugin's cached verdicts and scores, and wakes the gangs that wait on them.
@@ -316,77 +445,19 @@ impl Change {
         Self(ChangeKind::Clock(time))
     }
 
-    fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
+    pub(super) fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
         Self(ChangeKind::Gang(gang.into(), change))
+    }
+
+    pub(super) fn tasks(gang: impl Into<Name>, which: Which, news: TaskNews) -> Self {
+        Self::gang(gang, GangChange::Tasks(Box::new((which, news))))
+    }
+
+    pub(super) fn set(gang: impl Into<Name>, setting: Setting) -> Self {
+        Self::edit(gang, Edit::Set(setting))
     }
 
     fn edit(gang: impl Into<Name>, edit: Edit) -> Self {
         Self::gang(gang, GangChange::Edit(Box::new(edit), Freed::AtOnce))
-    }
-}
-
-/// Where a task that posse did not just place is running.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Running {
-    pub(crate) node: Name,
-    pub(crate) devices: Devices,
-    pub(crate) since: Option<Time>,
-    pub(crate) stops_by: Option<Time>,
-    pub(crate) is_stopped: bool,
-    pub(crate) placement: Option<PlacementId>,
-}
-
-/// With the task's node, devices and placement id.
-impl From<&PlacedTask> for Running {
-    fn from(task: &PlacedTask) -> Self {
-        Self::on(task.node()).devices(task.devices().iter().copied()).placement(task.placement())
-    }
-}
-
-impl Running {
-    /// On this node, from now.
-    pub fn on(node: impl Into<Name>) -> Self {
-        Self {
-            node: node.into(),
-            devices: Devices::new(),
-            since: None,
-            stops_by: None,
-            is_stopped: false,
-            placement: None,
-        }
-    }
-
-    /// Names its devices. Otherwise posse picks them.
-    pub fn devices(self, devices: impl IntoIterator<Item = u16>) -> Self {
-        Self { devices: devices.into_iter().collect(), ..self }
-    }
-
-    /// Says when it started.
-    pub fn since(self, since: Time) -> Self {
-        Self { since: Some(since), ..self }
-    }
-
-    /// Says that it is stopping. Until `time`, a gang that its room would let start evicts nobody.
-    ///
-    /// A gang's task then counts as evicted, and drains until the host releases it.
-    pub fn stops_by(self, time: Time) -> Self {
-        Self { stops_by: Some(time), ..self }
-    }
-
-    /// Says that a gang's task drains after [`Change::stop`] or its kin. Its grace starts over.
-    ///
-    /// The gang may have ended, and a replica's role may have shrunk past it.
-    pub fn stopped(self) -> Self {
-        Self { is_stopped: true, ..self }
-    }
-
-    /// Keeps the placement id that it had before a restart.
-    pub fn placement(self, placement: PlacementId) -> Self {
-        Self { placement: Some(placement), ..self }
-    }
-
-    pub(crate) fn describes(&self, task: &PlacedTask) -> bool {
-        *task.node() == self.node && (self.devices.is_empty() || *task.devices() == *self.devices)
     }
 }

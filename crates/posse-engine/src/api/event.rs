@@ -1,10 +1,12 @@
+use std::sync::Arc;
+
 use posse_model::cluster::{PlacedTask, PlacementId};
-use posse_model::{Name, Time};
+use posse_model::{GangInfo, Name, Time};
 use serde::Serialize;
 
 use super::{EvictionCause, GangState};
 
-/// One entry of the runtime's log.
+/// One entry of the runtime's log. With serde it is written as `posse serve` sends it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
@@ -35,6 +37,22 @@ pub enum EventKind {
     /// A gang arrived.
     #[non_exhaustive]
     Submitted {
+        /// The gang.
+        gang: Name,
+        /// Its queue, user and other facts.
+        info: Arc<GangInfo>,
+    },
+    /// A gang's facts changed: by an edit, or because a gang that it comes after finished.
+    #[non_exhaustive]
+    Edited {
+        /// The gang.
+        gang: Name,
+        /// Its facts now.
+        info: Arc<GangInfo>,
+    },
+    /// The host said that a gang has saved its work.
+    #[non_exhaustive]
+    Checkpointed {
         /// The gang.
         gang: Name,
     },
@@ -82,7 +100,7 @@ pub enum EventKind {
     Stopping {
         /// The gang.
         gang: Name,
-        /// `Cancelled` or `Resized`.
+        /// `Cancelled`, `Resized`, `Failed` or `TimeLimit`.
         cause: ReleaseCause,
         /// The tasks, as they were placed.
         tasks: Vec<PlacedTask>,
@@ -102,7 +120,7 @@ pub enum EventKind {
     Ended {
         /// The gang.
         gang: Name,
-        /// Finished or cancelled.
+        /// Finished, cancelled or failed.
         state: GangState,
     },
     /// An ended gang is no longer remembered, and its name is free.
@@ -123,6 +141,20 @@ pub enum EventKind {
         /// The task.
         task: PlacedTask,
     },
+}
+
+impl EventKind {
+    /// The tasks that it is about, if any.
+    pub fn tasks(&self) -> &[PlacedTask] {
+        match self {
+            Self::Placed { tasks, .. }
+            | Self::Evicted { tasks, .. }
+            | Self::Stopping { tasks, .. }
+            | Self::Released { tasks, .. } => tasks,
+            Self::ForeignAdded { task } | Self::ForeignRemoved { task } => std::slice::from_ref(task),
+            _ => &[],
+        }
+    }
 }
 
 /// How tasks came to be on their nodes.
@@ -153,8 +185,10 @@ pub enum ReleaseCause {
     NodeLost,
     /// They had been evicted, whatever then took them off their nodes.
     Evicted,
-    /// The host said that they failed.
+    /// The host said that they failed, or their gang has run out of retries.
     Failed,
+    /// Their gang reached its time limit.
+    TimeLimit,
     /// The host handed them back, or said that they run elsewhere.
     Returned,
     /// Another task took their place.

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use posse_model::forms::in_seconds;
 use posse_model::{Cause, Name, Time};
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +20,7 @@ pub enum EvictionCause {
 }
 
 /// The latest eviction of a gang's tasks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evicted {
     /// Why.
@@ -27,6 +28,7 @@ pub struct Evicted {
     /// The gang that took the room.
     pub taker: Option<Name>,
     /// When.
+    #[serde(with = "in_seconds")]
     pub time: Time,
 }
 

@@ -1,11 +1,12 @@
 use posse_model::cluster::PlacedTask;
+use posse_model::forms::in_seconds;
 use posse_model::{Name, Time};
 use serde::Serialize;
 
 use super::{GangState, NoEviction, Obstacle, Reason};
 
 /// What posse would do with a gang now, and what each domain has for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The answer.
@@ -22,6 +23,7 @@ pub struct Explanation {
     pub place_in_line: Option<usize>,
     /// When running gangs will have made room, by their estimates. Unless it has the reservation, gangs ahead of it
     /// may make it later.
+    #[serde(with = "in_seconds")]
     pub expected_start: Option<Time>,
 }
 
@@ -44,8 +46,9 @@ impl Explanation {
 }
 
 /// The short answer of an [`Explanation`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
+#[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     /// A dry run found these nodes for the gang's minimum. Nothing is held for it, and no confirm was asked.
     Fits(Vec<PlacedTask>),

@@ -1,8 +1,9 @@
 use std::fmt::{self, Write};
 
 use posse_input::printable;
-use posse_model::{Cause, Name, Seconds, Time};
-use serde::{Serialize, Serializer};
+use posse_model::forms::in_seconds;
+use posse_model::{Cause, Name, Time};
+use serde::Serialize;
 
 use super::{Excess, LimitKind};
 
@@ -44,6 +45,25 @@ pub enum Reason {
     },
     /// A limit of its queue, or of one above it, does not allow it.
     QueueLimit(Box<Excess>),
+    /// Its host holds it.
+    OnHold,
+    /// Gangs that it comes after have yet to finish.
+    #[non_exhaustive]
+    After {
+        /// The first of them by name.
+        gang: Name,
+        /// How many they are.
+        gangs: u32,
+    },
+    /// It has failed quickly, and waits before its retry.
+    #[non_exhaustive]
+    BackingOff {
+        /// Its quick failures in a row.
+        failures: u32,
+        /// When the wait ends.
+        #[serde(with = "in_seconds")]
+        until: Time,
+    },
     /// An ordering plugin holds it back.
     #[non_exhaustive]
     Held {
@@ -72,7 +92,7 @@ pub enum Reason {
         /// How many tasks.
         tasks: u32,
         /// When it stops waiting for them.
-        #[serde(serialize_with = "in_seconds")]
+        #[serde(with = "in_seconds")]
         until: Time,
     },
     /// It has been promised room that tasks which drain still hold. They did not go for its sake.
@@ -81,7 +101,7 @@ pub enum Reason {
         /// How many tasks drain on the nodes that it was promised.
         tasks: u32,
         /// When it stops waiting for them.
-        #[serde(serialize_with = "in_seconds")]
+        #[serde(with = "in_seconds")]
         until: Time,
     },
     /// Some of its own tasks still drain.
@@ -96,7 +116,7 @@ pub enum Reason {
         /// That gang.
         gang: Name,
         /// When that gang should start, if estimates say so.
-        #[serde(serialize_with = "in_seconds")]
+        #[serde(with = "in_seconds")]
         start: Option<Time>,
     },
     /// It fits, but the runtime is paused or `actions` lacks `allocate`.
@@ -119,14 +139,6 @@ impl Reason {
             _ => false,
         }
     }
-}
-
-/// A reason is shown beside a gang's other times, which are in seconds.
-fn in_seconds<S: Serializer>(
-    time: &(impl Into<Option<Time>> + Copy),
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    (*time).into().map(|time| Seconds(time - Time::ZERO)).serialize(serializer)
 }
 
 /// How far the best group is from holding a gang.
@@ -210,6 +222,15 @@ impl fmt::Display for Reason {
                 write!(f, "the search gave up: its tasks are of more than {limit} kinds")
             }
             Self::QueueLimit(excess) => excess.fmt(f),
+            Self::OnHold => f.write_str("it is on hold"),
+            Self::After { gang, gangs: 1 } => write!(f, "waiting for {} to finish", short(gang)),
+            Self::After { gang, gangs } => {
+                write!(f, "waiting for {} and {} more to finish", short(gang), gangs - 1)
+            }
+            Self::BackingOff { failures: 1, .. } => f.write_str("backing off after a quick failure"),
+            Self::BackingOff { failures, .. } => {
+                write!(f, "backing off after {failures} quick failures in a row")
+            }
             Self::Held { plugin, cause } => write!(f, "held by {}: {cause}", short(plugin)),
             Self::PluginFailed { plugin, failure } => write!(f, "plugin {} {failure}", short(plugin)),
             Self::AwaitingPlugin { plugin } => write!(f, "waiting for plugin {} to answer", short(plugin)),

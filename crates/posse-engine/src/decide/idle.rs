@@ -23,6 +23,23 @@ pub(crate) fn admit(trial: &Trial<'_>, seeker: Seeker<'_>, stated: &Amounts) -> 
 
 /// Places a gang's minimum or, if it has that, up to `step` more units of each kind.
 pub(crate) fn place(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
+    off_failed_nodes(trial, seeker, step).map_or_else(|| on_any_node(trial, seeker, step), Ok)
+}
+
+/// A retry keeps off the nodes on which the gang has failed, or else off those on which it failed first.
+#[inline]
+fn off_failed_nodes(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Option<Placement> {
+    let failures = seeker.gang.failures().filter(|_| seeker.gang.spec.info.retries().is_some())?;
+    let fewer = Some(&failures.first_nodes).filter(|first| first.len() < failures.nodes.len());
+    [&failures.nodes].into_iter().chain(fewer).filter(|names| !names.is_empty()).find_map(|names| {
+        let nodes: Vec<_> = names.iter().filter_map(|name| trial.nodes.store.find(name)).collect();
+        let mut trial = trial.nested();
+        nodes.into_iter().for_each(|node| trial.hide(node));
+        on_any_node(&mut trial, seeker, step).ok()
+    })
+}
+
+fn on_any_node(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
     let tasks = search(trial, seeker, step)?;
     in_own_pool(trial, seeker, &tasks)
         .or_else(|| past_reservation(trial, seeker, tasks))

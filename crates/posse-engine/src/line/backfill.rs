@@ -29,9 +29,9 @@ pub(crate) struct Backfill {
     /// When a reservation that was kept unchanged, to save work, has to be worked out again.
     stale_until: Option<Time>,
     /// When the room that is held with no start in sight has to be given up.
-    gives_up_at: Option<Time>,
+    pub(super) gives_up_at: Option<Time>,
     /// No room is held with no start in sight before this time.
-    holds_blindly_from: Time,
+    pub(super) holds_blindly_from: Time,
     pub(super) allowance: Allowance,
 }
 
@@ -111,21 +111,31 @@ pub(super) fn reopen_if_stale(line: &mut Line, record: &Record) {
 }
 
 /// Works the reservation out again before the turn of a gang that is ahead of its own, which has to allow for it too.
+///
+/// False while a restored one waits for verdicts, since nothing says yet which room is its own.
 #[inline]
-pub(crate) fn renew_before(line: &mut Line, record: &mut Record, index: &mut Index, gang: GangId) {
+pub(crate) fn renew_before(line: &mut Line, record: &mut Record, index: &mut Index, gang: GangId) -> bool {
     let is_outdated = !line.backfill.is_in_force && !line.backfill.is_renewed;
     if is_outdated
-        && let Some((holder, _)) = record.claims.reservation().filter(|(holder, _)| *holder != gang)
+        && let Some((holder, old)) = record.claims.reservation().filter(|(holder, _)| *holder != gang)
         && let Some((lane, _)) = line.lane_of(holder)
         && line.backfill.may_be_kept_until(record).is_none()
     {
+        let is_worked_out = old.is_worked_out();
         let (since, examined_before) =
             (line.lanes.classes[line.lanes.lanes[lane].class].since, index.examined.get());
         let decided = work_out(line, record, index, holder, since);
         line.backfill.allowance.spend(record.now, index.examined.get() - examined_before);
+        if let Err(Blocked::Unanswered(plugin)) = decided
+            && !is_worked_out
+            && index.plugins.is_worth_waiting_for(plugin, record.now)
+        {
+            return false;
+        }
         line.backfill.is_renewed = true;
         decided.into_iter().for_each(|reservation| _ = record.commit(Plan::Reserve(holder, reservation)));
     }
+    true
 }
 
 fn work_out(

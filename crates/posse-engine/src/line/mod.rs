@@ -7,6 +7,7 @@ mod lane;
 mod lanes;
 mod retries;
 pub(crate) mod review;
+mod saved;
 mod turns;
 pub(crate) mod waking;
 
@@ -18,6 +19,7 @@ use posse_plugin::host::Purpose;
 
 pub(crate) use allowance::DEFAULT_ALLOWANCE;
 pub(crate) use lane::{ClassId, LaneId};
+pub(crate) use saved::SavedLine;
 
 use crate::api::Reason;
 use crate::decide::{Precedence, Rules};
@@ -71,6 +73,8 @@ pub(crate) struct Line {
     pub(crate) backfill: Backfill,
     admission: Admission,
     seen: Seen,
+    /// By gang number, until those gangs have joined their lanes.
+    restored_reserves_from: HashMap<u64, Time>,
 }
 
 impl Line {
@@ -88,6 +92,7 @@ impl Line {
             backfill: Backfill::new(Allowance::of(allowance)),
             admission: Admission::default(),
             seen: Seen::default(),
+            restored_reserves_from: HashMap::default(),
         }
     }
 
@@ -272,6 +277,11 @@ impl Line {
                     && accounts.path(key.payer.queue).any(|queue| accounts.has_guarantee(queue));
                 let lane = self.lanes.join(id, turn.clone(), demand, key);
                 self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
+                if !self.restored_reserves_from.is_empty()
+                    && let Some(time) = self.restored_reserves_from.remove(&record.gangs[id].sequence)
+                {
+                    self.lanes.lanes[lane].reserves_from = time;
+                }
                 Place::InLane(lane, picks)
             }
             Err(reason) => {

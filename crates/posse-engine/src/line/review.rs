@@ -266,9 +266,9 @@ impl QuickTests<'_> {
     fn might_evict(&self, key: &LaneKey, class: &mut Class) -> bool {
         let (accounts, queue) = (&self.record.accounts, key.payer.queue);
         let outranks_some =
-            accounts[queue].evictable.first().is_some_and(|(lowest, _)| *lowest < key.priority);
+            accounts[queue].evictable.first().is_some_and(|(lowest, ..)| *lowest < key.priority);
         let has_elastic_equals = !class.demand.is_growth
-            && accounts[queue].elastic.first().is_some_and(|(lowest, _)| *lowest <= key.priority);
+            && accounts[queue].elastic.first().is_some_and(|(lowest, ..)| *lowest <= key.priority);
         let mut is_entitled = || match key.entitlement {
             Entitlement::Guarantee => self.rules.reclaims && accounts.has_unused_guarantee(queue),
             Entitlement::Priority => self.rules.preempts || self.rules.reclaims,

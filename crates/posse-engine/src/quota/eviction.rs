@@ -4,17 +4,17 @@ use posse_model::Resources;
 
 use super::balance::Sums;
 use super::{Accounts, Amounts, Breach, Dimension, IdleRoom, Payer, QueueId};
-use crate::ids::GangId;
 
 impl Accounts {
     /// Lists a running gang that may be evicted, or takes it off the list.
-    pub(crate) fn set_evictable(&mut self, queue: QueueId, priority: i32, gang: GangId, is_evictable: bool) {
+    pub(crate) fn set_evictable(&mut self, queue: QueueId, gang: super::Listed, is_evictable: bool) {
+        let (priority, ..) = gang;
         let (evictable, count) =
             (&mut self.queues[queue.0].evictable, self.evictable_priorities.entry(priority).or_default());
         if is_evictable {
-            *count += u32::from(evictable.insert((priority, gang)));
+            *count += u32::from(evictable.insert(gang));
         } else {
-            *count -= u32::from(evictable.remove(&(priority, gang)));
+            *count -= u32::from(evictable.remove(&gang));
         }
         if *count == 0 {
             self.evictable_priorities.remove(&priority);
@@ -22,12 +22,12 @@ impl Accounts {
     }
 
     /// Lists an evictable gang that has more tasks than its minimum, or takes it off that list.
-    pub(crate) fn set_elastic(&mut self, queue: QueueId, priority: i32, gang: GangId, is_elastic: bool) {
+    pub(crate) fn set_elastic(&mut self, queue: QueueId, gang: super::Listed, is_elastic: bool) {
         let elastic = &mut self.queues[queue.0].elastic;
         if is_elastic {
-            self.elastic_gangs += usize::from(elastic.insert((priority, gang)));
+            self.elastic_gangs += usize::from(elastic.insert(gang));
         } else {
-            self.elastic_gangs -= usize::from(elastic.remove(&(priority, gang)));
+            self.elastic_gangs -= usize::from(elastic.remove(&gang));
         }
         self.version += 1;
     }

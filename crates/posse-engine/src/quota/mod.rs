@@ -82,9 +82,9 @@ pub(crate) struct Account {
     /// What each user and group runs. Kept only where a limit or a queue order needs it.
     tallies: BTreeMap<UserOrGroup, MemberUsage>,
     /// A leaf's running gangs that are preemptible, by priority.
-    pub(crate) evictable: BTreeSet<(i32, GangId)>,
+    pub(crate) evictable: BTreeSet<Listed>,
     /// Those of them that have more tasks than their minimum.
-    pub(crate) elastic: BTreeSet<(i32, GangId)>,
+    pub(crate) elastic: BTreeSet<Listed>,
     gangs: u32,
     running: u32,
     /// Whether it or an ancestor sets any limit.
@@ -403,3 +403,6 @@ impl Accounts {
         }
     }
 }
+
+/// A gang with its priority and its place in the order of submission, by which it sorts.
+pub(crate) type Listed = (i32, u64, GangId);

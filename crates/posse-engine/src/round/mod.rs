@@ -6,6 +6,7 @@ mod confirms;
 mod contenders;
 mod queries;
 mod run;
+mod saved;
 mod takers;
 mod turn;
 
@@ -16,6 +17,7 @@ use foldhash::HashSet;
 use posse_model::{Name, Time};
 
 pub use queries::{Answer, Query};
+pub use saved::Saved;
 
 use crate::decide::{Help, Rules};
 use crate::index::{Index, Shapes};
@@ -179,7 +181,7 @@ impl Allocator {
         self.new_queries = input.queries;
 
         self.line.lanes.begin_round();
-        deadlines::end_graces(record);
+        deadlines::end_timers(record);
         if waking::follow_record(&mut self.line, record) {
             backfill::reopen(&mut self.line, record);
         }

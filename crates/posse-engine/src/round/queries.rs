@@ -5,6 +5,7 @@ use std::sync::Arc;
 use posse_model::spec::GangSpec;
 use posse_model::{Invalid, Name};
 
+use super::Saved;
 use super::confirms::Confirms;
 use crate::api::{Explanation, NoEviction, Outcome, QueueStatus, Reason};
 use crate::decide::timeline;
@@ -33,6 +34,8 @@ pub enum Query {
     SaveAll,
     /// Gives this queue order its history back.
     Restore(Name, String),
+    /// A copy of everything.
+    SaveEverything,
 }
 
 /// The answer to a [`Query`].
@@ -48,6 +51,8 @@ pub enum Answer {
     History(Result<String, Invalid>),
     /// Each plugin that keeps a history, by name, with that history.
     Histories(Vec<(Name, String)>),
+    /// A copy of everything.
+    Saved(Box<Saved>),
 }
 
 /// A query that may have to wait for verdicts.
@@ -124,6 +129,9 @@ impl Pending {
                 inquire(false, &|explainer| Answer::Reasons(explainer.reasons(among.as_deref())))
             }
             Query::Queues => Some(Answer::Queues(record.setup.queue_statuses(&mut record.accounts))),
+            Query::SaveEverything => {
+                Some(Answer::Saved(Box::new(Saved::of(record, line, &mut index.plugins))))
+            }
             Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
             Query::Save(plugin) => {
                 Some(Answer::History(check_plugin(&index.plugins, plugin).and_then(|()| {
@@ -186,6 +194,9 @@ impl Explainer<'_> {
 
     fn explain(&mut self, gang: &GangRecord) -> Explanation {
         let (trial, claims) = (&self.inquiry.trial, self.inquiry.trial.claims);
+        if let Some(reason) = gang.standby_reason() {
+            return Explanation::waits(reason);
+        }
         if !gang.is_waiting() && !gang.is_below_minimum() {
             return Explanation::of(Outcome::Settled(Published::of(gang, claims).state()));
         }

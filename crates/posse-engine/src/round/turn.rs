@@ -35,7 +35,9 @@ impl GangTurn<'_, '_> {
             return true;
         }
         self.round.line.end_booking(self.round.record, self.gang);
-        backfill::renew_before(self.round.line, self.round.record, self.round.index, self.gang);
+        if !backfill::renew_before(self.round.line, self.round.record, self.round.index, self.gang) {
+            return false;
+        }
         let lanes = &self.round.line.lanes;
         // A class that sleeps is known to find no idle room.
         let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();

@@ -10,9 +10,9 @@ const FRUITLESS_TAKEOVERS: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct EvictionChains {
-    evicted_by: HashMap<GangId, HashSet<GangId>>,
+    pub(super) evicted_by: HashMap<GangId, HashSet<GangId>>,
     /// By taker: its latest placement when it evicted, and how often it has evicted since that one.
-    takeovers: HashMap<GangId, (u64, u32)>,
+    pub(super) takeovers: HashMap<GangId, (u64, u32)>,
 }
 
 impl EvictionChains {

@@ -5,6 +5,7 @@ use posse_model::config::PoolId;
 use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 
+use super::gang::Standby;
 use super::{ClaimKind, GangRecord, Nodes, Record, TaskPhase};
 use crate::ids::GangId;
 use crate::quota::{Accounts, Amounts, Payer, Posting};
@@ -43,7 +44,12 @@ impl Charges {
 /// What all of a gang's unfinished tasks ask for, in the whole cluster and in each pool that they may go to.
 pub(crate) fn wants(gang: &GangRecord, nodes: &Nodes, accounts: &Accounts) -> Amounts {
     let (pools, mut wants) = (&nodes.pools.config, Amounts::default());
-    for (_, needs, tasks) in gang.lots(|phase| phase != TaskPhase::Finished) {
+    let is_wanted: fn(TaskPhase) -> bool = match gang.standby() {
+        Some(Standby::Held | Standby::After) => return wants,
+        Some(Standby::WindingDown) => |phase| phase == TaskPhase::Running,
+        Some(Standby::BackingOff(_)) | None => |phase| phase != TaskPhase::Finished,
+    };
+    for (_, needs, tasks) in gang.lots(is_wanted) {
         let mut allowed: SmallVec<[PoolId; 8]> = SmallVec::new();
         pools.ids().skip(1).filter(|pool| pools.allows(*pool, needs)).for_each(|pool| allowed.push(pool));
         accounts.dimensions.charge(&mut wants, needs.requests(), tasks, &allowed);
@@ -102,7 +108,7 @@ pub(super) fn count_running(record: &mut Record, id: GangId) {
 
 #[inline]
 fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_elastic: bool) {
-    let priority = record.gangs[id].spec.info.priority();
+    let listed = record.gangs[id].listed();
     let counted = record.charges.of(id);
     let before = std::mem::replace(
         counted,
@@ -112,9 +118,9 @@ fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_
         && let Some(payer) = payer(record, id)
     {
         record.accounts.post_running(&payer, i32::from(runs) - i32::from(before.as_running));
-        record.accounts.set_evictable(payer.queue, priority, id, is_evictable);
+        record.accounts.set_evictable(payer.queue, listed, is_evictable);
         if before.as_elastic != is_elastic {
-            record.accounts.set_elastic(payer.queue, priority, id, is_elastic);
+            record.accounts.set_elastic(payer.queue, listed, is_elastic);
         }
     }
 }
@@ -124,6 +130,19 @@ pub(super) fn uncount_wants(record: &mut Record, id: GangId) {
     if std::mem::take(&mut record.charges.of(id).with_wants) {
         post_wants(record, id, -1);
         record.charges.uncounted.push(id);
+    }
+}
+
+/// Changes which of a gang's tasks run. That may put it on standby or end that, and so change its wants.
+#[inline]
+pub(super) fn change_tasks(record: &mut Record, id: GangId, change: impl FnOnce(&mut GangRecord)) {
+    let is_recounted = record.gangs[id].may_stand_by() && record.charges.of(id).with_wants;
+    if is_recounted {
+        post_wants(record, id, -1);
+    }
+    change(&mut record.gangs[id]);
+    if is_recounted {
+        post_wants(record, id, 1);
     }
 }
 

@@ -40,6 +40,10 @@ pub(crate) enum Terms {
     /// A gang that has lost part of its minimum keeps the rest while it is repaired. Its time may be
     /// extended for the victims that have gone for it.
     Repair { is_extended: bool },
+    /// A gang waits for its retry, and may keep the room of its failed tasks meanwhile.
+    BackOff,
+    /// A gang may run until its time limit.
+    TimeLimit,
     /// A gang that has waited long counts on room that others will leave.
     Reservation(Box<Reservation>),
 }
@@ -71,6 +75,8 @@ pub(crate) enum ClaimKind {
     Repair,
     Takeover,
     Drain,
+    BackOff,
+    TimeLimit,
     Reservation,
 }
 
@@ -102,6 +108,8 @@ impl Claim {
             Terms::Takeover { .. } => ClaimKind::Takeover,
             Terms::Drain(_) => ClaimKind::Drain,
             Terms::Repair { .. } => ClaimKind::Repair,
+            Terms::BackOff => ClaimKind::BackOff,
+            Terms::TimeLimit => ClaimKind::TimeLimit,
             Terms::Reservation(_) => ClaimKind::Reservation,
         }
     }
@@ -335,6 +343,11 @@ impl Claims {
     #[inline]
     pub(crate) fn repair_by(&self, gang: GangId) -> Option<Time> {
         self.claims[self.find(gang, ClaimKind::Repair)?].until
+    }
+
+    /// The tasks on a node that have left their gang, and still hold their room.
+    pub(crate) fn left_on(&self, node: NodeId) -> impl Iterator<Item = &PlacedTask> {
+        self.on(node, ClaimKind::Drain).chain(self.on(node, ClaimKind::BackOff)).map(|(_, task)| task)
     }
 
     /// The one reservation, and its gang.

@@ -1,10 +1,10 @@
-//! Claims that end by themselves: bookings, graces, repairs, and takeovers whose victims are never released.
+//! Claims that end by themselves: bookings, graces, back-offs, time limits, repairs, and takeovers whose victims are never released.
 
 use posse_model::Time;
 use posse_model::cluster::PlacedTask;
 
 use super::claims::{Claim, Terms};
-use super::{ClaimKind, Record, charges, drains, promises};
+use super::{ClaimKind, Record, changes, charges, drains, promises, retries};
 use crate::api::{EventKind, EvictionCause};
 use crate::ids::{ClaimId, GangId};
 
@@ -51,13 +51,23 @@ pub(super) fn waive_repair(record: &mut Record, id: GangId) {
     }
 }
 
+/// Follows a change of a gang's time limit, or of whether it runs.
+pub(super) fn settle_time_limit(record: &mut Record, id: GangId) {
+    record.claims.remove_of(id, ClaimKind::TimeLimit);
+    let gang = &record.gangs[id];
+    if let Some(time) = gang.stops_at() {
+        record.claims.add(Claim::new(Some(gang), Terms::TimeLimit, Some(time)));
+    }
+}
+
 /// When a claim next needs a round in order to end.
 pub(crate) fn next_due(record: &Record) -> Option<Time> {
     let end = |kind| record.claims.next_end(kind).map(|(time, _)| time);
-    let grace = end(ClaimKind::Drain).filter(|_| !record.is_paused);
+    let timers = [ClaimKind::Drain, ClaimKind::BackOff, ClaimKind::TimeLimit].into_iter().filter_map(end);
+    let timer = timers.min().filter(|_| !record.is_paused);
     // A deadline that is overdue waits for an answer or for a resume, and either starts a round.
     let deadline = next_deadline(record).map(|(time, _)| time).filter(|time| *time > record.now);
-    [end(ClaimKind::Booking), grace, deadline].into_iter().flatten().min()
+    [end(ClaimKind::Booking), timer, deadline].into_iter().flatten().min()
 }
 
 /// The owner of the first claim of a kind, if its time is up.
@@ -74,12 +84,20 @@ pub(crate) fn lapse_booking(record: &mut Record) -> Option<GangId> {
     Some(id)
 }
 
-/// Frees the room of the draining tasks that need no release once their grace has ended.
-pub(crate) fn end_graces(record: &mut Record) {
+/// Stops the gangs that have reached their time limits, ends back-offs, and frees the room of the draining tasks
+/// that need no release once their grace has ended.
+pub(crate) fn end_timers(record: &mut Record) {
     if record.is_paused {
         return;
     }
     let now = record.now;
+    while let Some(id) = first_due(record, ClaimKind::TimeLimit) {
+        changes::stop_at_time_limit(record, id);
+    }
+    while let Some(id) = first_due(record, ClaimKind::BackOff) {
+        retries::end_back_off(record, id);
+        charges::count_nodes(record);
+    }
     while let Some(id) = first_due(record, ClaimKind::Drain) {
         drains::release(record, id, |freed_at, _| freed_at.is_some_and(|time| time <= now));
         charges::count_nodes(record);

@@ -6,18 +6,27 @@ use posse_model::cluster::{PlacedTask, PlacementId};
 use super::GangRecord;
 use crate::api::{Event, EventKind, Origin};
 
+/// Placement ids stay exact in JSON, and far from overflow.
+pub(super) const MAX_PLACEMENT_ID: u64 = 1 << 53;
+
 pub(crate) struct EventLog {
     events: Vec<Event>,
     pub(super) next_number: u64,
     /// Tasks may still join the `Placed` events from this number on.
     open_from: u64,
-    next_placement: u64,
+    pub(super) next_placement: u64,
 }
 
 impl EventLog {
     pub(super) fn new(now: Time) -> Self {
         // Placement ids start from the time, so that they do not repeat after a restart.
         Self { events: Vec::new(), next_number: 0, open_from: 0, next_placement: now.as_millis() * 1000 + 1 }
+    }
+
+    /// Goes on where a saved log left off.
+    pub(super) fn go_on_from(&mut self, number: u64, placement: u64) {
+        (self.next_number, self.open_from) = (number, number);
+        self.next_placement = self.next_placement.max(placement);
     }
 
     pub(super) fn push(&mut self, time: Time, kind: EventKind) {

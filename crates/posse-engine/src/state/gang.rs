@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, RoleSpec, TaskKey};
 use posse_model::{Name, Needs, Time};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::api::{Evicted, GangState};
+use crate::api::{Evicted, Failures, GangState, Progress, Reason};
 use crate::ids::GangId;
 
 /// How far a gang has come. It only ever moves down this list.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Life {
     Submitted,
     /// It was admitted on the resources that it stated, before it had tasks. That happens only once.
@@ -35,6 +37,41 @@ pub(crate) struct History {
     pub(crate) evicted: Option<Evicted>,
     /// Until then it is not reclaimed whole for a share, because it has waited for a reservation to exceed its own.
     pub(crate) safe_until: Time,
+    pub(crate) failures: Option<Arc<Failures>>,
+}
+
+/// When and where a gang ended. The nodes of its finished tasks gather here before that.
+#[derive(Clone, Default)]
+pub(crate) struct Ending {
+    pub(super) time: Time,
+    pub(super) nodes: SmallVec<[Name; 1]>,
+}
+
+impl Ending {
+    /// Sorts the nodes, and drops repeats.
+    pub(super) fn tidy(&mut self) {
+        self.nodes.sort_unstable();
+        self.nodes.dedup();
+    }
+
+    pub(super) fn add_nodes(&mut self, tasks: &[PlacedTask]) {
+        // Repeats go whenever the list is full, so that it grows with the nodes and not with the tasks.
+        if self.nodes.len() + tasks.len() > self.nodes.capacity() {
+            self.tidy();
+            self.nodes.reserve(self.nodes.len());
+        }
+        self.nodes.extend(tasks.chunk_by(Seat::share_a_node).map(|neighbours| neighbours[0].node().clone()));
+    }
+}
+
+/// Why a gang asks for no tasks now, though it may lack some.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Standby {
+    Held,
+    After,
+    BackingOff(Time),
+    /// It is done when its running tasks are, and some have finished.
+    WindingDown,
 }
 
 #[derive(Clone, Default)]
@@ -96,6 +133,9 @@ pub(crate) struct GangRecord {
     /// Its expected end, while it runs and has an estimate.
     pub(super) listed_end: Option<Time>,
     pub(crate) history: Option<Box<History>>,
+    /// When it last went from no running tasks to some.
+    pub(super) run_started: Option<Time>,
+    pub(super) ending: Option<Arc<Ending>>,
     /// How many times it has been given tasks since it last had none.
     pub(crate) allocations: u32,
     /// Whether its minimum fits its queue's limits. Gangs that ask for the same share it, so that it flips for all at once.
@@ -115,6 +155,8 @@ impl GangRecord {
             life: Life::Submitted,
             listed_end: None,
             history: None,
+            run_started: None,
+            ending: None,
             allocations: 0,
             fits_limits: None,
         }
@@ -145,6 +187,84 @@ impl GangRecord {
         self.history.as_ref().map_or(Time::ZERO, |history| history.safe_until)
     }
 
+    #[inline]
+    pub(super) fn listed(&self) -> crate::quota::Listed {
+        (self.spec.info.priority(), self.sequence, self.id)
+    }
+
+    #[inline]
+    pub(crate) fn failures(&self) -> Option<&Failures> {
+        self.history.as_ref()?.failures.as_deref()
+    }
+
+    pub(super) fn failures_mut(&mut self) -> &mut Failures {
+        Arc::make_mut(self.history.get_or_insert_default().failures.get_or_insert_default())
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress {
+            started: self.run_started,
+            failures: self.history.as_ref().and_then(|history| history.failures.clone()),
+            ended: self.ending.as_ref().filter(|_| self.has_ended()).map(|ending| ending.time),
+            nodes: self.ending.as_ref().map(|ending| ending.nodes.to_vec()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn set_progress(&mut self, Progress { started, failures, ended, nodes }: Progress) {
+        self.run_started = started.or(self.run_started);
+        if failures.is_some() {
+            self.history.get_or_insert_default().failures = failures;
+        }
+        if ended.is_some() || !nodes.is_empty() {
+            self.ending = Some(Arc::new(Ending { time: ended.unwrap_or_default(), nodes: nodes.into() }));
+        }
+    }
+
+    /// Whether starting or stopping to run could change what it asks for.
+    #[inline]
+    pub(super) fn may_stand_by(&self) -> bool {
+        let info = &self.spec.info;
+        info.is_held() || !info.after().is_empty() || info.is_done_with_running()
+    }
+
+    #[inline]
+    pub(crate) fn standby(&self) -> Option<Standby> {
+        let backing_off = || self.failures()?.retry_at.map(Standby::BackingOff);
+        if !self.may_stand_by() {
+            return backing_off();
+        }
+        let (info, is_running) = (&self.spec.info, self.is_running());
+        if !is_running && info.is_held() {
+            Some(Standby::Held)
+        } else if !is_running && !info.after().is_empty() {
+            Some(Standby::After)
+        } else if is_running && self.is_winding_down() {
+            Some(Standby::WindingDown)
+        } else {
+            backing_off()
+        }
+    }
+
+    /// Whether it finishes with the last of the tasks that run now.
+    pub(super) fn is_winding_down(&self) -> bool {
+        self.spec.info.is_done_with_running()
+            && self.roles.iter().any(|role| role.finished > 0)
+            && !self.is_below_minimum()
+    }
+
+    /// Why it waits, if it is on standby and has not ended.
+    pub(crate) fn standby_reason(&self) -> Option<Reason> {
+        let after = self.spec.info.after();
+        match self.standby().filter(|_| !self.has_ended())? {
+            Standby::Held => Some(Reason::OnHold),
+            Standby::After => Some(Reason::After { gang: after.first()?.clone(), gangs: after.len() as u32 }),
+            Standby::BackingOff(until) => {
+                Some(Reason::BackingOff { failures: self.failures()?.quick_in_a_row, until })
+            }
+            Standby::WindingDown => None,
+        }
+    }
+
     pub(crate) fn evicted(&self) -> Option<&Evicted> {
         self.history.as_ref()?.evicted.as_ref()
     }
@@ -168,11 +288,11 @@ impl GangRecord {
         }
     }
 
-    /// Whether some task of a placement still runs or has finished.
-    pub(crate) fn has_placement(&self, id: PlacementId) -> bool {
+    /// Whether some task of a placement, or of any, still runs or has finished.
+    pub(crate) fn has_placement(&self, id: Option<PlacementId>) -> bool {
         self.roles.iter().flat_map(|role| &role.tasks).any(|state| match state {
-            TaskState::Running(task, _) => task.placement() == id,
-            TaskState::Finished(placement) => *placement == id,
+            TaskState::Running(task, _) => id.is_none_or(|id| task.placement() == id),
+            TaskState::Finished(placement) => id.is_none_or(|id| *placement == id),
             TaskState::Pending => false,
         })
     }
@@ -277,7 +397,9 @@ impl GangRecord {
     /// Whether the allocator has anything to do for it.
     pub(crate) fn is_waiting(&self) -> bool {
         let awaits_tasks = || self.present() == 0 && self.spec.info.stated_resources().is_some();
-        !self.has_ended() && (self.present() < self.spec.tasks() || awaits_tasks())
+        !self.has_ended()
+            && (self.present() < self.spec.tasks() || awaits_tasks())
+            && self.standby().is_none()
     }
 
     /// The replicas of a role, from `index` up, that have ever been placed.
@@ -291,6 +413,13 @@ impl GangRecord {
 
     pub(crate) fn started(&self) -> Option<Time> {
         self.running_since().map(|(_, since)| since).min()
+    }
+
+    /// When its time limit will stop it, while it runs.
+    #[inline]
+    pub(crate) fn stops_at(&self) -> Option<Time> {
+        let limit = self.spec.info.time_limit().filter(|_| self.is_running())?;
+        Some(self.run_started? + limit)
     }
 
     /// When its estimate says that it ends, or would if it started now.

@@ -19,10 +19,12 @@ pub(crate) struct Gangs {
     /// Forgotten gangs whose tasks still drain, by the name that they had.
     forgotten: HashMap<Name, Vec<GangId>>,
     /// In the order in which they ended. Some may have been forgotten since.
-    ended: VecDeque<GangId>,
+    pub(super) ended: VecDeque<GangId>,
     next_sequence: u64,
     /// The running gangs that have an estimate, by expected end.
-    by_expected_end: BTreeSet<(Time, GangId)>,
+    by_expected_end: BTreeSet<(Time, u64, GangId)>,
+    /// For each live gang, those that come after it. Some of them may have ended.
+    followers: HashMap<GangId, Vec<GangId>>,
 }
 
 impl std::ops::Index<GangId> for Gangs {
@@ -66,9 +68,8 @@ impl Gangs {
 
     /// The running gangs that should end after `from` and no later than `to`, the first to end first.
     pub(crate) fn ending(&self, from: Time, to: Time) -> impl Iterator<Item = (Time, &GangRecord)> {
-        // No gang has the null id, and every other sorts before it.
-        let later = self.by_expected_end.range((from, GangId::default())..);
-        later.take_while(move |(end, _)| *end <= to).map(|(end, id)| (*end, &self.records[*id]))
+        let later = self.by_expected_end.range((from, u64::MAX, GangId::default())..);
+        later.take_while(move |(end, ..)| *end <= to).map(|(end, _, id)| (*end, &self.records[*id]))
     }
 
     /// Follows a change of a gang's running tasks.
@@ -77,9 +78,9 @@ impl Gangs {
         let gang = &mut self.records[id];
         let end = gang.spec.info.estimate().and_then(|estimate| Some(gang.started()? + estimate));
         if let Some(before) = std::mem::replace(&mut gang.listed_end, end) {
-            self.by_expected_end.remove(&(before, id));
+            self.by_expected_end.remove(&(before, gang.sequence, id));
         }
-        self.by_expected_end.extend(end.map(|end| (end, id)));
+        self.by_expected_end.extend(end.map(|end| (end, gang.sequence, id)));
     }
 
     /// The forgotten gangs of this name whose tasks still drain.
@@ -97,8 +98,33 @@ impl Gangs {
         Some(*vacant.insert(id))
     }
 
-    pub(super) fn end(&mut self, id: GangId, state: GangState) {
+    /// Adds a gang as it was saved. `None` if its name is taken.
+    pub(super) fn restore(&mut self, gang: GangRecord) -> Option<GangId> {
+        let (name, life) = (gang.name().clone(), gang.life);
+        self.next_sequence = self.next_sequence.max(gang.sequence.checked_add(1)?);
+        let id = self.records.insert_with_key(|id| GangRecord { id, ..gang });
+        if life == Life::Forgotten {
+            self.forgotten.entry(name).or_default().push(id);
+        } else if self.by_name.insert(name, id).is_some() {
+            return None;
+        }
+        Some(id)
+    }
+
+    pub(super) fn add_follower(&mut self, id: GangId, follower: GangId) {
+        self.followers.entry(id).or_default().push(follower);
+    }
+
+    #[inline]
+    pub(super) fn take_followers(&mut self, id: GangId) -> Vec<GangId> {
+        if self.followers.is_empty() { Vec::new() } else { self.followers.remove(&id).unwrap_or_default() }
+    }
+
+    pub(super) fn end(&mut self, id: GangId, state: GangState, now: Time) {
         let gang = &mut self.records[id];
+        let ending = Arc::make_mut(gang.ending.get_or_insert_default());
+        ending.time = now;
+        ending.tidy();
         gang.life = Life::Ended { state, was_admitted: gang.was_admitted() };
         gang.fits_limits = None;
         self.ended.push_back(id);

@@ -46,6 +46,8 @@ fn check_claims(record: &Record, gang: &GangRecord) {
         (ClaimKind::Promise, gang.is_waiting() || claims.promised_wait(gang.id).is_some()),
         (ClaimKind::Takeover, !gang.has_ended()),
         (ClaimKind::Repair, gang.needs_repair()),
+        (ClaimKind::BackOff, !gang.has_ended()),
+        (ClaimKind::TimeLimit, gang.is_running()),
     ] {
         let count = claims.of(gang.id, kind).len();
         assert!(
@@ -58,6 +60,9 @@ fn check_claims(record: &Record, gang: &GangRecord) {
         gang.life != Life::Forgotten || claims.has(gang.id, ClaimKind::Drain),
         "{name} is kept for nothing"
     );
+    let end = |kind| claims.find(gang.id, kind).and_then(|claim| claims[claim].until);
+    assert_eq!(end(ClaimKind::TimeLimit), gang.stops_at(), "the time limit of {name}");
+    assert_eq!(end(ClaimKind::BackOff), gang.failures().and_then(|of| of.retry_at), "the back-off of {name}");
     if let Some(wait) = claims.victim_wait(gang.id) {
         assert_eq!(wait.victims as usize, claims.victims_of(wait.claim).len(), "the victims of {name}");
     }
@@ -66,7 +71,11 @@ fn check_claims(record: &Record, gang: &GangRecord) {
 /// Every task on a node runs, is claimed or is foreign, and is only one of these.
 fn check_nodes(record: &Record) {
     let (store, claims) = (&record.nodes.store, &record.claims);
-    let holding = || claims.all(ClaimKind::Promise).chain(claims.all(ClaimKind::Drain));
+    let holding = || {
+        [ClaimKind::Promise, ClaimKind::Drain, ClaimKind::BackOff]
+            .into_iter()
+            .flat_map(|kind| claims.all(kind))
+    };
     for owner in holding().filter_map(|claim| claim.owner) {
         assert!(record.gangs.get(owner).is_some(), "a claim has outlived its gang");
     }
@@ -121,13 +130,8 @@ fn recounted_accounts(record: &Record) -> Accounts {
         }
         accounts.post_running(&payer, (is_booked || !charged.is_empty()).into());
         let is_evictable = !charged.is_empty() && gang.spec.info.is_preemptible();
-        accounts.set_elastic(
-            payer.queue,
-            gang.spec.info.priority(),
-            gang.id,
-            is_evictable && gang.has_extra_replicas(),
-        );
-        accounts.set_evictable(payer.queue, gang.spec.info.priority(), gang.id, is_evictable);
+        accounts.set_elastic(payer.queue, gang.listed(), is_evictable && gang.has_extra_replicas());
+        accounts.set_evictable(payer.queue, gang.listed(), is_evictable);
     }
     for node in nodes.store.nodes().iter() {
         accounts.count_node(node, &nodes.amounts(node, claims, &accounts.dimensions));

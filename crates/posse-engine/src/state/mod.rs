@@ -22,6 +22,8 @@ mod pools;
 pub(crate) mod promises;
 mod queue_news;
 mod reservation;
+mod retries;
+mod saved;
 mod setup;
 mod status;
 mod tasks;
@@ -42,10 +44,12 @@ pub(crate) use gangs::Gangs;
 pub(crate) use nodes::Nodes;
 pub(crate) use plan::{Doubt, Eviction, Passage, Placement, Plan, can_proceed};
 pub(crate) use reservation::{FutureLedgers, FutureQuota, Reservation, Slack};
+pub use saved::SavedRecord;
 pub use setup::Policies;
 pub use status::Published;
 
 use crate::api::{Change, Event, EventKind, GangStatus, Snapshot};
+use crate::ids::GangId;
 use crate::queue::QueueLog;
 use crate::quota::Accounts;
 use charges::Charges;
@@ -65,6 +69,8 @@ pub struct Record {
     pub(crate) now: Time,
     pub(crate) has_manual_clock: bool,
     pub(crate) is_paused: bool,
+    /// Gangs of the batch under way that had a task on a node which is gone. Their other tasks may come later in it.
+    lost_on_adoption: Vec<GangId>,
 }
 
 /// How the runtime keeps time.
@@ -98,6 +104,7 @@ impl Record {
             now,
             has_manual_clock: matches!(clock, ClockStart::Manual),
             is_paused,
+            lost_on_adoption: Vec::new(),
         };
         record.reconfigure(config, policies).map(|()| record)
     }
@@ -134,12 +141,13 @@ impl Record {
         named: &BTreeSet<Name>,
         policies: Policies,
     ) -> Result<(), Invalid> {
+        let loaded = config.clone();
         let settings = Settings::of_mut(&mut config);
         let kept = self.setup.keep_hosts_queues(settings, named)?;
         settings.check()?;
         policies.check_named_queues(&settings.queues).map_err(|invalid| invalid.under("queues"))?;
         self.reconfigure(config, policies)?;
-        self.setup.hosts_queues = kept;
+        (self.setup.hosts_queues, self.setup.loaded) = (kept, loaded);
         Ok(())
     }
 
@@ -153,9 +161,17 @@ impl Record {
         &self.nodes.store
     }
 
-    /// Refuses a gang that names a queue or a topology level which is not there.
-    pub fn check_gang(&self, spec: &GangSpec) -> Result<(), Invalid> {
-        setup::check_names(spec, &self.setup.config, &self.setup.leaves)
+    /// A gang as its queue would take it now.
+    pub fn as_accepted(&self, spec: &GangSpec) -> Result<GangSpec, Invalid> {
+        let (mut spec, caps) = (spec.clone(), self.setup.caps(spec.info.queue()));
+        setup::check_names(&spec, &self.setup.config, &self.setup.leaves)?;
+        spec.cap_priority(&caps);
+        spec.take_time_limits(&caps).map(|()| spec)
+    }
+
+    /// A gang as it is now, with its edits, unless it is unknown or forgotten.
+    pub fn spec(&self, gang: &str) -> Option<std::sync::Arc<GangSpec>> {
+        self.gangs.find(gang).map(|id| self.gangs[id].spec.clone())
     }
 
     /// A gang's status, unless it is unknown or forgotten.

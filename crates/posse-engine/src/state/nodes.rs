@@ -80,6 +80,22 @@ impl Nodes {
         empty
     }
 
+    /// Replaces nodes that have no tasks by those of a saved record. The configuration has to be applied again.
+    pub(super) fn restore(&mut self, store: Store) {
+        self.store = store;
+        for id in self.store.nodes().clone().iter() {
+            self.note_largest(&self.store.node(id).clone());
+            self.note_spec(id);
+        }
+    }
+
+    fn note_largest(&mut self, node: &Node) {
+        for (name, amount) in node.resources().iter() {
+            let largest = self.largest.entry(name.clone()).or_default();
+            *largest = amount.thousandths().max(*largest);
+        }
+    }
+
     pub(super) fn set_cluster_resources(&mut self, names: Vec<Name>) {
         if self.store.set_unbounded(names.iter()) {
             self.largest.extend(names.iter().map(|name| (name.clone(), i64::MAX)));
@@ -92,10 +108,7 @@ impl Nodes {
             self.note_moves_on(id, false);
             self.store.topology().home(id)
         });
-        for (name, amount) in node.resources().iter() {
-            let largest = self.largest.entry(name.clone()).or_default();
-            *largest = amount.thousandths().max(*largest);
-        }
+        self.note_largest(&node);
         let id = self.store.put_node(node);
         self.note_moves_on(id, true);
         self.note_spec(id);
@@ -170,9 +183,8 @@ impl Nodes {
             dimensions.charge(sum, task.needs().requests(), 1, &pool);
         }
         // Draining and promised tasks may stand in the same room, so neither can raise a node above what it has.
-        let promised = claims.on(id, ClaimKind::Promise).filter(|_| !node.is_cordoned());
-        for (_, task) in
-            claims.on(id, ClaimKind::Drain).chain(promised).filter(|(_, task)| !task.is_foreign())
+        let promised = claims.on(id, ClaimKind::Promise).filter(|_| node.takes_tasks());
+        for task in claims.left_on(id).chain(promised.map(|(_, task)| task)).filter(|task| !task.is_foreign())
         {
             dimensions
                 .price(task.needs().requests(), pool[0])
@@ -180,7 +192,7 @@ impl Nodes {
                 .for_each(|(of, amount)| amounts.counted.add(of, -amount));
         }
         dimensions.charge(&mut amounts.capacity, node.resources(), 1, &pool);
-        if !node.is_cordoned() {
+        if node.takes_tasks() {
             let mut for_gangs = amounts.capacity.clone();
             foreign.iter().for_each(|(of, amount)| for_gangs.add(of, -amount));
             amounts.counted.raise_to(&for_gangs);
@@ -188,8 +200,7 @@ impl Nodes {
         if dimensions.has_cluster_resources() {
             // A node adds nothing to these. Its draining and foreign tasks hold them, and are charged to no queue.
             amounts.counted.retain(|of| !dimensions.is_cluster_resource(of));
-            let draining =
-                claims.on(id, ClaimKind::Drain).map(|(_, task)| task).filter(|task| !task.is_foreign());
+            let draining = claims.left_on(id).filter(|task| !task.is_foreign());
             let draining = self.cost(&draining.cloned().collect::<Vec<_>>(), dimensions);
             let held =
                 draining.iter().chain(foreign.iter()).filter(|(of, _)| dimensions.is_cluster_resource(*of));

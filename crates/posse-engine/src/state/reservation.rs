@@ -45,6 +45,22 @@ pub(crate) struct FutureQuota {
 }
 
 impl Reservation {
+    /// One that was restored, and of which only the start is known yet.
+    pub(super) fn to_work_out(start: Option<Time>) -> Self {
+        Self {
+            start,
+            cost: Amounts::default(),
+            future: HashMap::default(),
+            slack: None,
+            quota: None,
+            ledgers: None,
+        }
+    }
+
+    pub(crate) fn is_worked_out(&self) -> bool {
+        !self.future.is_empty()
+    }
+
     /// The nodes that the gang counts on, in order.
     pub(crate) fn nodes(&self) -> Vec<NodeId> {
         let counts = |free: &NodeRoom| self.slack.as_ref().is_none_or(|slack| free.slots(&slack.task) > 0);

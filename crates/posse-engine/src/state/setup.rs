@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use posse_model::config::{Config, DEFAULT_QUEUE, Queues, Settings};
-use posse_model::spec::GangSpec;
+use posse_model::spec::{Caps, GangSpec};
 use posse_model::{Invalid, Name};
 
 use super::{GangRecord, Nodes};
-use crate::api::change::ChangeKind;
+use crate::api::change::{ChangeKind, QueueChange};
 use crate::api::{Change, QueueStatus, Warning};
 use crate::queue::{Catalog, Orders};
 use crate::quota::Accounts;
@@ -64,6 +64,10 @@ pub(super) fn check_home(spec: &GangSpec, queues: &Queues, leaves: &Leaves) -> R
 
 pub(crate) struct Setup {
     pub(super) config: Config,
+    /// The configuration before any change to its queues.
+    pub(super) loaded: Config,
+    /// Whether any queue caps priority or limits time.
+    has_caps: bool,
     pub(super) policies: Policies,
     pub(super) leaves: Leaves,
     /// The queues that changes made, and that no file has named since.
@@ -78,6 +82,8 @@ impl Setup {
         let catalog = Catalog::new(Vec::new(), |_| Ok(Default::default()));
         Self {
             config: Config::default(),
+            loaded: Config::default(),
+            has_caps: false,
             policies: Policies {
                 plugin_names: Vec::new(),
                 named_queues: Vec::new(),
@@ -93,6 +99,11 @@ impl Setup {
     #[inline]
     pub(crate) fn settings(&self) -> &Settings {
         Settings::of(&self.config)
+    }
+
+    #[inline]
+    pub(super) fn caps(&self, queue: &str) -> Caps {
+        if self.has_caps { self.settings().queues.caps(queue) } else { Caps::default() }
     }
 
     /// Whether an order of the gang's queue has to hear of every change.
@@ -159,12 +170,14 @@ impl Setup {
     pub(super) fn note_hosts_queues(&mut self, changes: &[Change]) {
         for Change(change) in changes {
             match change {
-                ChangeKind::Queue(name, Some(_))
+                ChangeKind::Queue(name, QueueChange::Put(_) | QueueChange::SetKeys(_))
                     if name == DEFAULT_QUEUE || self.settings().queues.get(name).is_none() =>
                 {
                     self.hosts_queues.insert(name.clone());
                 }
-                ChangeKind::Queue(name, None) if name == DEFAULT_QUEUE => _ = self.hosts_queues.remove(name),
+                ChangeKind::Queue(name, QueueChange::Remove) if name == DEFAULT_QUEUE => {
+                    _ = self.hosts_queues.remove(name)
+                }
                 _ => {}
             }
         }
@@ -173,6 +186,9 @@ impl Setup {
     /// Returns the queues that have other orders than before, or are no longer leaves, in order.
     pub(super) fn replace(&mut self, config: Config, leaves: Leaves) -> Vec<Name> {
         self.hosts_queues.retain(|name| Settings::of(&config).queues.get(name).is_some());
+        self.has_caps = Settings::of(&config).queues.iter().any(|(_, queue)| {
+            queue.max_priority.is_some() || queue.default_time_limit.or(queue.max_time_limit).is_some()
+        });
         self.config = config;
         let before = std::mem::replace(&mut self.leaves, leaves);
         self.policies.catalog.prune(self.leaves.values());

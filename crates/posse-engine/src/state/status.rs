@@ -7,8 +7,9 @@ use posse_model::cluster::PlacedTask;
 use posse_model::{GangInfo, Time};
 use smallvec::SmallVec;
 
+use super::gang::Ending;
 use super::{ClaimKind, Claims, GangRecord, Life};
-use crate::api::{Evicted, GangState, GangStatus, GangSummary};
+use crate::api::{Evicted, Failures, GangState, GangStatus, GangSummary, Progress};
 
 /// A gang's status in the small form in which one is kept for every gang.
 pub struct Published {
@@ -18,7 +19,10 @@ pub struct Published {
     state: GangState,
     fits_limits: Option<Arc<AtomicBool>>,
     arrived: Time,
+    /// When its oldest running task started, and when its run did.
     started: Time,
+    run_started: Option<Time>,
+    ending: Option<Arc<Ending>>,
     tasks: SmallVec<[PlacedTask; 2]>,
     setbacks: Option<Box<Setbacks>>,
 }
@@ -30,6 +34,7 @@ struct Setbacks {
     promised: Vec<PlacedTask>,
     evicted: Option<Evicted>,
     repair_by: Option<Time>,
+    failures: Option<Arc<Failures>>,
 }
 
 impl Published {
@@ -44,11 +49,19 @@ impl Published {
         let promised = claims.promised_wait(gang.id).map_or(&[][..], |_| claims.promised(gang.id));
         let has_setbacks = !promised.is_empty()
             || evicted.is_some()
+            || gang.failures().is_some()
             || repair_by.is_some()
             || claims.has(gang.id, ClaimKind::Drain);
         let setbacks = has_setbacks.then(|| {
             let draining = claims.draining(gang.id).cloned().collect();
-            Box::new(Setbacks { draining, promised: promised.to_vec(), evicted: evicted.cloned(), repair_by })
+            let failures = gang.history.as_ref().and_then(|history| history.failures.clone());
+            Box::new(Setbacks {
+                draining,
+                promised: promised.to_vec(),
+                evicted: evicted.cloned(),
+                repair_by,
+                failures,
+            })
         });
         let state = match gang.life {
             Life::Ended { state, .. } => state,
@@ -63,6 +76,8 @@ impl Published {
             fits_limits: gang.fits_limits.clone(),
             arrived: gang.arrived,
             started: started.unwrap_or_default(),
+            run_started: gang.run_started,
+            ending: gang.ending.as_ref().filter(|_| gang.has_ended()).cloned(),
             tasks,
             setbacks,
         }
@@ -85,20 +100,31 @@ impl Published {
 
     /// The status as hosts read it.
     pub fn status(&self) -> GangStatus {
-        let Setbacks { draining, promised, evicted, repair_by } =
+        let Setbacks { draining, promised, evicted, repair_by, failures } =
             self.setbacks.as_deref().cloned().unwrap_or_default();
+        let (is_running, ended) = (!self.tasks.is_empty(), self.ending.as_ref().map(|ending| ending.time));
+        let nodes = self.ending.as_ref().map(|ending| ending.nodes.to_vec()).unwrap_or_default();
+        let retries = failures.as_ref().map_or(0, |failures| failures.retries);
+        let stops_at = self.run_started.zip(self.info.time_limit()).map(|(started, limit)| started + limit);
         GangStatus {
             name: self.info.name().clone(),
             info: self.info.clone(),
             is_waiting: self.is_waiting,
             state: self.state(),
             arrived: self.arrived,
-            started: self.tasks.first().map(|_| self.started),
+            started: if is_running { Some(self.started) } else { ended.and(self.run_started) },
             tasks: self.tasks.to_vec(),
             draining,
             promised,
             evicted,
             repair_by,
+            stops_at: stops_at.filter(|_| is_running),
+            retry_at: failures.as_ref().and_then(|failures| failures.retry_at),
+            attempts: retries.saturating_add(self.run_started.is_some().into()),
+            failure: failures.as_ref().and_then(|failures| failures.latest.clone()),
+            ended,
+            nodes: nodes.clone(),
+            progress: Progress { started: self.run_started, failures, ended, nodes },
         }
     }
 }

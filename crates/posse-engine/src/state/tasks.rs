@@ -3,7 +3,7 @@
 use posse_model::Time;
 use posse_model::cluster::{PlacedTask, Seat};
 
-use super::{Life, Record, TaskState, charges, deadlines, promises};
+use super::{Life, Record, TaskState, charges, deadlines, promises, retries};
 use crate::api::{EventKind, Origin, ReleaseCause};
 use crate::ids::GangId;
 
@@ -26,10 +26,15 @@ pub(super) fn start(
         record.outbox.waits.push(record.now - gang.arrived);
     }
     tasks.sort_unstable_by_key(|task| Seat::of(task).key);
-    // The highest index goes first, so that each role's list grows only once.
-    for task in tasks.iter().rev() {
-        gang.set_task_state(Seat::of(task).key, TaskState::Running(task.clone(), since));
-    }
+    gang.run_started =
+        Some(gang.run_started.filter(|_| gang.is_running()).map_or(since, |first| first.min(since)));
+    charges::change_tasks(record, id, |gang| {
+        // The highest index goes first, so that each role's list grows only once.
+        for task in tasks.iter().rev() {
+            gang.set_task_state(Seat::of(task).key, TaskState::Running(task.clone(), since));
+        }
+    });
+    let gang = &mut record.gangs[id];
     gang.life = Life::Started;
     gang.allocations = gang.allocations.saturating_add(1);
     gang.fits_limits = None;
@@ -38,6 +43,9 @@ pub(super) fn start(
     promises::end_booking(record, id);
     charges::count_running(record, id);
     deadlines::settle_repair(record, id);
+    if record.gangs[id].spec.info.time_limit().is_some() {
+        deadlines::settle_time_limit(record, id);
+    }
     record.outbox.statuses.add(id);
     record.outbox.events.push_placed(record.now, &mut record.gangs[id], origin, tasks);
 }
@@ -64,14 +72,21 @@ pub(super) fn leave_gang(
     state: impl Fn(&PlacedTask) -> TaskState,
 ) {
     charges::post_usage(record, id, tasks, -1);
+    retries::forgive_if_steady(record, id);
+    charges::change_tasks(record, id, |gang| {
+        tasks.iter().for_each(|task| gang.set_task_state(Seat::of(task).key, state(task)));
+    });
     let gang = &mut record.gangs[id];
-    tasks.iter().for_each(|task| gang.set_task_state(Seat::of(task).key, state(task)));
     if !gang.is_running() {
         gang.allocations = 0;
         gang.history.iter_mut().for_each(|history| history.safe_until = Time::ZERO);
+        retries::free_kept_room(record, id, |_| true);
     }
     record.gangs.list_end(id);
     charges::count_running(record, id);
     deadlines::settle_repair(record, id);
+    if record.gangs[id].spec.info.time_limit().is_some() {
+        deadlines::settle_time_limit(record, id);
+    }
     record.outbox.statuses.add(id);
 }

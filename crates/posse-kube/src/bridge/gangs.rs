@@ -341,7 +341,7 @@ impl Planner<'_> {
                 .map_err(|invalid| Trouble { cause: invalid.to_string(), culprit })?;
             (group.is_checked, whole) = (true, Some(gang).filter(|_| is_changed));
         }
-        teller.agenda.changes.extend(whole.map(if is_new { Change::submit } else { Change::amend }));
+        teller.agenda.changes.extend(whole.map(if is_new { Change::adopt_gang } else { Change::amend }));
         teller.tell_others(members);
         teller.tell_tasks(&blueprint, members, &parts, is_new);
         let checkpoint =

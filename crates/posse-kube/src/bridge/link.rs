@@ -33,6 +33,7 @@ impl Link {
                 tracing::warn!("a plugin's history is lost: {error}");
             }
         }
+        self.site.call_users("namespace");
         let ((_, events), shown) = (posse.subscribe().await?, self.site.show("default", &posse));
         self.runtime = Some((posse, events, shown));
         Ok(())

@@ -128,7 +128,8 @@ impl Scheduler {
         if self.names.is_empty() {
             self.names.push(DEFAULT_NAME.into());
         }
-        let builder = Posse::builder().registry(self.registry.clone());
+        // Usage is counted for the metrics alone.
+        let builder = Posse::builder().registry(self.registry.clone()).keep_usage(Duration::ZERO);
         let (file, config) = ConfigFile::open(self.config_file.clone(), builder.clone())?;
         let (client, config) = match (self.client().await, config) {
             (Err(_), Err(refusal)) => return Err(refusal),

@@ -4,6 +4,7 @@
 
 mod footprint;
 mod inventory;
+mod layout;
 mod placed;
 mod room;
 mod store;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use footprint::{DeviceAsk, Footprint, ResourceId};
+pub use layout::Layout;
 pub use placed::{Devices, PlacedTask, PlacementId, Seat};
 pub use room::NodeRoom;
 pub use store::Store;

@@ -6,7 +6,9 @@ use foldhash::fast::FixedState;
 
 use super::inventory::{NameIndex, NodePage};
 use super::usage::UsagePage;
-use super::{Cluster, Devices, Footprint, NodeRoom, PlacedTask, ResourceId, Seat, Topology, locate, room};
+use super::{
+    Cluster, Devices, Footprint, Layout, NodeRoom, PlacedTask, ResourceId, Seat, Topology, locate, room,
+};
 use crate::{Name, Node, NodeId, NodeSet, Resources};
 
 /// The one writable copy of the cluster. It dereferences to the view that plugins read.
@@ -46,6 +48,34 @@ impl Store {
         Self { cluster, vacant: Vec::new(), id_bound: 0 }
     }
 
+    /// A cluster with the nodes of a checked layout, and no tasks.
+    pub fn from_layout(levels: &[Name], layout: &Layout) -> Self {
+        let mut store = Self::new(levels);
+        layout.resources.iter().for_each(|name| _ = store.open_column(name));
+        let topology = Arc::make_mut(&mut store.cluster.topology);
+        layout.domains.iter().for_each(|values| topology.open(values));
+        store.id_bound = (layout.nodes.len() + layout.vacant.len()) as u32;
+        while store.cluster.nodes.len() * super::PAGE < store.id_bound() {
+            store.add_page();
+        }
+        for (id, node) in &layout.nodes {
+            store.vacant = vec![NodeId(*id)];
+            store.put_node(node.clone());
+        }
+        store.vacant = layout.vacant.iter().copied().map(NodeId).collect();
+        store
+    }
+
+    /// The nodes and their order.
+    pub fn layout(&self) -> Layout {
+        let mut nodes = Vec::new();
+        self.topology().each_node(super::DomainId::ROOT, &mut |id| {
+            nodes.extend(self.shared_node(id).map(|node| (id.0, node.clone())));
+        });
+        let vacant = self.vacant.iter().map(|id| id.0).collect();
+        Layout { resources: self.resource_names(), domains: self.topology().paths(), nodes, vacant }
+    }
+
     /// A copy of a cluster that lacks these tasks.
     pub fn without(cluster: &Cluster, tasks: &[PlacedTask]) -> Cluster {
         let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0 };
@@ -59,6 +89,11 @@ impl Store {
         store.cluster.usage.iter_mut().for_each(|page| *page = Arc::new(UsagePage::new()));
         self.nodes().iter().for_each(|node| store.recount(node));
         store
+    }
+
+    /// Every disruption budget, with what is left of it.
+    pub fn budgets(&self) -> impl Iterator<Item = (&Name, u32)> {
+        self.cluster.budgets.iter().map(|(name, left)| (name, *left))
     }
 
     /// Sets a disruption budget, or with `None` removes it.
@@ -303,14 +338,18 @@ impl Store {
         })
     }
 
+    fn add_page(&mut self) {
+        self.cluster.nodes.push(Arc::new(NodePage::new()));
+        self.cluster.usage.push(Arc::new(UsagePage::new()));
+    }
+
     fn new_id(&mut self, name: &Name) -> NodeId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.id_bound += 1;
             NodeId(self.id_bound - 1)
         });
         if locate(id).0 == self.cluster.nodes.len() {
-            self.cluster.nodes.push(Arc::new(NodePage::new()));
-            self.cluster.usage.push(Arc::new(UsagePage::new()));
+            self.add_page();
         }
         self.cluster.names.shard_mut(name).insert(name.clone(), id);
         id
@@ -320,7 +359,7 @@ impl Store {
         self.cluster.revision += 1;
         let cluster = &mut self.cluster;
         cluster.present.set(id, node.is_some());
-        cluster.uncordoned.set(id, node.as_ref().is_some_and(|node| !node.is_cordoned()));
+        cluster.uncordoned.set(id, node.as_ref().is_some_and(|node| node.takes_tasks()));
         cluster.tainted.set(id, node.as_ref().is_some_and(|node| !node.taints().is_empty()));
         let (page, at) = locate(id);
         Arc::make_mut(&mut cluster.nodes[page]).replace(at, node);

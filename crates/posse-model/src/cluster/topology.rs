@@ -143,6 +143,19 @@ impl Topology {
             .into()
     }
 
+    /// The label values of each domain, empty or not, in the order of the ids.
+    pub(super) fn paths(&self) -> Vec<Vec<Name>> {
+        let mut ids: Vec<DomainId> = self.by_value.values().copied().collect();
+        ids.sort_unstable();
+        let values = |id| self.domain(id).path.iter().map(|id| self.domain(*id).value.clone()).collect();
+        ids.into_iter().map(values).collect()
+    }
+
+    /// Makes the domain of these label values, if it is not there.
+    pub(super) fn open(&mut self, values: &[Name]) {
+        values.iter().take(self.levels.len()).fold(DomainId::ROOT, |parent, value| self.child(parent, value));
+    }
+
     pub(super) fn is_same_place(&self, before: &Node, after: &Node) -> bool {
         self.levels.iter().all(|level| before.labels().get(level) == after.labels().get(level))
     }

@@ -109,7 +109,7 @@ impl UsagePage {
     ) {
         self.columns.iter_mut().flatten().for_each(|column| column[at] = Account::default());
         self.free_devices[at].clear();
-        self.doors[at] = if node.is_some_and(|node| !node.is_cordoned()) { Door::Open } else { Door::Shut };
+        self.doors[at] = if node.is_some_and(|node| node.takes_tasks()) { Door::Open } else { Door::Shut };
         let Some(node) = node else { return };
         let listed = node.resources().iter().map(|(name, amount)| (columns[name], amount.thousandths()));
         for (resource, amount) in unbounded.iter().map(|resource| (*resource, i64::MAX)).chain(listed) {

@@ -3,6 +3,7 @@
 mod plugin_entry;
 mod pools;
 mod queue;
+mod queue_edits;
 mod queues;
 
 use std::collections::BTreeMap;
@@ -10,20 +11,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use posse_input::{Document, FileError, Source};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use plugin_entry::PluginEntry;
 pub use pools::{AnyOf, PoolId, Pools};
 pub use queue::{Limit, LimitSettings, Queue, QueueSettings, QueueState, Quota};
+pub use queue_edits::{QueueEdits, QueueKeys};
 pub use queues::Queues;
 
+use crate::forms::Retries;
 use crate::{Invalid, Name, Quantity, Resources, Seconds, limits};
 
 /// The queue that always exists.
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// How a runtime schedules: actions, plugin tiers, topology levels, queues and pools.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 #[must_use]
@@ -148,7 +151,7 @@ impl Config {
 }
 
 /// The configuration of a posse runtime. Every key is optional.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -168,6 +171,8 @@ pub struct Settings {
     pub admission_hold: Seconds,
     /// How long a gang may run below its minimum after a loss, before it is evicted and waits again.
     pub repair_timeout: Seconds,
+    /// How long a gang with `retries` waits after a quick failure. It doubles with each in a row, up to 32 times this.
+    pub retry_backoff: Seconds,
     /// How long a task runs before another gang may evict it.
     pub min_runtime: Seconds,
     /// For its share, a queue reclaims no whole gang that holds over so many times what the queue lacks.
@@ -186,10 +191,35 @@ pub struct Settings {
     pub remember_ended: usize,
     /// What only `posse kube` reads.
     pub kubernetes: Kubernetes,
+    /// What only `posse serve` reads.
+    pub serve: Serve,
+}
+
+/// What only `posse serve` reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Serve {
+    /// The `retries` of a new gang that states none.
+    pub retries: Retries,
+    /// How long after it has missed its lease a node is lost.
+    pub lost_after: Seconds,
+    /// How long usage is kept.
+    pub keep_usage: Seconds,
+}
+
+impl Default for Serve {
+    fn default() -> Self {
+        Self {
+            retries: Retries(3),
+            lost_after: Seconds(Duration::from_mins(5)),
+            keep_usage: Seconds(Duration::from_hours(400 * 24)),
+        }
+    }
 }
 
 /// What only `posse kube` reads.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
@@ -217,6 +247,7 @@ impl Default for Settings {
             resources: BTreeMap::new(),
             admission_hold: Seconds(Duration::from_secs(300)),
             repair_timeout: Seconds(Duration::from_secs(60)),
+            retry_backoff: Seconds(Duration::from_secs(10)),
             min_runtime: Seconds::default(),
             reclaim_ratio: 2.0,
             release_timeout: Seconds(Duration::from_secs(60)),
@@ -226,6 +257,7 @@ impl Default for Settings {
             patience: Seconds(Duration::from_millis(100)),
             remember_ended: 10_000,
             kubernetes: Kubernetes::default(),
+            serve: Serve::default(),
         }
     }
 }
@@ -290,7 +322,8 @@ impl Settings {
 }
 
 /// The keys whose values could pass for a count, if they were written below `[resources]` by mistake.
-const NUMERIC_KEYS: [&str; 10] = [
+const NUMERIC_KEYS: [&str; 11] = [
+    "retry_backoff",
     "repair_timeout",
     "min_runtime",
     "reclaim_ratio",
@@ -312,7 +345,7 @@ pub fn check_threads(threads: usize) -> Result<(), Invalid> {
 }
 
 /// Something that the allocator does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -330,7 +363,7 @@ pub enum Action {
 }
 
 /// Plugins whose scores are added up.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Tier {
@@ -339,7 +372,7 @@ pub struct Tier {
 }
 
 /// How nodes form groups.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Topology {

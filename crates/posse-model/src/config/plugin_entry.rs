@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::name::scalar_schema;
@@ -41,6 +41,20 @@ impl PluginEntry {
             deadline: Duration::from_secs(10),
             arguments: Map::new().into(),
         }
+    }
+}
+
+impl Serialize for PluginEntry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if *self == Self::named(self.name.clone()) {
+            return self.name.serialize(serializer);
+        }
+        let mut table = self.arguments.clone();
+        table["name"] = self.name.as_str().into();
+        table["weight"] = self.weight.into();
+        table["ignorable"] = self.ignorable.into();
+        table["deadline"] = self.deadline.as_secs_f64().into();
+        table.serialize(serializer)
     }
 }
 

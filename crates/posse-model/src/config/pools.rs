@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::name::scalar_schema;
 use crate::{Invalid, Name, Needs, Node, Requirement, limits};
 
 /// A label's value, or a list of values of which any will do.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AnyOf(pub Vec<Name>);
 
 impl<'de> Deserialize<'de> for AnyOf {
@@ -31,7 +31,7 @@ scalar_schema!(AnyOf, {
 });
 
 /// Nodes whose resources have quotas of their own, as `"pool/resource"`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Pool {
@@ -134,6 +134,12 @@ impl Pools {
             };
             checked.map_err(|invalid| invalid.under(name))
         })
+    }
+}
+
+impl Serialize for Pools {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, pool)| (name, pool)))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::PluginEntry;
 use crate::resources::Flaw;
-use crate::{Invalid, Name, Quantity, limits};
+use crate::{Invalid, Name, Quantity, Seconds, limits};
 
 /// Amounts by resource name. Unlike a request, a 0 here is not the same as no entry.
 pub type Quota = BTreeMap<Name, Quantity>;
@@ -18,7 +19,7 @@ const EVERYONE: &str = "*";
 /// A queue's place in the tree, its share and its limits.
 ///
 /// Building one never fails: a bad value is reported with the configuration or the change that holds it.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 #[must_use]
@@ -90,6 +91,21 @@ impl Queue {
         Self(QueueSettings { max_running: Some(gangs), ..self.0 })
     }
 
+    /// Lowers the priority of each gang that comes here or below to at most this.
+    pub fn max_priority(self, priority: i32) -> Self {
+        Self(QueueSettings { max_priority: Some(priority), ..self.0 })
+    }
+
+    /// Gives this time limit to each gang that comes here or below with none, and with no longer estimate.
+    pub fn default_time_limit(self, limit: Duration) -> Self {
+        Self(QueueSettings { default_time_limit: Some(Seconds(Seconds::rounded(limit))), ..self.0 })
+    }
+
+    /// Refuses a gang with a longer time limit, here and below. It is also the default, if there is no other.
+    pub fn max_time_limit(self, limit: Duration) -> Self {
+        Self(QueueSettings { max_time_limit: Some(Seconds(Seconds::rounded(limit))), ..self.0 })
+    }
+
     /// Limits one user's gangs here and below. `"*"` stands for each user who has no limit of their own.
     pub fn user(mut self, user: impl Into<Name>, limit: Limit) -> Self {
         self.0.users.insert(user.into(), limit);
@@ -159,7 +175,7 @@ impl fmt::Display for QueueState {
 }
 
 /// What one user or group may run in a queue.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 #[must_use]
@@ -188,7 +204,7 @@ impl Limit {
 }
 
 /// What one user or group may run in a queue.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitSettings {
@@ -213,7 +229,7 @@ impl LimitSettings {
 }
 
 /// A queue's place in the tree, its share and its limits.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSettings {
@@ -235,6 +251,12 @@ pub struct QueueSettings {
     pub reclaimable: bool,
     /// The most gangs that run at once, here and below.
     pub max_running: Option<u32>,
+    /// A higher priority of a gang is lowered to this, here and below.
+    pub max_priority: Option<i32>,
+    /// The time limit of a gang that states none, here and below. Gangs are then planned by their time limits.
+    pub default_time_limit: Option<Seconds>,
+    /// A gang with a longer time limit is refused, here and below. It is also the default, if there is no other.
+    pub max_time_limit: Option<Seconds>,
     /// Limits by user. `*` stands for each user who has no limit of their own.
     pub users: BTreeMap<Name, Limit>,
     /// Limits by group. `*` stands for each group that has no limit of its own.
@@ -261,6 +283,9 @@ impl Default for QueueSettings {
             capability: Quota::new(),
             reclaimable: true,
             max_running: None,
+            max_priority: None,
+            default_time_limit: None,
+            max_time_limit: None,
             users: BTreeMap::new(),
             groups: BTreeMap::new(),
             state: QueueState::Open,
@@ -286,6 +311,14 @@ impl QueueSettings {
         self.flaw.check()?;
         if self.weight == 0 {
             return Err(Invalid::new("a weight is at least 1").under("weight"));
+        }
+        let time_limits =
+            [("default_time_limit", self.default_time_limit), ("max_time_limit", self.max_time_limit)];
+        if let Some((key, _)) = time_limits.iter().find(|(_, limit)| *limit == Some(Seconds::default())) {
+            return Err(Invalid::new("a time limit is above 0; leave it out for none").under(key));
+        }
+        if self.default_time_limit.zip(self.max_time_limit).is_some_and(|(default, max)| default > max) {
+            return Err(Invalid::new("it is above `max_time_limit`").under("default_time_limit"));
         }
         limits::at_most(limits::LIMITS_PER_QUEUE, self.users.len(), "users")?;
         limits::at_most(limits::LIMITS_PER_QUEUE, self.groups.len(), "groups")?;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use posse_input::printable;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{DEFAULT_QUEUE, Queue, QueueSettings, Quota};
+use crate::spec::Caps;
 use crate::{Invalid, Name, Quantity, Total, limits};
 
 /// Every queue by name. `default` is always among them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "BTreeMap<Name, Queue>"))]
 pub struct Queues(BTreeMap<Name, Arc<QueueSettings>>);
 
@@ -64,6 +65,18 @@ impl Queues {
         std::iter::successors(self.0.get_key_value(name), |(_, queue)| {
             self.0.get_key_value(queue.parent.as_ref()?)
         })
+    }
+
+    /// What a queue and its ancestors allow each gang: the tightest caps, and the nearest default that is within them.
+    pub fn caps(&self, name: &str) -> Caps {
+        let path = || self.path(name).take(limits::QUEUE_DEPTH).map(|(_, queue)| queue);
+        let longest = path().filter_map(|queue| queue.max_time_limit).min();
+        let default = path().find_map(|queue| queue.default_time_limit);
+        Caps {
+            max_priority: path().filter_map(|queue| queue.max_priority).min(),
+            default_time_limit: default.map(|default| longest.unwrap_or(default).min(default).0),
+            max_time_limit: longest.map(|longest| longest.0),
+        }
     }
 
     /// Refuses a name under which no gang can be submitted.

@@ -1,8 +1,9 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::check::check_count;
 use super::{GangSpec, NamedTasks, TaskKey, TaskSpec};
-use crate::{Gang, Invalid, Name, Needs, Role, limits};
+use crate::{Gang, Invalid, Name, Needs, Role, Seconds, limits};
 
 /// A change to a submitted gang. Making the same one twice changes nothing more.
 #[derive(Clone, Debug)]
@@ -22,17 +23,52 @@ pub enum Edit {
     Remove(Name),
     /// Puts a task in the place of the named one.
     Swap(Name, TaskSpec),
-    /// Takes on all that this gang says but for its tasks and its arrival.
+    /// Takes on all that this gang says but for its tasks, its arrival, its time limit, its hold and whom it comes after.
     Amend(GangSpec),
-    /// Sets the priority.
-    Priority(i32),
-    /// Moves the gang to this queue.
-    Queue(Name),
-    /// Sets the estimate, or drops it.
-    Estimate(Option<std::time::Duration>),
+    /// Sets some of what holds for all its tasks.
+    Set(Setting),
+}
+
+/// New values for a submitted gang. `None` leaves one as it is.
+#[derive(Clone, Debug, Default)]
+pub struct Setting {
+    /// Its priority.
+    pub priority: Option<i32>,
+    /// Its leaf queue.
+    pub queue: Option<Name>,
+    /// Its estimate, which may be none.
+    pub estimate: Option<Option<Duration>>,
+    /// Its time limit, which may be none.
+    pub time_limit: Option<Option<Duration>>,
+    /// Whether it is held.
+    pub is_held: Option<bool>,
+    /// Whether it is done when its running tasks are.
+    pub is_done_with_running: Option<bool>,
+}
+
+impl Setting {
+    fn apply_to(&self, mut gang: Gang) -> Gang {
+        gang = self.priority.into_iter().fold(gang, Gang::priority);
+        gang = self.queue.iter().fold(gang, Gang::queue);
+        gang = self.is_held.into_iter().fold(gang, Gang::held);
+        gang = self.is_done_with_running.into_iter().fold(gang, Gang::done_with_running);
+        gang.set_rare(|rare| {
+            rare.estimate = self.estimate.unwrap_or(rare.estimate).map(Seconds::rounded);
+            rare.time_limit = self.time_limit.unwrap_or(rare.time_limit).map(Seconds::rounded);
+        })
+    }
 }
 
 impl Edit {
+    /// The queue that it puts the gang in, if it names one.
+    pub fn queue(&self) -> Option<&Name> {
+        match self {
+            Self::Amend(spec) => Some(spec.info.queue()),
+            Self::Set(setting) => setting.queue.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Visits the needs of the task that it brings, if any.
     pub fn each_needs(&mut self, visit: &mut impl FnMut(&mut Arc<Needs>)) {
         if let Self::Add(_, task) | Self::Swap(_, task) = self {
@@ -77,16 +113,17 @@ impl GangSpec {
                 None => Err(Invalid::new(format!("the gang has no task `{old}`"))),
             },
             Edit::Amend(new) => self.amend(new),
-            Edit::Priority(priority) => Ok(self.edit_info(|gang| gang.priority(*priority))),
-            Edit::Queue(queue) => Ok(self.edit_info(|gang| gang.queue(queue))),
-            Edit::Estimate(estimate) => {
-                Ok(self.edit_info(|gang| gang.set_rare(|rare| rare.estimate = *estimate)))
-            }
+            Edit::Set(setting) => Ok(self.edit_info(|gang| setting.apply_to(gang))),
         }
     }
 
+    /// Notes that it no longer waits for a gang that it comes after.
+    pub fn stop_waiting_for(&mut self, other: &str) {
+        self.edit_info(|gang| gang.set_rare(|rare| rare.after.retain(|name| name != other)));
+    }
+
     /// Says whether that changed anything.
-    fn edit_info(&mut self, edit: impl FnOnce(Gang) -> Gang) -> bool {
+    pub(super) fn edit_info(&mut self, edit: impl FnOnce(Gang) -> Gang) -> bool {
         let bare = Self { info: self.info.clone(), roles: Default::default(), min_tasks: 0 };
         let info = edit(Gang(bare)).0.info;
         let is_changed = info != self.info;
@@ -97,14 +134,12 @@ impl GangSpec {
     }
 
     fn amend(&mut self, new: &Self) -> Result<bool, Invalid> {
-        let arrived = self.info.stated_arrival();
+        let old = self.info.clone();
         let mut is_changed = self.edit_info(|_| {
-            let gang = Gang(Self { roles: Default::default(), ..new.clone() });
-            if new.info.stated_arrival() == arrived {
-                gang
-            } else {
-                gang.set_rare(|rare| rare.arrived = arrived)
-            }
+            Gang(Self { roles: Default::default(), ..new.clone() }).set_rare(|rare| {
+                (rare.arrived, rare.time_limit) = (old.stated_arrival(), old.time_limit());
+                (rare.is_held, rare.after) = (old.is_held(), old.after().to_vec());
+            })
         });
         is_changed |= std::mem::replace(&mut self.min_tasks, new.min_tasks) != new.min_tasks;
         for role in &new.roles {

@@ -1,5 +1,6 @@
 //! A gang as the engine reads and edits it. Hosts see only the builders.
 
+mod caps;
 mod check;
 mod edit;
 mod named;
@@ -8,7 +9,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub use edit::Edit;
+pub use caps::Caps;
+pub use edit::{Edit, Setting};
 pub use named::NamedTasks;
 
 use crate::{Gang, GangInfo, Name, Needs, Subgroup, Task, TaskInfo};
@@ -69,9 +71,30 @@ impl From<Gang> for GangSpec {
     }
 }
 
+#[doc(hidden)]
+impl From<GangSpec> for Gang {
+    fn from(spec: GangSpec) -> Self {
+        Self(spec)
+    }
+}
+
+#[doc(hidden)]
+impl From<TaskSpec> for Task {
+    fn from(spec: TaskSpec) -> Self {
+        Self(spec)
+    }
+}
+
 impl From<Task> for TaskSpec {
     fn from(task: Task) -> Self {
         task.0
+    }
+}
+
+impl TaskSpec {
+    /// What it asks for in place of its role's needs.
+    pub fn own_needs(&self) -> Option<&Needs> {
+        self.needs.as_deref()
     }
 }
 
@@ -117,8 +140,13 @@ impl GangSpec {
     /// The task at `key`.
     #[inline]
     pub fn task(&self, key: TaskKey) -> TaskInfo {
+        self.task_as(key, self.named_task(key))
+    }
+
+    /// A replica or a named task at `key`, which an edit may have taken out of the gang since.
+    #[inline]
+    pub fn task_as(&self, key: TaskKey, named: Option<&TaskSpec>) -> TaskInfo {
         let role = &self.roles[usize::from(key.role)];
-        let named = self.named_task(key);
         TaskInfo {
             gang: self.info.clone(),
             needs: role.needs_of(named).clone(),

@@ -1,4 +1,4 @@
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::TaskSpec;
 use crate::Name;
@@ -16,6 +16,23 @@ impl NamedTasks {
         let mut named = Self::default();
         tasks.for_each(|task| named.insert(task));
         named
+    }
+
+    /// The indices that removed tasks have left. The last is the next to be used.
+    pub fn vacant(&self) -> &[u32] {
+        &self.vacant
+    }
+
+    /// The same tasks in the same order, around these vacant indices. `None` if those cannot be.
+    pub fn around(&self, vacant: &[u32]) -> Option<Self> {
+        let gaps: HashSet<u32> = vacant.iter().copied().collect();
+        let (mut tasks, mut named) = (self.iter(), Self { vacant: vacant.to_vec(), ..Self::default() });
+        for index in 0..self.count().checked_add(vacant.len().try_into().ok()?)? {
+            let task = if gaps.contains(&index) { None } else { Some(tasks.next()?.1.clone()) };
+            named.by_name.extend(task.as_ref().map(|task| (task.name.clone(), index)));
+            named.slots.push(task);
+        }
+        Some(named)
     }
 
     /// Every task with its index.

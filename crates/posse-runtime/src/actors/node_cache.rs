@@ -1,5 +1,6 @@
 //! Owns the record. It applies hosts' changes, lends the record for each round, and announces what comes back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
@@ -8,6 +9,7 @@ use posse_engine::api::{Change, Snapshot};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
 use posse_model::cluster::Cluster;
 use posse_model::config::Config;
+use posse_model::spec::GangSpec;
 use posse_model::{Name, Time};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -19,16 +21,23 @@ use crate::clock::WallClock;
 use crate::error::refused;
 use crate::lockstep::Lockstep;
 use crate::ticket::Notice;
+use crate::usage::UsageLog;
 use crate::{Error, Events, Result};
 
 /// How long a shutdown waits for plugins that owe an answer.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
 
+/// A copy of everything comes with the usage of that same moment, if that is kept.
+pub(crate) type Answered = (Answer, Option<UsageLog>);
+
 pub(crate) enum Request {
     Apply(Vec<Change>, oneshot::Sender<Result<()>>),
     /// Submits the gang first if a change is given.
     Ticket(Name, Option<Change>, oneshot::Sender<Result<mpsc::UnboundedReceiver<Notice>>>),
-    Query(Query, oneshot::Sender<Result<Answer>>),
+    Query(Query, oneshot::Sender<Result<Answered>>),
+    Spec(Name, oneshot::Sender<Option<Arc<GangSpec>>>),
+    /// With the time.
+    Usage(oneshot::Sender<Option<(UsageLog, Time)>>),
     Reload(Box<Reload>),
     Config(oneshot::Sender<Config>),
     Cluster(oneshot::Sender<Cluster>),
@@ -77,7 +86,7 @@ pub(crate) struct NodeCache {
     held: Vec<FromHost>,
     permits: Vec<OwnedSemaphorePermit>,
     input: RoundInput,
-    askers: HashMap<u64, oneshot::Sender<Result<Answer>>>,
+    askers: HashMap<u64, oneshot::Sender<Result<Answered>>>,
     next_query: u64,
     idlers: Vec<oneshot::Sender<Option<Time>>>,
     lockstep: Option<Lockstep>,
@@ -140,22 +149,22 @@ impl NodeCache {
                 let was_admitted = record.was_admitted(&gang);
                 drop(reply.send(known.map(|status| self.publisher.watch(gang, status, was_admitted))));
             }
-            Request::Query(Query::DryRun(spec), reply) if let Err(invalid) = record.check_gang(&spec) => {
-                drop(reply.send(Err(Error::Invalid {
-                    position: 0,
-                    name: spec.info.name().clone(),
-                    invalid,
-                })));
+            Request::Spec(gang, reply) => drop(reply.send(record.spec(&gang))),
+            Request::Usage(reply) => {
+                drop(reply.send(self.publisher.usage.clone().map(|log| (log, record.now()))))
             }
             Request::Reload(reload) => self.allocator.do_send(*reload),
             Request::Config(reply) => drop(reply.send(record.config().clone())),
             Request::Cluster(reply) => drop(reply.send(record.cluster().clone())),
-            Request::Query(query, reply) => {
-                self.next_query += 1;
-                self.askers.insert(self.next_query, reply);
-                self.input.queries.push((self.next_query, query));
-                self.needs_round = true;
-            }
+            Request::Query(query, reply) => match as_accepted(record, query) {
+                Ok(query) => {
+                    self.next_query += 1;
+                    self.askers.insert(self.next_query, reply);
+                    self.input.queries.push((self.next_query, query));
+                    self.needs_round = true;
+                }
+                Err(error) => drop(reply.send(Err(error))),
+            },
             Request::Snapshot(reply) => drop(reply.send(record.snapshot())),
             Request::Subscribe(reply) => drop(reply.send((record.snapshot(), self.publisher.subscribe()))),
             Request::Idle(reply) => {
@@ -210,6 +219,13 @@ impl NodeCache {
     }
 }
 
+/// A dry run is about its gang as the queue would take it.
+fn as_accepted(record: &Record, query: Query) -> Result<Query> {
+    let Query::DryRun(spec) = query else { return Ok(query) };
+    let refuse = |invalid| Error::Invalid { position: 0, name: spec.info.name().clone(), invalid };
+    Ok(Query::DryRun(Arc::new(record.as_accepted(&spec).map_err(refuse)?)))
+}
+
 impl Actor for NodeCache {
     type Context = Context<Self>;
 }
@@ -242,7 +258,9 @@ impl Handler<Returned> for NodeCache {
         self.record = Some(record);
         for (number, answer) in output.answers {
             if let Some(asker) = self.askers.remove(&number) {
-                let _ = asker.send(Ok(answer));
+                let usage =
+                    self.publisher.usage.as_ref().filter(|_| matches!(answer, Answer::Saved(_))).cloned();
+                let _ = asker.send(Ok((answer, usage)));
             }
         }
         (self.next_due, self.awaits_plugins) = (output.next_due, output.awaits_plugins);

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 use crate::events::{self, Events, Subscriber};
 use crate::metrics::Meters;
 use crate::ticket::{Fate, Notice};
+use crate::usage::UsageLog;
 
 /// What hosts read without a message. Up to half of the table is empty, so the statuses are boxed.
 pub(crate) type Statuses = DashMap<Name, Box<Published>, foldhash::fast::RandomState>;
@@ -108,10 +109,10 @@ impl Watchers {
                 }
             }
             EventKind::Ended { state, .. } => {
-                let cause = if *state == GangState::Finished {
-                    ReleaseCause::Finished
-                } else {
-                    ReleaseCause::Cancelled
+                let cause = match state {
+                    GangState::Finished => ReleaseCause::Finished,
+                    GangState::Failed => ReleaseCause::Failed,
+                    _ => ReleaseCause::Cancelled,
                 };
                 self.placements.drain(..).for_each(|watched| {
                     Watched { tasks: HashSet::default(), ..watched }.update(Some(cause), Vec::new())
@@ -128,18 +129,24 @@ impl Watchers {
 pub(crate) struct Publisher {
     statuses: Arc<Statuses>,
     meters: Meters,
+    pub(super) usage: Option<UsageLog>,
     watchers: HashMap<Name, Watchers>,
     subscribers: Vec<Subscriber>,
     event_buffer: usize,
 }
 
 impl Publisher {
-    pub(crate) fn new(statuses: Arc<Statuses>, meters: Meters, event_buffer: usize) -> Self {
-        Self { statuses, meters, watchers: HashMap::default(), subscribers: Vec::new(), event_buffer }
+    pub(crate) fn new(
+        statuses: Arc<Statuses>,
+        meters: Meters,
+        usage: Option<UsageLog>,
+        event_buffer: usize,
+    ) -> Self {
+        Self { statuses, meters, usage, watchers: HashMap::default(), subscribers: Vec::new(), event_buffer }
     }
 
     /// Statuses go first, so that whoever hears of an event finds its effect.
-    pub(super) fn publish(&mut self, record: &mut Record) {
+    pub(crate) fn publish(&mut self, record: &mut Record) {
         record.take_statuses(|gang, status| match status {
             Some(status) => match self.statuses.entry(gang) {
                 dashmap::Entry::Occupied(mut known) => **known.get_mut() = status,
@@ -149,6 +156,9 @@ impl Publisher {
         });
         let events = record.take_events();
         self.count(record, &events);
+        if let Some(usage) = &mut self.usage {
+            events.iter().for_each(|event| usage.follow(event));
+        }
         for Event { kind, .. } in &events {
             tracing::trace!(event = ?kind);
             if let EventKind::Admitted { gang, .. }

@@ -86,7 +86,7 @@ fn set_aside(data: &Path) -> Outcome<Option<PathBuf>> {
     if !file.exists() && !log.exists() {
         return Ok(None);
     }
-    let prefix = format!("replaced-{}-", crate::now().as_millis() / 1000);
+    let prefix = format!("replaced-{}-", posse::Time::now().as_millis() / 1000);
     let aside = tempfile::Builder::new().prefix(&prefix).tempdir_in(data)?.keep();
     if file.exists() {
         fs::copy(&file, aside.join(FILE))?;

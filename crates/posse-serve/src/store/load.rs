@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 
 use posse::{Change, Evicted, Gang, GangState, Name, PlacementId, Posse, Running, Time};
 use posse_model::config::Settings;
-use posse_wire::entries::{GangEntry, NodeEntry};
+use posse_model::forms::NodeForm;
+use posse_model::spec::GangSpec;
 use rusqlite::Row;
 use serde::de::DeserializeOwned;
 
-use super::{Store, failed};
+use super::{Store, failed, from_json};
 use crate::Error;
-use crate::requests::Entry;
+use crate::requests::stored_gang;
 
 type Read<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 impl Store {
     pub(crate) async fn load(&mut self, posse: &Posse) -> Result<(), Error> {
         self.forgotten.clear();
+        self.changed.clear();
         // No time passes for a drain while the service is down, or a restart would cost its taker more victims.
         let release_timeout = Settings::of(&posse.config().await?).release_timeout.0;
         let changes = self
-            .changes(crate::now() + release_timeout)
+            .changes(Time::now() + release_timeout)
             .map_err(|error| failed(&self.folder, format!("cannot read the record: {error}")))?;
         posse.apply(changes).await.map_err(|error| match error {
             posse::Error::Invalid { .. } => failed(
@@ -28,14 +30,16 @@ impl Store {
                 format!("the stored gang {error}. Keep its queue and its topology levels in the configuration until it has ended"),
             ),
             other => other.into(),
-        })
+        })?;
+        self.load_readings(posse)
+            .map_err(|error| failed(&self.folder, format!("cannot read the usage: {error}")))
     }
 
     /// An evicted task is overdue one grace after `overdue_from`.
     fn changes(&self, overdue_from: Time) -> Read<Vec<Change>> {
         let mut changes = Vec::new();
         self.each("SELECT * FROM nodes ORDER BY rowid", [], |row| {
-            let entry: NodeEntry = posse_input::decode(&body(row)?)?;
+            let entry: NodeForm = posse_input::decode(&body(row)?)?;
             changes.push(Change::upsert_node(entry.build().renamed(text(row, "name")?)));
             Ok(())
         })?;
@@ -60,12 +64,15 @@ impl Store {
     }
 
     fn add_gang(&self, row: &Row<'_>, overdue_from: Time, changes: &mut Vec<Change>) -> Read<()> {
-        let (name, gang) =
-            (text(row, "name")?, gang(row)?.arrived(time(row, "arrived")?.unwrap_or_default()));
+        let (name, mut spec) = (text(row, "name")?, GangSpec::from(gang(row)?));
+        if let Some(now) = from_json::<Option<Gang>>(row, "info")? {
+            spec.info = GangSpec::from(now).info;
+        }
+        let gang = Gang::from(spec).arrived(time(row, "arrived")?.unwrap_or_default());
         let (ended, grace) = (word(row, "ended")?, gang.info().grace());
         changes.push(match ended {
             Some(state) => Change::adopt_ended(gang, state),
-            None => Change::submit(gang),
+            None => Change::adopt_gang(gang),
         });
         let evicted_at = time(row, "evicted_at")?;
         if let (Some(time), Some(cause)) = (evicted_at, word(row, "evicted_cause")?) {
@@ -77,6 +84,9 @@ impl Store {
             self.add_tasks(&name, overdue_from + grace, changes)?;
             changes.extend(row.get::<_, bool>("is_damaged")?.then(|| Change::expect_repair(&name)));
         }
+        changes.extend(
+            from_json::<Option<_>>(row, "progress")?.map(|progress| Change::adopt_progress(&name, progress)),
+        );
         self.each("SELECT * FROM tasks WHERE gang = ? AND is_stopped", [name.as_str()], |row| {
             let (task, running) = task(row)?;
             changes.push(Change::adopt(&name, task, running.stopped()));
@@ -151,7 +161,7 @@ fn body(row: &Row<'_>) -> Read<serde_json::Value> {
 }
 
 fn gang(row: &Row<'_>) -> Read<Gang> {
-    Ok(GangEntry::read(&body(row)?)?.1.renamed(text(row, "name")?))
+    Ok(stored_gang(&body(row)?, &text(row, "name")?)?)
 }
 
 fn placement(row: &Row<'_>) -> Read<PlacementId> {

@@ -1,22 +1,30 @@
 //! The database: one SQLite file, with a write-ahead log that is synced at each commit.
 
+mod agents;
 mod backup;
 mod files;
 mod load;
 mod record;
 mod seal;
+mod tokens;
+mod usage;
 
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use posse::{Name, PlacementId};
+use posse::Name;
+use posse_engine::api::Meter;
+use posse_model::config::QueueEdits;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, Params};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+pub(crate) use agents::{StoredLease, StoredTask};
 pub use backup::{backup, restore, restore_without_log};
-pub(crate) use record::{Bodies, Note};
+pub(crate) use record::{Bodies, Size};
 
 use crate::Error;
 use files::{FILE, LOG, MissingLog, WAIT_FOR_LOCK};
@@ -38,6 +46,9 @@ pub(crate) struct Store {
     sequence: i64,
     /// Ended gangs that a lower `remember_ended` has no room for. They go with the next write.
     forgotten: HashSet<Name>,
+    meter: Meter,
+    /// The gangs whose reading and progress have to be written before the next commit.
+    changed: HashSet<Name>,
     _lock: Option<File>,
 }
 
@@ -61,12 +72,25 @@ impl Store {
         let cannot_open = |error| failed(&folder, format!("cannot open {FILE}: {error}"));
         let connection = connection.map_err(cannot_open)?;
         let sequence = set_up(&connection, format).map_err(cannot_open)?;
-        Ok(Self { folder, connection, log, sequence, forgotten: HashSet::new(), _lock: lock })
+        Ok(Self {
+            folder,
+            connection,
+            log,
+            sequence,
+            forgotten: HashSet::new(),
+            meter: Meter::default(),
+            changed: HashSet::new(),
+            _lock: lock,
+        })
     }
 
     /// Keeps the newest format, once all that is stored has been loaded.
-    pub(crate) fn begin_service(&mut self) -> Result<(), Error> {
-        let begun = self.connection.execute_batch("COMMIT").and_then(|()| self.renew_log());
+    pub(crate) fn begin_service(&mut self, posse: &posse::Posse, edits: &QueueEdits) -> Result<(), Error> {
+        let begun = self
+            .write_changed_gangs(posse)
+            .and_then(|()| self.put_queue_edits(edits))
+            .and_then(|()| self.connection.execute_batch("COMMIT"))
+            .and_then(|()| self.renew_log());
         begun.map_err(|error| failed(&self.folder, format!("cannot write {FILE}: {error}")))
     }
 
@@ -109,15 +133,22 @@ impl Store {
         probed.inspect_err(|_| self.roll_back())
     }
 
-    /// The tasks that still drain of the deleted gangs which had this name.
-    pub(crate) fn deleted_tasks(&self, gang: &str) -> rusqlite::Result<Vec<(Name, PlacementId)>> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT role || '-' || replica, placement FROM deleted_gangs JOIN deleted_tasks ON gang = id WHERE name = ?",
-        )?;
-        let tasks = statement.query_map([gang], |row| {
-            Ok((row.get::<_, String>(0)?.into(), PlacementId(row.get::<_, i64>(1)? as u64)))
-        });
-        tasks?.collect()
+    pub(crate) fn unreadable(&self, error: rusqlite::Error) -> Error {
+        failed(&self.folder, format!("cannot read the record: {error}"))
+    }
+
+    pub(crate) fn queue_edits(&self) -> Result<QueueEdits, Error> {
+        let edits = self.connection.query_row("SELECT queue_edits FROM service", [], |row| from_json(row, 0));
+        edits.map_err(|error| failed(&self.folder, error))
+    }
+
+    pub(crate) fn put_queue_edits(&mut self, edits: &QueueEdits) -> rusqlite::Result<()> {
+        self.run("UPDATE service SET queue_edits = ?", [to_json(edits)?])
+    }
+
+    /// The body with which a gang was submitted.
+    pub(crate) fn body_of(&self, gang: &str) -> rusqlite::Result<Option<serde_json::Value>> {
+        Ok(self.rows("SELECT body FROM gangs WHERE name = ?", [gang], |row| from_json(row, 0))?.pop())
     }
 
     pub(crate) fn history(&self, plugin: &str) -> Result<Option<String>, Error> {
@@ -129,6 +160,15 @@ impl Store {
 
     pub(crate) fn put_history(&mut self, plugin: &str, history: &str) -> rusqlite::Result<()> {
         self.run("REPLACE INTO histories VALUES (?, ?)", (plugin, history))
+    }
+
+    fn rows<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<Vec<T>> {
+        self.connection.prepare_cached(query)?.query_map(params, read)?.collect()
     }
 
     /// Writes, in the transaction that the next commit ends.
@@ -144,7 +184,7 @@ impl Store {
 /// Brings the database to the newest format, in a transaction that stays open. Returns the latest sequence number.
 fn set_up(connection: &Connection, format: u32) -> rusqlite::Result<i64> {
     connection.busy_timeout(WAIT_FOR_LOCK)?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(64);
     // Only `seal` writes the log into the file.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch(&format!(
@@ -158,4 +198,19 @@ fn set_up(connection: &Connection, format: u32) -> rusqlite::Result<i64> {
 
 fn failed(folder: &Path, cause: impl Display) -> Error {
     Error::Store { path: folder.to_owned(), cause: cause.to_string() }
+}
+
+fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+/// A column that is null reads as JSON's null.
+fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: impl rusqlite::RowIndex) -> rusqlite::Result<T> {
+    let text = row.get::<_, Option<String>>(column)?;
+    serde_json::from_str(text.as_deref().unwrap_or("null"))
+        .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()).into())
+}
+
+fn millis(time: posse::Time) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -1,60 +1,60 @@
 //! Writes the runtime's events. Any prefix of them is a state that the runtime has had.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use posse::{Event, EventKind, Name, Node, PlacedTask, ReleaseCause, Time};
+use posse::plugin::Cluster;
+use posse::{Event, EventKind, Name, PlacedTask, Posse, ReleaseCause};
 use posse_wire::views::word;
-use serde_json::json;
 
-use super::Store;
+use super::{Store, millis, to_json};
 
 const THE_TASK: &str = "WHERE gang = ? AND role = ? AND replica = ? AND placement = ?";
 
-/// What a request said of the nodes and gangs that its events name.
+/// The nodes and the gangs that the events of a request name.
 #[derive(Default)]
 pub(crate) struct Bodies {
-    pub(crate) nodes: HashMap<Name, Node>,
-    /// Each with its arrival.
-    pub(crate) gangs: HashMap<Name, (Arc<str>, Time)>,
+    /// As the request left it.
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) gangs: HashMap<Name, Arc<str>>,
 }
 
-/// A change that has no event.
-pub(crate) enum Note {
-    Checkpoint { gang: Name, time: Time },
-    Size { gang: Name, role: Name, replicas: u32, min: u32, needs_repair: bool },
-}
-
-impl Note {
-    pub(crate) fn gang(&self) -> &Name {
-        let (Self::Checkpoint { gang, .. } | Self::Size { gang, .. }) = self;
-        gang
-    }
-}
-
-fn millis(time: Time) -> i64 {
-    time.as_millis() as i64
+/// A role that was resized. That has no event.
+pub(crate) struct Size {
+    pub(crate) gang: Name,
+    pub(crate) role: Name,
+    pub(crate) replicas: u32,
+    pub(crate) min: u32,
+    pub(crate) needs_repair: bool,
 }
 
 impl Store {
     pub(crate) fn record(&mut self, event: &Event, bodies: &Bodies) -> rusqlite::Result<()> {
         let time = millis(event.time);
+        self.meter_event(event)?;
         match &event.kind {
             EventKind::NodeUpdated { node, .. } => {
+                let found =
+                    bodies.cluster.as_ref().and_then(|cluster| Some(cluster.node(cluster.find(node)?)));
                 let upsert = "INSERT INTO nodes VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body";
-                self.run(upsert, (node.as_str(), bodies.nodes.get(node).map(node_body)))
+                // If it is not found, a later change of the request has removed it.
+                found.map_or(Ok(()), |found| self.run(upsert, (node.as_str(), to_json(found)?)))
             }
             EventKind::NodeRemoved { node, .. } => {
                 self.run("DELETE FROM nodes WHERE name = ?", [node.as_str()])
             }
-            EventKind::Submitted { gang, .. } => {
-                let (body, arrived) =
-                    bodies.gangs.get(gang).map(|(body, arrived)| (body, millis(*arrived))).unzip();
+            EventKind::Submitted { gang, info, .. } => {
                 self.sequence += 1;
                 self.run(
-                    "INSERT INTO gangs (name, sequence, body, arrived) VALUES (?, ?, ?, ?)",
-                    (gang.as_str(), self.sequence, body, arrived),
+                    "INSERT INTO gangs (name, sequence, body, arrived, info) VALUES (?, ?, ?, ?, ?)",
+                    (gang.as_str(), self.sequence, bodies.gangs.get(gang), time, to_json(info)?),
                 )
+            }
+            EventKind::Edited { gang, info, .. } => {
+                self.run("UPDATE gangs SET info = ? WHERE name = ?", (to_json(info)?, gang.as_str()))
+            }
+            EventKind::Checkpointed { gang, .. } => {
+                self.run("UPDATE gangs SET checkpoint = ? WHERE name = ?", (time, gang.as_str()))
             }
             EventKind::Placed { gang, tasks, .. } => {
                 self.set_damaged(gang, false)?;
@@ -110,24 +110,36 @@ impl Store {
         }
     }
 
-    pub(crate) fn note(&mut self, note: &Note) -> rusqlite::Result<()> {
-        match note {
-            Note::Checkpoint { gang, time } => {
-                self.run("UPDATE gangs SET checkpoint = ? WHERE name = ?", (millis(*time), gang.as_str()))
-            }
-            Note::Size { gang, role, replicas, min, needs_repair } => {
-                self.set_damaged(gang, *needs_repair)?;
-                let (gang, role) = (gang.as_str(), role.as_str());
+    pub(crate) fn put_size(
+        &mut self,
+        Size { gang, role, replicas, min, needs_repair }: &Size,
+    ) -> rusqlite::Result<()> {
+        self.set_damaged(gang, *needs_repair)?;
+        let (gang, role) = (gang.as_str(), role.as_str());
+        self.run(
+            "DELETE FROM tasks WHERE gang = ? AND role = ? AND replica >= ? AND state = 'finished'",
+            (gang, role, replicas),
+        )?;
+        self.run(
+            "REPLACE INTO sizes SELECT name, ?, ?, ? FROM gangs WHERE name = ? AND ended IS NULL",
+            (role, replicas, min, gang),
+        )
+    }
+
+    /// Writes what is written once for a commit, however many events a gang has had.
+    pub(crate) fn write_changed_gangs(&mut self, posse: &Posse) -> rusqlite::Result<()> {
+        for gang in std::mem::take(&mut self.changed) {
+            self.write_reading(&gang)?;
+            if let Some(status) =
+                posse.status(&gang).ok().filter(|status| *status.progress() != Default::default())
+            {
                 self.run(
-                    "DELETE FROM tasks WHERE gang = ? AND role = ? AND replica >= ? AND state = 'finished'",
-                    (gang, role, replicas),
+                    "UPDATE gangs SET progress = ? WHERE name = ?",
+                    (to_json(status.progress())?, gang.as_str()),
                 )?;
-                self.run(
-                    "REPLACE INTO sizes SELECT name, ?, ?, ? FROM gangs WHERE name = ? AND ended IS NULL",
-                    (role, replicas, min, gang),
-                )
             }
         }
+        Ok(())
     }
 
     pub(super) fn forget(&mut self, gang: &str) -> rusqlite::Result<()> {
@@ -158,14 +170,4 @@ impl Store {
 
 fn key(task: &PlacedTask) -> (&str, &str, u32, i64) {
     (task.gang().name(), task.role(), task.index(), task.placement().0 as i64)
-}
-
-/// A node as an entry of a scenario.
-fn node_body(node: &Node) -> String {
-    let resources: BTreeMap<_, _> = node.resources().iter().collect();
-    let labels: BTreeMap<_, _> = node.labels().iter().collect();
-    let taints: Vec<String> = node.taints().iter().map(ToString::to_string).collect();
-    let (name, cordoned) = (node.name(), node.is_cordoned());
-    json!({"name": name, "resources": resources, "labels": labels, "taints": taints, "cordoned": cordoned})
-        .to_string()
 }

@@ -7,7 +7,7 @@ use posse_wire::views::seconds;
 use serde_json::{Value, json};
 
 use crate::report::taken;
-use crate::scenario::{Happening, NodeChange};
+use crate::scenario::Happening;
 use crate::{Report, Scenario};
 
 const MAX_RESOURCES: usize = 6;
@@ -56,7 +56,7 @@ impl<'a> Groups<'a> {
         }
         let mut left: HashMap<&Name, Time> = HashMap::new();
         for (time, happening) in &scenario.events {
-            if let Happening::Node(name, _, NodeChange::Remove) = happening
+            if let Happening::RemoveNode(name, _) = happening
                 && groups.nodes.get(name).is_some_and(|(.., joined)| (*joined..=report.end).contains(time))
             {
                 left.entry(name).and_modify(|first| *first = (*first).min(*time)).or_insert(*time);
@@ -97,11 +97,14 @@ fn wasted(report: &Report, resources: &[Name]) -> Vec<(Seconds, Vec<f64>)> {
                     tasks.iter().for_each(|task| change(task, 1.0));
                 }
             }
-            EventKind::Evicted { tasks, .. } => {
+            EventKind::Evicted { tasks, .. } | EventKind::Stopping { tasks, .. } => {
                 tasks.iter().filter(|task| !task.gang().grace().is_zero()).for_each(|task| change(task, 1.0));
             }
-            EventKind::Released { tasks, cause: ReleaseCause::Evicted, .. } => {
-                tasks.iter().for_each(|task| change(task, -1.0));
+            EventKind::Released { tasks, cause: ReleaseCause::Evicted | ReleaseCause::Stopped, .. } => {
+                tasks
+                    .iter()
+                    .filter(|task| !task.gang().grace().is_zero())
+                    .for_each(|task| change(task, -1.0));
             }
             _ => {}
         }

@@ -59,10 +59,10 @@ fn event_json(event: &Event) -> Option<impl Serialize> {
         EventKind::Evicted { gang, tasks, cause, taker, .. } => {
             ("evicted", gang, tasks, Some(CauseJson::Evicted(*cause)), taker.as_ref())
         }
-        EventKind::Released { gang, tasks, cause: ReleaseCause::Evicted, .. } => {
+        EventKind::Released { gang, tasks, cause: ReleaseCause::Evicted | ReleaseCause::Stopped, .. } => {
             ("drained", gang, tasks, None, None)
         }
-        EventKind::Released { gang, tasks, cause, .. } => {
+        EventKind::Released { gang, tasks, cause, .. } | EventKind::Stopping { gang, tasks, cause, .. } => {
             ("released", gang, tasks, Some(CauseJson::Released(*cause)), None)
         }
         _ => return None,
@@ -89,6 +89,8 @@ pub(super) struct GangJson<'a> {
     reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason_detail: Option<&'a Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
     evictions: u32,
     waited: Seconds,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -114,6 +116,7 @@ pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
         ended: gang.ended.map(seconds),
         reason: gang.reason.as_ref().map(Reason::to_string),
         reason_detail: gang.reason.as_ref(),
+        failure: gang.failure.as_ref().map(ToString::to_string),
         evictions: gang.evictions,
         waited: Seconds(gang.waited),
         lost_runs: gang.lost_runs.iter().map(lost_run_json).collect(),

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use posse::{Event, EventKind, Name, PlacedTask, ReleaseCause, Time, Total};
+use posse::{Event, EventKind, Name, PlacedTask, ReleaseCause, Time};
+pub(super) use posse_wire::usage::shown_hours;
 
 use super::LostRun;
 
@@ -11,18 +12,6 @@ pub(crate) type Work = BTreeMap<Name, f64>;
 
 pub(super) fn hours(work: f64) -> f64 {
     work / (1000.0 * 3600.0)
-}
-
-/// Hours of a resource, for reading. Only those of bytes are large enough to need a unit.
-pub(super) fn shown_hours(hours: f64) -> String {
-    const LEAST_WITH_UNIT: f64 = (64 << 20) as f64;
-    if hours >= LEAST_WITH_UNIT {
-        format!("{:#}", Total::from_thousandths((hours * 1000.0) as u128))
-    } else if hours > 0.0 && hours < 0.01 {
-        "<0.01".to_owned()
-    } else {
-        format!("{hours:.2}").trim_end_matches('0').trim_end_matches('.').to_owned()
-    }
 }
 
 /// What some runs lost together, as `32 cpu-hours, 8 gpu-hours`.
@@ -41,12 +30,14 @@ pub(crate) fn taken(event: &EventKind) -> Option<(&Name, &[PlacedTask])> {
     match event {
         // The release of evicted tasks repeats their eviction.
         EventKind::Released {
-            cause: ReleaseCause::Finished | ReleaseCause::Cancelled | ReleaseCause::Evicted,
+            cause:
+                ReleaseCause::Finished | ReleaseCause::Cancelled | ReleaseCause::Evicted | ReleaseCause::Stopped,
             ..
         } => None,
-        EventKind::Evicted { gang, tasks, .. } | EventKind::Released { gang, tasks, .. } => {
-            Some((gang, tasks))
-        }
+        EventKind::Stopping { cause: ReleaseCause::Cancelled, .. } => None,
+        EventKind::Evicted { gang, tasks, .. }
+        | EventKind::Stopping { gang, tasks, .. }
+        | EventKind::Released { gang, tasks, .. } => Some((gang, tasks)),
         _ => None,
     }
 }

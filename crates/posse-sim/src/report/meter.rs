@@ -66,8 +66,10 @@ impl Meter {
     pub(crate) fn follow(&mut self, event: &EventKind) {
         let (tasks, levels, sign): (_, &[usize], _) = match event {
             EventKind::Placed { tasks, .. } => (tasks, &[HELD, WORKING], 1),
-            EventKind::Evicted { tasks, .. } => (tasks, &[WORKING], -1),
-            EventKind::Released { tasks, cause: ReleaseCause::Evicted, .. } => (tasks, &[HELD], -1),
+            EventKind::Evicted { tasks, .. } | EventKind::Stopping { tasks, .. } => (tasks, &[WORKING], -1),
+            EventKind::Released { tasks, cause: ReleaseCause::Evicted | ReleaseCause::Stopped, .. } => {
+                (tasks, &[HELD], -1)
+            }
             EventKind::Released { tasks, .. } => (tasks, &[HELD, WORKING], -1),
             _ => return,
         };

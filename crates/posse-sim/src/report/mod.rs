@@ -57,12 +57,14 @@ pub struct GangReport {
     pub arrived: Time,
     /// When it first had tasks.
     pub started: Option<Time>,
-    /// When it finished or was cancelled.
+    /// When it ended.
     pub ended: Option<Time>,
     /// Its running tasks, or those that it had when it ended.
     pub tasks: Vec<PlacedTask>,
     /// Why it is below its minimum at the end.
     pub reason: Option<Reason>,
+    /// Its latest failure.
+    pub failure: Option<posse::Failure>,
     /// How many times tasks of it were evicted.
     pub evictions: u32,
     /// The last of those times.

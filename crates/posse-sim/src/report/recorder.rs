@@ -32,6 +32,7 @@ impl Recorder {
                 ended,
                 tasks: Vec::new(),
                 reason: None,
+                failure: None,
                 evictions: 0,
                 evicted: None,
                 waited: Duration::ZERO,
@@ -40,6 +41,10 @@ impl Recorder {
             self.waiting_since.push(ended.is_none().then_some(now));
         }
         is_new
+    }
+
+    pub(crate) fn state_of(&self, gang: &Name) -> Option<GangState> {
+        Some(self.gangs[*self.positions.get(gang)?].state)
     }
 
     /// Notes whether a gang is below its minimum from now on.
@@ -58,7 +63,19 @@ impl Recorder {
                 gang.started.get_or_insert(event.time);
                 gang.tasks.extend_from_slice(tasks);
             }
-            EventKind::Released { cause: ReleaseCause::Finished | ReleaseCause::Cancelled, .. } => {}
+            EventKind::Released {
+                cause:
+                    ReleaseCause::Finished
+                    | ReleaseCause::Cancelled
+                    | ReleaseCause::TimeLimit
+                    | ReleaseCause::Stopped,
+                ..
+            }
+            | EventKind::Stopping { .. } => {}
+            EventKind::Edited { gang, info, .. } => {
+                self.gangs[self.positions[gang]].queue = info.queue().clone();
+                return;
+            }
             EventKind::Released { cause: ReleaseCause::Evicted, gang, tasks, .. } => {
                 // With no grace time, the eviction has said it all.
                 if tasks.iter().all(|task| task.gang().grace().is_zero()) {
@@ -85,7 +102,7 @@ impl Recorder {
             EventKind::Ended { gang, state, .. } => {
                 self.set_waiting(gang, event.time, false);
                 let gang = &mut self.gangs[self.positions[gang]];
-                (gang.state, gang.ended) = (*state, Some(event.time));
+                (gang.state, gang.ended) = (*state, gang.ended.or(Some(event.time)));
                 return;
             }
             _ => return,
@@ -115,7 +132,7 @@ impl Recorder {
         let snapshot = posse.snapshot().wait()?;
         for status in snapshot.gangs {
             let gang = &mut gangs[positions[&status.name]];
-            (gang.state, gang.evicted) = (status.state, status.evicted);
+            (gang.state, gang.evicted, gang.failure) = (status.state, status.evicted, status.failure);
         }
         let queues = posse.queues().wait()?;
         let warnings = queues.iter().flat_map(|queue| {

@@ -93,6 +93,18 @@ impl Report {
         rest(f, count, "evictions")
     }
 
+    fn write_failures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ended =
+            self.gangs.iter().filter(|gang| matches!(gang.state, GangState::Failed | GangState::Cancelled));
+        let rows: Vec<_> = ended
+            .filter_map(|gang| Some([gang.name.to_string(), gang.failure.as_ref()?.to_string()]))
+            .collect();
+        if !rows.is_empty() {
+            table(f, ["DID NOT FINISH", "WHY"], rows.iter().take(MAX_ROWS).cloned())?;
+        }
+        rest(f, rows.len(), "gangs that did not finish")
+    }
+
     fn write_losses(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gangs: Vec<_> = self.gangs.iter().filter(|gang| !gang.lost_runs.is_empty()).collect();
         let row = |gang: &&GangReport| {
@@ -133,6 +145,7 @@ impl fmt::Display for Report {
         self.write_headline(f)?;
         self.write_started(f)?;
         self.write_evictions(f)?;
+        self.write_failures(f)?;
         self.write_losses(f)?;
         self.write_waiting(f)?;
         self.write_queues(f)?;

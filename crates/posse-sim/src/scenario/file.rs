@@ -1,11 +1,11 @@
 //! A scenario as files spell it. The doc comments here are the schema's descriptions.
 
 use posse::{Config, Seconds};
-use posse_wire::entries::{GangEntry, NodeEntry};
+use posse_model::forms::{GangForm, NodeForm};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::event_entry::EventEntry;
+use super::event::EventTable;
 
 /// A cluster, the gangs that come to it, and what happens on the way.
 #[derive(Deserialize, JsonSchema)]
@@ -14,15 +14,15 @@ pub(super) struct ScenarioFile {
     /// For editors. posse does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
-    /// The last instant. Default: when no arrival, event, finish, release or repair timeout is left.
+    /// The last instant. Default: when no arrival, event, finish, release, retry, time limit or repair timeout is left.
     pub(super) until: Option<Seconds>,
     /// The scheduler's configuration. `--config` replaces it.
     pub(super) config: Option<Config>,
     #[serde(default)]
-    pub(super) nodes: Vec<NodeEntry>,
+    pub(super) nodes: Vec<NodeForm>,
     #[serde(default)]
-    pub(super) gangs: Vec<GangEntry>,
+    pub(super) gangs: Vec<GangForm>,
     /// Changes on the way. Those of one instant happen in file order.
     #[serde(default)]
-    pub(super) events: Vec<EventEntry>,
+    pub(super) events: Vec<EventTable>,
 }

@@ -1,15 +1,18 @@
 //! Checks a scenario file whole, before anything runs.
 
 use posse::plugin::Registry;
-use posse::{Config, Invalid, Name, Node, Posse, Taint, Time};
+use posse::{Config, Gang, Invalid, Name, Posse, Time};
 use posse_input::Document;
-use posse_wire::entries::GangEntry;
+use posse_model::config::Settings;
+use posse_model::forms::GangForm;
+use posse_model::spec::GangSpec;
+use posse_wire::ChangeForm;
 
-use super::event_entry::{Action, EventEntry};
+use super::event::EventTable;
 use super::file::ScenarioFile;
 use super::names::Names;
-use super::queue_events::queue_events;
-use super::{Batch, Happening, Job, NodeChange, Scenario};
+use super::queue_events::check_queue_events;
+use super::{Batch, Happening, Job, Scenario};
 use crate::Error;
 
 pub(crate) fn load(
@@ -30,29 +33,26 @@ fn build(file: &ScenarioFile, config: Config, registry: &Registry) -> Result<Sce
     let node_names = Names::new("node", file.nodes.iter().map(|node| (&node.name, node.count)))?;
     let gang_names = Names::new("gang", file.gangs.iter().map(|gang| (&gang.name, gang.count)))?;
     let nodes = each("nodes", &file.nodes, |entry| {
+        entry.refuse_library_keys()?;
         let node = entry.build();
         node.check()?;
         node.clone().renamed(longest_name(&entry.name, entry.count)).check()?;
         Ok(Batch { template: node, count: entry.count, at: Time::ZERO + entry.at.0 })
     })?;
     let jobs = each("gangs", &file.gangs, |entry| {
-        let gang = entry.build()?;
+        let gang = build_gang(entry)?;
         gang.check(&config)?;
         gang.clone().renamed(longest_name(&entry.name, entry.count)).check(&config)?;
         let job = Job { gang, duration: entry.duration.map(|duration| duration.0) };
         Ok(Batch { template: job, count: entry.count, at: Time::ZERO + entry.at.0 })
     })?;
     let reader = EventReader { node_names, gang_names, gangs: &file.gangs, config: &config };
-    let mut events = each("events", &file.events, |entry| reader.read(entry))?;
-    queue_events(&file.events, &config, &jobs, registry)?
-        .into_iter()
-        .for_each(|(at, event)| events[at] = Some(event));
-    let events = file
-        .events
-        .iter()
-        .zip(events)
-        .filter_map(|(entry, event)| Some((Time::ZERO + entry.at.0, event?)))
-        .collect();
+    for (at, batch) in jobs.iter().enumerate() {
+        reader.check_after(at, &batch.template.gang).map_err(|invalid| invalid.under_item("gangs", at))?;
+    }
+    let changes = each("events", &file.events, EventTable::read)?;
+    let events = each("events", &changes, |(at, change)| Ok((Time::from(*at), reader.read(change)?)))?;
+    check_queue_events(&changes, &config, &jobs, registry)?;
     Ok(Scenario {
         until: file.until.map(|until| Time::ZERO + until.0),
         config,
@@ -61,6 +61,14 @@ fn build(file: &ScenarioFile, config: Config, registry: &Registry) -> Result<Sce
         events,
         notes: Vec::new(),
     })
+}
+
+fn build_gang(form: &GangForm) -> Result<Gang, Invalid> {
+    if form.duration.is_some_and(|duration| duration.0.is_zero()) {
+        return Err(Invalid::new("a duration is above 0; leave it out to run for ever").under("duration"));
+    }
+    form.refuse_library_keys()?;
+    Ok(form.build()?.grace(form.grace.unwrap_or_default().0))
 }
 
 fn each<T, U>(key: &str, items: &[T], build: impl Fn(&T) -> Result<U, Invalid>) -> Result<Vec<U>, Invalid> {
@@ -78,67 +86,81 @@ fn longest_name(base: &Name, count: Option<u32>) -> Name {
 struct EventReader<'a> {
     node_names: Names,
     gang_names: Names,
-    gangs: &'a [GangEntry],
+    gangs: &'a [GangForm],
     config: &'a Config,
 }
 
 impl EventReader<'_> {
-    /// `None` for a change to a queue, which depends on those before it.
-    fn read(&self, entry: &EventEntry) -> Result<Option<Happening>, Invalid> {
-        entry.check_keys()?;
-        let change = match entry.action {
-            Action::SetBudget => {
-                return Ok(Some(Happening::SetBudget(
-                    required(&entry.budget, "budget")?.clone(),
-                    *required(&entry.evictions, "evictions")?,
-                )));
+    /// Refuses a gang that comes after one which does not arrive before it.
+    fn check_after(&self, batch: usize, gang: &Gang) -> Result<(), Invalid> {
+        let arrival = |batch: usize| (self.gangs[batch].at, batch);
+        gang.info().after().iter().try_for_each(|name| {
+            let earlier = self.gang_names.find(name).map_err(|invalid| invalid.inside().under("after"))?;
+            if arrival(earlier) >= arrival(batch) {
+                let cause =
+                    format!("`{name}` has to arrive before it: at an earlier time, or earlier in the file");
+                return Err(Invalid::new(cause).under("after"));
             }
-            Action::Cancel | Action::Checkpoint | Action::Resize => {
-                return self.read_gang_event(entry).map(Some);
-            }
-            Action::SetQueue => return required(&entry.queue, "queue").map(|_| None),
-            Action::RemoveNode => NodeChange::Remove,
-            Action::Cordon => NodeChange::Cordon(true),
-            Action::Uncordon => NodeChange::Cordon(false),
-            Action::Label => {
-                let labels = required(&entry.labels, "labels")?;
-                labels.iter().fold(Node::new("node"), |node, (key, value)| node.label(key, value)).check()?;
-                NodeChange::Label(labels.clone().into_iter().collect())
-            }
-            Action::Taint => {
-                NodeChange::Taint(each("taints", required(&entry.taints, "taints")?, |taint| {
-                    Taint::try_from(taint.as_str())
-                })?)
-            }
-        };
-        let node = required(&entry.node, "node")?;
-        Ok(Some(Happening::Node(node.clone(), self.node_names.find(node)?, change)))
+            Ok(())
+        })
     }
 
-    fn read_gang_event(&self, entry: &EventEntry) -> Result<Happening, Invalid> {
-        let gang = required(&entry.gang, "gang")?.clone();
-        let batch = self.gang_names.find(&gang)?;
-        let mut resized = self.gangs[batch].clone();
-        match entry.action {
-            Action::Cancel => return Ok(Happening::Cancel(gang, batch)),
-            Action::Checkpoint => return Ok(Happening::Checkpoint(gang)),
-            _ => {}
-        }
-        let (role, replicas) =
-            (required(&entry.role, "role")?.clone(), *required(&entry.replicas, "replicas")?);
+    fn read(&self, form: &ChangeForm) -> Result<Happening, Invalid> {
+        let change = form.clone().build(false)?;
+        let gang_form = |gang: &Name| self.gang_names.find(gang).map(|batch| &self.gangs[batch]);
+        Ok(match form {
+            ChangeForm::RemoveNode { node } => {
+                Happening::RemoveNode(node.clone(), self.node_names.find(node)?)
+            }
+            ChangeForm::Cordon { node }
+            | ChangeForm::Uncordon { node }
+            | ChangeForm::Label { node, .. }
+            | ChangeForm::Taint { node, .. } => {
+                self.node_names.find(node).map(|_| Happening::Other(change))?
+            }
+            ChangeForm::Cancel { gang, .. } => {
+                Happening::Cancel(gang.clone(), self.gang_names.find(gang)?, change)
+            }
+            ChangeForm::Checkpoint { gang, .. } => gang_form(gang).map(|_| Happening::Other(change))?,
+            ChangeForm::Fail { gang, task, .. } => {
+                let spec = GangSpec::from(build_gang(gang_form(gang)?)?);
+                if let Some(task) = task.as_ref().filter(|task| spec.find_former_task(task).is_none()) {
+                    let firsts = spec.roles.iter().map(|role| format!("{}-0", role.name));
+                    return Err(Invalid::unknown("task", task, firsts).under("task"));
+                }
+                Happening::Other(change)
+            }
+            ChangeForm::Resize { gang, role, replicas, min, .. } => {
+                self.check_size(gang_form(gang)?.clone(), role, *replicas, *min)?;
+                Happening::Edit(gang.clone(), change)
+            }
+            ChangeForm::Edit { gang, queue, .. } => {
+                let queues = &Settings::of(self.config).queues;
+                queue
+                    .iter()
+                    .try_for_each(|queue| queues.check_leaf(queue))
+                    .map_err(|invalid| invalid.under("queue"))?;
+                gang_form(gang).map(|_| Happening::Edit(gang.clone(), change))?
+            }
+            ChangeForm::Hold { gang } | ChangeForm::ReleaseHold { gang } => {
+                gang_form(gang).map(|_| Happening::Edit(gang.clone(), change))?
+            }
+            _ => Happening::Other(change),
+        })
+    }
+
+    fn check_size(
+        &self,
+        mut gang: GangForm,
+        role: &Name,
+        replicas: u32,
+        min: Option<u32>,
+    ) -> Result<(), Invalid> {
         let unknown =
-            || Invalid::unknown("role", &role, resized.roles.iter().map(|role| &role.name)).under("role");
-        let at = resized.roles.iter().position(|known| known.name == role).ok_or_else(unknown)?;
-        (resized.roles[at].replicas, resized.roles[at].min) = (Some(replicas), entry.min);
+            || Invalid::unknown("role", role, gang.roles.iter().map(|role| &role.name)).under("role");
+        let at = gang.roles.iter().position(|known| known.name == *role).ok_or_else(unknown)?;
+        (gang.roles[at].replicas, gang.roles[at].min) = (Some(replicas), min);
         let key = |invalid: &Invalid| if invalid.field().ends_with(".min") { "min" } else { "replicas" };
-        resized
-            .build()?
-            .check(self.config)
-            .map_err(|invalid| Invalid::new(invalid.cause()).under(key(&invalid)))?;
-        Ok(Happening::Resize { gang, role, replicas, min: entry.min.unwrap_or(replicas) })
+        gang.build()?.check(self.config).map_err(|invalid| Invalid::new(invalid.cause()).under(key(&invalid)))
     }
-}
-
-fn required<'a, T>(value: &'a Option<T>, key: &str) -> Result<&'a T, Invalid> {
-    value.as_ref().ok_or_else(|| Invalid::new(format!("the key `{key}` is missing")))
 }

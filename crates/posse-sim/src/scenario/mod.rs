@@ -1,6 +1,6 @@
 //! A cluster, the gangs that come to it, and what happens on the way.
 
-mod event_entry;
+mod event;
 mod file;
 mod load;
 mod names;
@@ -8,7 +8,7 @@ mod queue_events;
 
 use std::time::Duration;
 
-use posse::{Config, Gang, Name, Node, Queue, Taint, Time};
+use posse::{Change, Config, Gang, Name, Node, Time};
 
 pub(crate) use load::load;
 
@@ -30,7 +30,7 @@ impl<T> Batch<T> {
     }
 
     pub(crate) fn names(&self, base: &Name) -> impl Iterator<Item = Name> {
-        posse_wire::entries::names(base, self.count)
+        posse_model::forms::names(base, self.count)
     }
 }
 
@@ -41,29 +41,16 @@ pub(crate) struct Job {
     pub(crate) duration: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum NodeChange {
-    Remove,
-    Cordon(bool),
-    Label(Vec<(Name, Name)>),
-    Taint(Vec<Taint>),
-}
-
+/// An event, with what the simulator has to know of it.
 #[derive(Clone, Debug)]
 pub(crate) enum Happening {
     /// With the place of the node's batch.
-    Node(Name, usize, NodeChange),
+    RemoveNode(Name, usize),
     /// With the place of the gang's batch.
-    Cancel(Name, usize),
-    Checkpoint(Name),
-    SetBudget(Name, u32),
-    SetQueue(Name, Box<Queue>),
-    Resize {
-        gang: Name,
-        role: Name,
-        replicas: u32,
-        min: u32,
-    },
+    Cancel(Name, usize, Change),
+    /// It waits for its gang, if that has yet to arrive.
+    Edit(Name, Change),
+    Other(Change),
 }
 
 /// A checked workload with its configuration. A [`Simulator`](crate::Simulator) loads and runs it.
@@ -79,6 +66,12 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Changes its configuration.
+    #[must_use]
+    pub fn configured(self, change: impl FnOnce(Config) -> Config) -> Self {
+        Self { config: change(self.config), ..self }
+    }
+
     /// Sets the last instant, counted from the start.
     #[must_use]
     pub fn until(self, until: Duration) -> Self {

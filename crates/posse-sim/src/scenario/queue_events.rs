@@ -3,37 +3,35 @@
 use std::collections::BTreeSet;
 
 use posse::plugin::Registry;
-use posse::{Config, Invalid, Name, Posse, Queue};
+use posse::{Config, Invalid, Name, Posse, Seconds};
 use posse_model::config::Settings;
+use posse_wire::ChangeForm;
 
-use super::event_entry::EventEntry;
-use super::{Batch, Happening, Job};
+use super::{Batch, Job};
 
-/// Each such event's place in the file, with the queue as it leaves it.
-pub(super) fn queue_events(
-    entries: &[EventEntry],
+pub(super) fn check_queue_events(
+    events: &[(Seconds, ChangeForm)],
     config: &Config,
     jobs: &[Batch<Job>],
     registry: &Registry,
-) -> Result<Vec<(usize, Happening)>, Invalid> {
-    let mut entries: Vec<_> = entries
-        .iter()
-        .enumerate()
-        .filter_map(|(at, entry)| Some((at, entry, entry.queue.as_ref()?)))
-        .collect();
-    entries.sort_by_key(|(_, entry, _)| entry.at);
+) -> Result<(), Invalid> {
+    let mut entries = Vec::new();
+    for (at, (time, change)) in events.iter().enumerate() {
+        if let ChangeForm::SetQueue(keys) = change {
+            entries.push((at, (*time, keys), &keys.queue));
+        }
+    }
+    entries.sort_by_key(|(_, (time, _), _)| *time);
     let with_gangs: BTreeSet<&Name> = jobs.iter().map(|batch| batch.template.gang.info().queue()).collect();
-    let (mut config, mut events) = (config.clone(), Vec::new());
+    let mut config = config.clone();
     // The changes of one instant are one batch, so only the tree that they leave has to be sound.
-    for instant in entries.chunk_by(|a, b| a.1.at == b.1.at) {
-        for (at, entry, name) in instant {
+    for instant in entries.chunk_by(|a, b| a.1.0 == b.1.0) {
+        for (at, (_, keys), name) in instant {
             let queues = &Settings::of(&config).queues;
             let unknown = || Invalid::unknown("queue", name, queues.iter().map(|(name, _)| name));
             let known = queues.get(name).ok_or_else(|| unknown().under("queue").under_item("events", *at))?;
-            let mut queue = (**known).clone();
-            entry.replace_keys(&mut queue);
-            events.push((*at, Happening::SetQueue((*name).clone(), Box::new(Queue::from(queue.clone())))));
-            config = config.queue(*name, queue.into());
+            let queue = keys.apply_to((**known).clone().into());
+            config = config.queue(*name, queue);
         }
         let queues = &Settings::of(&config).queues;
         let parents = instant.iter().filter_map(|(_, _, name)| queues.get(name)?.parent.as_ref());
@@ -50,5 +48,5 @@ pub(super) fn queue_events(
             Invalid::new(invalid).under_item("events", blamed)
         })?;
     }
-    Ok(events)
+    Ok(())
 }

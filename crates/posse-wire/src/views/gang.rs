@@ -1,48 +1,10 @@
 use std::collections::BTreeMap;
 
-use posse::{GangState, GangStatus, Name, PlacedTask, Reason, Seconds};
+use posse::{GangState, GangStatus, Name, Reason, Seconds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Page, seconds, word};
-
-/// A task on its node.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Task {
-    /// Its own name, or `role-index`.
-    pub name: Name,
-    /// Its role.
-    pub role: Name,
-    /// Its place in that role, from 0.
-    pub index: u32,
-    /// Its node.
-    pub node: Name,
-    /// The indices of its devices, by resource.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub devices: BTreeMap<Name, Vec<u16>>,
-    /// The id that news of this run of the task quotes.
-    pub placement: u64,
-}
-
-impl Task {
-    pub(super) fn all(tasks: &[PlacedTask]) -> Vec<Self> {
-        let of = |task: &PlacedTask| Self {
-            name: task.name(),
-            role: task.role().clone(),
-            index: task.index(),
-            node: task.node().clone(),
-            devices: task
-                .needs()
-                .requests()
-                .devices()
-                .iter()
-                .map(|(name, _)| ((*name).clone(), task.devices().to_vec()))
-                .collect(),
-            placement: task.placement().0,
-        };
-        tasks.iter().map(of).collect()
-    }
-}
+use super::{Page, Task, seconds, word};
 
 /// A gang without its tasks. Times are Unix seconds.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -51,16 +13,28 @@ pub struct GangRow {
     pub name: Name,
     /// Its queue.
     pub queue: Name,
+    /// Its user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Name>,
     /// Higher goes first.
     pub priority: i32,
     /// Where it is in its life.
-    #[schemars(extend("enum" = ["pending", "admitted", "running", "finished", "cancelled"]), with = "String")]
+    #[schemars(extend("enum" = ["pending", "admitted", "running", "finished", "cancelled", "failed"]), with = "String")]
     pub state: GangState,
     /// When it arrived.
     pub arrived: Seconds,
-    /// When the oldest of its running tasks started.
+    /// When the oldest of its running tasks started. Once it has ended: when its last run started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<Seconds>,
+    /// When it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Seconds>,
+    /// 0 until it starts, and then 1 more than its retries.
+    #[serde(default)]
+    pub attempts: u32,
+    /// Its latest failure. If it has failed, or was cancelled for another gang's sake, this says why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
     /// How many of its tasks run.
     pub running: usize,
     /// Why it is below its minimum.
@@ -78,6 +52,10 @@ impl GangRow {
             state: status.state,
             arrived: seconds(status.arrived),
             started: status.started.map(seconds),
+            user: status.info.user().cloned(),
+            ended: status.ended.map(seconds),
+            attempts: status.attempts,
+            failure: status.failure.as_ref().map(Failure::of),
             running: status.tasks.len(),
             reason: reason.filter(|_| status.is_waiting).map(Reason::to_string),
         }
@@ -114,6 +92,34 @@ pub struct Gang {
     /// When it will be evicted, unless what it lost has been placed again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair_by: Option<Seconds>,
+    /// When its time limit will stop it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stops_at: Option<Seconds>,
+    /// When its back-off ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Seconds>,
+    /// Once it has ended: the nodes that it ran on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Name>,
+}
+
+/// Something that went wrong with a gang.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    /// When.
+    pub t: Seconds,
+    /// `task`, `time-limit` or `after`.
+    pub cause: String,
+    /// The same in words.
+    pub message: String,
+}
+
+impl Failure {
+    fn of(failure: &posse::Failure) -> Self {
+        let cause =
+            serde_json::to_value(&failure.cause).map(|cause| word(&cause["cause"])).unwrap_or_default();
+        Self { t: seconds(failure.time), cause, message: failure.to_string() }
+    }
 }
 
 /// Who took a gang's room, and why.
@@ -146,6 +152,9 @@ impl Gang {
             draining: Task::all(&status.draining),
             evicted,
             repair_by: status.repair_by.map(seconds),
+            stops_at: status.stops_at.map(seconds),
+            retry_at: status.retry_at.map(seconds),
+            nodes: status.nodes.clone(),
         }
     }
 }

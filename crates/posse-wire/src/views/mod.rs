@@ -1,6 +1,5 @@
 //! The runtime's state as JSON. The doc comments here are the descriptions in the OpenAPI document.
 
-mod event;
 mod explanation;
 mod gang;
 mod node;
@@ -12,10 +11,11 @@ use posse::{Name, PlacedTask, Seconds, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use event::Event;
 pub use explanation::Explanation;
-pub use gang::{Gang, GangPage, GangRow, Task};
+pub use gang::{Gang, GangPage, GangRow};
 pub use node::Node;
+pub use posse_engine::api::EventForm as Event;
+pub use posse_model::forms::PlacedTaskForm as Task;
 pub use queue::{NamedQueue, Queue};
 
 /// Kubernetes quantities by resource.

@@ -17,6 +17,8 @@ pub struct Node {
     labels: BTreeMap<Name, Name>,
     taints: Vec<String>,
     cordoned: bool,
+    /// False while its lease is late, or its agent runs tasks that it should not.
+    ready: bool,
     /// How many tasks each gang has here. A foreign task counts as a gang of its own.
     gangs: BTreeMap<Name, usize>,
 }
@@ -43,6 +45,7 @@ impl Node {
             labels: node.labels().iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
             taints: node.taints().iter().map(ToString::to_string).collect(),
             cordoned: node.is_cordoned(),
+            ready: node.is_ready(),
             gangs: count_by_gang(tasks),
         }
     }

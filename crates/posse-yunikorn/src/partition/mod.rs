@@ -95,6 +95,7 @@ impl Partition {
         let builder = Posse::builder().config(config.clone()).registry(settings.registry.clone());
         let builder = builder
             .registry(plugins::registry(Some(manager.clone()), &rules, &priorities))
+            .keep_usage(std::time::Duration::ZERO)
             .event_buffer(usize::MAX);
         let posse = builder.start().await?;
         let (_, events) = posse.subscribe().await?;

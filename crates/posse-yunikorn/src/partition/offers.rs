@@ -93,7 +93,7 @@ impl Application {
         if let Some(gang) = gang.filter(|gang| self.gang.as_ref() != Some(gang)) {
             cx.changes.push(match self.gang {
                 Some(_) => Change::amend(gang.clone()),
-                None => Change::submit(
+                None => Change::adopt_gang(
                     gang.clone().role(Role::of_tasks(MEMBER, [])).role(Role::of_tasks(ASK, []).min(0)),
                 ),
             });
@@ -167,7 +167,7 @@ impl Application {
                 Change::add_task(&name, if ask.is_member { MEMBER } else { ASK }, task)
             } else {
                 let gang = terms.apply(self.template.clone().renamed(&name).priority(ask.priority));
-                Change::submit(gang.role(Role::of_tasks(ASK, [task])))
+                Change::adopt_gang(gang.role(Role::of_tasks(ASK, [task])))
             });
             cx.changes.extend(
                 ask.node

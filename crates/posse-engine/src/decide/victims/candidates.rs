@@ -44,22 +44,22 @@ impl Eligibility<'_, '_> {
             return self.outranked(fairness);
         }
         let givers = fairness.givers(self.trial, self.findings);
-        let of = |queue| move |&(priority, gang)| Candidate { queue, gang, priority };
+        let of = |queue| move |&(priority, _, gang)| Candidate { queue, gang, priority };
         let lower = self.trial.accounts[own]
             .evictable
             .iter()
-            .take_while(|(of, _)| self.rules.preempts && *of < priority);
+            .take_while(|(of, ..)| self.rules.preempts && *of < priority);
         let mut candidates: Vec<Candidate> = lower.map(of(own)).collect();
         if self.rules.preempts && !self.seeker.demand.is_growth {
             let equal = self.trial.accounts[own]
                 .elastic
                 .iter()
-                .filter(|(of, gang)| *of == priority && *gang != self.seeker.gang.id);
+                .filter(|(of, _, gang)| *of == priority && *gang != self.seeker.gang.id);
             candidates.extend(equal.map(of(own)));
         }
         for queue in givers {
             let theirs =
-                self.trial.accounts[queue].evictable.iter().filter(|(_, gang)| !self.spared.contains(gang));
+                self.trial.accounts[queue].evictable.iter().filter(|(.., gang)| !self.spared.contains(gang));
             candidates.extend(theirs.map(of(queue)));
         }
         candidates
@@ -75,10 +75,11 @@ impl Eligibility<'_, '_> {
         }
         let (highest, mut candidates) = (self.seeker.gang.spec.info.priority(), Vec::new());
         for queue in accounts.reclaimable_leaves().filter(|queue| *queue != own).chain([own]) {
-            let outranked = accounts[queue].evictable.iter().take_while(|(priority, _)| *priority <= highest);
+            let outranked =
+                accounts[queue].evictable.iter().take_while(|(priority, ..)| *priority <= highest);
             let others =
-                outranked.filter(|(_, gang)| *gang != self.seeker.gang.id && !self.spared.contains(gang));
-            candidates.extend(others.map(|&(priority, gang)| Candidate { queue, gang, priority }));
+                outranked.filter(|(.., gang)| *gang != self.seeker.gang.id && !self.spared.contains(gang));
+            candidates.extend(others.map(|&(priority, _, gang)| Candidate { queue, gang, priority }));
         }
         candidates
     }

@@ -8,15 +8,17 @@ use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{Name, Time};
 
-use super::gangs;
-use crate::api::{EventKind, Evicted, EvictionCause, GangState, Origin, ReleaseCause, Running};
+use super::endings;
+use crate::api::{EventKind, Evicted, EvictionCause, GangState, Origin, Progress, ReleaseCause, Running};
 use crate::ids::GangId;
-use crate::state::{ClaimKind, Record, TaskState, charges, deadlines, drains, promises, tasks};
+use crate::state::events::MAX_PLACEMENT_ID;
+use crate::state::{ClaimKind, Record, TaskState, charges, deadlines, drains, promises, retries, tasks};
 
 pub(super) fn adopt(record: &mut Record, id: GangId, task: &str, running: &Running) {
     let gang = &record.gangs[id];
     let Some(key) = gang.spec.find_task(task) else { return };
-    match gang.task_state(key) {
+    retries::free_kept_room(record, id, |kept| Seat::of(kept).key == key);
+    match record.gangs[id].task_state(key) {
         TaskState::Finished(_) => return,
         TaskState::Running(task, _) if running.describes(task) => return,
         TaskState::Running(task, _) => {
@@ -24,6 +26,11 @@ pub(super) fn adopt(record: &mut Record, id: GangId, task: &str, running: &Runni
             tasks::take_off(record, id, elsewhere, ReleaseCause::Returned);
         }
         TaskState::Pending => {}
+    }
+    if record.nodes.store.find(&running.node).is_none() {
+        tracing::warn!(gang = %record.gangs[id].name(), task, node = %running.node, "its node is gone, so the task is lost");
+        record.lost_on_adoption.push(id);
+        return;
     }
     // A host that lists what runs lists what is stopping too.
     if is_draining(record, id, key, running) {
@@ -60,11 +67,11 @@ pub(super) fn adopt_finished(record: &mut Record, id: GangId, task: &str, placem
     promises::unsettle(record, id);
     charges::count_running(record, id);
     deadlines::settle_repair(record, id);
-    gangs::end_if_all_finished(record, id);
+    endings::end_if_all_finished(record, id, false);
 }
 
 pub(super) fn adopt_promise(record: &mut Record, id: GangId, seats: &[(Name, Name)]) {
-    if record.claims.has(id, ClaimKind::Takeover) {
+    if record.claims.has(id, ClaimKind::Takeover) || record.gangs[id].standby().is_some() {
         return;
     }
     promises::unsettle(record, id);
@@ -105,12 +112,31 @@ pub(super) fn adopt_eviction(record: &mut Record, id: GangId, evicted: Evicted) 
     record.outbox.statuses.add(id);
 }
 
+pub(super) fn adopt_progress(record: &mut Record, id: GangId, progress: Progress) {
+    retries::end_back_off(record, id);
+    let gang = &mut record.gangs[id];
+    gang.set_progress(progress);
+    if let Some(until) = gang.failures().and_then(|failures| failures.retry_at) {
+        gang.failures_mut().retry_at = None;
+        // The room of its failed tasks is no longer kept, so a repair cannot wait.
+        if !gang.has_ended() && !gang.needs_repair() {
+            retries::back_off(record, id, until, &[]);
+        }
+    }
+    let next_placement = record.gangs[id].failures().map_or(0, |failures| failures.next_placement);
+    record.outbox.events.use_placement(PlacementId(next_placement.min(MAX_PLACEMENT_ID).saturating_sub(1)));
+    deadlines::settle_time_limit(record, id);
+    record.outbox.statuses.add(id);
+}
+
 pub(super) fn adopt_ended(record: &mut Record, spec: Arc<GangSpec>, state: GangState) {
     let Some(id) = record.gangs.add(spec, record.now) else { return };
-    record.gangs.end(id, state);
+    record.gangs.end(id, state, record.now);
+    // Only the host knows when and where it ended.
+    record.gangs[id].ending = None;
     record.outbox.statuses.add(id);
     let gang = record.gangs[id].name().clone();
-    record.announce(EventKind::Submitted { gang: gang.clone() });
+    record.announce(EventKind::Submitted { gang: gang.clone(), info: record.gangs[id].spec.info.clone() });
     record.announce(EventKind::Ended { gang, state });
 }
 

@@ -6,16 +6,14 @@ use foldhash::{HashMap, HashSet};
 use posse_input::printable;
 use posse_model::cluster::DeviceAsk;
 use posse_model::config::{Config, Settings};
-use posse_model::spec::{Edit, GangSpec};
+use posse_model::spec::{Caps, Edit, GangSpec};
 use posse_model::{Invalid, Name, Needs, Node, TaskInfo, limits};
 
-use crate::api::change::{ChangeKind, FOREIGN_TASK, GangChange};
+use crate::api::change::{Arrival, ChangeKind, FOREIGN_TASK, GangChange, QueueChange};
 use crate::api::{Change, Running};
+use crate::state::events::MAX_PLACEMENT_ID;
 use crate::state::setup::{Leaves, check_home, check_names, leaves};
 use crate::state::{Record, Setup};
-
-/// Placement ids stay exact in JSON, and far from overflow.
-const MAX_PLACEMENT_ID: u64 = 1 << 53;
 
 /// Why a batch was refused.
 #[derive(Debug)]
@@ -37,9 +35,10 @@ pub fn prepare_changes(
         let (name, checked) = match change {
             ChangeKind::PutNode(node) => (node.name(), node.check()),
             ChangeKind::AdoptEnded(spec, state) if !state.has_ended() => {
-                (spec.info.name(), Err(Invalid::new("expected finished or cancelled").under("state")))
+                (spec.info.name(), Err(Invalid::new("expected finished, cancelled or failed").under("state")))
             }
-            ChangeKind::Submit(spec) | ChangeKind::AdoptEnded(spec, _) => {
+            ChangeKind::EditNode(name, edit) => (&*name, edit.apply_to(Node::new("node")).check()),
+            ChangeKind::Submit(spec, _) | ChangeKind::AdoptEnded(spec, _) => {
                 Arc::make_mut(spec).each_needs(&mut share);
                 (spec.info.name(), spec.check())
             }
@@ -80,7 +79,7 @@ struct Overlay<'a> {
     leaves: &'a Leaves,
     /// Gangs that the batch is sure to end.
     ending: HashSet<&'a str>,
-    nodes: HashMap<&'a str, bool>,
+
     gangs: HashMap<&'a str, Option<Draft>>,
     new_resources: HashSet<&'a str>,
 }
@@ -88,12 +87,18 @@ struct Overlay<'a> {
 /// `None` if the batch leaves the queues as they are.
 pub(super) fn tree_after(setup: &mut Setup, changes: &[Change]) -> Result<Option<Tree>, Refusal> {
     let mut config = None;
-    for Change(change) in changes {
-        let ChangeKind::Queue(name, queue) = change else { continue };
+    for (at, Change(change)) in changes.iter().enumerate() {
+        let ChangeKind::Queue(name, change) = change else { continue };
         let queues = &mut Settings::of_mut(config.get_or_insert_with(|| setup.config.clone())).queues;
-        match queue {
-            Some(queue) => queues.put(name.clone(), (**queue).clone()),
-            None => queues.remove(name),
+        match change {
+            QueueChange::Put(queue) => queues.put(name.clone(), (**queue).clone()),
+            QueueChange::SetKeys(keys) => {
+                let unknown =
+                    || Invalid::unknown("queue", name, queues.iter().map(|(name, _)| name)).under("queue");
+                let queue = queues.get(name).ok_or_else(|| Refusal::Invalid(at, name.clone(), unknown()))?;
+                queues.put(name.clone(), keys.apply_to((**queue).clone().into()));
+            }
+            QueueChange::Remove => queues.remove(name),
         }
     }
     let Some(config) = config.filter(|config| *config != setup.config) else { return Ok(None) };
@@ -111,7 +116,7 @@ pub(super) fn check(record: &Record, changes: &[Change], tree: Option<&Tree>) ->
         config,
         leaves,
         ending: HashSet::default(),
-        nodes: HashMap::default(),
+
         gangs: HashMap::default(),
         new_resources: HashSet::default(),
     };
@@ -166,20 +171,23 @@ impl<'a> Overlay<'a> {
             ChangeKind::PutNode(node) => {
                 self.put_node(node).map_err(|invalid| refuse(node.name(), invalid))?
             }
-            ChangeKind::RemoveNode(name) => drop(self.nodes.insert(name, false)),
-            ChangeKind::Submit(spec) | ChangeKind::AdoptEnded(spec, _) => {
+
+            ChangeKind::Submit(spec, _) | ChangeKind::AdoptEnded(spec, _) => {
                 let has_ended = matches!(change, ChangeKind::AdoptEnded(..));
-                let names = if has_ended { Ok(()) } else { check_names(spec, self.config, self.leaves) };
-                match (names, self.gang(spec.info.name())) {
+                let accepted = match change {
+                    ChangeKind::Submit(_, arrival) => self.accept(spec, *arrival),
+                    _ => Ok(spec.clone()),
+                };
+                match (accepted, self.gang(spec.info.name())) {
                     (_, Some(draft)) if draft.submitted != *spec => {
                         return Err(Refusal::Conflict(spec.info.name().clone()));
                     }
                     (_, Some(_)) => {}
                     (Err(invalid), _) => return Err(refuse(spec.info.name(), invalid)),
-                    (Ok(()), vacant) => {
+                    (Ok(accepted), vacant) => {
                         *vacant = Some(Draft {
                             submitted: spec.clone(),
-                            spec: spec.clone(),
+                            spec: accepted,
                             has_ended,
                             unchecked_edit: None,
                         });
@@ -190,7 +198,7 @@ impl<'a> Overlay<'a> {
             ChangeKind::PutForeign(foreign) => {
                 let (spec, running) = &**foreign;
                 let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
-                self.check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
+                check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
             ChangeKind::Invalidate(plugin)
                 if !self.record.setup.policies.plugin_names.contains(plugin)
@@ -204,7 +212,9 @@ impl<'a> Overlay<'a> {
             ChangeKind::Clock(_) if !self.record.has_manual_clock => {
                 return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
             }
-            ChangeKind::RemoveForeign(_)
+            ChangeKind::EditNode(..)
+            | ChangeKind::RemoveNode(_)
+            | ChangeKind::RemoveForeign(_)
             | ChangeKind::Budget(..)
             | ChangeKind::Queue(..)
             | ChangeKind::Invalidate(_)
@@ -214,9 +224,33 @@ impl<'a> Overlay<'a> {
         Ok(())
     }
 
+    /// A gang as its queue takes it.
+    fn accept(&mut self, submitted: &'a Arc<GangSpec>, arrival: Arrival) -> Result<Arc<GangSpec>, Invalid> {
+        check_names(submitted, self.config, self.leaves)?;
+        for name in submitted.info.after().iter().filter(|_| arrival == Arrival::New) {
+            if self.gang(name).is_none() {
+                let cause = format!("there is no gang `{}`; submit that one first", printable(name, 80));
+                return Err(Invalid::new(cause).under("after"));
+            }
+        }
+        let (mut spec, caps) = (submitted.clone(), self.caps(submitted.info.queue()));
+        if caps != Caps::default() {
+            super::gangs::take_caps(Arc::make_mut(&mut spec), &caps, arrival)?;
+        }
+        Ok(spec)
+    }
+
+    fn caps(&self, queue: &str) -> Caps {
+        if std::ptr::eq(self.config, &self.record.setup.config) {
+            self.record.setup.caps(queue)
+        } else {
+            Settings::of(self.config).queues.caps(queue)
+        }
+    }
+
     fn put_node(&mut self, node: &'a Node) -> Result<(), Invalid> {
         let store = &self.record.nodes.store;
-        self.nodes.insert(node.name(), true);
+
         self.new_resources.extend(
             node.resources()
                 .iter()
@@ -243,8 +277,8 @@ impl<'a> Overlay<'a> {
             change,
             GangChange::Cancel(_)
                 | GangChange::Finish(_)
-                | GangChange::Release(..)
-                | GangChange::ReleaseEvicted(_)
+                | GangChange::Tasks(_)
+                | GangChange::AdoptProgress(_)
                 | GangChange::Checkpoint(_)
                 | GangChange::AdoptEviction(_)
                 | GangChange::TimeRepair(_)
@@ -253,6 +287,13 @@ impl<'a> Overlay<'a> {
         }
         let (config, leaves) = (self.config, self.leaves);
         let refuse = |invalid| Refusal::Invalid(at, name.clone(), invalid);
+        let caps = match change {
+            GangChange::Edit(edit, _) => {
+                let own = self.gang(name).as_ref().map(|draft| draft.spec.info.queue().clone());
+                edit.queue().or(own.as_ref()).map(|queue| self.caps(queue)).unwrap_or_default()
+            }
+            _ => Caps::default(),
+        };
         let task_state = self.gang(name);
         match (change, task_state.as_mut()) {
             (GangChange::Forget(_), _) => task_state.take().map_or(Ok(()), |mut draft| draft.check(config)),
@@ -260,9 +301,13 @@ impl<'a> Overlay<'a> {
             (_, None) => Err(Refusal::UnknownGang(name.clone())),
             (GangChange::Edit(edit, _), Some(draft)) if !draft.has_ended => {
                 draft.unchecked_edit = Some(at);
-                Arc::make_mut(&mut draft.spec).edit(edit).map_err(refuse)?;
-                let may_move = matches!(**edit, Edit::Amend(_) | Edit::Queue(_));
-                if may_move { check_names(&draft.spec, config, leaves).map_err(refuse) } else { Ok(()) }
+                let spec = Arc::make_mut(&mut draft.spec);
+                spec.edit(edit).and_then(|_| spec.cap_after(edit, &caps)).map_err(refuse)?;
+                if edit.queue().is_some() {
+                    check_names(spec, config, leaves).map_err(refuse)
+                } else {
+                    Ok(())
+                }
             }
             (GangChange::AdoptFinished(task, _), Some(draft)) if !draft.has_ended => {
                 draft.task(task, false).map(drop).map_err(refuse)
@@ -271,33 +316,10 @@ impl<'a> Overlay<'a> {
                 let (task, running) = &**adoption;
                 let task = draft.task(task, running.is_stopped).map_err(refuse)?;
                 task.needs().check().map_err(refuse)?;
-                self.check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
+                check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
             }
             _ => Ok(()),
         }
-    }
-
-    fn check_running(&self, ask: DeviceAsk, running: &Running) -> Result<(), Invalid> {
-        let Running { node, devices, placement, .. } = running;
-        if !self
-            .nodes
-            .get(node.as_str())
-            .copied()
-            .unwrap_or_else(|| self.record.nodes.store.find(node).is_some())
-        {
-            return Err(Invalid::new(format!("there is no node `{}`", printable(node, 80))).under("node"));
-        }
-        let count = ask.count_and_share().0 as usize;
-        let distinct: HashSet<u16> = devices.iter().copied().collect();
-        if !devices.is_empty() && (devices.len() != count || distinct.len() != count) {
-            return Err(Invalid::new(format!("the task uses {count} distinct devices")).under("devices"));
-        }
-        if placement.is_some_and(|id| id.0 > MAX_PLACEMENT_ID) {
-            return Err(
-                Invalid::new(format!("a placement id is at most {MAX_PLACEMENT_ID}")).under("placement")
-            );
-        }
-        Ok(())
     }
 
     fn gang(&mut self, name: &'a str) -> &mut Option<Draft> {
@@ -312,4 +334,17 @@ impl<'a> Overlay<'a> {
             })
         })
     }
+}
+
+fn check_running(ask: DeviceAsk, running: &Running) -> Result<(), Invalid> {
+    let Running { devices, placement, .. } = running;
+    let count = ask.count_and_share().0 as usize;
+    let distinct: HashSet<u16> = devices.iter().copied().collect();
+    if !devices.is_empty() && (devices.len() != count || distinct.len() != count) {
+        return Err(Invalid::new(format!("the task uses {count} distinct devices")).under("devices"));
+    }
+    if placement.is_some_and(|id| id.0 > MAX_PLACEMENT_ID) {
+        return Err(Invalid::new(format!("a placement id is at most {MAX_PLACEMENT_ID}")).under("placement"));
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use posse_model::Invalid;
 use posse_model::config::{Config, Settings};
 
-use super::gangs;
+use super::endings;
 use crate::api::EventKind;
 use crate::ids::GangId;
 use crate::state::pools::PoolMap;
@@ -39,8 +39,9 @@ pub(in crate::state) fn reconfigure(
     record.nodes.pools = PoolMap::new(settings.pools.clone(), &record.nodes.store);
     record.nodes.set_cluster_resources(settings.resources.keys().cloned().collect());
     record.setup.policies = policies;
+    record.setup.loaded = config.clone();
     set_config(record, config, leaves);
-    gangs::forget_oldest(record);
+    endings::forget_oldest(record);
     charges::close_batch(record);
     Ok(())
 }

@@ -1,98 +1,85 @@
-//! What a host does to a gang: submit, edit, release, end and forget it.
+//! What a host does to a live gang: submit it, edit it, and tell of its tasks.
 
 use std::sync::Arc;
 
-use posse_model::GangInfo;
-use posse_model::cluster::{DeviceAsk, PlacedTask, PlacementId, Seat};
-use posse_model::spec::{Edit, GangSpec};
+use posse_model::cluster::{DeviceAsk, PlacedTask, Seat};
+use posse_model::spec::{Caps, Edit, GangSpec};
+use posse_model::{GangInfo, Invalid, Name};
 
-use super::adoption;
-use crate::api::change::Freed;
+use super::{adoption, endings};
+use crate::api::change::{Arrival, Freed, TaskNews, Which};
 use crate::api::{EventKind, GangState, Origin, ReleaseCause, Running};
 use crate::ids::GangId;
-use crate::state::{ClaimKind, Life, Record, TaskState, charges, deadlines, drains, promises, tasks};
+use crate::state::gang::Standby;
+use crate::state::{ClaimKind, Record, TaskState, charges, deadlines, drains, promises, retries, tasks};
 
-pub(super) fn submit(record: &mut Record, spec: Arc<GangSpec>) {
-    let Some(id) = record.gangs.add(spec, record.now) else { return };
+pub(super) fn submit(record: &mut Record, submitted: Arc<GangSpec>, arrival: Arrival) {
+    let Some(id) = record.gangs.add(submitted, record.now) else { return };
+    let gang = &mut record.gangs[id];
+    let caps = record.setup.caps(gang.spec.info.queue());
+    if caps != Caps::default() {
+        gang.submitted = Some(gang.spec.clone());
+        // The batch has passed this check.
+        _ = take_caps(Arc::make_mut(&mut gang.spec), &caps, arrival);
+    }
+    let info = gang.spec.info.clone();
+    let has_earlier_gangs = !info.after().is_empty();
     record.charges.uncounted.push(id);
     record.outbox.queues.changed.add(id);
     record.outbox.statuses.add(id);
-    record.announce(EventKind::Submitted { gang: record.gangs[id].name().clone() });
-}
-
-pub(super) fn finish(record: &mut Record, id: GangId, placement: PlacementId) {
-    let drains = record.claims.draining(id).any(|task| task.placement() == placement);
-    if drains || record.gangs[id].has_placement(placement) {
-        end(record, id, GangState::Finished, Freed::AtOnce);
+    record.announce(EventKind::Submitted { gang: info.name().clone(), info });
+    if has_earlier_gangs {
+        endings::follow_earlier_gangs(record, id);
     }
 }
 
-pub(super) fn end(record: &mut Record, id: GangId, state: GangState, freed: Freed) {
-    charges::uncount_wants(record, id);
-    if record.gangs[id].has_ended() {
-        return drains::release(record, id, |_, _| freed == Freed::AtOnce);
-    }
-    record.gangs.end(id, state);
-    promises::break_promise(record, id);
-    promises::end_booking(record, id);
-    record.claims.remove_of(id, ClaimKind::Takeover);
-    let is_finished = state == GangState::Finished;
-    match freed {
-        Freed::AtOnce => drains::release(record, id, |_, _| true),
-        Freed::OnceStopped if is_finished => drains::stop_evicted(record, id, ReleaseCause::Resized),
-        Freed::OnceStopped => drains::stop_evicted(record, id, ReleaseCause::Cancelled),
-    }
-    let cause = if is_finished { ReleaseCause::Finished } else { ReleaseCause::Cancelled };
-    take_from_gang(record, id, record.gangs[id].running().cloned().collect(), cause, freed);
-    record.gangs[id].roles.iter_mut().for_each(|role| *role = Default::default());
-    record.outbox.statuses.add(id);
-    record.outbox.queues.note_ended(&record.gangs[id]);
-    record.announce_in_order(EventKind::Ended { gang: record.gangs[id].name().clone(), state });
+pub(super) fn take_caps(spec: &mut GangSpec, caps: &Caps, arrival: Arrival) -> Result<(), Invalid> {
+    spec.cap_priority(caps);
+    if arrival == Arrival::New { spec.take_time_limits(caps) } else { Ok(()) }
 }
 
-/// A gang of named tasks may get more of them, so only its host can end it.
-pub(super) fn end_if_all_finished(record: &mut Record, id: GangId) {
-    let gang = &record.gangs[id];
-    if !gang.spec.is_open() && !gang.is_running() && gang.present() >= gang.spec.tasks().max(1) {
-        // Replicas that a role has shrunk past may still drain.
-        end(record, id, GangState::Finished, Freed::OnceStopped);
-    }
-}
-
-pub(super) fn forget_oldest(record: &mut Record) {
-    while let Some(oldest) = record.gangs.take_oldest_ended(record.setup.settings().remember_ended) {
-        forget(record, oldest, Freed::OnceStopped);
-    }
-}
-
-pub(super) fn forget(record: &mut Record, id: GangId, freed: Freed) {
-    if record.gangs.get(id).is_none_or(|gang| gang.life == Life::Forgotten) {
+/// Changes a gang's spec, and follows what that does to its facts. Its wants have to be off the accounts.
+pub(super) fn change_spec(record: &mut Record, id: GangId, change: impl FnOnce(&mut GangSpec)) {
+    let gang = &mut record.gangs[id];
+    gang.submitted.get_or_insert_with(|| gang.spec.clone());
+    let old = gang.spec.info.clone();
+    change(Arc::make_mut(&mut gang.spec));
+    gang.roles.resize_with(gang.spec.roles.len(), Default::default);
+    if *old == *gang.spec.info {
+        Arc::make_mut(&mut gang.spec).info = old;
         return;
     }
-    end(record, id, GangState::Cancelled, freed);
-    let gang = record.gangs[id].name().clone();
-    record.gangs.forget(id, record.claims.has(id, ClaimKind::Drain));
-    record.outbox.forgotten.push(gang.clone());
-    record.announce(EventKind::Forgotten { gang });
+    follow_new_info(record, id, old);
+    deadlines::settle_time_limit(record, id);
+    if matches!(record.gangs[id].standby(), Some(Standby::Held | Standby::After)) {
+        promises::give_up(record, id);
+        promises::end_booking(record, id);
+        record.gangs[id].fits_limits = None;
+    }
+    promises::unsettle(record, id);
+    record.outbox.statuses.add(id);
+    let info = record.gangs[id].spec.info.clone();
+    record.announce_in_order(EventKind::Edited { gang: info.name().clone(), info });
 }
 
 pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
-    let gang = &mut record.gangs[id];
+    let gang = &record.gangs[id];
     let (leaving, cause) = match edit {
         Edit::Swap(old, _) => (gang.spec.find_task(old).into_iter().collect(), ReleaseCause::Swapped),
         Edit::Remove(task) => (gang.spec.find_task(task).into_iter().collect(), ReleaseCause::Resized),
         Edit::Resize { role, replicas, .. } => (gang.replicas_from(role, *replicas), ReleaseCause::Resized),
         _ => (Vec::new(), ReleaseCause::Resized),
     };
-    gang.submitted.get_or_insert_with(|| gang.spec.clone());
-    let info = gang.spec.info.clone();
+    let caps = record.setup.caps(edit.queue().unwrap_or(gang.spec.info.queue()));
+    let (old, mut has_changed_tasks) = (gang.spec.info.clone(), false);
+    change_spec(record, id, |spec| {
+        has_changed_tasks = spec.edit(edit) == Ok(true) && !matches!(edit, Edit::Set(_));
+        // The batch has passed this check.
+        _ = spec.cap_after(edit, &caps);
+    });
     // A host that repeats itself must not keep breaking a promise.
-    if Arc::make_mut(&mut gang.spec).edit(edit) != Ok(true) {
+    if !has_changed_tasks && Arc::ptr_eq(&old, &record.gangs[id].spec.info) {
         return;
-    }
-    gang.roles.resize_with(gang.spec.roles.len(), Default::default);
-    if !Arc::ptr_eq(&info, &gang.spec.info) {
-        follow_new_info(record, id, info);
     }
     let gang = &record.gangs[id];
     let running: Vec<PlacedTask> = leaving.iter().filter_map(|key| gang.running_at(*key).cloned()).collect();
@@ -113,7 +100,7 @@ pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
     if is_loss {
         deadlines::expect_repair(record, id);
     }
-    end_if_all_finished(record, id);
+    endings::end_if_all_finished(record, id, !old.is_done_with_running());
 }
 
 /// Moves a gang's charges from what it was to what it is, and has its running tasks say the same.
@@ -137,41 +124,57 @@ fn follow_new_info(record: &mut Record, id: GangId, old: Arc<GangInfo>) {
     }
 }
 
-/// Releases a placement's running and draining tasks, or one of them.
-pub(super) fn release_placed(
-    record: &mut Record,
-    id: GangId,
-    placement: PlacementId,
-    task: Option<&str>,
-    cause: ReleaseCause,
-) {
-    release_draining(record, id, placement, task);
+pub(super) fn follow_news(record: &mut Record, id: GangId, which: &Which, news: &TaskNews) {
+    release_draining(record, id, which);
     let gang = &record.gangs[id];
-    let is_current = |task: &&PlacedTask| task.placement() == placement;
-    let running: Vec<PlacedTask> = match task {
-        Some(name) => {
+    let is_meant = |task: &&PlacedTask| which.has_placement_of(task);
+    let running: Vec<PlacedTask> = match (&which.task, news) {
+        (_, TaskNews::Drained) => return,
+        (Some(name), _) => {
             let named = gang.spec.find_task(name).and_then(|key| gang.running_at(key));
-            named.filter(is_current).cloned().into_iter().collect()
+            named.filter(is_meant).cloned().into_iter().collect()
         }
-        None => gang.running().filter(is_current).cloned().collect(),
+        (None, _) => gang.running().filter(is_meant).cloned().collect(),
     };
-    if !running.is_empty() {
-        release(record, id, running, cause);
+    match news {
+        _ if running.is_empty() => {}
+        TaskNews::Finished => {
+            endings::note_nodes(record, id, &running);
+            release(record, id, running, ReleaseCause::Finished);
+        }
+        TaskNews::Failed(message) => fail(record, id, running, message.as_ref()),
+        TaskNews::HandedBack | TaskNews::Drained => release(record, id, running, ReleaseCause::Returned),
     }
 }
 
-/// The same for draining tasks alone.
-pub(super) fn release_draining(record: &mut Record, id: GangId, placement: PlacementId, task: Option<&str>) {
+fn fail(record: &mut Record, id: GangId, failed: Vec<PlacedTask>, message: Option<&Name>) {
+    let is_new = retries::count_failure(record, id, &failed, message);
+    release(record, id, failed.clone(), ReleaseCause::Failed);
+    if retries::has_run_out(record, id) {
+        // This failure gets no retry.
+        let failures = record.gangs[id].failures_mut();
+        failures.retries = failures.retries.saturating_sub(1);
+        endings::note_nodes(record, id, &failed);
+        return endings::end(record, id, GangState::Failed, Freed::OnceStopped);
+    }
+    let under_way = record.gangs[id].failures().and_then(|failures| failures.retry_at);
+    if let Some(until) = retries::retry_time(record, id).filter(|_| is_new).or(under_way) {
+        retries::back_off(record, id, until, &failed);
+    }
+}
+
+/// Frees the room of the draining tasks that news is about.
+pub(super) fn release_draining(record: &mut Record, id: GangId, which: &Which) {
     if !record.claims.has(id, ClaimKind::Drain) {
         return;
     }
     // An edit may have taken a draining task out of the spec.
-    let key = task.and_then(|name| record.gangs[id].spec.find_task(name));
+    let key = which.task.as_ref().and_then(|name| record.gangs[id].spec.find_task(name));
     let is_named = |draining: &PlacedTask, name: &str| {
         key.is_none_or(|key| key == Seat::of(draining).key) && draining.name() == name
     };
     drains::release(record, id, |_, draining| {
-        draining.placement() == placement && task.is_none_or(|name| is_named(draining, name))
+        which.has_placement_of(draining) && which.task.as_ref().is_none_or(|name| is_named(draining, name))
     });
 }
 
@@ -182,11 +185,11 @@ pub(super) fn release(record: &mut Record, id: GangId, running: Vec<PlacedTask>,
     if cause != ReleaseCause::Finished {
         deadlines::expect_repair(record, id);
     }
-    end_if_all_finished(record, id);
+    endings::end_if_all_finished(record, id, cause == ReleaseCause::Finished);
 }
 
 /// Takes tasks that may still run from their gang.
-fn take_from_gang(
+pub(super) fn take_from_gang(
     record: &mut Record,
     id: GangId,
     running: Vec<PlacedTask>,

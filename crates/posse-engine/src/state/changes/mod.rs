@@ -3,15 +3,18 @@
 mod adoption;
 mod check;
 mod configure;
+mod endings;
 mod gangs;
 mod nodes;
 
 pub use check::{Refusal, prepare_changes};
 pub(super) use configure::reconfigure;
+pub(super) use endings::follow_earlier_gangs;
 
 use super::{ClaimKind, Record, charges, deadlines};
-use crate::api::change::{ChangeKind, GangChange, RepairTime};
-use crate::api::{Change, GangState};
+use crate::api::change::{ChangeKind, Freed, GangChange, RepairTime, TaskNews};
+use crate::api::{Change, EventKind, FailureCause, GangState};
+use crate::ids::GangId;
 
 pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Refusal> {
     let tree = check::tree_after(&mut record.setup, &changes)?;
@@ -26,8 +29,9 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
         }
         match change {
             ChangeKind::PutNode(node) => nodes::put(record, node),
+            ChangeKind::EditNode(name, edit) => nodes::edit(record, &name, &edit),
             ChangeKind::RemoveNode(name) => nodes::remove(record, name),
-            ChangeKind::Submit(spec) => gangs::submit(record, spec),
+            ChangeKind::Submit(spec, arrival) => gangs::submit(record, spec, arrival),
             ChangeKind::AdoptEnded(spec, state) => adoption::adopt_ended(record, spec, state),
             ChangeKind::Gang(name, change) => change_gang(record, &name, change),
             ChangeKind::PutForeign(foreign) => nodes::put_foreign(record, &foreign.0, &foreign.1),
@@ -45,9 +49,23 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
             ChangeKind::Clock(time) => record.advance(time),
         }
     }
-    gangs::forget_oldest(record);
+    for id in std::mem::take(&mut record.lost_on_adoption) {
+        if record.gangs.get(id).is_some() {
+            deadlines::expect_repair(record, id);
+        }
+    }
+    endings::forget_oldest(record);
     charges::close_batch(record);
     Ok(())
+}
+
+pub(super) fn stop_at_time_limit(record: &mut Record, id: GangId) {
+    let limit = posse_model::Seconds(record.gangs[id].spec.info.time_limit().unwrap_or_default());
+    endings::note_failure(record, id, FailureCause::TimeLimit { limit });
+    endings::end(record, id, GangState::Failed, Freed::OnceStopped);
+    record.chains.clear();
+    endings::forget_oldest(record);
+    charges::close_batch(record);
 }
 
 /// Whether a change is more than what an eviction or the passing of time leads to.
@@ -55,12 +73,10 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
 fn is_new_input(record: &Record, change: &ChangeKind) -> bool {
     match change {
         ChangeKind::Clock(_) | ChangeKind::Budget(..) => false,
-        ChangeKind::Gang(
-            _,
-            GangChange::ReleaseEvicted(_) | GangChange::Checkpoint(_) | GangChange::TimeRepair(_),
-        ) => false,
-        ChangeKind::Gang(name, GangChange::Release(..)) => {
-            record.gangs.find(name).is_some_and(|id| !record.claims.has(id, ClaimKind::Drain))
+        ChangeKind::Gang(_, GangChange::Checkpoint(_) | GangChange::TimeRepair(_)) => false,
+        ChangeKind::Gang(name, GangChange::Tasks(news)) => {
+            !matches!(news.1, TaskNews::Drained)
+                && record.gangs.find(name).is_some_and(|id| !record.claims.has(id, ClaimKind::Drain))
         }
         _ => true,
     }
@@ -69,10 +85,10 @@ fn is_new_input(record: &Record, change: &ChangeKind) -> bool {
 fn change_gang(record: &mut Record, name: &str, change: GangChange) {
     for id in record.gangs.forgotten_as(name) {
         match &change {
-            GangChange::Finish(placement) => gangs::finish(record, id, *placement),
-            GangChange::ReleaseEvicted(placement) => gangs::release_draining(record, id, *placement, None),
-            GangChange::Release(placement, task, _) => {
-                gangs::release_draining(record, id, *placement, task.as_deref())
+            GangChange::Finish(placement @ Some(_)) => endings::finish(record, id, *placement),
+            // News that quotes no placement is about the gang that has the name now, unless it is a release.
+            GangChange::Tasks(news) if news.0.placement.is_some() || matches!(news.1, TaskNews::Drained) => {
+                gangs::release_draining(record, id, &news.0)
             }
             _ => {}
         }
@@ -80,23 +96,22 @@ fn change_gang(record: &mut Record, name: &str, change: GangChange) {
     let Some(id) = record.gangs.find(name) else { return };
     charges::uncount_wants(record, id);
     match change {
-        GangChange::Forget(freed) => gangs::forget(record, id, freed),
-        GangChange::Cancel(freed) => gangs::end(record, id, GangState::Cancelled, freed),
-        GangChange::Finish(placement) => gangs::finish(record, id, placement),
-        GangChange::Release(placement, task, cause) => {
-            gangs::release_placed(record, id, placement, task.as_deref(), cause)
+        GangChange::Forget(freed) => endings::forget(record, id, freed),
+        GangChange::Cancel(freed) => endings::end(record, id, GangState::Cancelled, freed),
+        GangChange::Finish(placement) => endings::finish(record, id, placement),
+        GangChange::Tasks(news) => gangs::follow_news(record, id, &news.0, &news.1),
+        GangChange::AdoptProgress(progress) => adoption::adopt_progress(record, id, *progress),
+        GangChange::Checkpoint(time) => {
+            let checkpoint = time.map_or(record.now, |time| time.min(record.now));
+            record.gangs[id].history.get_or_insert_default().checkpoint = checkpoint;
+            record.announce_in_order(EventKind::Checkpointed { gang: name.into() });
         }
-        GangChange::ReleaseEvicted(placement) => gangs::release_draining(record, id, placement, None),
         GangChange::AdoptEviction(evicted) => adoption::adopt_eviction(record, id, *evicted),
         GangChange::Adopt(adoption) if adoption.1.is_stopped => {
             adoption::adopt_stopped(record, id, &adoption.0, &adoption.1)
         }
         _ if record.gangs[id].has_ended() => {}
         GangChange::Edit(edit, freed) => gangs::edit(record, id, &edit, freed),
-        GangChange::Checkpoint(time) => {
-            let checkpoint = time.map_or(record.now, |time| time.min(record.now));
-            record.gangs[id].history.get_or_insert_default().checkpoint = checkpoint;
-        }
         GangChange::TimeRepair(RepairTime::Usual) => deadlines::expect_repair(record, id),
         GangChange::TimeRepair(RepairTime::Until(time)) => deadlines::set_repair_time(record, id, time),
         GangChange::TimeRepair(RepairTime::Waived) => deadlines::waive_repair(record, id),

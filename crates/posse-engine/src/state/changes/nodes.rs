@@ -8,11 +8,11 @@ use posse_model::spec::GangSpec;
 use posse_model::{Name, Node, NodeId, Time};
 
 use super::{adoption, gangs};
-use crate::api::change::FOREIGN_TASK;
+use crate::api::change::{FOREIGN_TASK, NodeEdit};
 use crate::api::{EventKind, ReleaseCause, Running};
 use crate::ids::GangId;
 use crate::state::claims::{Claim, Drain, Terms};
-use crate::state::{ClaimKind, Record, charges, drains, promises};
+use crate::state::{ClaimKind, Record, charges, drains, promises, retries};
 
 pub(super) fn put(record: &mut Record, node: Arc<Node>) {
     let (name, store) = (node.name().clone(), &record.nodes.store);
@@ -44,6 +44,12 @@ pub(super) fn put(record: &mut Record, node: Arc<Node>) {
     record.announce_in_order(EventKind::NodeUpdated { node: name });
 }
 
+pub(super) fn edit(record: &mut Record, name: &str, edit: &NodeEdit) {
+    if let Some(id) = record.nodes.store.find(name) {
+        put(record, Arc::new(edit.apply_to(record.nodes.store.node(id).clone())));
+    }
+}
+
 pub(super) fn remove(record: &mut Record, name: Name) {
     let Some(id) = record.nodes.store.find(&name) else { return };
     for gang in record.claims.owners_on(id, ClaimKind::Promise) {
@@ -52,6 +58,9 @@ pub(super) fn remove(record: &mut Record, name: Name) {
     }
     for gang in record.claims.owners_on(id, ClaimKind::Drain) {
         drains::release(record, gang, |_, task| Seat::of(task).node == id);
+    }
+    for gang in record.claims.owners_on(id, ClaimKind::BackOff) {
+        retries::free_kept_room(record, gang, |task| Seat::of(task).node == id);
     }
     for (gang, tasks) in charged_by_gang(record, id) {
         gangs::release(record, gang, tasks, ReleaseCause::NodeLost);
