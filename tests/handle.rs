@@ -42,7 +42,7 @@ fn a_batch_with_one_bad_change_changes_nothing_and_names_the_field() {
         (Change::resize("old", "wroker", 2, 2), "`old`: role: unknown role `wroker`; did you mean `worker`?"),
         (Change::resize("old", "worker", 2, 3), "`old`: roles[0].min: `min` 3 is above `replicas` 2"),
         (Change::resize("ghost", "worker", 2, 2), "there is no gang `ghost`"),
-        (Change::adopt("new", "worker-0", posse::Running::on("n")), "`new`: node: there is no node `n`"),
+        (Change::adopt("new", "worker-1", posse::Running::on("n")), "`new`: task: the gang has no task"),
         (Change::invalidate("taint"), "`taint`: unknown plugin `taint`; did you mean `taints`?"),
     ] {
         let error = fixture

@@ -312,7 +312,7 @@ fn a_scenario_moves_a_queue_to_the_root_and_refuses_a_bad_change_before_it_runs(
         ("queue = 'tem'", "did you mean `team`?"),
         ("queue = 'team'\nguarantee.gpu = 2", "above the capability 1 of `org`"),
         ("queue = 'default'\nparent = 'team'", "gangs go only in queues that have no children"),
-        ("queue = 'team'\nreplicas = 2", "this action takes only `queue`"),
+        ("queue = 'team'\nreplicas = 2", "unknown key `replicas`; the choices are `queue`"),
     ] {
         let error = scenario(event).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

@@ -125,7 +125,7 @@ fn a_stopped_task_is_adopted_after_a_restart() {
     let fixture = Fixture::new("", [gpu_node("n", 8)]);
     let adopt = |node: &str| Change::adopt("old", "worker-5", Running::on(node).stopped());
     fixture.apply([Change::adopt_ended(gang("old", 1, 8), GangState::Cancelled), adopt("n"), adopt("n")]);
-    assert!(fixture.0.apply([adopt("gone")]).wait().unwrap_err().to_string().contains("no node `gone`"));
+    fixture.apply([adopt("gone")]);
     fixture.submit([gang("next", 1, 1)]);
     assert_eq!((fixture.0.status("old").unwrap().draining.len(), fixture.running().len()), (1, 0));
     fixture.advance_to(GRACE);

@@ -153,10 +153,10 @@ impl Host {
     }
 
     /// Moves the clock to the next thing that happens, and returns the batches of that instant. Some are bad.
-    pub fn step(&mut self, posse: &Posse, timer: Option<Time>) -> Vec<Vec<Change>> {
+    pub fn step(&mut self, posse: &Posse) -> Vec<Vec<Change>> {
         let own = self.now + seconds(self.pick(&[1, 20, 60, 300]));
         self.now =
-            [Some(own), timer, self.agenda.keys().next().copied()].into_iter().flatten().min().unwrap();
+            self.agenda.keys().next().map_or(own, |first| own.min(*first));
         let mut due = vec![Change::advance_clock(self.now)];
         due.extend(self.agenda.remove(&self.now).into_iter().flatten());
         [due].into_iter().chain((self.now == own).then(|| vec![self.change(posse)])).collect()

@@ -32,14 +32,14 @@ pub fn play(seed: u64, restarts_one_in: Option<u32>) -> Story {
     let (mut reader, mut events, mut lines) = (posse.subscribe().wait().unwrap().1, Vec::new(), Vec::new());
     let mut batches = vec![host.first_changes()];
     for _ in 0..STEPS {
-        let mut timer = None;
+        
         for batch in batches {
             let text = serde_json::to_string(&batch).unwrap();
             // One run sends its changes through serde, so that their forms are tested too.
             let batch = if restarts_one_in.is_some() { serde_json::from_str(&text).unwrap() } else { batch };
             lines
                 .push(format!("> {text} {:?}", posse.apply(batch).wait().map_err(|error| error.to_string())));
-            timer = posse.idle().wait().unwrap().or(timer);
+            posse.idle().wait().unwrap();
         }
         while let Some(event) = reader.try_recv().unwrap() {
             host.follow(&event);
@@ -50,16 +50,20 @@ pub fn play(seed: u64, restarts_one_in: Option<u32>) -> Story {
             let saved = posse.save().wait().unwrap();
             let again = if dice.random() { builder().config(config.clone()) } else { builder() };
             let before =
-                std::mem::replace(&mut posse, again.restore(&saved).paused().start().wait().unwrap());
+                std::mem::replace(&mut posse, again.restore(&saved).start().wait().unwrap());
             reader = posse.subscribe().wait().unwrap().1;
-            posse.apply([Change::resume()]).wait().unwrap();
+            
             posse.idle().wait().unwrap();
             lines.push("! restored".to_owned());
             before.shutdown().wait().unwrap();
         }
-        batches = host.step(&posse, timer);
+        if std::env::var("DBG").is_ok() { let v: Value = serde_json::from_str(&posse.save().wait().unwrap()).unwrap(); let r=&v["saved"]["record"];
+ let name=|n:&Value| r["gangs"].as_array().unwrap().iter().find(|g| g["number"]==*n).unwrap()["spec"]["name"].clone();
+ let c: Vec<_> = r["claims"].as_array().into_iter().flatten().filter(|c| c["terms"].get("drain").is_none()).map(|c| json!([name(&c["gang"]), c["terms"]])).collect();
+ lines.push(format!("= {} {} {}", r["next_placement"], v["saved"]["line"], json!(c))); } // DBG
+batches = host.step(&posse);
     }
-    lines.push(serde_json::to_string(&posse.snapshot().wait().unwrap().gangs).unwrap());
+    lines.extend(posse.snapshot().wait().unwrap().gangs.iter().map(|gang| json!(gang).to_string()));
     lines.push(format!("{:?}", posse.usage(UsageQuery::by(UsageBy::Gang)).wait().unwrap().rows.len()));
     Story { events, posse, lines }
 }
@@ -75,7 +79,7 @@ fn a_restored_copy_has_the_events_of_the_run_that_went_on() {
         if let Some((expected, (at, _))) =
             whole.iter().zip(&mut others).find(|(own, (_, other))| own != other)
         {
-            let story = broken[at.saturating_sub(12)..=at].join("\n");
+            let story = broken[at.saturating_sub(40)..=at].join("\n");
             failures.push(format!("seed {seed}:\n{story}\nand without a restore:\n{expected}"));
         }
     }

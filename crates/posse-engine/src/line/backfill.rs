@@ -138,6 +138,13 @@ pub(crate) fn renew_before(line: &mut Line, record: &mut Record, index: &mut Ind
     true
 }
 
+/// Works out the room of a reservation that was restored, without a turn.
+pub(crate) fn work_out_restored(line: &mut Line, record: &mut Record, index: &mut Index) {
+    if record.claims.reservation().is_some_and(|(_, reservation)| !reservation.is_worked_out()) {
+        renew_before(line, record, index, GangId::default());
+    }
+}
+
 fn work_out(
     line: &Line,
     record: &mut Record,

@@ -74,7 +74,7 @@ pub(crate) struct Line {
     admission: Admission,
     seen: Seen,
     /// By gang number, until those gangs have joined their lanes.
-    restored_reserves_from: HashMap<u64, Time>,
+    saved_lanes: HashMap<u64, saved::SavedLane>,
 }
 
 impl Line {
@@ -92,7 +92,7 @@ impl Line {
             backfill: Backfill::new(Allowance::of(allowance)),
             admission: Admission::default(),
             seen: Seen::default(),
-            restored_reserves_from: HashMap::default(),
+            saved_lanes: HashMap::default(),
         }
     }
 
@@ -277,12 +277,8 @@ impl Line {
                     && accounts.path(key.payer.queue).any(|queue| accounts.has_guarantee(queue));
                 let lane = self.lanes.join(id, turn.clone(), demand, key);
                 self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
-                if !self.restored_reserves_from.is_empty()
-                    && let Some(time) = self.restored_reserves_from.remove(&record.gangs[id].sequence)
-                {
-                    self.lanes.lanes[lane].reserves_from = time;
-                }
-                Place::InLane(lane, picks)
+                saved::restore_lane(self, lane, record.gangs[id].sequence);
+Place::InLane(lane, picks)
             }
             Err(reason) => {
                 if matches!(reason, Reason::PluginFailed { .. }) {

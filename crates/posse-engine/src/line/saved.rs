@@ -1,11 +1,10 @@
 //! What the line remembers that does not follow from the record.
 
-use foldhash::HashMap;
 use posse_model::Time;
 use posse_model::forms::is_default;
 use serde::{Deserialize, Serialize};
 
-use super::Line;
+use super::{LaneId, Line};
 use crate::state::Record;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -16,27 +15,50 @@ pub(crate) struct SavedLine {
     hold_ends: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     holds_from: Time,
-    /// Gangs, by number, whose lanes get no reservation before some time.
+    /// Each by the number of its first gang.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    reserves_from: Vec<(u64, Time)>,
+    lanes: Vec<(u64, SavedLane)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SavedLane {
+    /// It gets no reservation before this time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    reserves_from: Time,
+    /// Whether victims would free enough quota for its gangs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_admitted: bool,
 }
 
 impl SavedLine {
     pub(crate) fn of(line: &Line, record: &Record) -> Self {
-        let resting = line.lanes.lanes.values().filter(|lane| lane.reserves_from > record.now);
-        let mut reserves_from: Vec<(u64, Time)> = resting
-            .filter_map(|lane| Some((record.gangs.get(lane.first()?)?.sequence, lane.reserves_from)))
-            .collect();
-        reserves_from.sort_unstable();
-        Self {
-            hold_ends: line.backfill.gives_up_at,
-            holds_from: line.backfill.holds_blindly_from,
-            reserves_from,
+        let mut lanes = Vec::new();
+        for (id, lane) in &line.lanes.lanes {
+            let reserves_from = if lane.reserves_from > record.now { lane.reserves_from } else { Time::ZERO };
+            let saved = SavedLane { reserves_from, is_admitted: line.admission.by_evicting.contains(&id) };
+            let first = lane.first().filter(|_| !is_default(&saved)).and_then(|gang| record.gangs.get(gang));
+            lanes.extend(first.map(|gang| (gang.sequence, saved)));
         }
+        lanes.sort_unstable_by_key(|(number, _)| *number);
+        Self { hold_ends: line.backfill.gives_up_at, holds_from: line.backfill.holds_blindly_from, lanes }
     }
 
-    pub(crate) fn read_into(self, line: &mut Line) {
+    pub(crate) fn read_into(self, line: &mut Line, record: &Record) {
+        // The nodes have been there all along, so a taker has no new room to look at.
+        line.seen.gains = record.nodes.gains.position();
         (line.backfill.gives_up_at, line.backfill.holds_blindly_from) = (self.hold_ends, self.holds_from);
-        line.restored_reserves_from = HashMap::from_iter(self.reserves_from);
+        line.saved_lanes = self.lanes.into_iter().collect();
+    }
+}
+
+/// Gives a lane what was saved of it, once the gang of this number has joined it.
+#[inline]
+pub(super) fn restore_lane(line: &mut Line, lane: LaneId, number: u64) {
+    if !line.saved_lanes.is_empty()
+        && let Some(saved) = line.saved_lanes.remove(&number)
+    {
+        line.lanes.lanes[lane].reserves_from = saved.reserves_from;
+        line.admission.set_by_evicting(&line.lanes, lane, saved.is_admitted);
     }
 }

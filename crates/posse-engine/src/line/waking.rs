@@ -22,7 +22,7 @@ use crate::state::{Record, deadlines};
 #[derive(Default)]
 pub(super) struct Seen {
     /// Positions in the journals of those names.
-    gains: u64,
+    pub(super) gains: u64,
     tasks: u64,
     totals_version: u64,
     revision: u64,

@@ -29,6 +29,9 @@ use confirms::Confirms;
 use contenders::Contenders;
 use queries::Queries;
 use run::{Pause, Progress, Round};
+use saved::Settled;
+
+const NEVER: Time = Time::from_millis(u64::MAX);
 
 /// What a round is given besides the record.
 #[derive(Default)]
@@ -72,6 +75,7 @@ pub struct Allocator {
     /// The accounts' epoch when the gangs were last filed. If it changes, all are filed again.
     epoch: u64,
     was_paused: bool,
+settled: Option<Settled>,
     #[cfg(debug_assertions)]
     audit: audit::Audit,
 }
@@ -91,6 +95,7 @@ impl Allocator {
             new_queries: Vec::new(),
             epoch: 0,
             was_paused: record.is_paused,
+settled: None,
             #[cfg(debug_assertions)]
             audit: audit::Audit::default(),
         };
@@ -120,7 +125,8 @@ impl Allocator {
         self.line.reload(Rules::of(record.setup.settings()));
         // The record has broken the promises that waited for plugins, and their queues will file them again.
         self.confirms = Confirms::default();
-    }
+self.settled = None;
+ }
 
     /// Keeps a plugin's reply for the next round, and says whose it is unless it came too late.
     pub fn receive(&mut self, serial: u64, reply: Reply, now: Time) -> Option<PluginId> {
@@ -161,6 +167,13 @@ impl Allocator {
             self.contenders.tell_of_departures(record, &mut self.index.plugins);
             self.line.refile_all(record, &mut self.index);
         }
+        if let Some(settled) = &mut self.settled {
+            let has_wakes = self.input.as_ref().is_some_and(|input| !input.wakes.is_empty());
+            if !settled.holds(record, reports.iter().any(|report| !report.gangs.is_empty()), has_wakes) {
+                self.settled = None;
+                backfill::reopen(&mut self.line, record);
+            }
+        }
         for mut report in reports {
             self.index.plugins.failed.append(&mut report.failed);
             self.line.follow_report(record, &mut self.index, report);
@@ -168,7 +181,10 @@ impl Allocator {
         if let Some(input) = self.input.take() {
             self.take_input(record, input);
         }
-        let pause = if record.is_paused { Pause::Done } else { self.round(record).run() };
+        if self.settled.is_some() {
+            backfill::work_out_restored(&mut self.line, record, &mut self.index);
+        }
+        let pause = if record.is_paused || self.settled.is_some() { Pause::Done } else { self.round(record).run() };
         (!record.has_queue_log()).then(|| self.end_round(record, pause == Pause::Behind))
     }
 
@@ -230,8 +246,10 @@ impl Allocator {
         if record.is_paused {
             self.line.lanes.woken.clear();
         }
+        let saves = self.new_queries.extract_if(.., |(_, query)| matches!(query, Query::SaveEverything));
+        let saves: Vec<u64> = saves.map(|(number, _)| number).collect();
         self.queries.add(std::mem::take(&mut self.new_queries), self.line.lanes.tick);
-        let answers = self.queries.answer(record, &mut self.index, &self.line, &self.confirms);
+        let mut answers = self.queries.answer(record, &mut self.index, &self.line, &self.confirms);
         self.index.plugins.restart_those_due();
         self.index.shapes.cache.send(&mut self.index.plugins);
         self.sweep();
@@ -244,11 +262,20 @@ impl Allocator {
         self.line.update_admission(record, !has_work_left && !is_gathering);
         #[cfg(debug_assertions)]
         self.audit.check(record);
-        let dues = [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due()];
+        let settled_until = self.settled.as_ref().map(|settled| settled.until).filter(|until| *until < NEVER);
+        let dues = [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due(), settled_until];
+        let next_due = dues.into_iter().flatten().min();
+        let is_settled = !is_behind && !plugins.has_calls_under_way() && !record.is_paused;
+        for number in saves {
+            let next_instant = self.line.lanes.is_waiting_for(Help::NextInstant).then(|| record.now + Duration::from_millis(1));
+            let until = is_settled.then(|| next_due.into_iter().chain(next_instant).min().unwrap_or(NEVER));
+            answers.push((number, Answer::Saved(Box::new(Saved::of(record, self, until)))));
+        }
+        let plugins = &mut self.index.plugins;
         RoundOutput {
             calls: plugins.take_calls(),
             answers,
-            next_due: dues.into_iter().flatten().min(),
+            next_due,
             is_behind,
             wants_another: is_behind && !is_gathering,
             awaits_plugins: plugins.has_calls_under_way(),

@@ -7,6 +7,7 @@ use posse_model::{Invalid, Name};
 
 use super::Saved;
 use super::confirms::Confirms;
+
 use crate::api::{Explanation, NoEviction, Outcome, QueueStatus, Reason};
 use crate::decide::timeline;
 use crate::explain::Inquiry;
@@ -89,7 +90,8 @@ impl Queries {
         index: &mut Index,
         line: &Line,
         confirms: &Confirms,
-    ) -> Vec<(u64, Answer)> {
+
+ ) -> Vec<(u64, Answer)> {
         let mut answers = Vec::new();
         self.0.retain_mut(|pending| {
             let answer = pending.answer(record, index, line, confirms);
@@ -108,7 +110,8 @@ impl Pending {
         index: &mut Index,
         line: &Line,
         confirms: &Confirms,
-    ) -> Option<Answer> {
+
+ ) -> Option<Answer> {
         let mut inquire = |is_in_full, ask: &dyn Fn(&mut Explainer<'_>) -> Answer| {
             let is_paused = record.is_paused || !line.rules.allocates;
             let freshness = Freshness { since: self.since, now: line.lanes.tick };
@@ -129,10 +132,9 @@ impl Pending {
                 inquire(false, &|explainer| Answer::Reasons(explainer.reasons(among.as_deref())))
             }
             Query::Queues => Some(Answer::Queues(record.setup.queue_statuses(&mut record.accounts))),
-            Query::SaveEverything => {
-                Some(Answer::Saved(Box::new(Saved::of(record, line, &mut index.plugins))))
-            }
-            Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
+            // The allocator takes these out first.
+Query::SaveEverything => None,
+Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
             Query::Save(plugin) => {
                 Some(Answer::History(check_plugin(&index.plugins, plugin).and_then(|()| {
                     let saved = index.plugins.save(plugin, record.cluster());

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use posse_model::config::Config;
 use posse_model::forms::is_default;
-use posse_model::{Invalid, Name, Needs};
+use posse_model::{Invalid, Name, Needs, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Allocator;
-use crate::line::{Line, SavedLine};
-use crate::plugins::{PluginSetup, Plugins};
+
+use crate::line::SavedLine;
+use crate::plugins::PluginSetup;
 use crate::state::{Record, SavedRecord};
 
 /// A record, with what the allocator and the plugins remember.
@@ -20,15 +21,41 @@ pub struct Saved {
     /// The record.
     pub record: SavedRecord,
     line: SavedLine,
+    /// Set if nothing was left to decide: the time at which the clock alone changes that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settled_until: Option<Time>,
     /// By plugin.
     #[serde(default, skip_serializing_if = "is_default")]
     histories: BTreeMap<Name, String>,
 }
 
+/// A copy of a runtime that had nothing left to decide. Its gangs get no turn until something happens, since an extra
+/// turn could decide sooner than the original would have.
+pub(super) struct Settled {
+    pub(super) until: Time,
+    revision: u64,
+    /// Whether the queues have reported the gangs that were restored.
+    is_filed: bool,
+}
+
+impl Settled {
+    /// Whether it still holds in a round that has these inputs.
+    pub(super) fn holds(&mut self, record: &Record, has_reports: bool, has_wakes: bool) -> bool {
+        let has_new_reports = std::mem::replace(&mut self.is_filed, true) && has_reports;
+        let has_news = has_new_reports || has_wakes || !record.outbox.invalidated.is_empty();
+        !has_news && record.now < self.until && record.revision() == self.revision
+    }
+}
+
 impl Saved {
-    pub(super) fn of(record: &Record, line: &Line, plugins: &mut Plugins) -> Self {
-        let histories = plugins.save_all(record.cluster()).into_iter().collect();
-        Self { record: SavedRecord::of(record), line: SavedLine::of(line, record), histories }
+    pub(super) fn of(record: &Record, allocator: &mut Allocator, settled_until: Option<Time>) -> Self {
+        let later_takers: Vec<_> = allocator.progress.later_takers.iter().map(|(taker, _)| *taker).collect();
+        Self {
+            record: SavedRecord::of(record, &later_takers),
+            line: SavedLine::of(&allocator.line, record),
+            settled_until,
+            histories: allocator.index.plugins.save_all(record.cluster()).into_iter().collect(),
+        }
     }
 
     /// Fills a new record, which has `loaded` with the saved edits of queues, and makes its allocator.
@@ -41,9 +68,12 @@ impl Saved {
         (plugins, allowance): (Vec<PluginSetup>, Option<u32>),
         share: &mut dyn FnMut(&mut Arc<Needs>),
     ) -> Result<Allocator, Invalid> {
-        self.record.read_into(record, loaded, share).map_err(|invalid| invalid.under("record"))?;
+        let is_same_world = record.now() <= self.record.time() && loaded == *self.record.config();
+self.record.read_into(record, loaded, share).map_err(|invalid| invalid.under("record"))?;
         let mut allocator = Allocator::new(plugins, record, allowance);
-        self.line.read_into(&mut allocator.line);
+        self.line.read_into(&mut allocator.line, record);
+        let until = self.settled_until.filter(|_| is_same_world);
+        allocator.settled = until.map(|until| Settled { until, revision: record.revision(), is_filed: false });
         let plugins = &mut allocator.index.plugins;
         // A plugin that the configuration no longer lists has no use for its history.
         for (plugin, history) in self.histories {

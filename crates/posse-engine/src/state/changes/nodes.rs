@@ -79,7 +79,9 @@ pub(super) fn put_foreign(record: &mut Record, spec: &GangSpec, running: &Runnin
     let known = record.nodes.foreign.get(name).map(|(task, _)| task);
     if !known.is_some_and(|known| running.describes(known) && **known == spec.task(FOREIGN_TASK)) {
         remove_foreign(record, name);
-        let Some(seat) = adoption::seat(record, spec, FOREIGN_TASK, running, PlacementId(0)) else { return };
+        let Some(seat) = adoption::seat(record, spec, FOREIGN_TASK, running, PlacementId(0)) else {
+return tracing::warn!(task = %name, node = %running.node, "its node is not there, so the foreign task is left out");
+};
         let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
         record.nodes.add_task(&task);
         record.nodes.foreign.insert(name.clone(), (task.clone(), None));
@@ -98,7 +100,10 @@ pub(super) fn remove_foreign(record: &mut Record, name: &str) {
 
 fn expect_foreign_to_stop(record: &mut Record, name: &str, by: Option<Time>) {
     let Some((task, claim)) = record.nodes.foreign.get_mut(name) else { return };
-    claim.take().and_then(|claim| record.claims.remove(claim));
+    let before = claim.take().and_then(|claim| record.claims.remove(claim)?.drain());
+    if before.map(|drain| drain.overdue) != by {
+        record.nodes.tasks.note(Seat::of(task).node);
+    }
     *claim = by.map(|overdue| {
         let terms = Terms::Drain(Drain { is_stopped: true, overdue, taker: None });
         record.claims.add(Claim::new(None, terms, None).holding(vec![task.clone()]))

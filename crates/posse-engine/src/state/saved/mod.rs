@@ -44,8 +44,11 @@ pub struct SavedRecord {
     ended: Vec<Option<u64>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     claims: Vec<SavedClaim>,
-    #[serde(default)]
-    chains: SavedChains,
+    /// The takers whose wait may be over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    takers: Vec<u64>,
+#[serde(default)]
+ chains: SavedChains,
 }
 
 impl SavedRecord {

@@ -21,7 +21,8 @@ const SAVED_KINDS: [ClaimKind; 7] = [
 ];
 
 impl SavedRecord {
-    pub(crate) fn of(record: &Record) -> Self {
+    /// `later_takers` wait for their turn in a round that is not over.
+pub(crate) fn of(record: &Record, later_takers: &[GangId]) -> Self {
         let mut gangs: Vec<&GangRecord> = record.gangs.all().collect();
         gangs.sort_unstable_by_key(|gang| gang.sequence);
         let store = &record.nodes.store;
@@ -39,7 +40,8 @@ impl SavedRecord {
             gangs: gangs.into_iter().map(gang).collect(),
             ended: record.gangs.ended.iter().map(|id| number(record, *id)).collect(),
             claims: claims(record),
-            chains: chains(record),
+            takers: record.outbox.takers.iter().chain(later_takers).filter_map(|id| number(record, *id)).collect(),
+chains: chains(record),
         }
     }
 }
