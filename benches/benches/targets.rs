@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let flat = Config::default;
     let fabric = || Config::default().topology(["ib", "rack"]);
     type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
-    let cases: [Case<'_>; 12] = [
+    let cases: [Case<'_>; 14] = [
         ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
         ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
@@ -57,6 +57,8 @@ fn main() -> Result<()> {
         ("victims for 64 nodes: preempt", &|| victims(fabric(), 1, "default")),
         ("victims for 64 nodes: reclaim", &|| victims(fabric(), 1, "other")),
         ("victims for 64 nodes: gangs of 20", &|| victims(fabric(), 20, "default")),
+        ("a save of 100,000 tasks: gangs of 1", &|| save_pause(fabric(), 1)),
+        ("a save of 100,000 tasks: gangs of 20", &|| save_pause(fabric(), 20)),
     ];
     let cases: Vec<_> = cases.iter().filter(|(name, _)| name.contains(&args.only)).collect();
     // The cases take turns, so that a slow spell of the machine does not fall on one of them.
@@ -112,6 +114,26 @@ fn count(posse: &Posse, state: GangState) -> Result<usize> {
 /// From the first submission until the last gang is placed, with every cache cold, divided by the gangs.
 fn cost(config: Config, nodes: usize, sleeping: usize) -> Result<Duration> {
     cost_of(config, nodes, sleeping, GANGS, |index| needs(index % SHAPES))
+}
+
+/// The longest that a change waits during a save. Usage is kept, and so is copied too.
+fn save_pause(config: Config, replicas: usize) -> Result<Duration> {
+    let posse = Posse::builder().config(config).keep_usage(Duration::MAX).start().wait()?;
+    posse.upsert_nodes((0..5_000).map(node)).wait()?;
+    let small = |index| gang(format!("job-{index}"), replicas as u32, Needs::new().request("cpu", 1));
+    submit_all(&posse, batches((0..100_000 / replicas).map(small)))?;
+    assert_eq!(count(&posse, GangState::Running)?, 100_000 / replicas);
+    std::thread::scope(|scope| {
+        let saver = scope.spawn(|| posse.save().wait());
+        let mut longest = Duration::ZERO;
+        while !saver.is_finished() {
+            let asked = Instant::now();
+            posse.apply([]).wait()?;
+            longest = longest.max(asked.elapsed());
+        }
+        saver.join().expect("a save does not panic")?;
+        posse.shutdown().wait().map(|()| longest)
+    })
 }
 
 /// The 16 shapes, each time with another KiB of memory.

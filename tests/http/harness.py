@@ -59,7 +59,8 @@ class Server:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         options.setdefault("stderr", self._log)
         env = ENV | ({"POSSE_TOKEN": token} if token else {})
-        self.process = subprocess.Popen([POSSE, "serve", "--listen", f"{HOST}:0", *flags], env=env, text=True,
+        listen = () if "--listen" in flags else ("--listen", f"{HOST}:0")
+        self.process = subprocess.Popen([POSSE, "serve", *listen, *flags], env=env, text=True,
                                         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, **options)
         assert self.process.stdout
         with self.process.stdout as out:
@@ -117,9 +118,10 @@ class Server:
 class Stream:
     """Follows /v1/events on a thread. A message has its `id`, its `event` and its data's keys."""
 
-    def __init__(self, server: Server, last_id: str = "") -> None:
+    def __init__(self, server: Server, last_id: str = "", query: str = "", token: str = "") -> None:
         self._connection = HTTPConnection(HOST, server.port, timeout=TIMEOUT)
-        self._connection.request("GET", "/v1/events", headers={"Last-Event-ID": last_id} if last_id else {})
+        headers = {"Last-Event-ID": last_id, "Authorization": token and f"Bearer {token}"}
+        self._connection.request("GET", f"/v1/events?{query}", headers={key: of for key, of in headers.items() if of})
         self._response = self._connection.getresponse()
         self.messages: queue.Queue[Json] = queue.Queue()
         self.thread = threading.Thread(target=self._read, daemon=True)
@@ -186,8 +188,8 @@ class ServeTest(unittest.TestCase):
         (self.directory / name).write_text(text, encoding="utf-8")
         return str(self.directory / name)
 
-    def start(self, config: str = LEVELS, **options: Any) -> Server:
-        server = Server("--data", self.data, "--config", self.file("posse.toml", config), **options)
+    def start(self, config: str = LEVELS, flags: tuple[str, ...] = (), **options: Any) -> Server:
+        server = Server("--data", self.data, "--config", self.file("posse.toml", config), *flags, **options)
         self.addCleanup(lambda: self.assertNotIn("panicked", server.kill()))
         return server
 

@@ -178,7 +178,12 @@ class Durability(ServeTest):
             if is_restored:
                 self.posse("restore", "--data", self.data, backup)
             server = self.start(config)
-            self.assertEqual(record(server), (without_words(gangs), nodes))
+            found_gangs, found_nodes = record(server)
+            for of in found_gangs:
+                self.assertEqual(of.pop("attempts"), int(bool(of["tasks"] or of["draining"])))
+                for task in of["tasks"] + of["draining"]:
+                    self.assertEqual(task.pop("gang"), of["name"])
+            self.assertEqual((found_gangs, found_nodes), (without_words(gangs), nodes))
             server.kill()
         self.assertEqual(self.stored("SELECT history FROM histories"), self.stored("SELECT history FROM histories", backup))
         self.assert_goes_on(self.start(config))

@@ -19,4 +19,4 @@ class Schema(ServeTest):
                    "--suppress-health-check", "all", "--generation-database", "none"]
         done = subprocess.run(command, capture_output=True, text=True, cwd=self.directory, env=ENV, check=False)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
-        self.assertRegex(done.stdout, r"Tested: 2\d")
+        self.assertRegex(done.stdout, r"Tested: [34]\d")

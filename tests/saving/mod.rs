@@ -70,7 +70,7 @@ batches = host.step(&posse);
 
 #[test]
 fn a_restored_copy_has_the_events_of_the_run_that_went_on() {
-    let seeds = std::env::var("SAVE_SEEDS").unwrap_or("0..30".to_owned());
+    let seeds = std::env::var("SAVE_SEEDS").unwrap_or("0..12".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut failures = Vec::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {

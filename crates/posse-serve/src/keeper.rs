@@ -258,7 +258,7 @@ impl Keeper {
         let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
         self.live.posse.reload(edits.apply_to(loaded.clone())).await?;
         self.home.loaded = loaded;
-        Ok(self.record_events(&Bodies::default()).await?)
+ Ok(self.store_queue_edits().await?)
     }
 
     /// A node is ready while it runs nothing whose room has been given up. A lost one comes back.
@@ -303,11 +303,16 @@ impl Keeper {
         while let Some(event) = self.live.events.try_recv()? {
             self.write(|store| store.record(&event, bodies));
             if matches!(event.kind, EventKind::Reconfigured { .. }) {
-                self.live.config = self.live.posse.config().await?;
-                let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
-                self.write(|store| store.put_queue_edits(&edits));
+                self.store_queue_edits().await?;
             }
         }
+        Ok(())
+    }
+
+    async fn store_queue_edits(&mut self) -> posse::Result<()> {
+        self.live.config = self.live.posse.config().await?;
+        let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
+        self.write(|store| store.put_queue_edits(&edits));
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use posse_model::Time;
+use posse_plugin::host::Purpose;
 
 use super::Line;
 use super::allowance::Allowance;
@@ -16,6 +17,7 @@ use crate::decide::{Blocked, Help, Precedence, Rules, timeline};
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::{Freshness, Index};
+use crate::search::demand::demand_of;
 use crate::state::{ClaimKind, Plan, Record, Reservation};
 use crate::trial::Trial;
 
@@ -145,7 +147,19 @@ pub(crate) fn work_out_restored(line: &mut Line, record: &mut Record, index: &mu
     }
 }
 
+/// Asks for the verdicts that a gang's reservation would need. Waiting for them later would split a round.
+pub(crate) fn ask_for_verdicts(line: &Line, record: &mut Record, index: &mut Index, gang: GangId) {
+    let mut trial = Trial::new(record, index);
+    let Examinee { gang, ranks, .. } = line.examinee(&trial.gangs[gang]);
+    if line.rules.reserve_after.is_some()
+        && let Ok((demand, _)) = demand_of(&mut trial, gang, ranks, Purpose::Reservation)
+    {
+        demand.gather_verdicts(&mut trial, Freshness { since: 0, now: line.lanes.tick });
+    }
+}
+
 fn work_out(
+
     line: &Line,
     record: &mut Record,
     index: &mut Index,

@@ -348,9 +348,10 @@ Place::InLane(lane, picks)
                 && is_covered(growing, minimum)
                 && !is_covered(minimum, growing)
         };
-        let mut ready = self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing));
-        let growing = ready.find(|growing| could_evict(*growing, head))?;
-        lanes.first_minimums().find(|minimum| !could_evict(growing, *minimum)).or(Some(growing))
+        let ready = self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing));
+        let growing = ready.filter(|growing| could_evict(*growing, head)).min_by_key(|lane| lanes.lanes[*lane].first_turn())?;
+        let safe = lanes.first_minimums().filter(|minimum| !could_evict(growing, *minimum));
+        safe.min_by_key(|lane| lanes.lanes[*lane].first_turn()).or(Some(growing))
     }
 
     /// Where a gang that is served out of turn stands to the one that has the reservation.

@@ -164,6 +164,13 @@ pub(crate) fn on_change(line: &mut Line) {
     line.review.note_change();
 }
 
+/// Gives a real turn to the gangs whose rehearsal may have differed from one.
+pub(crate) fn end_rehearsal(line: &mut Line, record: &Record) {
+    line.lanes.wake_all(Help::Reservation);
+    on_change(line);
+    backfill::reopen(line, record);
+}
+
 pub(crate) fn on_answer(line: &mut Line, plugin: PluginId) {
     line.lanes.wake_all(Help::Answer(plugin));
     // A lane may have lost its extra turn while it waited.

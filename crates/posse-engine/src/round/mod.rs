@@ -29,7 +29,7 @@ use confirms::Confirms;
 use contenders::Contenders;
 use queries::Queries;
 use run::{Pause, Progress, Round};
-use saved::Settled;
+
 
 const NEVER: Time = Time::from_millis(u64::MAX);
 
@@ -75,7 +75,7 @@ pub struct Allocator {
     /// The accounts' epoch when the gangs were last filed. If it changes, all are filed again.
     epoch: u64,
     was_paused: bool,
-settled: Option<Settled>,
+
     #[cfg(debug_assertions)]
     audit: audit::Audit,
 }
@@ -95,7 +95,7 @@ impl Allocator {
             new_queries: Vec::new(),
             epoch: 0,
             was_paused: record.is_paused,
-settled: None,
+
             #[cfg(debug_assertions)]
             audit: audit::Audit::default(),
         };
@@ -125,7 +125,7 @@ settled: None,
         self.line.reload(Rules::of(record.setup.settings()));
         // The record has broken the promises that waited for plugins, and their queues will file them again.
         self.confirms = Confirms::default();
-self.settled = None;
+self.progress.settled = None;
  }
 
     /// Keeps a plugin's reply for the next round, and says whose it is unless it came too late.
@@ -167,11 +167,11 @@ self.settled = None;
             self.contenders.tell_of_departures(record, &mut self.index.plugins);
             self.line.refile_all(record, &mut self.index);
         }
-        if let Some(settled) = &mut self.settled {
+        if let Some(settled) = &mut self.progress.settled {
             let has_wakes = self.input.as_ref().is_some_and(|input| !input.wakes.is_empty());
             if !settled.holds(record, reports.iter().any(|report| !report.gangs.is_empty()), has_wakes) {
-                self.settled = None;
-                backfill::reopen(&mut self.line, record);
+                self.progress.settled = None;
+ waking::end_rehearsal(&mut self.line, record);
             }
         }
         for mut report in reports {
@@ -181,10 +181,10 @@ self.settled = None;
         if let Some(input) = self.input.take() {
             self.take_input(record, input);
         }
-        if self.settled.is_some() {
+        if self.progress.settled.is_some() {
             backfill::work_out_restored(&mut self.line, record, &mut self.index);
         }
-        let pause = if record.is_paused || self.settled.is_some() { Pause::Done } else { self.round(record).run() };
+        let pause = if record.is_paused { Pause::Done } else { self.round(record).run() };
         (!record.has_queue_log()).then(|| self.end_round(record, pause == Pause::Behind))
     }
 
@@ -262,7 +262,7 @@ self.settled = None;
         self.line.update_admission(record, !has_work_left && !is_gathering);
         #[cfg(debug_assertions)]
         self.audit.check(record);
-        let settled_until = self.settled.as_ref().map(|settled| settled.until).filter(|until| *until < NEVER);
+        let settled_until = self.progress.settled.as_ref().map(|settled| settled.until).filter(|until| *until < NEVER);
         let dues = [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due(), settled_until];
         let next_due = dues.into_iter().flatten().min();
         let is_settled = !is_behind && !plugins.has_calls_under_way() && !record.is_paused;

@@ -29,8 +29,8 @@ pub struct Saved {
     histories: BTreeMap<Name, String>,
 }
 
-/// A copy of a runtime that had nothing left to decide. Its gangs get no turn until something happens, since an extra
-/// turn could decide sooner than the original would have.
+/// A copy of a runtime that had nothing left to decide. Until something happens its turns are *rehearsals*: they put
+/// gangs to sleep as they were in the original, and decide nothing, since that could be sooner than the original would have.
 pub(super) struct Settled {
     pub(super) until: Time,
     revision: u64,
@@ -73,7 +73,7 @@ self.record.read_into(record, loaded, share).map_err(|invalid| invalid.under("re
         let mut allocator = Allocator::new(plugins, record, allowance);
         self.line.read_into(&mut allocator.line, record);
         let until = self.settled_until.filter(|_| is_same_world);
-        allocator.settled = until.map(|until| Settled { until, revision: record.revision(), is_filed: false });
+        allocator.progress.settled = until.map(|until| Settled { until, revision: record.revision(), is_filed: false });
         let plugins = &mut allocator.index.plugins;
         // A plugin that the configuration no longer lists has no use for its history.
         for (plugin, history) in self.histories {

@@ -30,6 +30,10 @@ pub(super) struct GangTurn<'t, 'a> {
 impl GangTurn<'_, '_> {
     /// False if the turn has to be taken again once more verdicts have come.
     pub(super) fn take(mut self) -> bool {
+        if self.round.progress.settled.is_some() {
+            self.rehearse();
+            return true;
+        }
         if let Some(stated) = self.demand.stated.clone() {
             self.admit(&stated);
             return true;
@@ -61,6 +65,18 @@ impl GangTurn<'_, '_> {
         }
         self.end(blocked.as_ref());
         true
+    }
+
+    /// A gang that finds idle room now was kept from it by the reservation.
+    fn rehearse(&mut self) {
+        backfill::ask_for_verdicts(self.round.line, self.round.record, self.round.index, self.gang);
+        let lanes = &self.round.line.lanes;
+        let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();
+        let blocked = is_awake.then(|| match self.demand.stated.clone() {
+            Some(stated) => self.decide(false, |trial, seeker| idle::admit(trial, seeker, &stated)).err(),
+            None => self.on_idle_room(self.step(), false).err(),
+        });
+        self.end(blocked.map(|blocked| blocked.unwrap_or(Blocked::Reserved)).as_ref());
     }
 
     /// The turn of a taker whose victims have gone. It is searched for again, and takes reserved room only if no other
