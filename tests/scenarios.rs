@@ -163,7 +163,10 @@ fn a_bad_scenario_is_refused_before_anything_runs() {
             "events[0].node = 'n-2': unknown node `n-2`; did you mean `n-0`?",
         ),
         (event("action = 'cordon'"), "events[0]: the key `node` is missing"),
-        (event("action = 'cordon', gang = 'job'"), "gang = 'job': unknown key `gang`; the choices are `node`"),
+        (
+            event("action = 'cordon', gang = 'job'"),
+            "gang = 'job': unknown key `gang`; the choices are `node`",
+        ),
         (event("action = 'cancle', gang = 'job'"), "did you mean `cancel`?"),
         (
             event("action = 'resize', gang = 'job', role = 'mian', replicas = 1"),

@@ -18,11 +18,14 @@ fn main() -> Result<()> {
 /// From making the first gang until the last placement has been read.
 fn run() -> Result<f64> {
     let posse = Posse::builder().start().wait()?;
-    let node = |at| Node::new(format!("node-{at}")).resource("cpu", 96).resource("memory", "768Gi").resource("gpu", 8);
+    let node = |at| {
+        Node::new(format!("node-{at}")).resource("cpu", 96).resource("memory", "768Gi").resource("gpu", 8)
+    };
     posse.upsert_nodes((0..NODES).map(node)).wait()?;
     let (_, mut events) = posse.subscribe().wait()?;
     let gang = |at: usize| {
-        let role = Role::new("worker").request("gpu", [1.0, 2.0, 0.5, 0.0][at % 4]).request("cpu", 1 + at / 4 % 4);
+        let role =
+            Role::new("worker").request("gpu", [1.0, 2.0, 0.5, 0.0][at % 4]).request("cpu", 1 + at / 4 % 4);
         Change::submit(Gang::new(format!("job-{at}")).role(role.request("memory", "8Gi")))
     };
     let started = Instant::now();

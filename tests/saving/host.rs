@@ -155,8 +155,7 @@ impl Host {
     /// Moves the clock to the next thing that happens, and returns the batches of that instant. Some are bad.
     pub fn step(&mut self, posse: &Posse) -> Vec<Vec<Change>> {
         let own = self.now + seconds(self.pick(&[1, 20, 60, 300]));
-        self.now =
-            self.agenda.keys().next().map_or(own, |first| own.min(*first));
+        self.now = self.agenda.keys().next().map_or(own, |first| own.min(*first));
         let mut due = vec![Change::advance_clock(self.now)];
         due.extend(self.agenda.remove(&self.now).into_iter().flatten());
         [due].into_iter().chain((self.now == own).then(|| vec![self.change(posse)])).collect()

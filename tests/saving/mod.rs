@@ -32,7 +32,6 @@ pub fn play(seed: u64, restarts_one_in: Option<u32>) -> Story {
     let (mut reader, mut events, mut lines) = (posse.subscribe().wait().unwrap().1, Vec::new(), Vec::new());
     let mut batches = vec![host.first_changes()];
     for _ in 0..STEPS {
-        
         for batch in batches {
             let text = serde_json::to_string(&batch).unwrap();
             // One run sends its changes through serde, so that their forms are tested too.
@@ -49,19 +48,14 @@ pub fn play(seed: u64, restarts_one_in: Option<u32>) -> Story {
         if restarts_one_in.is_some_and(|one_in| dice.random_ratio(1, one_in)) {
             let saved = posse.save().wait().unwrap();
             let again = if dice.random() { builder().config(config.clone()) } else { builder() };
-            let before =
-                std::mem::replace(&mut posse, again.restore(&saved).start().wait().unwrap());
+            let before = std::mem::replace(&mut posse, again.restore(&saved).start().wait().unwrap());
             reader = posse.subscribe().wait().unwrap().1;
-            
+
             posse.idle().wait().unwrap();
             lines.push("! restored".to_owned());
             before.shutdown().wait().unwrap();
         }
-        if std::env::var("DBG").is_ok() { let v: Value = serde_json::from_str(&posse.save().wait().unwrap()).unwrap(); let r=&v["saved"]["record"];
- let name=|n:&Value| r["gangs"].as_array().unwrap().iter().find(|g| g["number"]==*n).unwrap()["spec"]["name"].clone();
- let c: Vec<_> = r["claims"].as_array().into_iter().flatten().filter(|c| c["terms"].get("drain").is_none()).map(|c| json!([name(&c["gang"]), c["terms"]])).collect();
- lines.push(format!("= {} {} {}", r["next_placement"], v["saved"]["line"], json!(c))); } // DBG
-batches = host.step(&posse);
+        batches = host.step(&posse);
     }
     lines.extend(posse.snapshot().wait().unwrap().gangs.iter().map(|gang| json!(gang).to_string()));
     lines.push(format!("{:?}", posse.usage(UsageQuery::by(UsageBy::Gang)).wait().unwrap().rows.len()));

@@ -258,7 +258,7 @@ impl Keeper {
         let edits = QueueEdits::between(&self.home.loaded, &self.live.config);
         self.live.posse.reload(edits.apply_to(loaded.clone())).await?;
         self.home.loaded = loaded;
- Ok(self.store_queue_edits().await?)
+        Ok(self.store_queue_edits().await?)
     }
 
     /// A node is ready while it runs nothing whose room has been given up. A lost one comes back.

@@ -16,7 +16,7 @@ use super::lanes::Alarm;
 use crate::decide::{Blocked, Help, Precedence, Rules, timeline};
 use crate::explain::Examinee;
 use crate::ids::GangId;
-use crate::index::{Freshness, Index};
+use crate::index::{Freshness, Index, Readiness};
 use crate::search::demand::demand_of;
 use crate::state::{ClaimKind, Plan, Record, Reservation};
 use crate::trial::Trial;
@@ -148,18 +148,27 @@ pub(crate) fn work_out_restored(line: &mut Line, record: &mut Record, index: &mu
 }
 
 /// Asks for the verdicts that a gang's reservation would need. Waiting for them later would split a round.
-pub(crate) fn ask_for_verdicts(line: &Line, record: &mut Record, index: &mut Index, gang: GangId) {
+///
+/// False while they are awaited.
+pub(crate) fn gather_for_reservation(
+    line: &Line,
+    record: &mut Record,
+    index: &mut Index,
+    gang: GangId,
+) -> bool {
     let mut trial = Trial::new(record, index);
     let Examinee { gang, ranks, .. } = line.examinee(&trial.gangs[gang]);
     if line.rules.reserve_after.is_some()
         && let Ok((demand, _)) = demand_of(&mut trial, gang, ranks, Purpose::Reservation)
+        && let Readiness::Waiting(plugin) =
+            demand.gather_verdicts(&mut trial, Freshness { since: 1, now: line.lanes.tick })
     {
-        demand.gather_verdicts(&mut trial, Freshness { since: 0, now: line.lanes.tick });
+        return !trial.plugins.is_worth_waiting_for(plugin, trial.now);
     }
+    true
 }
 
 fn work_out(
-
     line: &Line,
     record: &mut Record,
     index: &mut Index,

@@ -278,7 +278,7 @@ impl Line {
                 let lane = self.lanes.join(id, turn.clone(), demand, key);
                 self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
                 saved::restore_lane(self, lane, record.gangs[id].sequence);
-Place::InLane(lane, picks)
+                Place::InLane(lane, picks)
             }
             Err(reason) => {
                 if matches!(reason, Reason::PluginFailed { .. }) {
@@ -349,7 +349,9 @@ Place::InLane(lane, picks)
                 && !is_covered(minimum, growing)
         };
         let ready = self.guaranteed_growth.iter().copied().filter(|growing| lanes.is_ready(*growing));
-        let growing = ready.filter(|growing| could_evict(*growing, head)).min_by_key(|lane| lanes.lanes[*lane].first_turn())?;
+        let growing = ready
+            .filter(|growing| could_evict(*growing, head))
+            .min_by_key(|lane| lanes.lanes[*lane].first_turn())?;
         let safe = lanes.first_minimums().filter(|minimum| !could_evict(growing, *minimum));
         safe.min_by_key(|lane| lanes.lanes[*lane].first_turn()).or(Some(growing))
     }

@@ -30,7 +30,6 @@ use contenders::Contenders;
 use queries::Queries;
 use run::{Pause, Progress, Round};
 
-
 const NEVER: Time = Time::from_millis(u64::MAX);
 
 /// What a round is given besides the record.
@@ -125,8 +124,8 @@ impl Allocator {
         self.line.reload(Rules::of(record.setup.settings()));
         // The record has broken the promises that waited for plugins, and their queues will file them again.
         self.confirms = Confirms::default();
-self.progress.settled = None;
- }
+        self.progress.settled = None;
+    }
 
     /// Keeps a plugin's reply for the next round, and says whose it is unless it came too late.
     pub fn receive(&mut self, serial: u64, reply: Reply, now: Time) -> Option<PluginId> {
@@ -171,7 +170,7 @@ self.progress.settled = None;
             let has_wakes = self.input.as_ref().is_some_and(|input| !input.wakes.is_empty());
             if !settled.holds(record, reports.iter().any(|report| !report.gangs.is_empty()), has_wakes) {
                 self.progress.settled = None;
- waking::end_rehearsal(&mut self.line, record);
+                waking::end_rehearsal(&mut self.line, record);
             }
         }
         for mut report in reports {
@@ -262,12 +261,18 @@ self.progress.settled = None;
         self.line.update_admission(record, !has_work_left && !is_gathering);
         #[cfg(debug_assertions)]
         self.audit.check(record);
-        let settled_until = self.progress.settled.as_ref().map(|settled| settled.until).filter(|until| *until < NEVER);
-        let dues = [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due(), settled_until];
+        let settled_until =
+            self.progress.settled.as_ref().map(|settled| settled.until).filter(|until| *until < NEVER);
+        let dues =
+            [waking::next_alarm(&self.line), deadlines::next_due(record), plugins.next_due(), settled_until];
         let next_due = dues.into_iter().flatten().min();
         let is_settled = !is_behind && !plugins.has_calls_under_way() && !record.is_paused;
         for number in saves {
-            let next_instant = self.line.lanes.is_waiting_for(Help::NextInstant).then(|| record.now + Duration::from_millis(1));
+            let next_instant = self
+                .line
+                .lanes
+                .is_waiting_for(Help::NextInstant)
+                .then(|| record.now + Duration::from_millis(1));
             let until = is_settled.then(|| next_due.into_iter().chain(next_instant).min().unwrap_or(NEVER));
             answers.push((number, Answer::Saved(Box::new(Saved::of(record, self, until)))));
         }

@@ -90,8 +90,7 @@ impl Queries {
         index: &mut Index,
         line: &Line,
         confirms: &Confirms,
-
- ) -> Vec<(u64, Answer)> {
+    ) -> Vec<(u64, Answer)> {
         let mut answers = Vec::new();
         self.0.retain_mut(|pending| {
             let answer = pending.answer(record, index, line, confirms);
@@ -110,8 +109,7 @@ impl Pending {
         index: &mut Index,
         line: &Line,
         confirms: &Confirms,
-
- ) -> Option<Answer> {
+    ) -> Option<Answer> {
         let mut inquire = |is_in_full, ask: &dyn Fn(&mut Explainer<'_>) -> Answer| {
             let is_paused = record.is_paused || !line.rules.allocates;
             let freshness = Freshness { since: self.since, now: line.lanes.tick };
@@ -133,8 +131,8 @@ impl Pending {
             }
             Query::Queues => Some(Answer::Queues(record.setup.queue_statuses(&mut record.accounts))),
             // The allocator takes these out first.
-Query::SaveEverything => None,
-Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
+            Query::SaveEverything => None,
+            Query::SaveAll => Some(Answer::Histories(index.plugins.save_all(record.cluster()))),
             Query::Save(plugin) => {
                 Some(Answer::History(check_plugin(&index.plugins, plugin).and_then(|()| {
                     let saved = index.plugins.save(plugin, record.cluster());

@@ -45,8 +45,8 @@ pub(super) struct Progress {
     /// Rounds in a row that have begun with a deadline overdue.
     overdue_rounds: u32,
     /// Set while the turns only put gangs to sleep, and decide nothing.
-pub(super) settled: Option<super::saved::Settled>,
-/// Classes whose verdicts are being gathered ahead of their turn.
+    pub(super) settled: Option<super::saved::Settled>,
+    /// Classes whose verdicts are being gathered ahead of their turn.
     pub(super) gathering: Vec<ClassId>,
     /// Set once the turn of the first taker whose room is free has begun. It may take several rounds.
     pub(super) taker: Option<TakersTurn>,
@@ -168,8 +168,7 @@ impl Round<'_> {
             return true;
         }
         let Some(gang) = self.line.lanes.lanes[lane].first() else { return false };
-        if std::env::var("TR").is_ok_and(|t| t == self.record.now.as_millis().to_string()) { eprintln!("TURN {} growth={} early={is_early} tick={} res={:?} inforce={}", self.record.gangs[gang].name(), demand.is_growth, self.line.lanes.tick, self.record.claims.reservation().map(|(g,r)| (self.record.gangs[g].name().clone(), r.start, r.nodes())), self.line.backfill.precedence()==crate::decide::Precedence::Behind); } //DBG
-match self.gather_for_turn(lane, &demand) {
+        match self.gather_for_turn(lane, &demand) {
             Readiness::Waiting(plugin) if self.is_worth_waiting_for(plugin) => return false,
             Readiness::Waiting(plugin) | Readiness::Failed(plugin, _) => {
                 self.line.lanes.set_extra_turn(lane, false);
@@ -267,8 +266,7 @@ match self.gather_for_turn(lane, &demand) {
             (placement.gang, placement.tasks.len(), placement.awaits_plugins());
         let is_final = placement.starts_at_once();
         tracing::debug!(gang = %self.record.gangs[gang].name(), tasks, is_final, "placed");
-        if std::env::var("TR").is_ok_and(|t| t == self.record.now.as_millis().to_string()) { eprintln!("  PLACE {:?} final={is_final}", placement.tasks); } //DBG
-self.progress.work += tasks;
+        self.progress.work += tasks;
         self.line.lanes.tick += 1;
         backfill::note_start(self.line, self.record, gang, demand.is_growth);
         let drafts = awaits_plugins.then(|| confirms::drafts(&placement));

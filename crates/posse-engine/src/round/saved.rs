@@ -69,11 +69,12 @@ impl Saved {
         share: &mut dyn FnMut(&mut Arc<Needs>),
     ) -> Result<Allocator, Invalid> {
         let is_same_world = record.now() <= self.record.time() && loaded == *self.record.config();
-self.record.read_into(record, loaded, share).map_err(|invalid| invalid.under("record"))?;
+        self.record.read_into(record, loaded, share).map_err(|invalid| invalid.under("record"))?;
         let mut allocator = Allocator::new(plugins, record, allowance);
         self.line.read_into(&mut allocator.line, record);
         let until = self.settled_until.filter(|_| is_same_world);
-        allocator.progress.settled = until.map(|until| Settled { until, revision: record.revision(), is_filed: false });
+        allocator.progress.settled =
+            until.map(|until| Settled { until, revision: record.revision(), is_filed: false });
         let plugins = &mut allocator.index.plugins;
         // A plugin that the configuration no longer lists has no use for its history.
         for (plugin, history) in self.histories {

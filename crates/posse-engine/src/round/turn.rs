@@ -31,8 +31,7 @@ impl GangTurn<'_, '_> {
     /// False if the turn has to be taken again once more verdicts have come.
     pub(super) fn take(mut self) -> bool {
         if self.round.progress.settled.is_some() {
-            self.rehearse();
-            return true;
+            return self.rehearse();
         }
         if let Some(stated) = self.demand.stated.clone() {
             self.admit(&stated);
@@ -68,8 +67,11 @@ impl GangTurn<'_, '_> {
     }
 
     /// A gang that finds idle room now was kept from it by the reservation.
-    fn rehearse(&mut self) {
-        backfill::ask_for_verdicts(self.round.line, self.round.record, self.round.index, self.gang);
+    fn rehearse(&mut self) -> bool {
+        if !backfill::gather_for_reservation(self.round.line, self.round.record, self.round.index, self.gang)
+        {
+            return false;
+        }
         let lanes = &self.round.line.lanes;
         let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();
         let blocked = is_awake.then(|| match self.demand.stated.clone() {
@@ -77,6 +79,7 @@ impl GangTurn<'_, '_> {
             None => self.on_idle_room(self.step(), false).err(),
         });
         self.end(blocked.map(|blocked| blocked.unwrap_or(Blocked::Reserved)).as_ref());
+        true
     }
 
     /// The turn of a taker whose victims have gone. It is searched for again, and takes reserved room only if no other

@@ -80,8 +80,8 @@ pub(super) fn put_foreign(record: &mut Record, spec: &GangSpec, running: &Runnin
     if !known.is_some_and(|known| running.describes(known) && **known == spec.task(FOREIGN_TASK)) {
         remove_foreign(record, name);
         let Some(seat) = adoption::seat(record, spec, FOREIGN_TASK, running, PlacementId(0)) else {
-return tracing::warn!(task = %name, node = %running.node, "its node is not there, so the foreign task is left out");
-};
+            return tracing::warn!(task = %name, node = %running.node, "its node is not there, so the foreign task is left out");
+        };
         let task = PlacedTask::from(Seat { is_foreign: true, ..seat });
         record.nodes.add_task(&task);
         record.nodes.foreign.insert(name.clone(), (task.clone(), None));

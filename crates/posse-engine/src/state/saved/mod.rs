@@ -47,8 +47,8 @@ pub struct SavedRecord {
     /// The takers whose wait may be over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     takers: Vec<u64>,
-#[serde(default)]
- chains: SavedChains,
+    #[serde(default)]
+    chains: SavedChains,
 }
 
 impl SavedRecord {

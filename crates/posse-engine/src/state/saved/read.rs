@@ -63,8 +63,10 @@ impl SavedRecord {
         each("chains", self.chains.takeovers, |(taker, placed, count)| {
             reader.find(taker).map(|taker| _ = reader.record.chains.takeovers.insert(taker, (placed, count)))
         })?;
-        each("takers", self.takers, |taker| reader.find(taker).map(|id| reader.record.outbox.takers.push_back(id)))?;
-reader.finish_gangs()?;
+        each("takers", self.takers, |taker| {
+            reader.find(taker).map(|id| reader.record.outbox.takers.push_back(id))
+        })?;
+        reader.finish_gangs()?;
         // The accounts end a reservation when they start over.
         each("claims", reservations, |claim| reader.add_claim(claim))
     }
@@ -278,7 +280,7 @@ impl Reader<'_> {
             deadlines::settle_time_limit(record, id);
             changes::follow_earlier_gangs(record, id);
         }
-        
+
         charges::close_batch(record);
         Ok(())
     }

@@ -22,7 +22,7 @@ const SAVED_KINDS: [ClaimKind; 7] = [
 
 impl SavedRecord {
     /// `later_takers` wait for their turn in a round that is not over.
-pub(crate) fn of(record: &Record, later_takers: &[GangId]) -> Self {
+    pub(crate) fn of(record: &Record, later_takers: &[GangId]) -> Self {
         let mut gangs: Vec<&GangRecord> = record.gangs.all().collect();
         gangs.sort_unstable_by_key(|gang| gang.sequence);
         let store = &record.nodes.store;
@@ -40,8 +40,14 @@ pub(crate) fn of(record: &Record, later_takers: &[GangId]) -> Self {
             gangs: gangs.into_iter().map(gang).collect(),
             ended: record.gangs.ended.iter().map(|id| number(record, *id)).collect(),
             claims: claims(record),
-            takers: record.outbox.takers.iter().chain(later_takers).filter_map(|id| number(record, *id)).collect(),
-chains: chains(record),
+            takers: record
+                .outbox
+                .takers
+                .iter()
+                .chain(later_takers)
+                .filter_map(|id| number(record, *id))
+                .collect(),
+            chains: chains(record),
         }
     }
 }
