@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 class Api(ServeTest):
     def setUp(self):
         super().setUp()
-        self.server = self.start(LEVELS + "queues.org = {}\nqueues.team = { parent = 'org' }")
+        self.server = self.start(LEVELS + "retry_backoff = 0\nqueues.org = {}\nqueues.team = { parent = 'org' }")
         self.server.batch(nodes=[node(ib="a") | {"name": "a"}, node(ib="b") | {"name": "b", "count": 2}])
 
     def test_a_gang_lives_from_put_to_delete(self):
