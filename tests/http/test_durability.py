@@ -181,7 +181,7 @@ class Durability(ServeTest):
             found_gangs, found_nodes = record(server)
             for of in found_gangs:
                 self.assertEqual(of.pop("attempts"), int(bool(of["tasks"] or of["draining"])))
-                                user = self.stored(f"SELECT body ->> 'user' FROM gangs WHERE name = '{of['name']}'", backup)
+                user = self.stored(f"SELECT body ->> 'user' FROM gangs WHERE name = '{of['name']}'", backup)
                 self.assertEqual(of.pop("user", None), user)
                 for task in of["tasks"] + of["draining"]:
                     self.assertEqual(task.pop("gang"), of["name"])

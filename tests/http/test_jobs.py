@@ -161,8 +161,11 @@ class Jobs(ServeTest):
     def assert_usage(self, server, events):
         usage = json.loads(self.posse("usage", "--by", "gang", "--output", "json", POSSE_SERVER=server.url).stdout)
         used, lost, waited, since, idle_since = Counter(), Counter(), Counter(), {}, {}
-        gpus = lambda name: (lambda text: int(text[:-1]) / 1000 if text.endswith("m") else int(text))(
-            server.get(f"/v1/gangs/{name}/spec")["roles"][0]["requests"]["gpu"])
+
+        def gpus(name):
+            text = server.get(f"/v1/gangs/{name}/spec")["roles"][0]["requests"]["gpu"]
+            return int(text[:-1]) / 1000 if text.endswith("m") else int(text)
+
         for event in events:
             name, now = event.get("gang"), event["t"]
             if event["type"] in ("placed", "ended") and name in idle_since:
