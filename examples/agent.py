@@ -5,19 +5,16 @@ A task runs its gang's annotation `command`. POSSE_SERVER and POSSE_TOKEN are re
 
 import json
 import os
-import signal
-import subprocess
 import sys
 import time
-from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
 
-# The shell kills the task's processes once its input closes, so none outlives this program, even after a crash.
-WATCHED = 'exec 3<&0; (trap "" TERM; read -r _ <&3; kill -9 0) & exec sh -c "$0" </dev/null'
+from process import Process
+
 SERVER = os.environ.get("POSSE_SERVER", "http://127.0.0.1:7700")
 TOKEN = os.environ.pop("POSSE_TOKEN", "")
 LEASE_SECONDS = float(os.environ.get("POSSE_LEASE", "30"))
@@ -25,20 +22,6 @@ PAUSE_SECONDS = min(1.0, LEASE_SECONDS / 5)
 
 Json = dict[str, Any]
 Run = tuple[str, str, int]
-
-
-@dataclass
-class Task:
-    process: subprocess.Popen[bytes]
-    grace: float
-    kill_at: float | None = None
-
-    def stop(self) -> None:
-        if self.kill_at is None:
-            self.kill_at = time.monotonic() + self.grace
-            os.killpg(self.process.pid, signal.SIGTERM)
-        elif time.monotonic() > self.kill_at:
-            os.killpg(self.process.pid, signal.SIGKILL)
 
 
 def call(method: str, *path: str, body: Json | None = None) -> Any:
@@ -58,21 +41,25 @@ def tell(action: str, run: Run, **more: str) -> None:
             raise
 
 
-def start(task: Json) -> Task:
-    spec = call("GET", "gangs", task["gang"], "spec")
+def start(task: Json) -> Process:
+    spec, peers = call("GET", "gangs", task["gang"], "spec"), call("GET", "gangs", task["gang"])["tasks"]
     command = spec.get("annotations", {}).get("command", "echo 'the gang has no command' >&2; exit 1")
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, task["devices"])), "RANK": str(task["index"])}
-    process = subprocess.Popen(["sh", "-c", WATCHED, command], env=env, stdin=subprocess.PIPE, start_new_session=True)
-    return Task(process, spec.get("grace", 30))
+    variables = {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, task["devices"])),
+        "RANK": str(task["index"]),
+        "WORLD_SIZE": str(len(peers)),
+        "MASTER_ADDR": peers[0]["node"] if peers else "",
+    }
+    return Process(command, variables, spec.get("grace", 30))
 
 
-def step(node: str, tasks: dict[Run, Task]) -> None:
-    for run, task in [(run, task) for run, task in tasks.items() if task.process.poll() is not None]:
-        if task.kill_at is None and task.process.returncode == 0:
+def step(node: str, tasks: dict[Run, Process]) -> None:
+    for run, task in [(run, task) for run, task in tasks.items() if task.has_ended()]:
+        if task.kill_at is None and task.shell.returncode == 0:
             tell("finish", run)
         elif task.kill_at is None:
-            tell("fail", run, message=f"exit code {task.process.returncode}")
-        tasks.pop(run).process.communicate()
+            tell("fail", run, message=f"exit code {task.shell.returncode}")
+        tasks.pop(run).close()
     running = [{"gang": gang, "task": task, "placement": placement} for gang, task, placement in tasks]
     work = call("PUT", "nodes", node, "lease", body={"length": LEASE_SECONDS, "running": running})
     for run in [(task["gang"], task["task"], task["placement"]) for task in work["stop"]]:
@@ -87,9 +74,10 @@ def step(node: str, tasks: dict[Run, Task]) -> None:
 
 
 def main(node: str, gpus: str, *labels: str) -> None:
-    resources = {"gpu": gpus, "cpu": os.cpu_count()}
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    resources = {"gpu": gpus, "cpu": os.cpu_count(), "memory": memory}
     body = {"resources": resources, "labels": dict(label.split("=", 1) for label in labels)}
-    tasks: dict[Run, Task] = {}
+    tasks: dict[Run, Process] = {}
     has_joined = False
     while True:
         try:

@@ -30,7 +30,7 @@ fn waiting_gangs_know_their_place_and_their_start() {
         prospects.map(|of| (of.place_in_line, of.expected_start.map(|time| time.as_millis() / 1000)));
     assert_eq!(
         prospects,
-        [(Some(1), Some(200)), (Some(2), Some(200)), (Some(3), Some(100)), (Some(4), None)]
+        [(Some(1), Some(200)), (Some(2), Some(250)), (Some(3), Some(100)), (Some(4), None)]
     );
 
     fixture.submit([lasting("short", 1, 200)]);
@@ -165,4 +165,34 @@ fn a_hold_that_a_reload_ended_does_not_count_against_a_later_gang() {
     fixture.advance_to(100_000_000);
     fixture.submit([gang("late", 2, 8), gang("small", 1, 8)]);
     assert_eq!(fixture.reason("small"), "it fits, but the room is reserved for late");
+}
+
+#[test]
+fn a_guarantee_and_a_queues_priority_do_not_take_a_reservation_from_each_other_for_ever() {
+    let queues =
+        "reserve_after = 0\nqueues = { first.priority = 1, owner = { guarantee.gpu = 8, lend = true } }";
+    let fixture = Fixture::new(&format!("actions = ['allocate', 'backfill']\n{queues}"), ib_cluster("a", 1));
+    fixture.submit([gang("runs", 1, 4).estimate(Duration::from_secs(100))]);
+    fixture.submit([lasting("covered", 1, 50).queue("owner"), lasting("urgent", 1, 50).queue("first")]);
+    fixture.submit([gang("small", 1, 1)]);
+    assert_eq!(fixture.reason("small"), "it fits, but the room is reserved for covered");
+}
+
+#[test]
+fn after_a_hold_none_begins_for_three_times_what_it_idled() {
+    let fixture = Fixture::new("reserve_after = 0", ib_cluster("a", 2));
+    fixture.submit([gang("runs", 1, 8), gang("wide", 2, 8)]);
+    // Half of the cluster has idled for 200 s.
+    fixture.advance_to(200_000);
+    fixture.apply([Change::cancel("runs")]);
+    fixture.apply([Change::cancel("wide")]);
+    fixture.submit([gang("again", 1, 8), gang("wider", 2, 8)]);
+    for (now, name, state) in
+        [(499_000, "passes", GangState::Running), (500_000, "held", GangState::Admitted)]
+    {
+        fixture.advance_to(now);
+        fixture.submit([gang(name, 1, 8)]);
+        assert_eq!(fixture.state(name), state);
+        fixture.apply([Change::cancel(name)]);
+    }
 }

@@ -14,14 +14,14 @@ fn every_case_has_its_expected_outcome_with_any_number_of_threads() {
         .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
         .map(|file| file.unwrap().path())
         .collect();
-    assert!(paths.len() >= 107);
+    assert!(paths.len() >= 123);
     for path in paths {
         println!("{}", path.display());
         let text = std::fs::read_to_string(&path).unwrap();
         let scenario = &text[..text.find("\n[expect").unwrap() + 1];
         let whole: Value = toml::from_str(text.trim_start_matches('\u{feff}')).unwrap();
         let run = |threads| {
-            let simulator = Simulator::new().threads(threads);
+            let simulator = Simulator::new().threads(threads).forecast();
             simulator.scenario_from_toml(scenario).and_then(|scenario| simulator.run(&scenario))
         };
         match whole["expect"].get("error") {
@@ -87,6 +87,10 @@ fn check_report(report: &Report, case: &Value) {
                 "started" => started == value.as_u64(),
                 "started_from" => started >= value.as_u64(),
                 "started_by" => started.is_some() && started <= value.as_u64(),
+                "expected_start" => {
+                    let start = report.forecast.as_ref().unwrap().gang(&name).unwrap().start;
+                    start.map(|time| time.as_millis() / 1000) == value.as_u64()
+                }
                 "restarted" => last_start(report, &name) == value.as_u64(),
                 "nodes" => {
                     nodes == value.as_array().unwrap().iter().map(|node| node.as_str().unwrap()).collect()

@@ -215,6 +215,8 @@ fn explanations_and_dry_runs_change_nothing_that_follows() {
     for seed in 0..12 {
         let events = events_of_a_crowded_hour(seed, false);
         assert!(events.iter().any(|event| matches!(event.kind, EventKind::Evicted { .. })), "seed {seed}");
-        assert_eq!(events_of_a_crowded_hour(seed, true), events, "seed {seed}");
+        let asked = events_of_a_crowded_hour(seed, true);
+        let first_difference = asked.iter().zip(&events).find(|(asked, quiet)| asked != quiet);
+        assert_eq!((first_difference, asked.len()), (None, events.len()), "seed {seed}");
     }
 }

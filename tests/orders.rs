@@ -271,3 +271,20 @@ fn invalidating_an_order_that_only_a_queue_lists_has_its_gangs_ranked_again() {
     fixture.apply([Change::invalidate("size"), Change::upsert_node(gpu_node("n", 2))]);
     assert_eq!(fixture.running(), ["large"]);
 }
+
+#[test]
+fn shortest_puts_the_least_area_first_until_a_gang_has_waited_its_patience() {
+    let job = |name, gpus, seconds| gang(name, 1, gpus).estimate(std::time::Duration::from_secs(seconds));
+    let cluster = Fixture::new("queues.default.order = [{ name = 'shortest', patience = 100 }]", []);
+    let line = || {
+        let mut names = ["unknown", "wide", "long", "late"];
+        names.sort_by_key(|gang| cluster.explain(gang).place_in_line);
+        names
+    };
+    cluster.submit([gang("unknown", 1, 1), job("wide", 8, 10), job("long", 1, 70)]);
+    cluster.advance_to(50_000);
+    cluster.submit([job("late", 1, 1)]);
+    assert_eq!(line(), ["late", "long", "wide", "unknown"]);
+    cluster.advance_to(100_000);
+    assert_eq!(line(), ["unknown", "wide", "long", "late"]);
+}

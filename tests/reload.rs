@@ -71,7 +71,7 @@ fn a_reload_that_fails_anywhere_changes_nothing() {
         (("queues.team", "queues.other"), "queues.team: it cannot be removed while it has gangs"),
         (
             ("['ib']", "['rack']"),
-            "the gang `runs` has not ended, and has topology.required: unknown topology level `ib`",
+            "the gang `runs` has not ended, and does not fit this configuration: topology.required: unknown topology level `ib`",
         ),
         (("topology", "threads = 7\ntopology"), ":2:1: threads = 7: a reload cannot change this"),
         (("queues.team.", "queues.team.order = ['ban']\nqueues.team."), ":3:22: queues.team.order[0]"),

@@ -1,7 +1,7 @@
 //! A busy cluster through the public handle: concurrent submitters, completions, node churn and a backlog.
 //!
-//! It runs as fast as the runtime takes gangs, then at half that rate, and then as fast again with a dashboard open
-//! and with many queues.
+//! It runs as fast as the runtime takes gangs, then at half that rate, and then as fast again with a dashboard open,
+//! with forecasts and with many queues.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -45,7 +45,7 @@ struct Args {
     /// The length of each phase, once the cluster has filled
     #[arg(long, default_value_t = 10)]
     seconds: u64,
-    /// Stop after the phase with the dashboard
+    /// Stop after the phase with forecasts
     #[arg(long)]
     one_queue: bool,
     /// Cargo passes this
@@ -93,6 +93,7 @@ struct Load<'a> {
     args: &'a Args,
     leaves: &'a [Name],
     posse: Posse,
+    has_forecasts: bool,
     is_over: AtomicBool,
     /// Whether this is one of the seconds in which the dashboard is open.
     is_watched: AtomicBool,
@@ -105,8 +106,15 @@ enum Pace {
     Peak,
     /// Gangs each second.
     Rate(f64),
-    /// The machine's speed drifts, so watched and unwatched seconds alternate in one phase.
-    Watched,
+    /// The machine's speed drifts, so watched and unwatched times alternate in one phase.
+    Watched(Watcher),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Watcher {
+    Dashboard,
+    /// A forecast may outlast a second, so it says itself when it is under way. All gangs have estimates.
+    Forecast,
 }
 
 #[derive(Default)]
@@ -114,15 +122,26 @@ struct Figures {
     gangs: u64,
     tasks: usize,
     fullness: Vec<f64>,
-    /// The gangs placed in the even seconds, and in the odd ones.
-    by_parity: [u64; 2],
+    /// The gangs that were placed and the seconds that passed, unwatched and watched.
+    by_watching: [(u64, f64); 2],
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     let peak = phase(&args, &Teams::one(), "peak load", Pace::Peak)?;
     phase(&args, &Teams::one(), "half of it", Pace::Rate(peak / 2.0))?;
-    phase(&args, &Teams::one(), "peak load, with a dashboard every other second", Pace::Watched)?;
+    phase(
+        &args,
+        &Teams::one(),
+        "peak load, with a dashboard every other second",
+        Pace::Watched(Watcher::Dashboard),
+    )?;
+    phase(
+        &args,
+        &Teams::one(),
+        "peak load, with a forecast half of the time",
+        Pace::Watched(Watcher::Forecast),
+    )?;
     for (has_quotas, what) in
         [(false, "weights"), (true, "weights and quotas")].into_iter().filter(|_| !args.one_queue)
     {
@@ -154,6 +173,7 @@ fn phase(args: &Args, teams: &Teams, name: &str, pace: Pace) -> Result<f64> {
         args,
         leaves,
         posse,
+        has_forecasts: pace == Pace::Watched(Watcher::Forecast),
         is_over: false.into(),
         is_watched: false.into(),
         submitted: Mutex::default(),
@@ -167,7 +187,10 @@ fn phase(args: &Args, teams: &Teams, name: &str, pace: Pace) -> Result<f64> {
             threads.spawn(move || load.submit(submitter, interval).expect("the runtime runs"));
         }
         threads.spawn(|| load.churn().expect("the runtime runs"));
-        if pace == Pace::Watched {
+        if pace == Pace::Watched(Watcher::Forecast) {
+            threads.spawn(|| load.ask_for_forecasts().expect("the runtime runs"));
+        }
+        if pace == Pace::Watched(Watcher::Dashboard) {
             threads.spawn(|| watch(&load.posse, &load.is_watched, &load.is_over).expect("loopback works"));
         }
         let figures = load.complete(events, &mut waits);
@@ -187,11 +210,14 @@ fn phase(args: &Args, teams: &Teams, name: &str, pace: Pace) -> Result<f64> {
         millis(0.99),
         load.waiting.load(Relaxed) + args.backlog,
     );
-    if let (Pace::Watched, [alone, watched]) = (pace, figures.by_parity) {
-        println!(
-            "  the dashboard and the scrape cost {:.1}% of the gangs",
-            100.0 * (1.0 - watched as f64 / alone as f64)
-        );
+    if let Pace::Watched(watcher) = pace {
+        let [alone, watched] = figures.by_watching.map(|(gangs, seconds)| gangs as f64 / seconds);
+        let what = if watcher == Watcher::Forecast {
+            "a forecast, while it is under way,"
+        } else {
+            "the dashboard and the scrape"
+        };
+        println!("  {what} cost {:.1}% of the gangs", 100.0 * (1.0 - watched / alone));
     }
     Ok(figures.gangs as f64 / seconds)
 }
@@ -201,7 +227,10 @@ impl Load<'_> {
     fn random_gang(&self, name: String, rng: &mut ChaCha8Rng) -> Gang {
         let needs = needs(rng.random_range(0..self.args.shapes));
         let queue = &self.leaves[rng.random::<u32>() as usize % self.leaves.len()];
-        let gang = |name, replicas, needs| gang(name, replicas, needs).queue(queue);
+        let estimate = self.has_forecasts.then(|| Duration::from_secs(rng.random_range(600..8 * 3600)));
+        let gang = |name, replicas, needs| {
+            estimate.into_iter().fold(gang(name, replicas, needs).queue(queue), Gang::estimate)
+        };
         match rng.random_range(0..20) {
             0 => gang(name, rng.random_range(2..=16), needs).within("ib").prefer("rack"),
             1..4 => gang(name, rng.random_range(2..=8), needs).within("ib"),
@@ -236,6 +265,19 @@ impl Load<'_> {
         Ok(())
     }
 
+    fn ask_for_forecasts(&self) -> Result<()> {
+        sleep(Duration::from_secs(self.args.seconds) / 2);
+        while !self.is_over.load(Relaxed) {
+            let started = Instant::now();
+            self.is_watched.store(true, Relaxed);
+            let waiting = self.posse.forecast().wait()?.gangs.len();
+            self.is_watched.store(false, Relaxed);
+            println!("  a forecast for {waiting} gangs took {:.1?}", started.elapsed());
+            sleep(started.elapsed());
+        }
+        Ok(())
+    }
+
     fn churn(&self) -> Result<()> {
         let (mut rng, mut absent) = (ChaCha8Rng::seed_from_u64(u64::MAX), None);
         for step in (0_u64..).take_while(|_| self.args.churn > 0 && !self.is_over.load(Relaxed)) {
@@ -260,10 +302,18 @@ impl Load<'_> {
         let mut running: Vec<(Name, PlacementId, i64)> = Vec::new();
         let (mut rng, mut figures, mut in_use, mut end) =
             (ChaCha8Rng::seed_from_u64(u64::MAX - 1), Figures::default(), 0, None);
+        let mut counted_at = Instant::now();
         while end.is_none_or(|end| Instant::now() < end) {
             let mut next = Some(events.recv().wait()?);
-            let parity = end.map_or(0, |end: Instant| (end - Instant::now()).as_secs() as usize % 2);
-            self.is_watched.store(parity == 1, Relaxed);
+            if !self.has_forecasts {
+                let is_odd_second = end.is_some_and(|end: Instant| (end - Instant::now()).as_secs() % 2 == 1);
+                self.is_watched.store(is_odd_second, Relaxed);
+            }
+            let (watching, since) = (
+                usize::from(self.is_watched.load(Relaxed)),
+                std::mem::replace(&mut counted_at, Instant::now()),
+            );
+            figures.by_watching[watching].1 += end.map_or(0.0, |_| (counted_at - since).as_secs_f64());
             while let Some(event) = next {
                 if let EventKind::Placed { gang, placement, tasks, .. } = event.kind
                     && let Some(submitted) = self.submitted.lock().expect("no thread panics").remove(&gang)
@@ -273,7 +323,7 @@ impl Load<'_> {
                     running.push((gang, placement, gpus(&tasks)));
                     if end.is_some() {
                         (figures.gangs, figures.tasks) = (figures.gangs + 1, figures.tasks + tasks.len());
-                        figures.by_parity[parity] += 1;
+                        figures.by_watching[watching].0 += 1;
                         *waits += submitted.elapsed().as_micros() as u64;
                     }
                 }

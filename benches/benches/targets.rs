@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use posse::{Change, Config, Gang, GangState, Needs, Posse, Queue, Result};
 use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, shown};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 const GANGS: usize = 20_000;
 const SHAPES: usize = 16;
 const BATCH: usize = 256;
+/// Tasks, and the GPUs of each. Those of one task are twice as common.
+const SIZES: [(u32, u32); 12] =
+    [(1, 1), (1, 1), (1, 2), (1, 2), (1, 4), (1, 4), (1, 8), (1, 8), (2, 8), (4, 8), (8, 8), (16, 8)];
 
 #[derive(Parser)]
 struct Args {
@@ -19,7 +24,7 @@ struct Args {
     /// Each time is the median of so many runs
     #[arg(long, default_value_t = 7)]
     runs: usize,
-    /// Only the rows whose name has this text
+    /// Only the rows whose name has this text [default: all but the slow ones]
     #[arg(long, default_value = "")]
     only: String,
     /// In place of the rows: submit and finish so many gangs, and watch the memory
@@ -44,7 +49,7 @@ fn main() -> Result<()> {
     let flat = Config::default;
     let fabric = || Config::default().topology(["ib", "rack"]);
     type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
-    let cases: [Case<'_>; 14] = [
+    let cases: [Case<'_>; 18] = [
         ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
         ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
@@ -59,8 +64,14 @@ fn main() -> Result<()> {
         ("victims for 64 nodes: gangs of 20", &|| victims(fabric(), 20, "default")),
         ("a save of 100,000 tasks: gangs of 1", &|| save_pause(fabric(), 1)),
         ("a save of 100,000 tasks: gangs of 20", &|| save_pause(fabric(), 20)),
+        ("a forecast for 10,000: 1 size", &|| forecast(fabric(), &[(1, 8)], 1, 1)),
+        ("a forecast for 10,000: 8 sizes", &|| forecast(fabric(), &SIZES, 1, 1)),
+        ("a slow forecast: 8 sizes, 16 shapes", &|| forecast(fabric(), &SIZES, SHAPES, 1)),
+        ("a slow forecast: 8 sizes, 4 queues", &|| forecast(fabric(), &SIZES, 1, 4)),
     ];
-    let cases: Vec<_> = cases.iter().filter(|(name, _)| name.contains(&args.only)).collect();
+    let is_wanted =
+        |name: &str| if args.only.is_empty() { !name.contains("slow") } else { name.contains(&args.only) };
+    let cases: Vec<_> = cases.iter().filter(|(name, _)| is_wanted(name)).collect();
     // The cases take turns, so that a slow spell of the machine does not fall on one of them.
     let mut times = vec![Vec::new(); cases.len()];
     for _ in 0..args.runs.max(1) {
@@ -134,6 +145,36 @@ fn save_pause(config: Config, replicas: usize) -> Result<Duration> {
         saver.join().expect("a save does not panic")?;
         posse.shutdown().wait().map(|()| longest)
     })
+}
+
+/// On 5,000 full nodes. Each gang has another estimate, of up to eight hours, so that each ends in an instant of its own.
+fn forecast(config: Config, sizes: &[(u32, u32)], shapes: usize, queues: usize) -> Result<Duration> {
+    const WAITING: usize = 10_000;
+    let queue = |index: usize| format!("team-{}", index % queues);
+    let config = (0..queues).fold(config, |config, index| config.queue(queue(index), Queue::new()));
+    let (posse, mut rng) = (cluster(config, 5_000)?, ChaCha8Rng::seed_from_u64(0));
+    let mut job = |index: usize| {
+        let (tasks, gpus) = sizes[rng.random_range(0..sizes.len())];
+        let needs = Needs::new().request("gpu", gpus).request("cpu", 8 * gpus).tolerate("spot");
+        let needs = needs.request("memory", (8 + rng.random_range(0..shapes)) << 30);
+        let estimate = Duration::from_millis(rng.random_range(600_000..8 * 3_600_000));
+        gang(format!("job-{index}"), tasks, needs).within("ib").estimate(estimate).queue(queue(index))
+    };
+    let (mut submitted, mut waiting) = (0, 0);
+    while waiting < WAITING {
+        let more = submitted..submitted + WAITING - waiting;
+        submitted = more.end;
+        submit_all(&posse, batches(more.map(&mut job)))?;
+        waiting = posse.gangs()?.iter().filter(|gang| gang.is_waiting).count();
+    }
+
+    let started = Instant::now();
+    let forecast = posse.forecast().wait()?;
+    let elapsed = started.elapsed();
+
+    assert_eq!(forecast.gangs.iter().filter(|gang| gang.start.is_some()).count(), WAITING);
+    posse.shutdown().wait()?;
+    Ok(elapsed)
 }
 
 /// The 16 shapes, each time with another KiB of memory.

@@ -148,6 +148,18 @@ class AsyncPosse(Handle):
         """Where a gang would go, and whom it would evict. Nothing changes."""
         return await _finish(self._runtime.dry_run(gang))
 
+    async def forecast(self) -> Json:
+        """When each waiting gang will start, if every gang runs for just its estimate."""
+        return await _finish(self._runtime.forecast())
+
+    async def what_if(self, **keys: object) -> Json:
+        """How `config`, `changes`, `nodes`, `nodes_like`, `gangs` or `nodes_for` would move the forecast."""
+        return await _finish(self._runtime.what_if(keys))
+
+    async def maintenance(self) -> list[Json]:
+        """The maintenance windows that have not ended."""
+        return await _finish(self._runtime.maintenance())
+
     async def usage(
         self,
         by: By = "queue",

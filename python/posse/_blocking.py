@@ -109,6 +109,18 @@ class Posse(Handle):
         """Where a gang would go, and whom it would evict. Nothing changes."""
         return self._runtime.dry_run(gang).wait()
 
+    def forecast(self) -> Json:
+        """When each waiting gang will start, if every gang runs for just its estimate."""
+        return self._runtime.forecast().wait()
+
+    def what_if(self, **keys: object) -> Json:
+        """How `config`, `changes`, `nodes`, `nodes_like`, `gangs` or `nodes_for` would move the forecast."""
+        return self._runtime.what_if(keys).wait()
+
+    def maintenance(self) -> list[Json]:
+        """The maintenance windows that have not ended."""
+        return self._runtime.maintenance().wait()
+
     def usage(
         self,
         by: By = "queue",

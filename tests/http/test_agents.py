@@ -64,6 +64,17 @@ class Leases(ServeTest):
         server.ok("DELETE", "/v1/nodes/n-0")
         self.assertEqual(self.states(server), [])
 
+    def test_a_gang_that_finished_while_the_server_was_down_is_not_stopped_at_its_time_limit(self):
+        server = self.start(CONFIG)
+        server.batch(nodes=[node() | {"name": "n"}])
+        self.renew(server, "n", length=600)
+        server.put("gangs", "job", gang(time_limit=2))
+        server.kill()
+        time.sleep(2.5)
+        server = self.start(CONFIG)
+        server.ok("POST", "/v1/gangs/job/finish", {})
+        self.assertEqual(server.gang("job")["state"], "finished")
+
     def test_a_bad_lease_is_refused(self):
         server = self.cluster(1)
         self.assert_problem(server.call("PUT", "/v1/nodes/n-0/lease", {"length": 0, "running": []}), 422, "length")
@@ -94,7 +105,10 @@ class Agent(ServeTest):
         self.assertRegex(server.gang("broken")["failure"]["message"], "exit code 7$")
 
         wait = "until test -e {}; do sleep 0.05; done"
-        submit("low", f"trap 'echo stopped >>log; exit 1' TERM; echo low >>log; {wait.format('low-done')}", grace=20)
+        # The outer shell dies at once, and the script below it takes a while to stop.
+        script = f"trap 'sleep 1; echo stopped >>log; exit 1' TERM; echo low >>log; {wait.format('low-done')}"
+        (self.directory / "low.sh").write_text(script)
+        submit("low", "sh low.sh && true", grace=20)
         self.until("low to run", lambda: lines() == ["low"] * 2)
         submit("high", f"echo high >>log; {wait.format('high-done')}", priority=1)
         self.until("high to run", lambda: len(lines()) == 6)

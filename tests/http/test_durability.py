@@ -22,9 +22,9 @@ TEAM = LEVELS + "queues.team = {}\n"
 
 
 def without_words(gangs):
-    """Reasons and messages are not stored. Each release puts them in its own words."""
+    """Reasons, messages and forecasts are not stored. Each release puts them in its own words."""
     for of in gangs:
-        for key in ("reason", "reason_detail"):
+        for key in ("reason", "reason_detail", "expected_start", "forecast_at", "ahead_without_estimates"):
             of.pop(key, None)
         of.get("evicted", {}).pop("message", None)
     return gangs

@@ -8,7 +8,8 @@ from harness import TIMEOUT, ServeTest, Stream, gang, node
 CONFIG = "queues = { team = { max_time_limit = '1d' }, other = {} }"
 BODIES = {"lease": {"length": 9, "running": []}, "resize": {"role": "worker", "replicas": 1}, "finish": {"task": "worker-0"},
           "fail": {"task": "worker-0"}, "release": {"task": "worker-0"}, "batch": {"gangs": [gang(name="new", user="bo")]},
-          "nodes": node(), "gangs": gang(user="bo"), "tokens": {"scope": "admin"}}
+          "nodes": node(), "gangs": gang(user="bo"), "tokens": {"scope": "admin"}, "what-if": {"config": {}},
+          "maintenance": {"node": "theirs", "from": 0, "until": 2**32}}
 
 
 class Tokens(ServeTest):
@@ -35,6 +36,7 @@ class Tokens(ServeTest):
         for scope in self.tokens:
             for method, path in writes:
                 body = BODIES.get(re.sub(r"/\{name\}$", "", path).rpartition("/")[2], {})
+                body = {"node": "theirs"} if path == "/v1/maintenance/cancel" else body
                 reply = self.call(scope, method, path.replace("{name}", "other" if "queues" in path else "theirs"), body)
                 self.assertEqual(reply.status, 403, f"{scope}: {method} {path}: {reply.text}")
             self.assertEqual([self.call(scope, "GET", path).status for path in ("/v1/gangs", "/v1/tokens", "/v1/gangs/theirs/spec")],

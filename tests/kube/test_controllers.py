@@ -505,6 +505,6 @@ def a_waiting_gang_says_its_place_its_start_and_why_it_evicts_nobody(scene):
     scene.posse()
     scene.create(*nodes(a=1), pod(template("long", {"posse.dev/estimate": "2h"})))
     scene.until_running("long", 1)
-    scene.create(pod(template("first")), pod(template("second")))
+    scene.create(pod(template("first", {"posse.dev/estimate": "1h"})), pod(template("second")))
     for saying in ("Place in line: 2", "Expected start: 20", "It evicts nobody: nothing preemptible"):
         scene.until_waiting("second", 1, saying=saying)

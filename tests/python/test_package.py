@@ -33,6 +33,19 @@ class Blocking(unittest.TestCase):
         scheduler.put_nodes(NODES)
         return scheduler
 
+    def test_a_forecast_a_what_if_and_a_window(self):
+        scheduler = self.start(manual_clock=True)
+        scheduler.submit(*(gang(name, replicas=2, estimate="1h") for name in ("runs", "first", "second")))
+        scheduler.idle()
+        self.assertEqual([(of["gang"], of["expected_start"]) for of in scheduler.forecast()["gangs"]], [("first", 3600), ("second", 7200)])
+        answer = scheduler.what_if(nodes_for={"gang": "second", "like": "n-0", "by": "1h"})
+        self.assertEqual((answer["nodes_needed"], len(scheduler.nodes())), (2, 2))
+        window = {"node": "n-0", "from": 9000, "until": 20000}
+        scheduler.apply({"action": "maintain", **window})
+        self.assertEqual((scheduler.maintenance(), scheduler.status("second")["expected_start"]), ([window | {"nodes": 1, "gangs": []}], 20000))
+        with self.assertRaisesRegex(posse.PosseError, "nodes_like"):
+            scheduler.what_if(nodes_lik=[])
+
     def test_a_gang_is_placed_saved_restored_and_counted(self):
         first = self.start({"queues": {"team": {}}}, manual_clock=True)
         first.submit(gang("job", replicas=2, queue="team", user="ada"), gang("next", after=["job"]))

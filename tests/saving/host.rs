@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use posse::{
-    Change, Config, Event, EventKind, Gang, Name, Needs, Node, Posse, Queue, Role, Running, Subgroup, Task,
-    Time,
+    Change, Config, Event, EventKind, Gang, Name, Needs, Node, Posse, Queue, Role, Running, Serviced,
+    Subgroup, Task, Time, Window,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -49,7 +49,8 @@ impl Host {
         let (order, score) =
             (self.pick(&["proportion", "fairshare"]), self.pick(&["binpack", "binpack", "spread"]));
         let text = format!(
-            "topology.levels = ['ib', 'rack']
+            "actions = ['enqueue', 'allocate', 'preempt', 'reclaim', 'backfill'{}]
+             topology.levels = ['ib', 'rack']
              reserve_after = {}
              max_hold = {}
              min_runtime = {}
@@ -58,11 +59,11 @@ impl Host {
              tiers = [{{ plugins = ['priority', 'conformance'] }}, {{ plugins = ['predicates', '{order}', '{score}'] }}]
              queues.a = {{ guarantee.gpu = 8, lend = true, order = ['{}'] }}
              queues.b = {{ weight = 2, max_priority = 1, max_time_limit = '1h' }}",
-            self.pick(&[0, 120, 900]),
+            self.pick(&["", ", 'defragment'"]), self.pick(&[0, 120, 900]),
             self.pick(&[300, 43_200]),
             self.pick(&[0, 0, 100]),
             self.pick(&[3, 10_000]),
-            self.pick(&["priority", "drf", "fifo"]),
+            self.pick(&["priority", "drf", "fifo", "shortest"]),
         );
         Config::from_toml(&text).unwrap()
     }
@@ -148,6 +149,15 @@ impl Host {
             (17 | 18, Some(task)) => Change::stop_task(gang, task.name()),
             (19..=23, Some(task)) => Change::fail_task(gang, task.placement(), task.name()),
             (24..=26, Some(task)) => Change::finish_task(gang, task.placement(), task.name()),
+            (27, _) => {
+                let from = self.now + seconds(self.pick(&[0, 300, 2000]));
+                let nodes = if self.sometimes(2) {
+                    Serviced::node(self.node_name())
+                } else {
+                    Serviced::labels([("ib", "x")])
+                };
+                Change::maintain(Window::new(nodes, from, from + seconds(500)))
+            }
             _ => Change::submit(self.gang()),
         }
     }

@@ -145,7 +145,7 @@ fn a_document_that_cannot_be_used_is_refused_with_its_cause() {
         (
             saved.clone(),
             Some(Config::default()),
-            "the gang `job` has not ended, and has queue: unknown queue `team`",
+            "the gang `job` has not ended, and does not fit this configuration: queue: unknown queue `team`",
         ),
     ] {
         let error =

@@ -16,6 +16,7 @@ mod nodegroup;
 mod priority;
 mod proportion;
 mod selector;
+mod shortest;
 mod sla;
 mod spread;
 mod state_aware;
@@ -66,6 +67,7 @@ pub fn registry() -> Registry {
         .register("priority", priority::plugin)
         .register("proportion", proportion::plugin)
         .register("selector", selector::plugin)
+        .register("shortest", shortest::plugin)
         .register("sla", sla::plugin)
         .register("spread", spread::plugin)
         .register("state-aware", state_aware::plugin)

@@ -29,9 +29,14 @@ pub(crate) enum Command {
         /// Stop at this instant, such as 90s or 1h30m
         #[arg(long, value_name = "TIME")]
         until: Option<Seconds>,
+        /// Also say when each gang that waits at the end would start
+        #[arg(long)]
+        forecast: bool,
         #[command(flatten)]
         options: Trial,
     },
+    /// Say whose start a change would move, and who would be evicted: on a server, in a scenario, or in a Kubernetes dump
+    WhatIf(Box<crate::what_if::Args>),
     /// Say why a gang or a pod waits: on a server, in a scenario, or in a Kubernetes dump
     #[command(
         override_usage = "posse explain GANG [--server URL]\n       posse explain SCENARIO GANG\n       posse explain --kube DUMP NAMESPACE/POD"
@@ -94,6 +99,10 @@ pub(crate) enum Command {
     Release(Target),
     /// End a server's gang as cancelled, and keep its status
     Cancel(Target),
+    /// Show when each of a server's waiting gangs will start
+    Forecast(Remote),
+    /// List, add or remove a server's maintenance windows
+    Maintain(crate::client::maintenance::Args),
     /// Show what gangs have used, lost and waited: on a server, or in a scenario
     Usage(Usage),
     /// Make, list and revoke a server's tokens

@@ -1,11 +1,11 @@
 //! The commands for Kubernetes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use posse_http::Site;
 use posse_kube::{Dump, Scheduler};
 
-use crate::args::{Kube, Options};
+use crate::args::{Common, Kube};
 use crate::error::Error;
 use crate::service;
 
@@ -24,11 +24,12 @@ pub(crate) fn schedule(args: Kube) -> Result<(), Error> {
     })
 }
 
-pub(crate) fn dump(path: PathBuf, scheduler_names: Vec<String>, options: &Options) -> Dump {
+pub(crate) fn dump(
+    path: PathBuf,
+    scheduler_names: Vec<String>,
+    config: Option<&Path>,
+    common: &Common,
+) -> Dump {
     let dump = scheduler_names.into_iter().fold(Dump::new(path), Dump::scheduler_name);
-    options
-        .common
-        .threads
-        .into_iter()
-        .fold(options.config.iter().fold(dump, Dump::config_file), Dump::threads)
+    common.threads.into_iter().fold(config.into_iter().fold(dump, Dump::config_file), Dump::threads)
 }

@@ -7,6 +7,7 @@ mod kube;
 mod output;
 mod service;
 mod simulate;
+mod what_if;
 mod yunikorn;
 
 use std::io::{self, IsTerminal, Write};
@@ -46,34 +47,42 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Error> {
     match command {
-        Command::Simulate { scenario, until, options } => {
-            simulate::run(&scenario, &options, |simulator| simulate::load(simulator, &scenario, until))
+        Command::Simulate { scenario, until, forecast, options } => {
+            simulate::run(&scenario, &options, forecast, |simulator| {
+                simulate::load(simulator, &scenario, until)
+            })
         }
+        Command::WhatIf(args) => what_if::run(&args),
+        Command::Forecast(remote) => client::forecast(&remote),
+        Command::Maintain(args) => client::maintenance::run(&args),
         Command::Explain(Explain { first, name, until, kube, scheduler_name, server, options }) => match name
         {
             None if options.config.is_some() => {
                 Err(Error::bad_input("--config is for a scenario or a dump; a server has its own"))
             }
             None => client::explain(&first.to_string_lossy(), &server, options.common.output),
-            Some(pod) if kube => {
-                show(options.common.output, &kube::dump(first, scheduler_name, &options).explain(&pod)?)
-            }
+            Some(pod) if kube => show(
+                options.common.output,
+                &kube::dump(first, scheduler_name, options.config.as_deref(), &options.common)
+                    .explain(&pod)?,
+            ),
             Some(gang) => simulate::explain(&first, &gang, until, &options),
         },
-        Command::Replay(Trace::Kube { dump, scheduler_name, options }) => {
-            show(options.common.output, &kube::dump(dump, scheduler_name, &options).replay()?)
-        }
+        Command::Replay(Trace::Kube { dump, scheduler_name, options }) => show(
+            options.common.output,
+            &kube::dump(dump, scheduler_name, options.config.as_deref(), &options.common).replay()?,
+        ),
         Command::Replay(Trace::Openb { pods, nodes, seed, runs, options }) => {
             simulate::pack(&pods, &nodes, seed.into()..u64::from(seed) + u64::from(runs), &options)
         }
         Command::Replay(Trace::Swf { log, processors, options }) => {
             let trace = processors.map(u64::from).into_iter().fold(Swf::new(&log), Swf::processors);
-            simulate::run(&log, &options, |simulator| trace.scenario(simulator))
+            simulate::run(&log, &options, false, |simulator| trace.scenario(simulator))
         }
         Command::Replay(Trace::Itp { jobs, topology, hosts, options }) => {
             let trace =
                 hosts.map(|hosts| hosts as usize).into_iter().fold(Itp::new(&jobs, topology), Itp::hosts);
-            simulate::run(&jobs, &options, |simulator| trace.scenario(simulator))
+            simulate::run(&jobs, &options, false, |simulator| trace.scenario(simulator))
         }
         Command::Kube(args) => kube::schedule(args),
         Command::Yunikorn(args) => yunikorn::serve(args),

@@ -46,9 +46,10 @@ pub(crate) fn explain(
 pub(crate) fn run(
     input: &Path,
     options: &Trial,
+    forecasts: bool,
     scenario: impl Fn(&Simulator) -> Simulated<Scenario>,
 ) -> Result<(), Error> {
-    compare(input, options, |simulator, page| match page {
+    compare(input, options, forecasts, |simulator, page| match page {
         Some((page, label)) => page.run(label, simulator, &scenario(simulator)?),
         None => simulator.run(&scenario(simulator)?),
     })
@@ -61,7 +62,7 @@ pub(crate) fn pack(
     options: &Trial,
 ) -> Result<(), Error> {
     let trace = Openb::new(pods, nodes);
-    compare(pods, options, |simulator, page| match page {
+    compare(pods, options, false, |simulator, page| match page {
         Some((page, label)) => trace.pack_onto(page, label, simulator, seeds.clone()),
         None => trace.pack(simulator, seeds.clone()),
     })
@@ -71,6 +72,7 @@ pub(crate) fn pack(
 fn compare<T: Display + Serialize>(
     input: &Path,
     options: &Trial,
+    forecasts: bool,
     work: impl Fn(&Simulator, Option<(&mut Page, &str)>) -> Simulated<T>,
 ) -> Result<(), Error> {
     if options.config.len() > MAX_CONFIGS {
@@ -93,7 +95,10 @@ fn compare<T: Display + Serialize>(
     };
     let simulators = configs
         .iter()
-        .map(|config| simulator(*config, &options.common, &bar))
+        .map(|config| {
+            simulator(*config, &options.common, &bar)
+                .map(|simulator| if forecasts { simulator.forecast() } else { simulator })
+        })
         .collect::<Simulated<Vec<_>>>()?;
     let results = configs.iter().zip(&simulators).map(|(config, simulator)| {
         let config = config.unwrap_or(input).display().to_string();
@@ -127,7 +132,7 @@ fn compare<T: Display + Serialize>(
     options.report.as_deref().map_or(Ok(()), write)
 }
 
-fn simulator(config: Option<&Path>, options: &Common, bar: &ProgressBar) -> Simulated<Simulator> {
+pub(crate) fn simulator(config: Option<&Path>, options: &Common, bar: &ProgressBar) -> Simulated<Simulator> {
     if let Ok(style) = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} gangs arrived") {
         bar.set_style(style);
     }

@@ -6,6 +6,7 @@ pub mod api;
 mod backoff;
 mod decide;
 mod explain;
+mod forecast;
 mod ids;
 mod index;
 mod line;
@@ -17,6 +18,7 @@ mod search;
 mod state;
 mod trial;
 
+pub use forecast::{Foresight, Premises};
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Catalog, Queue, QueueLog, Report};
 pub use round::{Allocator, Answer, Query, RoundInput, RoundOutput, Saved};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "ids", "backoff", "api", "quota", "plugins", "queue", "state", "index", "trial", "search", "decide",
-    "explain", "line", "round",
+    "explain", "forecast", "line", "round",
 ];
 
 /// Every source file but `lib.rs`, by its path under `src`.

@@ -39,7 +39,7 @@ pub fn router(posse: &posse::Posse) -> axum::Router {
 /// What `posse-serve` adds its routes with. This is not an API.
 #[doc(hidden)]
 pub mod extend {
-    pub use crate::lists::{gang, node};
+    pub use crate::lists::{gang, maintenance, node};
     pub use crate::openapi::{Api, Operation};
     pub use crate::params::{Names, Params, refuse};
     pub use crate::problem::{Answer, Problem};

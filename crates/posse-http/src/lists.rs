@@ -114,7 +114,12 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
     let reasons = if waiting.is_empty() { Vec::new() } else { posse.reasons_of(waiting).wait()? };
     let reasons: HashMap<_, _> = reasons.into_iter().collect();
     let statuses = items.iter().filter_map(|gang| posse.status(gang.info.name()).ok());
-    let items = statuses.map(|status| GangRow::of(&status, reasons.get(&status.name))).collect();
+    let mut items: Vec<GangRow> =
+        statuses.map(|status| GangRow::of(&status, reasons.get(&status.name))).collect();
+    if !reasons.is_empty() {
+        let forecast = posse.recent_forecast().wait()?;
+        items.iter_mut().for_each(|row| row.foresee(forecast.as_deref()));
+    }
     Ok(GangPage { page: Page { items, total, next }, states })
 }
 
@@ -144,7 +149,30 @@ pub async fn node(posse: &Posse, name: &str) -> Result<views::Node, Problem> {
 }
 
 pub(crate) async fn one_gang(runtime: Runtime, names: Names) -> Answer {
-    runtime.tell_or_refuse(gang(runtime.posse(), &names.get("name")).await).await
+    let read = async {
+        let mut gang = gang(runtime.posse(), &names.get("name")).await?;
+        if gang.row.reason.is_some() {
+            gang.row.foresee(runtime.posse().recent_forecast().await?.as_deref());
+        }
+        Ok(gang)
+    };
+    runtime.tell_or_refuse(read.await).await
+}
+
+pub(crate) async fn forecast(runtime: Runtime) -> Answer {
+    let not_yet = || {
+        Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no forecast is ready; ask again. If this lasts, the log has the cause",
+        )
+    };
+    let forecast = runtime.posse().recent_forecast().await?.ok_or_else(not_yet)?;
+    runtime.tell(runtime.read_large(move |_| Ok(views::Forecast::of(&forecast))).await?).await
+}
+
+/// The windows that have not ended.
+pub async fn maintenance(runtime: Runtime) -> Answer {
+    runtime.tell(views::Window::all(runtime.posse().maintenance().await?)).await
 }
 
 pub(crate) async fn one_node(runtime: Runtime, names: Names) -> Answer {

@@ -91,6 +91,7 @@ impl Families {
         for (cause, word) in [
             (EvictionCause::Preempt, "preempt"),
             (EvictionCause::Reclaim, "reclaim"),
+            (EvictionCause::Move, "move"),
             (EvictionCause::RepairTimeout, "repair-timeout"),
         ] {
             let tasks = metrics.evicted_tasks.get(&cause).copied().unwrap_or(0);

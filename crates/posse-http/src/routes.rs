@@ -9,7 +9,7 @@ use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
 use posse::Name;
-use posse_wire::views::{Explanation, Gang, GangPage, NamedQueue, Node, Page};
+use posse_wire::views::{Explanation, Forecast, Gang, GangPage, NamedQueue, Node, Page, Window};
 
 use crate::openapi::{Api, Operation};
 use crate::problem::Problem;
@@ -62,6 +62,14 @@ pub fn api() -> Api {
         .route(
             read("/v1/gangs/{name}/explanation", "Say why a gang waits").json::<Explanation>(200),
             lists::explanation,
+        )
+        .route(
+            read("/v1/forecast", "Say when each waiting gang will start").json::<Forecast>(200),
+            lists::forecast,
+        )
+        .route(
+            read("/v1/maintenance", "List the maintenance windows").json::<Vec<Window>>(200),
+            lists::maintenance,
         )
         .route(events.text("text/event-stream"), feed::events)
 }

@@ -326,6 +326,13 @@ impl GangInfo {
         rare.estimate.into_iter().chain(rare.time_limit).min()
     }
 
+    /// Whether its own estimate says that it is stopped before it has finished.
+    #[doc(hidden)]
+    pub fn outlasts_time_limit(&self) -> bool {
+        let both = self.rare.as_ref().and_then(|rare| rare.estimate.zip(rare.time_limit));
+        both.is_some_and(|(estimate, limit)| estimate > limit)
+    }
+
     /// See [`Gang::time_limit`]. Its queue may have set it.
     #[inline]
     pub fn time_limit(&self) -> Option<Duration> {

@@ -20,6 +20,7 @@ pub mod spec;
 mod taint;
 mod task;
 mod time;
+mod window;
 
 pub use gang::{Entitlement, Gang, GangInfo};
 pub use name::{Labels, Name};
@@ -35,3 +36,4 @@ pub use selector::Requirement;
 pub use taint::{Effect, Taint, Toleration};
 pub use task::{Cause, TaskInfo};
 pub use time::{Seconds, Time};
+pub use window::{Serviced, Window};

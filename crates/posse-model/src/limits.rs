@@ -21,6 +21,10 @@ pub const PLUGINS: usize = 100;
 /// Threads for the built-in plugins.
 pub const THREADS: usize = 1024;
 
+/// Maintenance windows that have not ended.
+pub const WINDOWS: usize = 100_000;
+/// Reservations at once.
+pub const RESERVATIONS: usize = 64;
 /// Queues.
 pub const QUEUES: usize = 100_000;
 /// Queues on the way from a leaf to the root.

@@ -13,6 +13,7 @@ pub use crate::order::{ContenderFacts, GangFacts, Maker, Makers, Order, Ranking,
 pub use crate::registry::Factory;
 pub use crate::scope::Scope;
 pub use crate::shield::{Shielded, shield};
+pub use crate::stand_in::StandIn;
 
 use crate::plugin::Judge;
 use crate::shield::describe_panic;
@@ -138,8 +139,9 @@ impl Remote {
 }
 
 /// Splits a plugin into what its actor keeps and what it hands over.
-pub fn split(plugin: Plugin) -> (Remote, Handover) {
-    let Plugin { remote, local, scope, orders, turns, scores_in_filter } = plugin;
+pub fn split(mut plugin: Plugin) -> (Remote, Handover) {
+    plugin.scope.stand_in = StandIn::of(&mut plugin);
+    let Plugin { remote, local, scope, orders, turns, scores_in_filter, .. } = plugin;
     let jobs = Jobs {
         pre_filter: remote.pre_filter.is_some(),
         filter: remote.filter.is_some(),
@@ -157,6 +159,14 @@ pub fn split(plugin: Plugin) -> (Remote, Handover) {
 /// A registry's entries, in the order in which they were added.
 pub fn factories(registry: &Registry) -> &[(Name, Arc<dyn Factory>)] {
     &registry.0
+}
+
+/// A registry with each factory replaced.
+pub fn map_factories(
+    registry: &Registry,
+    map: impl Fn(&Name, Arc<dyn Factory>) -> Arc<dyn Factory>,
+) -> Registry {
+    Registry(registry.0.iter().map(|(name, factory)| (name.clone(), map(name, factory.clone()))).collect())
 }
 
 /// The context for a call.

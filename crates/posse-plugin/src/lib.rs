@@ -11,6 +11,7 @@ mod plugin;
 mod registry;
 mod scope;
 mod shield;
+mod stand_in;
 mod test_cluster;
 mod verdict;
 

@@ -23,6 +23,9 @@ pub struct Plugin {
     pub(crate) orders: Makers,
     pub(crate) turns: Turns,
     pub(crate) scores_in_filter: bool,
+    /// Whether it has an async job, which may call something outside the process.
+    pub(crate) may_wait: bool,
+    pub(crate) is_self_contained: bool,
 }
 
 impl Plugin {
@@ -34,18 +37,18 @@ impl Plugin {
     /// Makes it a pre-filter.
     pub fn pre_filter(mut self, pre_filter: impl PreFilter) -> Self {
         self.remote.pre_filter = Some(Shielded::new(Box::new(PreFiltering(pre_filter))));
-        self
+        Self { may_wait: true, ..self }
     }
 
     /// Makes it a filter.
     pub fn filter(self, filter: impl Filter) -> Self {
-        self.async_filter(Blocking(RefCell::new(filter)))
+        Self { may_wait: self.may_wait, ..self.async_filter(Blocking(RefCell::new(filter))) }
     }
 
     /// Makes it a filter that may wait.
     pub fn async_filter(mut self, filter: impl AsyncFilter) -> Self {
         self.remote.filter = Some(Shielded::new(Box::new(Filtering(filter))));
-        self
+        Self { may_wait: true, ..self }
     }
 
     /// Has its filter asked only about the nodes that passed the other filters and are large enough for the task.
@@ -59,7 +62,7 @@ impl Plugin {
     /// Lets it confirm placements.
     pub fn confirm(mut self, confirm: impl Confirm) -> Self {
         self.remote.confirm = Some(Shielded::new(Box::new(Confirming(confirm))));
-        self
+        Self { may_wait: true, ..self }
     }
 
     /// Gives it a ledger.
@@ -146,6 +149,14 @@ impl Plugin {
     pub fn key(mut self, write: impl Fn(&TaskInfo, &mut Key) + Send + 'static) -> Self {
         self.scope.key = Some(Box::new(write));
         self
+    }
+
+    /// Says that it calls nothing outside the process, and that two instances share nothing which either changes.
+    ///
+    /// A forecast makes its plugins anew. It leaves out one with a ledger, an async job or [`Depends::Outside`], unless
+    /// that says this. The verdicts that such a plugin has given stand, and the nodes that it has not judged pass.
+    pub fn self_contained(self) -> Self {
+        Self { is_self_contained: true, ..self }
     }
 
     /// Says what else the answers depend on; by default, only the node.

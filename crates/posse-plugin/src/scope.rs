@@ -43,8 +43,8 @@ impl Hasher for Collector<'_> {
     }
 }
 
-type Applies = Box<dyn Fn(&TaskInfo) -> bool + Send>;
-type WriteKey = Box<dyn Fn(&TaskInfo, &mut Key) + Send>;
+pub(crate) type Applies = Box<dyn Fn(&TaskInfo) -> bool + Send>;
+pub(crate) type WriteKey = Box<dyn Fn(&TaskInfo, &mut Key) + Send>;
 
 /// Which tasks a plugin is asked about, and when its answers can be reused.
 #[derive(Default)]
@@ -55,6 +55,8 @@ pub struct Scope {
     pub depends: Depends,
     /// See [`Plugin::second_stage`](crate::Plugin::second_stage).
     pub is_second_stage: bool,
+    /// Set if a forecast must not make the plugin anew.
+    pub stand_in: Option<crate::host::StandIn>,
 }
 
 impl Scope {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use posse::{Change, Config, Gang, Invalid, Name, Posse, Seconds};
 use posse_model::config::Serve;
 use posse_model::forms::{GangForm, NodeForm, names};
+use posse_model::spec::GangSpec;
+use posse_wire::what_if::WhatIfForm;
 use posse_wire::{ChangeForm, views};
 use pyo3::prelude::*;
 
@@ -42,6 +44,16 @@ fn none() -> Reply {
 /// A job that fails at once must not start again and again, so the default is that of a server.
 fn with_retries(gang: Gang) -> Gang {
     if gang.info().retries().is_some() { gang } else { gang.retries(Serve::default().retries.0) }
+}
+
+/// News that quotes no placement cannot be late, so a task that its gang does not have is a mistake.
+async fn check_task(posse: &Posse, gang: Name, task: &Name) -> posse::Result<()> {
+    let spec = GangSpec::from(posse.spec(&gang).await?);
+    if spec.find_former_task(task).is_some() {
+        return Ok(());
+    }
+    let firsts = spec.roles.iter().map(|role| format!("{}-0", role.name));
+    Err(posse::Error::invalid(gang, Invalid::unknown("task", task, firsts)))
 }
 
 fn copies(name: &Name, count: Option<u32>) -> Result<impl Iterator<Item = Name>, Invalid> {
@@ -97,15 +109,27 @@ impl Runtime {
     }
 
     fn apply(&self, changes: Vec<Bound<'_, PyAny>>) -> PyResult<Call> {
-        let mut all = Vec::with_capacity(changes.len());
+        let (mut all, mut tasks) = (Vec::with_capacity(changes.len()), Vec::new());
         each("changes", &changes, |change| {
-            all.push(match ChangeForm::read(to_json(change)?, None)? {
+            let change = ChangeForm::read(to_json(change)?, None)?;
+            if let ChangeForm::Finish { gang, task: Some(task), placement: None }
+            | ChangeForm::Fail { gang, task: Some(task), placement: None, .. } = &change
+            {
+                tasks.push((gang.clone(), task.clone()));
+            }
+            all.push(match change {
                 ChangeForm::Submit { spec } => Change::submit(with_retries(*spec)),
                 other => other.build(true)?,
             });
             Ok(())
         })?;
-        Ok(self.apply_all(all))
+        let posse = self.0.clone();
+        Ok(Call::with_reply(async move {
+            for (gang, task) in tasks {
+                check_task(&posse, gang, &task).await?;
+            }
+            posse.apply(all).await.map(|()| none())
+        }))
     }
 
     fn put_nodes(&self, nodes: Vec<Bound<'_, PyAny>>) -> PyResult<Call> {
@@ -142,7 +166,11 @@ impl Runtime {
     fn status(&self, gang: String) -> Call {
         self.call(async move |posse| {
             let reason = posse.reasons_of([gang.as_str()]).await?.pop().map(|(_, reason)| reason);
-            Ok(views::Gang::of(&posse.status(&gang)?, reason.as_ref()))
+            let mut status = views::Gang::of(&posse.status(&gang)?, reason.as_ref());
+            if reason.is_some() {
+                status.row.foresee(posse.recent_forecast().await?.as_deref());
+            }
+            Ok(status)
         })
     }
 
@@ -178,6 +206,19 @@ impl Runtime {
         let gang = decode::<GangForm>(&gang).and_then(|form| form.build_one()).map_err(refuse)?;
         let name = gang.info().name().clone();
         Ok(self.call(async move |posse| Ok(views::Explanation::of(&name, &posse.dry_run(gang).await?))))
+    }
+
+    fn forecast(&self) -> Call {
+        self.call(async |posse| Ok(views::Forecast::of(&posse.forecast().await?)))
+    }
+
+    fn what_if(&self, keys: Bound<'_, PyAny>) -> PyResult<Call> {
+        let question = decode::<WhatIfForm>(&keys).and_then(|form| form.build(true)).map_err(refuse)?;
+        Ok(self.call(async move |posse| Ok(views::Comparison::of(&posse.what_if(question).await?))))
+    }
+
+    fn maintenance(&self) -> Call {
+        self.call(async |posse| Ok(views::Window::all(posse.maintenance().await?)))
     }
 
     fn placed(&self, gang: String) -> Call {

@@ -7,9 +7,8 @@ use posse_model::config::{Config, Settings, check_threads};
 use posse_plugin::{Plugin, PluginResult, Registry};
 use serde::de::DeserializeOwned;
 
-use crate::boot::{self, Plan};
+use crate::boot::{self, Plan, Restore};
 use crate::config_source::{ConfigSource, Locator};
-
 use crate::document::Document;
 use crate::recipes::Cookbook;
 use crate::{Call, Error, Posse, Result};
@@ -173,9 +172,10 @@ impl Builder {
         };
         let (loaded, locator) = self.config.clone().unwrap_or_else(otherwise).read()?;
         let (config, restore) = match document {
-            Some(document) => {
-                (document.saved.record.with_queue_edits(loaded.clone()), Some((document, loaded)))
-            }
+            Some(Document { saved, usage, .. }) => (
+                saved.record.with_queue_edits(loaded.clone()),
+                Some(Restore { saved: saved.into(), loaded, usage }),
+            ),
             None => (loaded, None),
         };
         let cookbook = Cookbook::new(&self.registry).map_err(Error::Config)?;
@@ -201,6 +201,7 @@ impl Builder {
                 search_allowance,
                 restore,
                 keep_usage: self.keep_usage,
+                errand: None,
             },
             locator,
         ))

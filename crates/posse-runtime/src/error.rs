@@ -58,6 +58,14 @@ pub enum Error {
     Stuck,
 }
 
+impl Error {
+    /// A refusal of what was said of one node or gang.
+    #[doc(hidden)]
+    pub fn invalid(name: Name, invalid: Invalid) -> Self {
+        Self::Invalid { position: 0, name, invalid }
+    }
+}
+
 pub(crate) fn refused(refusal: Refusal) -> Error {
     match refusal {
         Refusal::Invalid(position, name, invalid) => Error::Invalid { position, name, invalid },

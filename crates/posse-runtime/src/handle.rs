@@ -6,9 +6,10 @@ use std::time::Duration;
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use posse_engine::api::{
-    Change, Explanation, GangStatus, GangSummary, QueueStatus, Reason, Snapshot, Usage, UsageQuery, UsageRow,
+    Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, QueueStatus, Reason, Snapshot, Usage,
+    UsageQuery, UsageRow, WindowStatus,
 };
-use posse_engine::{Answer, Query, prepare_changes};
+use posse_engine::{Answer, Premises, Query, prepare_changes};
 use posse_model::cluster::Cluster;
 use posse_model::config::Config;
 use posse_model::spec::GangSpec;
@@ -21,12 +22,12 @@ use crate::actors::publisher::Statuses;
 use crate::config_source::ConfigSource;
 use crate::document::Document;
 use crate::error::refused;
+use crate::forecast::{Forecasts, Moment};
 use crate::lockstep::Lockstep;
 use crate::metrics::{Meters, Metrics};
 use crate::needs_pool::NeedsPool;
 use crate::usage::UsageLog;
-
-use crate::{Builder, Call, Error, Events, Result, Ticket};
+use crate::{Builder, Call, Error, Events, Result, Ticket, WhatIf};
 
 /// Changes that the runtime may be behind by before calls wait.
 const BACKLOG: u32 = 16_384;
@@ -40,6 +41,7 @@ pub(crate) struct CoreThread {
 
 struct Shared {
     cache: Addr<NodeCache>,
+    forecasts: Forecasts,
     lockstep: Option<Lockstep>,
     statuses: Arc<Statuses>,
     meters: Meters,
@@ -71,6 +73,7 @@ pub struct Posse(Arc<Shared>);
 impl Posse {
     pub(crate) fn new(
         cache: Addr<NodeCache>,
+        forecasts: Forecasts,
         lockstep: Option<Lockstep>,
         statuses: Arc<Statuses>,
         meters: Meters,
@@ -79,6 +82,7 @@ impl Posse {
     ) -> Self {
         Self(Arc::new(Shared {
             cache,
+            forecasts,
             lockstep,
             statuses,
             meters,
@@ -203,13 +207,65 @@ impl Posse {
         Call::new(self.request(1, Request::Cluster))
     }
 
-    /// Why a gang waits, with a table of what each domain has for it.
+    /// Why a gang waits, with a table of what each domain has for it, and its start in [`Posse::recent_forecast`].
     ///
     /// # Errors
     /// [`Error::UnknownGang`].
     pub fn explain(&self, gang: impl Into<Name>) -> Call<'_, Explanation> {
         let gang = gang.into();
+        Call::new(async move {
+            let explanation = self.explain_without_forecast(&gang).await?;
+            let is_waiting = self.status(&gang).is_ok_and(|status| status.is_waiting);
+            let forecast = if is_waiting { self.recent_forecast().await? } else { None };
+            Ok(forecast
+                .iter()
+                .fold(explanation, |explanation, forecast| explanation.with_forecast(&gang, forecast)))
+        })
+    }
+
+    /// The same with no expected start, for adapters that cannot wait for a forecast.
+    #[doc(hidden)]
+    pub fn explain_without_forecast(&self, gang: impl Into<Name>) -> Call<'_, Explanation> {
+        let gang = gang.into();
         Call::new(self.explanation(Query::Explain(gang.clone()), gang))
+    }
+
+    /// When each waiting gang will start, if every gang runs for just its estimate and nothing else happens.
+    ///
+    /// It runs a copy of the runtime forward on a thread of its own. Scheduling waits only for the copy to be made.
+    ///
+    /// # Errors
+    /// [`Error::Plugin`] if a plugin cannot be made for the copy.
+    pub fn forecast(&self) -> Call<'_, Forecast> {
+        self.forecast_from(Time::ZERO, None)
+    }
+
+    /// The same for a simulator, whose present may be past its last instant, and which may have planned its next.
+    #[doc(hidden)]
+    pub fn forecast_from(&self, now: Time, next_instant: Option<Time>) -> Call<'_, Forecast> {
+        let premises = Premises { now, next_instant, ..Premises::default() };
+        Call::new(async { self.moment().await?.forecast(premises, None).await })
+    }
+
+    /// A forecast that all callers share, so that any number may ask. Its `time` says how old it is.
+    ///
+    /// New ones take at most 4% of one thread's time, and nobody waits over a second for one. It is `None` until the
+    /// first is complete, and if the latest failed. On a manual clock it is never out of date.
+    pub fn recent_forecast(&self) -> Call<'_, Option<Arc<Forecast>>> {
+        Call::new(self.0.forecasts.recent(self.request(1, Request::Original)))
+    }
+
+    /// A forecast after some changes, beside the one without them. Nothing changes.
+    ///
+    /// # Errors
+    /// Those of [`Posse::apply`] and [`Posse::reload`]. A change about a node or a gang that is not there is refused too.
+    pub fn what_if(&self, question: WhatIf) -> Call<'_, Comparison> {
+        Call::new(async { question.answer(self.moment().await?, self.cluster().await?).await })
+    }
+
+    /// The maintenance windows that have not ended, each with the gangs that would run into it.
+    pub fn maintenance(&self) -> Call<'_, Vec<WindowStatus>> {
+        Call::new(self.request(1, Request::Maintenance))
     }
 
     /// Whether a gang would fit its queue's limits and the room that is idle now, and where. Nothing changes.
@@ -343,6 +399,10 @@ impl Posse {
             let _ = joiner.join();
             if has_ended { Ok(()) } else { Err(Error::Stuck) }
         })
+    }
+
+    async fn moment(&self) -> Result<Moment> {
+        self.request(1, Request::Original).await?.0.moment().await
     }
 
     fn check_alive(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use posse_builtins::{ALWAYS_ON, PREDICATES, PREDICATES_ALIAS, PREFERENCES, REFINEMENT};
 use posse_engine::Catalog;
 use posse_input::{also_allowing, printable};
-use posse_model::config::{Config, PluginEntry, Queues, Settings};
+use posse_model::config::{Action, Config, PluginEntry, Queues, Settings};
 use posse_model::{Invalid, Name};
 use posse_plugin::Registry;
 use posse_plugin::host::{self, Factory, Makers};
@@ -41,6 +41,11 @@ impl Cookbook {
             ))),
             None => Ok(cookbook.clone()),
         }
+    }
+
+    /// The same plugins, made in another way.
+    pub(crate) fn with_factories(&self, map: impl Fn(&Name, Arc<dyn Factory>) -> Arc<dyn Factory>) -> Self {
+        Self { registry: host::map_factories(&self.registry, map), builtins: self.builtins }
     }
 
     /// Checks a configuration as far as that takes no plugin, and lists those to start, sorted by name.
@@ -106,7 +111,11 @@ impl Cookbook {
         let mut warnings = quota_warnings::of(queues);
         warnings.extend(self.order_warnings(queues, recipes));
         warnings.sort_by(|a, b| a.0.cmp(&b.0));
-        warnings.iter().map(|(queue, text)| format!("queue {}: {text}", printable(queue, 80))).collect()
+        let of_queues =
+            warnings.iter().map(|(queue, text)| format!("queue {}: {text}", printable(queue, 80)));
+        let places_nothing = (!config.has_action(Action::Allocate))
+            .then(|| "`actions` lacks `allocate`, so no gang is placed".to_owned());
+        places_nothing.into_iter().chain(of_queues).collect()
     }
 
     fn order_warnings(&self, queues: &Queues, recipes: Vec<Recipe>) -> Vec<(Name, String)> {

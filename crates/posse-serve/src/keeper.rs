@@ -25,6 +25,7 @@ use crate::rights::Caller;
 use crate::store::{Bodies, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
+const MAX_WAIT_FOR_AGENTS: Duration = Duration::from_secs(30);
 const MAX_REST: Duration = Duration::from_mins(1);
 /// A crash costs a plugin what it has learnt since it was last saved.
 const SAVE_HISTORY_EVERY: Duration = Duration::from_secs(30);
@@ -134,15 +135,25 @@ impl Keeper {
         let live = home.start().await?;
         // An edit of a queue that the file has changed since is dropped for good.
         home.store.begin_service(&live.posse, &QueueEdits::between(&home.loaded, &live.config))?;
-        live.posse.apply([Change::resume()]).await?;
+        // A gang may have ended well while the server was down. Its agent gets time to say so before its limit stops it.
+        let is_overdue = |gang: &posse::GangStatus| gang.stops_at.is_some_and(|time| time <= Time::now());
+        let longest_lease = live.leases.longest();
+        let awaits_agents =
+            longest_lease.is_some() && live.posse.snapshot().await?.gangs.iter().any(is_overdue);
+        let resume_at = longest_lease
+            .filter(|_| awaits_agents)
+            .map(|lease| Instant::now() + lease.min(MAX_WAIT_FOR_AGENTS));
+        if resume_at.is_none() {
+            live.posse.apply([Change::resume()]).await?;
+        }
         Ok(Self {
             home,
             live,
             failure: None,
             rest: Duration::ZERO,
-            resume_at: None,
+            resume_at,
             error: None,
-            next_chore: Instant::now() + SAVE_HISTORY_EVERY,
+            next_chore: resume_at.unwrap_or(Instant::now() + SAVE_HISTORY_EVERY),
         })
     }
 
@@ -241,6 +252,11 @@ impl Keeper {
         done.bodies.cluster = Some(self.live.posse.cluster().await?);
         self.record_events(&done.bodies).await?;
         done.sizes.iter().for_each(|size| self.write(|store| store.put_size(size)));
+        if done.has_changed_windows {
+            let windows: Vec<_> =
+                self.live.posse.maintenance().await?.into_iter().map(|status| status.window).collect();
+            self.write(|store| store.put_maintenance(&windows));
+        }
         for (node, is_there) in &done.nodes {
             if *is_there {
                 self.live.leases.note_added(node, Instant::now())

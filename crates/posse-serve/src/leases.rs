@@ -165,6 +165,10 @@ impl Leases {
         self.changed.drain(..).map(stored).collect()
     }
 
+    pub(crate) fn longest(&self) -> Option<Duration> {
+        self.by_node.values().map(|lease| lease.length).max()
+    }
+
     pub(crate) fn next_check(&self) -> Option<Instant> {
         (!self.by_node.is_empty()).then_some(self.next_check)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use posse::plugin::Cluster;
-use posse::{Name, Node};
+use posse::{Name, Node, Serviced};
 
 use crate::leases::Leases;
 
@@ -49,6 +49,11 @@ impl<'a> Nodes<'a> {
             Some(changed) => changed.as_ref(),
             None => self.before.find(name).map(|id| self.before.node(id)),
         }
+    }
+
+    pub(crate) fn has_any(&self, serviced: &Serviced) -> bool {
+        let known = self.before.nodes().iter().map(|id| self.before.node(id).name());
+        known.chain(self.changed.keys()).filter_map(|name| self.get(name)).any(|node| serviced.includes(node))
     }
 
     fn set(&mut self, node: Node) -> Node {

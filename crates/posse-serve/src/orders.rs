@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use posse::{Change, Error, Gang, Invalid, Name, Posse};
+use posse::{Change, Error, Gang, Invalid, Name, Posse, Serviced, Time, Window};
 use posse_http::extend::Problem;
 use posse_input::printable;
 use posse_model::config::Settings;
@@ -134,6 +134,7 @@ pub(crate) struct Done {
     pub(crate) sizes: Vec<Size>,
     /// Each node that it has added or removed, in order, with whether it is there after that.
     pub(crate) nodes: Vec<(Name, bool)>,
+    pub(crate) has_changed_windows: bool,
 }
 
 fn name_is_taken(gang: &str) -> Invalid {
@@ -215,6 +216,23 @@ impl<'a> Draft<'a> {
             ChangeForm::Cordon { node } => self.find_node(node).map(|()| self.nodes.cordon(node, true))?,
             ChangeForm::Uncordon { node } => self.find_node(node).map(|()| self.nodes.cordon(node, false))?,
             ChangeForm::Label { node, .. } | ChangeForm::Taint { node, .. } => self.find_node(node)?,
+            ChangeForm::Maintain { node, labels, from, until } => {
+                node.iter().try_for_each(|node| self.find_node(node))?;
+                // A misspelt label would leave the real nodes open.
+                if labels.clone().is_some_and(|labels| !self.nodes.has_any(&Serviced::Labels(labels))) {
+                    return Err((
+                        StatusCode::UNPROCESSABLE_ENTITY,
+                        Invalid::new("no node has them all").under("labels"),
+                    ));
+                }
+                let window =
+                    Window::new(Serviced::Labels(Default::default()), (*from).into(), (*until).into());
+                window
+                    .check_ends_after(Time::now())
+                    .map_err(|invalid| (StatusCode::UNPROCESSABLE_ENTITY, invalid))?;
+                self.done.has_changed_windows = true;
+            }
+            ChangeForm::CancelMaintenance { .. } => self.done.has_changed_windows = true,
             ChangeForm::RemoveGang { gang, .. } => {
                 self.news.note_stop(gang);
                 self.removed.insert(gang.clone());

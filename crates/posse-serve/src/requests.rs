@@ -19,12 +19,14 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// A node's answer has these keys too. They are passed over, so that the answer can be sent back.
 pub(crate) const NODE_STATUS_KEYS: [&str; 3] = ["allocated", "gangs", "ready"];
 
-const ACTIONS: [&str; 18] = [
+const ACTIONS: [&str; 20] = [
     "remove-node",
     "cordon",
     "uncordon",
     "label",
     "taint",
+    "maintain",
+    "cancel-maintenance",
     "cancel",
     "remove-gang",
     "resize",
@@ -71,8 +73,13 @@ pub(crate) fn read_change(body: Value) -> Result<ChangeForm, Invalid> {
 
 /// Reads the body of a route whose path has the action, and the name under `key`.
 pub(crate) fn read_routed(action: &str, key: &str, name: &Name, body: Value) -> Result<ChangeForm, Invalid> {
+    read_action(&[("action", action), (key, name)], body)
+}
+
+/// Reads the body of a route whose path has these keys.
+pub(crate) fn read_action(in_path: &[(&str, &str)], body: Value) -> Result<ChangeForm, Invalid> {
     let mut keys: serde_json::Map<String, Value> = decode(&body)?;
-    for (key, value) in [("action", action), (key, name)] {
+    for (key, value) in in_path.iter().copied() {
         if keys.insert(key.to_owned(), value.into()).is_some_and(|own| own != value) {
             return Err(Invalid::new("it is not the one in the path").under(key));
         }

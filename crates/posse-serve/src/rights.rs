@@ -84,10 +84,11 @@ impl Caller {
         self.require(is_allowed).map_err(as_problem)
     }
 
-    /// Gives a gang's body the token's user and group, where it leaves them out.
+    /// Gives a gang's body the token's user, group and only queue, where it leaves them out.
     pub(crate) fn sign(&self, body: &mut Value) {
-        if let (Scope::User { user, group, .. }, Some(keys)) = (&self.scope, body.as_object_mut()) {
-            for (key, name) in [("user", Some(user)), ("group", group.as_ref())] {
+        if let (Scope::User { user, group, queues }, Some(keys)) = (&self.scope, body.as_object_mut()) {
+            let only_queue = queues.first().filter(|_| queues.len() == 1);
+            for (key, name) in [("user", Some(user)), ("group", group.as_ref()), ("queue", only_queue)] {
                 if let Some(name) = name.filter(|_| keys.get(key).is_none_or(Value::is_null)) {
                     keys.insert(key.to_owned(), name.as_str().into());
                 }

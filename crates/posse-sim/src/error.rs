@@ -20,7 +20,9 @@ impl From<posse::Error> for Error {
         match error {
             posse::Error::File(error) => Self::File(error),
             posse::Error::Config(invalid) => Self::Invalid(invalid),
-            posse::Error::Invalid { .. } => Self::Invalid(Invalid::new(error)),
+            posse::Error::Invalid { .. } | posse::Error::Conflict(_) | posse::Error::UnknownGang(_) => {
+                Self::Invalid(Invalid::new(error))
+            }
             other => Self::Runtime(other),
         }
     }

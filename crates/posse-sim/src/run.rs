@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDequ
 use std::time::{Duration, Instant};
 
 use posse::{
-    Change, EventKind, Events, Gang, GangInfo, GangState, Name, Node, PlacedTask, PlacementId, Posse,
-    ReleaseCause, Time,
+    Change, EventKind, Events, Forecast, Gang, GangInfo, GangState, Name, Node, PlacedTask, PlacementId,
+    Posse, ReleaseCause, Serviced, Time,
 };
 
 use crate::report::{Meter, Recorder};
@@ -73,6 +73,8 @@ pub(crate) struct Run<'a> {
     changed_gangs: Vec<Name>,
     /// When gangs reach their time limits or end their back-offs. Some may no longer hold.
     timers: BTreeSet<(Time, Name)>,
+    /// When maintenance windows begin and end.
+    window_times: BTreeSet<Time>,
     removed_nodes: HashSet<Name>,
     /// Edits of gangs that have yet to arrive.
     early_changes: HashMap<Name, Vec<Change>>,
@@ -99,6 +101,7 @@ impl<'a> Run<'a> {
             live: HashMap::new(),
             changed_gangs: Vec::new(),
             timers: BTreeSet::new(),
+            window_times: BTreeSet::new(),
             removed_nodes: HashSet::new(),
             early_changes: HashMap::new(),
             recorder: Recorder::default(),
@@ -127,6 +130,15 @@ impl<'a> Run<'a> {
             self.finishes.pop();
         }
         let finish = self.finishes.peek().map(|Reverse((time, ..))| *time);
+        // Tasks that have gone with their node or their gang are no reason for an instant, which a forecast would not have.
+        let has_gone = |task: &PlacedTask| {
+            self.posse
+                .status(task.gang().name())
+                .is_ok_and(|status| !status.draining.iter().any(|other| other.is(task)))
+        };
+        while self.drains.first_key_value().is_some_and(|(_, tasks)| tasks.iter().all(has_gone)) {
+            self.drains.pop_first();
+        }
         let repair_by = |gang: &Name| self.posse.status(gang).ok()?.repair_by;
         self.damaged.retain(|gang| repair_by(gang).is_some());
         let (repair, drain) =
@@ -141,6 +153,7 @@ impl<'a> Run<'a> {
         }
         [
             self.timers.first().map(|(time, _)| *time),
+            self.window_times.first().copied(),
             finish,
             repair,
             drain,
@@ -174,9 +187,14 @@ impl<'a> Run<'a> {
                 changes.push(Change::finish(gang, placement));
             }
         }
-        let drained = self.drains.extract_if(..=now, |_, _| true).flat_map(|(_, tasks)| tasks);
+        let mut drained: Vec<PlacedTask> =
+            self.drains.extract_if(..=now, |_, _| true).flat_map(|(_, tasks)| tasks).collect();
+        // A forecast releases them in this order too.
+        drained.sort_by(|a, b| a.gang().name().cmp(b.gang().name()));
         changes.extend(
-            drained.map(|task| Change::release_task(task.gang().name(), task.placement(), task.name())),
+            drained
+                .iter()
+                .map(|task| Change::release_task(task.gang().name(), task.placement(), task.name())),
         );
         while let Some(batch) = self.joins.pop_due(now) {
             self.meter.add_capacity(batch.template.resources(), batch.len() as i128);
@@ -193,6 +211,7 @@ impl<'a> Run<'a> {
             changes.extend(self.happen(happening));
         }
         changes.extend(last_change);
+        self.window_times.extract_if(..=now, |_| true).for_each(drop);
 
         let started = Instant::now();
         self.posse.apply(changes).wait()?;
@@ -233,6 +252,11 @@ impl<'a> Run<'a> {
             self.recorder.set_waiting(&gang, self.now, is_waiting);
         }
         Ok(())
+    }
+
+    /// From the last instant, or from `now` if that is later.
+    pub(crate) fn forecast(&self, now: Time) -> Result<Forecast, Error> {
+        Ok(self.posse.forecast_from(now, self.second_look).wait()?)
     }
 
     pub(crate) fn finish(mut self) -> Result<Report, Error> {
@@ -287,6 +311,16 @@ impl<'a> Run<'a> {
             Happening::Edit(gang, change) => {
                 self.early_changes.entry(gang.clone()).or_default().push(change.clone());
                 None
+            }
+            Happening::Maintain(window, batch) => {
+                let has_left =
+                    matches!(&window.nodes, Serviced::Node(node) if self.removed_nodes.contains(node));
+                let is_there =
+                    !has_left && batch.is_none_or(|batch| self.scenario.nodes[batch].at <= self.now);
+                is_there.then(|| {
+                    self.window_times.extend([window.from, window.until]);
+                    Change::maintain(window.clone())
+                })
             }
             Happening::Other(change) => Some(change.clone()),
         }

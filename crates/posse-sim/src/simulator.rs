@@ -1,8 +1,9 @@
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use posse::plugin::Registry;
-use posse::{Change, Config, Explanation, Invalid, Outcome, Posse, Reason, Time, Usage, UsageQuery};
+use posse::{Change, Comparison, Config, Forecast, Invalid, Outcome, Posse, Time, Usage, UsageQuery, WhatIf};
 use posse_input::{Document, Source};
 
 use crate::page::Shares;
@@ -20,6 +21,7 @@ pub struct Simulator {
     registry: Registry,
     config: Option<Config>,
     threads: Option<usize>,
+    forecasts: bool,
     progress: Option<Progress>,
 }
 
@@ -55,6 +57,11 @@ impl Simulator {
     /// Overrides the configuration's `threads`. The result does not depend on it.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Gives each report a [`forecast`](Report::forecast) from its last instant.
+    pub fn forecast(self) -> Self {
+        Self { forecasts: true, ..self }
     }
 
     /// Reports, after each instant, how many gangs have arrived and how many there are.
@@ -99,10 +106,32 @@ impl Simulator {
     /// # Errors
     /// As for [`Simulator::run`].
     pub fn run_with_usage(&self, scenario: &Scenario, query: UsageQuery) -> Result<(Report, Usage), Error> {
-        Self::on_runtime(self.builder(scenario).keep_usage(std::time::Duration::MAX), |posse| {
+        Self::on_runtime(self.builder(scenario).keep_usage(Duration::MAX), |posse| {
             let report = self.play(scenario, posse, None, None)?.finish()?;
             posse.apply([Change::pause(), Change::advance_clock(report.end)]).wait()?;
             Ok((report, posse.usage(query).wait()?))
+        })
+    }
+
+    /// Runs a scenario to its end, with a forecast at the first instant of each period of this length.
+    ///
+    /// # Errors
+    /// As for [`Simulator::run`].
+    pub fn run_with_forecasts(
+        &self,
+        scenario: &Scenario,
+        every: Duration,
+    ) -> Result<(Report, Vec<Forecast>), Error> {
+        self.with_runtime(scenario, |posse| {
+            let (mut run, mut forecasts) = (Run::new(scenario, posse)?, Vec::<Forecast>::new());
+            let period = |time: Time| u128::from(time.as_millis()) / every.as_millis().max(1);
+            while let Some(now) = run.next_instant() {
+                run.instant(now, None)?;
+                if forecasts.last().is_none_or(|last| period(last.time) < period(now)) {
+                    forecasts.push(run.forecast(now)?);
+                }
+            }
+            Ok((run.finish()?, forecasts))
         })
     }
 
@@ -112,9 +141,17 @@ impl Simulator {
     /// As for [`Simulator::run`], and if no such gang has arrived by the end.
     pub fn explain(&self, scenario: &Scenario, gang: &str) -> Result<Explained, Error> {
         let (report, at_end) = self.with_runtime(scenario, |posse| {
-            let report = self.play(scenario, posse, None, None)?.finish()?;
+            let run = self.play(scenario, posse, None, None)?;
+            let is_waiting = posse.status(gang).is_ok_and(|status| status.is_waiting);
+            let forecast = if is_waiting {
+                run.forecast(scenario.until.unwrap_or_default())?
+            } else {
+                Forecast::default()
+            };
+            let report = run.finish()?;
             let is_live = report.gang(gang).is_some_and(|gang| !gang.state.has_ended());
-            let explanation = is_live.then(|| explain_at(posse, gang, scenario.until)).transpose()?;
+            let explanation = is_live.then(|| posse.explain_without_forecast(gang).wait()).transpose()?;
+            let explanation = explanation.map(|explanation| explanation.with_forecast(gang, &forecast));
             Ok((report, explanation.filter(|explanation| matches!(explanation.outcome, Outcome::Waits(_)))))
         })?;
         let Some(found) = report.gang(gang) else {
@@ -134,7 +171,7 @@ impl Simulator {
             (None, Some(started)) => {
                 let before = |posse: &Posse| {
                     self.play(scenario, posse, Some(started), None)
-                        .and_then(|_| Ok(posse.explain(gang).wait()?))
+                        .and_then(|_| Ok(posse.explain_without_forecast(gang).wait()?))
                 };
                 (Some(started), Some(self.with_runtime(scenario, before)?))
             }
@@ -143,12 +180,31 @@ impl Simulator {
         Ok(Explained::new(&report, found, table_time, explanation))
     }
 
+    /// Runs a scenario to its `until`, or else to its last arrival or event, and asks a what-if there.
+    ///
+    /// # Errors
+    /// As for [`Simulator::run`] and [`Posse::what_if`].
+    pub fn what_if(&self, scenario: &Scenario, question: WhatIf) -> Result<Comparison, Error> {
+        let now = scenario.present();
+        let scenario = scenario.clone().until(now - Time::ZERO);
+        self.with_runtime(&scenario, |posse| {
+            self.play(&scenario, posse, None, None)?;
+            posse.apply([Change::pause(), Change::advance_clock(now)]).wait()?;
+            Ok(posse.what_if(question).wait()?)
+        })
+    }
+
     pub(crate) fn run_sampling(
         &self,
         scenario: &Scenario,
         shares: Option<&mut Shares>,
     ) -> Result<Report, Error> {
-        self.with_runtime(scenario, |posse| self.play(scenario, posse, None, shares)?.finish())
+        self.with_runtime(scenario, |posse| {
+            let run = self.play(scenario, posse, None, shares)?;
+            let forecast =
+                self.forecasts.then(|| run.forecast(scenario.until.unwrap_or_default())).transpose()?;
+            Ok(Report { forecast, ..run.finish()? })
+        })
     }
 
     pub(crate) fn config_or_default(&self) -> Config {
@@ -203,18 +259,6 @@ impl Simulator {
         }
         Ok(run)
     }
-}
-
-/// Estimates may have run out between the last instant and `until`, so the start is foreseen again from there.
-fn explain_at(posse: &Posse, gang: &str, until: Option<Time>) -> Result<Explanation, Error> {
-    let mut explanation = posse.explain(gang).wait()?;
-    // A reservation has a timer of its own, so its start is current.
-    let is_reserved = matches!(explanation.outcome, Outcome::Waits(Reason::Reserved { .. }));
-    if let Some(until) = until.filter(|_| explanation.expected_start.is_some() && !is_reserved) {
-        posse.apply([Change::pause(), Change::advance_clock(until)]).wait()?;
-        explanation.expected_start = posse.explain(gang).wait()?.expected_start;
-    }
-    Ok(explanation)
 }
 
 impl fmt::Debug for Simulator {

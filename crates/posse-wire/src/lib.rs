@@ -9,6 +9,7 @@ pub mod period;
 pub mod text;
 pub mod usage;
 pub mod views;
+pub mod what_if;
 
 use std::path::Path;
 

@@ -8,6 +8,28 @@ use posse_input::printable;
 
 /// A date or a time in ISO 8601, which is in UTC unless it has an offset; Unix seconds; or a length such as `7d`, ago.
 pub fn parse_instant(text: &str, now: Time) -> Result<Time, Invalid> {
+    parse(text, "7d for a week ago", |ago| Time::ZERO + (now - Time::from(ago)))
+}
+
+/// The same, where a length counts from now on.
+pub fn parse_future(text: &str, now: Time) -> Result<Time, Invalid> {
+    parse(text, "2h for two hours from now", |length| now + length.0)
+}
+
+/// The start of something that is being planned. One that is long past is a slip, such as last year or `0800`.
+pub fn parse_start(text: &str, now: Time) -> Result<Time, Invalid> {
+    let start = parse_future(text, now)?;
+    if now - start > std::time::Duration::from_hours(1) {
+        return Err(Invalid::new(format!(
+            "`{}` is {}, which has passed",
+            printable(text, 40),
+            show_instant(start)
+        )));
+    }
+    Ok(start)
+}
+
+fn parse(text: &str, example: &str, from_length: impl Fn(Seconds) -> Time) -> Result<Time, Invalid> {
     let text = text.trim();
     let in_utc = || text.parse::<DateTime>().and_then(|civil| TimeZone::UTC.to_timestamp(civil));
     if let Ok(stamp) = text.parse::<Timestamp>().or_else(|_| in_utc()) {
@@ -15,9 +37,9 @@ pub fn parse_instant(text: &str, now: Time) -> Result<Time, Invalid> {
     }
     match text.parse::<Seconds>() {
         Ok(seconds) if text.parse::<f64>().is_ok() => Ok(seconds.into()),
-        Ok(ago) => Ok(Time::ZERO + (now - Time::from(ago))),
+        Ok(length) => Ok(from_length(length)),
         Err(_) => Err(Invalid::new(format!(
-            "`{}` is not a time such as 2026-03-01, 2026-03-01T12:00:00+01:00, Unix seconds, or 7d for a week ago",
+            "`{}` is not a time such as 2026-03-01, 2026-03-01T12:00:00+01:00, Unix seconds, or {example}",
             printable(text, 40)
         ))),
     }

@@ -23,23 +23,26 @@
 //! - [`Posse`] is the handle, and [`Change`] lists what a host can tell it.
 //! - [`Node`], [`Gang`], [`Role`] and [`Needs`] describe the cluster and the work, and [`Queue`] how it is shared.
 //! - [`Ticket`], [`Events`] and [`Explanation`] report what happened, and why.
+//! - [`Forecast`] says when each gang will start, and [`WhatIf`] asks what a change would do to that.
 //! - [`plugin`] has the traits for your own filters, scores and orders.
 
 pub use posse_engine::api::{
-    Change, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, Explanation, Failure, FailureCause,
-    GangState, GangStatus, GangSummary, LimitKind, NoEviction, Obstacle, Origin, Outcome, Progress,
-    QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Usage, UsageBy,
-    UsageQuery, UsageRow, Warning,
+    Change, Comparison, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, ExpectedEviction,
+    ExpectedStart, Explanation, Failure, FailureCause, Forecast, GangState, GangStatus, GangSummary,
+    LimitKind, NoEviction, Obstacle, Origin, Outcome, Progress, QueueResource, QueueStatus, Reason,
+    ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Usage, UsageBy, UsageQuery, UsageRow, Warning,
+    WindowStatus,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
 pub use posse_model::config::{Action, Config, Limit, Queue, QueueState};
 pub use posse_model::{
     Cause, Effect, Entitlement, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement,
-    Resources, Role, Seconds, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
+    Resources, Role, Seconds, Serviced, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
+    Window,
 };
 pub use posse_runtime::{
-    Builder, Call, Error, Events, Histogram, Metrics, Placement, PluginMetrics, Posse, Result, Ticket,
+    Builder, Call, Error, Events, Histogram, Metrics, Placement, PluginMetrics, Posse, Result, Ticket, WhatIf,
 };
 
 /// Traits and types for writing plugins.

@@ -12,6 +12,9 @@ use history::History;
 
 /// The past is read in steps, so that time passing does not have every contender ranked for every turn.
 const STEPS_PER_HALF_LIFE: u64 = 1000;
+/// Each step has all of them ranked, so it doubles in length whenever they double beyond this number.
+const FEW_CONTENDERS: u64 = 64;
+const LONGEST_STEP: u64 = 32;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,18 +39,26 @@ fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D:
 
 pub(crate) fn plugin(Arguments { half_life, users }: Arguments) -> PluginResult<Plugin> {
     let step_millis = (half_life.as_millis() as u64).div_ceil(STEPS_PER_HALF_LIFE);
-    Ok(Plugin::new().queue_order(FairShare { history: History::new(half_life), step_millis, users }))
+    Ok(Plugin::new().queue_order(FairShare {
+        history: History::new(half_life),
+        step_millis,
+        contenders: 0,
+        users,
+    }))
 }
 
 struct FairShare {
     history: History,
     step_millis: u64,
+    contenders: u64,
     users: bool,
 }
 
 impl QueueOrder for FairShare {
     fn rank(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult<QueueRank> {
-        let step_start = cx.now().as_millis() - cx.now().as_millis() % self.step_millis;
+        let step =
+            self.step_millis * self.contenders.div_ceil(FEW_CONTENDERS).next_power_of_two().min(LONGEST_STEP);
+        let step_start = cx.now().as_millis() - cx.now().as_millis() % step;
         let past = self.history.past(contender, Time::from_millis(step_start));
         // Users divide whatever their queue has, so for them every resource counts.
         let present = |share: &Share<'_>| {
@@ -61,10 +72,11 @@ impl QueueOrder for FairShare {
             _ => present(share),
         };
         let key = contender.shares().iter().map(of_share).fold(0.0, f64::max);
-        Ok(QueueRank::new(key).until(Time::from_millis(step_start.saturating_add(self.step_millis))))
+        Ok(QueueRank::new(key).until(Time::from_millis(step_start.saturating_add(step))))
     }
 
     fn add(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult {
+        self.contenders += 1;
         self.update(cx, contender)
     }
 
@@ -74,6 +86,7 @@ impl QueueOrder for FairShare {
     }
 
     fn remove(&mut self, cx: &Context<'_>, contender: &Contender<'_>) -> PluginResult {
+        self.contenders = self.contenders.saturating_sub(1);
         self.update(cx, contender)
     }
 

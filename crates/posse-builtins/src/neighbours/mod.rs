@@ -17,6 +17,7 @@ pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     };
     Ok(Plugin::new()
         .ledger(Neighbours::default())
+        .self_contained()
         .only(move |task| Relations::of(task.needs()).is_some_and(is_concerned))
         .key(|task, key| {
             key.add(Relations::of(task.needs()));

@@ -14,6 +14,7 @@ pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     let counts = Counts::default();
     Ok(Plugin::new()
         .ledger(counts.clone())
+        .self_contained()
         .node_score(counts)
         .only(|task| !preferred(task).is_empty())
         .key(|task, key| {

@@ -71,12 +71,12 @@ pub(crate) struct Job {
     /// Data for plugins and agents; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub(crate) annotate: Vec<(String, String)>,
-    /// What an agent should run. It becomes the annotation `command`, quoted for a shell
+    /// What an agent should run. It becomes the annotation `command`, quoted for a shell unless it is one argument
     #[arg(last = true)]
     pub(crate) command: Vec<String>,
 }
 
-fn pair(text: &str) -> Result<(String, String), String> {
+pub(crate) fn pair(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
     pair.ok_or_else(|| "expected a name, `=` and a value".to_owned())
 }

@@ -26,17 +26,17 @@ struct Lists<N, G> {
     until: Option<Value>,
 }
 
-pub(super) struct File {
-    pub(super) nodes: Vec<Table>,
-    pub(super) gangs: Vec<Table>,
+pub(crate) struct File {
+    pub(crate) nodes: Vec<Table>,
+    pub(crate) gangs: Vec<Table>,
     /// The nodes and the gangs, with each count spelled out.
-    pub(super) totals: [usize; 2],
-    pub(super) first_gangs: Vec<Name>,
-    pub(super) warnings: Vec<String>,
+    pub(crate) totals: [usize; 2],
+    pub(crate) first_gangs: Vec<Name>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// The entries are read as such too, so that an error has its line.
-pub(super) fn read(path: &Path) -> Result<File, FileError> {
+pub(crate) fn read(path: &Path) -> Result<File, FileError> {
     let (document, mut left_out) = (posse_wire::read_document(path)?, BTreeSet::new());
     let whole: Table = document.decode()?;
     let (typed_nodes, typed_gangs, mut nodes, mut gangs) =

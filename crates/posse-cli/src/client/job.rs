@@ -16,7 +16,11 @@ pub(super) fn to_file(job: &Job) -> Result<File, Error> {
         requests.extend(amount.map(|amount| (resource.to_owned(), json!(amount))));
     }
     if !job.command.is_empty() {
-        let command = shlex::try_join(job.command.iter().map(String::as_str)).map_err(Error::bad_input)?;
+        // As for ssh, a single argument is a whole command line.
+        let command = match &job.command[..] {
+            [line] => line.clone(),
+            words => shlex::try_join(words.iter().map(String::as_str)).map_err(Error::bad_input)?,
+        };
         annotations.insert("command".to_owned(), command.into());
     }
     let role = json!({

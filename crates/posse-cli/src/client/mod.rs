@@ -1,8 +1,9 @@
 //! The commands that talk to a server.
 
 pub(crate) mod args;
-mod file;
+pub(crate) mod file;
 mod job;
+pub(crate) mod maintenance;
 mod text;
 pub(crate) mod tokens;
 pub(crate) mod usage;
@@ -13,7 +14,9 @@ use std::time::Duration;
 use posse_input::printable;
 use posse_wire::client;
 use posse_wire::text::MAX_ROWS;
-use posse_wire::views::{Explanation, Gang, GangPage, GangRow, NamedQueue, Page, Problem};
+use posse_wire::views::{
+    Comparison, Explanation, Forecast, Gang, GangPage, GangRow, NamedQueue, Page, Problem,
+};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -147,6 +150,15 @@ pub(crate) fn status(gang: Option<&str>, Remote { server, output }: &Remote) -> 
             &Worded(Overview { states, gangs, queues, totals: [all_gangs, all_queues] }, text::overview),
         )
     })
+}
+
+pub(crate) fn forecast(Remote { server, output }: &Remote) -> Result<(), Error> {
+    let forecast = service::run(Client::new(server)?.get::<Forecast>(&["forecast"], &[]))?;
+    show(*output, &Worded(forecast, text::forecast))
+}
+
+pub(crate) fn what_if(question: &impl Serialize, server: &Server) -> Result<Comparison, Error> {
+    service::run(Client::new(server)?.post("what-if", question))
 }
 
 pub(crate) fn delete(gang: &str, server: &Server) -> Result<(), Error> {

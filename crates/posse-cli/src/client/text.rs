@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use posse::Seconds;
 use posse_input::printable;
-use posse_wire::text::{MAX_ROWS, rest, table};
-use posse_wire::views::{Amounts, Explanation, Gang, GangRow, NamedQueue, Task};
+use posse_wire::text::{MAX_ROWS, count, rest, table};
+use posse_wire::views::{Amounts, Explanation, Forecast, Gang, GangRow, NamedQueue, Task};
 
 use super::{Overview, Submitted};
 
@@ -35,11 +35,15 @@ fn gang_table<'a>(
             gang.state.to_string(),
             age.to_string(),
             gang.running.to_string(),
+            gang.outlook
+                .expected_start
+                .map(|start| format!("in {}", between(now(), start.0)))
+                .unwrap_or_default(),
             reason,
         ]
     };
     if gangs.len() > 0 {
-        table(f, ["GANG", "QUEUE", "STATE", "AGE", "TASKS", "WHY IT WAITS"], gangs.map(row))?;
+        table(f, ["GANG", "QUEUE", "STATE", "AGE", "TASKS", "STARTS", "WHY IT WAITS"], gangs.map(row))?;
     }
     rest(f, total, "gangs")
 }
@@ -67,6 +71,16 @@ pub(super) fn overview(overview: &Overview, f: &mut Formatter<'_>) -> Result {
         },
     )?;
     gang_table(f, overview.gangs.iter(), overview.totals[0])?;
+    let outlooks = || overview.gangs.iter().map(|gang| &gang.outlook);
+    if let Some(made) = outlooks().find_map(|outlook| outlook.forecast_at) {
+        let unknown = outlooks().filter_map(|outlook| outlook.ahead_without_estimates).max().unwrap_or(0);
+        let unknown = if unknown > 0 {
+            format!(", which takes up to {} with no estimate to run for ever", count(unknown, "gang"))
+        } else {
+            String::new()
+        };
+        writeln!(f, "The starts are from a forecast of {} ago{unknown}.", between(made.0, now()))?;
+    }
     let listed = |amounts: &Amounts| {
         amounts.iter().map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(" ")
     };
@@ -88,8 +102,9 @@ pub(super) fn overview(overview: &Overview, f: &mut Formatter<'_>) -> Result {
 }
 
 pub(super) fn submitted(Submitted { nodes, gangs, first }: &Submitted, f: &mut Formatter<'_>) -> Result {
-    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    writeln!(f, "The server has taken {} and {}.", count(*nodes, "node"), count(*gangs, "gang"))?;
+    let taken = [(*nodes, "node"), (*gangs, "gang")].into_iter().filter(|(number, _)| *number > 0);
+    let taken: Vec<String> = taken.map(|(number, noun)| count(number, noun)).collect();
+    writeln!(f, "The server has taken {}.", taken.join(" and "))?;
     gang_table(f, first.iter().map(|gang| &gang.row), first.len())?;
     if *gangs > first.len() {
         writeln!(f, "... and {} more; see `posse status`", gangs - first.len())
@@ -136,8 +151,14 @@ pub(super) fn gang(
         line(f, &format!("It was last evicted {} ago: {}.", between(of.t.0, now()), of.message))
     })?;
     row.reason.iter().try_for_each(|reason| line(f, &format!("It waits: {reason}")))?;
+    row.outlook.write(f, posse::Time::now())?;
     task_table(f, "TASK", tasks)?;
     task_table(f, "DRAINING TASK", draining)
+}
+
+pub(super) fn forecast(of: &Forecast, f: &mut Formatter<'_>) -> Result {
+    writeln!(f, "This forecast is from {} ago, and knows of no later change.", between(of.time.0, now()))?;
+    write!(f, "{of}")
 }
 
 pub(super) fn explanation(of: &Explanation, f: &mut Formatter<'_>) -> Result {
@@ -148,7 +169,7 @@ pub(super) fn explanation(of: &Explanation, f: &mut Formatter<'_>) -> Result {
         _ => "has nothing to place.".to_owned(),
     };
     line(f, &format!("{} {verdict}", of.gang))?;
-    of.write_prospects(f, |start| format!("in {}", between(now(), start.0)))?;
+    of.write_prospects(f, posse::Time::now())?;
     task_table(f, "TASK", &of.tasks)?;
     of.write_tables(f)
 }

@@ -4,9 +4,12 @@ use std::time::Duration;
 use posse_model::cluster::{PlacedTask, PlacementId};
 use posse_model::config::{Queue, QueueKeys};
 use posse_model::spec::{Edit, GangSpec, Setting, TaskKey};
-use posse_model::{Gang, Name, Needs, Node, Role, Taint, Task, Time};
+use posse_model::{Gang, Name, Needs, Node, Role, Serviced, Taint, Task, Time, Window};
 
 use super::{Evicted, GangState, Progress, Running};
+
+/// Later than any time that a clock shows.
+pub(crate) const NEVER: Time = Time::from_millis(u64::MAX);
 
 /// A foreign task is kept as the only task of a gang that is in no queue.
 pub(crate) const FOREIGN_TASK: TaskKey = TaskKey { role: 0, index: 0 };
@@ -33,6 +36,9 @@ pub(crate) enum ChangeKind {
     Queue(Name, QueueChange),
     /// `None` removes it.
     Budget(Name, Option<u32>),
+    Maintain(Box<Window>),
+    /// Those that overlap it go.
+    CancelMaintenance(Box<Window>),
     Invalidate(Name),
     Pause(bool),
     Clock(Time),
@@ -151,6 +157,22 @@ impl Change {
     /// Keeps new tasks off a node, or ends that.
     pub fn cordon(node: impl Into<Name>, is_cordoned: bool) -> Self {
         Self(ChangeKind::EditNode(node.into(), NodeEdit::Cordon(is_cordoned)))
+    }
+
+    /// Adds a maintenance window. Until it begins, its nodes take only gangs whose estimates end in time, and those with no
+    /// estimate that have no other room. In it they count as cordoned. Nothing is evicted for it.
+    pub fn maintain(window: Window) -> Self {
+        Self(ChangeKind::Maintain(Box::new(window)))
+    }
+
+    /// Removes the windows that were added for just these nodes, and that overlap this one.
+    pub fn cancel_window(window: Window) -> Self {
+        Self(ChangeKind::CancelMaintenance(Box::new(window)))
+    }
+
+    /// Removes every window that was added for just these nodes.
+    pub fn cancel_maintenance(nodes: Serviced) -> Self {
+        Self::cancel_window(Window::new(nodes, Time::ZERO, NEVER))
     }
 
     /// Says whether a node is [ready](Node::ready).
@@ -445,7 +467,7 @@ impl Change {
         Self(ChangeKind::Clock(time))
     }
 
-    pub(super) fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
+    pub(crate) fn gang(gang: impl Into<Name>, change: GangChange) -> Self {
         Self(ChangeKind::Gang(gang.into(), change))
     }
 

@@ -6,12 +6,13 @@ use posse_model::cluster::PlacementId;
 use posse_model::config::{Queue, QueueKeys};
 use posse_model::forms::is_default;
 use posse_model::spec::{Edit, GangSpec, Setting};
-use posse_model::{Gang, Invalid, Name, Needs, Node, Seconds, Taint, Task, Time};
+use posse_model::{Gang, Invalid, Name, Needs, Node, Seconds, Serviced, Taint, Task, Time, Window};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::{Map, Value};
 
 use super::change::{
-    Arrival, ChangeKind, FOREIGN_TASK, Freed, GangChange, NodeEdit, QueueChange, RepairTime, TaskNews, Which,
+    Arrival, ChangeKind, FOREIGN_TASK, Freed, GangChange, NEVER, NodeEdit, QueueChange, RepairTime, TaskNews,
+    Which,
 };
 use super::{Change, Evicted, GangState, Progress, Running};
 
@@ -29,6 +30,28 @@ pub enum ChangeForm {
     Cordon { node: Name },
     /// Lets a node take tasks again.
     Uncordon { node: Name },
+    /// Adds a maintenance window for a `node`, or for each that has the `labels`.
+    Maintain {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        node: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        labels: Option<BTreeMap<Name, Name>>,
+        /// When it begins.
+        from: Seconds,
+        /// When the nodes take tasks again.
+        until: Seconds,
+    },
+    /// Removes the windows of that `node`, or of just those `labels`: all, or those that overlap a time.
+    CancelMaintenance {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        node: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        labels: Option<BTreeMap<Name, Name>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        from: Option<Seconds>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        until: Option<Seconds>,
+    },
     /// Merges labels into a node's.
     Label { node: Name, labels: BTreeMap<Name, Name> },
     /// Replaces a node's taints. Each is `key[=value]:effect`.
@@ -235,6 +258,14 @@ impl ChangeForm {
             Self::RemoveNode { node } => Change::remove_node(node),
             Self::Cordon { node } => Change::cordon(node, true),
             Self::Uncordon { node } => Change::cordon(node, false),
+            Self::Maintain { node, labels, from, until } => {
+                let window = Window::new(serviced(node, labels)?, from.into(), until.into());
+                window.check().map(|()| Change::maintain(window))?
+            }
+            Self::CancelMaintenance { node, labels, from, until } => {
+                let (from, until) = (from.unwrap_or_default().into(), until.map_or(NEVER, Time::from));
+                Change::cancel_window(Window::new(serviced(node, labels)?, from, until))
+            }
             Self::SetReady { node, ready } => Change::set_ready(node, ready),
             Self::Label { node, labels } => {
                 let edit = NodeEdit::Labels(labels.into_iter().collect());
@@ -340,6 +371,15 @@ impl ChangeForm {
             ChangeKind::Queue(queue, QueueChange::Remove) => Self::RemoveQueue { queue },
             ChangeKind::Budget(budget, Some(evictions)) => Self::SetBudget { budget, evictions },
             ChangeKind::Budget(budget, None) => Self::RemoveBudget { budget },
+            ChangeKind::Maintain(window) => {
+                let (node, labels) = node_or_labels(window.nodes);
+                Self::Maintain { node, labels, from: window.from.into(), until: window.until.into() }
+            }
+            ChangeKind::CancelMaintenance(window) => {
+                let (node, labels) = node_or_labels(window.nodes);
+                let until = (window.until < NEVER).then(|| window.until.into());
+                Self::CancelMaintenance { node, labels, from: Some(window.from.into()), until }
+            }
             ChangeKind::Invalidate(plugin) => Self::Invalidate { plugin },
             ChangeKind::Pause(true) => Self::Pause {},
             ChangeKind::Pause(false) => Self::Resume {},
@@ -415,5 +455,20 @@ impl<'de> Deserialize<'de> for Change {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let form = ChangeForm::read(Value::deserialize(deserializer)?, None);
         form.and_then(|form| form.build(true)).map_err(de::Error::custom)
+    }
+}
+
+fn serviced(node: Option<Name>, labels: Option<BTreeMap<Name, Name>>) -> Result<Serviced, Invalid> {
+    match (node, labels) {
+        (Some(node), None) => Ok(Serviced::Node(node)),
+        (None, Some(labels)) => Ok(Serviced::Labels(labels)),
+        _ => Err(Invalid::new("expected one of the keys `node` and `labels`")),
+    }
+}
+
+fn node_or_labels(nodes: Serviced) -> (Option<Name>, Option<BTreeMap<Name, Name>>) {
+    match nodes {
+        Serviced::Node(node) => (Some(node), None),
+        Serviced::Labels(labels) => (None, Some(labels)),
     }
 }

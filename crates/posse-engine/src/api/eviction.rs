@@ -17,6 +17,8 @@ pub enum EvictionCause {
     Reclaim,
     /// Their gang was still below its minimum `repair_timeout` after a loss.
     RepairTimeout,
+    /// `defragment` has moved their gang, so that a larger one could start. It has been given other room.
+    Move,
 }
 
 /// The latest eviction of a gang's tasks.
@@ -47,6 +49,7 @@ impl fmt::Display for Evicted {
             EvictionCause::Reclaim => {
                 write!(f, "reclaimed for {taker}, for the guarantee or share of its queue")
             }
+            EvictionCause::Move => write!(f, "moved to make room for {taker}"),
             EvictionCause::RepairTimeout => f.write_str("not repaired within repair_timeout"),
         }
     }

@@ -21,10 +21,14 @@ pub struct Explanation {
     pub no_eviction: Option<NoEviction>,
     /// For a submitted gang that waits for its minimum: its place among those of its queue, from 1.
     pub place_in_line: Option<usize>,
-    /// When running gangs will have made room, by their estimates. Unless it has the reservation, gangs ahead of it
-    /// may make it later.
+    /// When the forecast has it start. For a dry run: when running gangs will have made room, by their estimates.
     #[serde(with = "in_seconds")]
     pub expected_start: Option<Time>,
+    /// The time of that forecast. `None` if no forecast has the gang yet.
+    #[serde(with = "in_seconds")]
+    pub forecast_at: Option<Time>,
+    /// See [`ExpectedStart::ahead_without_estimates`](super::ExpectedStart::ahead_without_estimates).
+    pub ahead_without_estimates: usize,
 }
 
 impl Explanation {
@@ -37,6 +41,20 @@ impl Explanation {
             no_eviction: None,
             place_in_line: None,
             expected_start: None,
+            forecast_at: None,
+            ahead_without_estimates: 0,
+        }
+    }
+
+    /// Takes the expected start of the gang that it is about from a forecast.
+    #[must_use]
+    pub fn with_forecast(self, gang: &str, forecast: &super::Forecast) -> Self {
+        let Some(expected) = forecast.gang(gang) else { return self };
+        Self {
+            expected_start: expected.start,
+            forecast_at: Some(forecast.time),
+            ahead_without_estimates: expected.ahead_without_estimates,
+            ..self
         }
     }
 

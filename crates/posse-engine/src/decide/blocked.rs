@@ -16,8 +16,10 @@ pub(crate) enum Blocked {
     Shortage(Box<Shortage>),
     /// What it stated breaks a limit, so it is not admitted.
     Limit(Box<Breach>),
-    /// It fits, but would delay the gang that has the reservation.
+    /// It fits, but would delay a gang that has a reservation.
     Reserved,
+    /// It fits only with nodes whose maintenance begins before its estimate ends.
+    Maintenance,
     /// It may not evict enough.
     NoVictims(Box<NoVictims>),
     /// A plugin has not answered yet.
@@ -41,6 +43,8 @@ pub(crate) struct NoVictims {
     pub(crate) could_afford: bool,
     /// Whether it found victims, and their room is reserved for another gang.
     pub(crate) is_reserved: bool,
+    /// Whether it had to keep off nodes that are due for maintenance.
+    pub(crate) has_met_maintenance: bool,
 }
 
 /// Something that a sleeping gang waits for.
@@ -58,7 +62,7 @@ pub(crate) enum Help {
     Answer(PluginId),
     /// The plugin drops its answers, so that it may give others.
     NewVerdicts(PluginId),
-    /// The reservation moves or ends.
+    /// A reservation moves or ends.
     Reservation,
     NextRound,
     /// Anything changes that a search for victims reads.
@@ -93,7 +97,15 @@ impl Blocked {
         match self {
             Self::Shortage(shortage) => shortage.is_for_all,
             Self::Unanswered(_) | Self::BrokenPlugin(_) => true,
-            Self::Limit(_) | Self::Reserved | Self::NoVictims(_) => false,
+            Self::Limit(_) | Self::Reserved | Self::Maintenance | Self::NoVictims(_) => false,
+        }
+    }
+
+    /// Whether an equal gang with a shorter estimate might not be blocked.
+    pub(crate) fn depends_on_estimate(&self) -> bool {
+        match self {
+            Self::NoVictims(findings) => findings.is_reserved || findings.has_met_maintenance,
+            other => matches!(other, Self::Reserved | Self::Maintenance),
         }
     }
 
@@ -101,7 +113,7 @@ impl Blocked {
     pub(crate) fn concerns_room(&self) -> bool {
         match self {
             Self::Shortage(shortage) => shortage.is_for_all || shortage.concerns_room(),
-            Self::Reserved => true,
+            Self::Reserved | Self::Maintenance => true,
             Self::Limit(_) | Self::NoVictims(_) | Self::Unanswered(_) | Self::BrokenPlugin(_) => false,
         }
     }
@@ -118,7 +130,7 @@ impl Blocked {
             Self::Shortage(shortage) if shortage.is_for_all => Vec::new(),
             Self::Shortage(shortage) => shortage.limiting.iter().copied().map(Help::Quota).collect(),
             Self::Limit(breach) => vec![Help::Quota(breach.queue)],
-            Self::Reserved => vec![Help::Reservation],
+            Self::Reserved | Self::Maintenance => vec![Help::Reservation],
             Self::NoVictims(findings) if findings.is_reserved => vec![Help::Change, Help::Reservation],
             Self::NoVictims(_) => vec![Help::Change],
             Self::Unanswered(plugin) => vec![Help::Answer(*plugin)],

@@ -7,7 +7,7 @@ use posse_model::cluster::{PlacedTask, PlacementId, Seat};
 use posse_model::config::PoolId;
 use posse_model::spec::GangSpec;
 
-use super::{Blocked, Seeker, timeline};
+use super::{Blocked, Seeker, due_for_maintenance, passing};
 use crate::quota::{Amounts, IdleRoom};
 use crate::search::demand::{Demand, Picks};
 use crate::search::limits::LimitedSearch;
@@ -23,6 +23,24 @@ pub(crate) fn admit(trial: &Trial<'_>, seeker: Seeker<'_>, stated: &Amounts) -> 
 
 /// Places a gang's minimum or, if it has that, up to `step` more units of each kind.
 pub(crate) fn place(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
+    let Some(due) = due_for_maintenance(trial, seeker.gang) else {
+        return on_open_nodes(trial, seeker, step);
+    };
+    let mut without_them = trial.nested();
+    without_them.hide_all(&due.nodes);
+    let found = on_open_nodes(&mut without_them, seeker, step);
+    drop(without_them);
+    match found {
+        Err(Blocked::Shortage(_) | Blocked::Reserved) if due.are_last_resort => {
+            on_open_nodes(trial, seeker, step)
+        }
+        Err(Blocked::Shortage(_)) => search(trial, seeker, step).and(Err(Blocked::Maintenance)),
+        found => found,
+    }
+}
+
+#[inline]
+fn on_open_nodes(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
     off_failed_nodes(trial, seeker, step).map_or_else(|| on_any_node(trial, seeker, step), Ok)
 }
 
@@ -42,11 +60,7 @@ fn off_failed_nodes(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Opt
 fn on_any_node(trial: &mut Trial<'_>, seeker: Seeker<'_>, step: u32) -> Result<Placement, Blocked> {
     let tasks = search(trial, seeker, step)?;
     in_own_pool(trial, seeker, &tasks)
-        .or_else(|| past_reservation(trial, seeker, tasks))
-        .or_else(|| {
-            let tasks = search_off_reserved_nodes(trial, seeker, step)?;
-            past_reservation(trial, seeker, tasks)
-        })
+        .or_else(|| around_reservations(trial, seeker, step, tasks))
         .or_else(|| {
             let could_take_fewer = seeker.demand.is_growth && step > 1;
             let tasks = could_take_fewer.then(|| search(trial, seeker, 1))?.ok()?;
@@ -127,20 +141,30 @@ fn in_own_pool(trial: &mut Trial<'_>, seeker: Seeker<'_>, found: &[PlacedTask]) 
     })
 }
 
-fn search_off_reserved_nodes(
+/// Searches again without the nodes of each reservation that is in the way.
+#[inline]
+fn around_reservations(
     trial: &mut Trial<'_>,
     seeker: Seeker<'_>,
     step: u32,
-) -> Option<Vec<PlacedTask>> {
-    let (_, reservation) = trial.claims.reservation()?;
-    let (reserved, mut trial) = (reservation.nodes(), trial.nested());
-    trial.count_examined(reserved.len());
-    reserved.into_iter().for_each(|node| trial.hide(node));
-    search(&mut trial, seeker, step).ok()
+    tasks: Vec<PlacedTask>,
+) -> Option<Placement> {
+    let reservation = match passing::passage(trial, seeker, &tasks) {
+        Ok(passage) => return Some(seeker.placement_of(trial, tasks, passage)),
+        Err(reservation) => reservation,
+    };
+    let (reserved, mut trial) = (reservation.all_nodes(), trial.nested());
+    // What else is in the way, such as the reserved gang's quota, is the same on any nodes.
+    if !tasks.iter().any(|task| reserved.contains(Seat::of(task).node)) {
+        return None;
+    }
+    trial.hide_all(&reserved);
+    let tasks = search(&mut trial, seeker, step).ok()?;
+    around_reservations(&mut trial, seeker, step, tasks)
 }
 
 #[inline]
 fn past_reservation(trial: &mut Trial<'_>, seeker: Seeker<'_>, tasks: Vec<PlacedTask>) -> Option<Placement> {
-    let passage = timeline::passage(trial, seeker, &tasks)?;
+    let passage = passing::passage(trial, seeker, &tasks).ok()?;
     Some(seeker.placement_of(trial, tasks, passage))
 }

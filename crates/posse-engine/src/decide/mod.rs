@@ -5,19 +5,22 @@
 
 mod blocked;
 pub(crate) mod idle;
+pub(crate) mod passing;
 mod rules;
 pub(crate) mod takers;
 pub(crate) mod timeline;
 pub(crate) mod victims;
 
 use foldhash::HashMap;
-use posse_model::NodeId;
 use posse_model::cluster::{PlacedTask, PlacementId};
+use posse_model::{NodeId, NodeSet};
 use posse_plugin::Verdicts;
 
 pub(crate) use blocked::{Blocked, Help};
 pub(crate) use rules::{EvictionRules, Rules};
 
+use crate::api::change::NEVER;
+use crate::ids::GangId;
 use crate::plugins::{PluginId, PluginSet};
 use crate::quota::Payer;
 use crate::search::Request;
@@ -34,14 +37,15 @@ pub(crate) struct Refusals {
     pub(crate) tries: HashMap<NodeId, u32>,
 }
 
-/// Where a gang stands to the one that has the reservation.
+/// Where a gang stands to those that have reservations.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Precedence {
-    /// The reservation does not count.
+pub(crate) enum Precedence<'a> {
+    /// No reservation counts.
     Ignored,
-    /// Its turn comes earlier.
-    Ahead,
-    Behind,
+    /// Its turn comes before those of these gangs, and after those of the others.
+    AheadOf(&'a [GangId]),
+    /// It is being moved for this gang, and is behind all others.
+    MovedFor(GangId),
 }
 
 /// The gang that a decision is for.
@@ -54,7 +58,7 @@ pub(crate) struct Seeker<'a> {
     pub(crate) refusals: Option<&'a Refusals>,
     /// The id that its new tasks get.
     pub(crate) placement: PlacementId,
-    pub(crate) reservation: Precedence,
+    pub(crate) precedence: Precedence<'a>,
 }
 
 impl<'a> Seeker<'a> {
@@ -90,4 +94,21 @@ impl<'a> Seeker<'a> {
 #[inline]
 pub(crate) fn confirms(trial: &Trial<'_>, demand: &Demand) -> PluginSet {
     demand.plugins(trial.shapes) & trial.plugins.kinds.confirms & !trial.plugins.not_up()
+}
+
+/// The nodes with a maintenance window that a gang's new tasks would run into. `None` if there are none.
+#[inline]
+pub(crate) fn due_for_maintenance(trial: &Trial<'_>, gang: &GangRecord) -> Option<DueNodes> {
+    if trial.nodes.maintenance.is_empty() {
+        return None;
+    }
+    let end = gang.expected_end(trial.now).filter(|end| *end > trial.now);
+    let nodes = trial.nodes.maintenance.met_by(trial.now, end.unwrap_or(NEVER)).without(&trial.nodes.hidden);
+    (!nodes.is_empty()).then_some(DueNodes { nodes, are_last_resort: end.is_none() })
+}
+
+pub(crate) struct DueNodes {
+    pub(crate) nodes: NodeSet,
+    /// A gang with no estimate takes them if it has no other room.
+    are_last_resort: bool,
 }

@@ -13,13 +13,14 @@ pub(crate) struct Rules {
     pub(crate) eviction: EvictionRules,
     /// `None` without `backfill`.
     pub(crate) reserve_after: Option<Duration>,
-    pub(crate) max_hold: Duration,
+    pub(crate) max_reservations: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct EvictionRules {
     pub(crate) preempts: bool,
     pub(crate) reclaims: bool,
+    pub(crate) defragments: bool,
     pub(crate) min_runtime: Duration,
     pub(crate) reclaim_ratio: f64,
     /// It adds to a taker's wait where that is weighed against lost work, with or without `backfill`.
@@ -36,12 +37,14 @@ impl Rules {
             eviction: EvictionRules {
                 preempts: has(Action::Preempt),
                 reclaims: has(Action::Reclaim),
+                defragments: has(Action::Defragment),
                 min_runtime: settings.min_runtime.0,
                 reclaim_ratio: settings.reclaim_ratio,
                 reserve_after: settings.reserve_after.0,
             },
-            reserve_after: has(Action::Backfill).then_some(settings.reserve_after.0),
-            max_hold: settings.max_hold.0,
+            reserve_after: (has(Action::Backfill) && settings.max_reservations > 0)
+                .then_some(settings.reserve_after.0),
+            max_reservations: settings.max_reservations,
         }
     }
 }

@@ -18,6 +18,8 @@ pub(crate) enum PromisedRoom {
     Free,
     /// It is free, while other takers still wait for theirs. A search would find their promises in its way.
     FreeAmongOthers,
+    /// Nothing is left to wait for, so a new search has to find out what else is in the way.
+    InDoubt,
 }
 
 pub(crate) fn promised_room(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> PromisedRoom {
@@ -48,8 +50,7 @@ pub(crate) fn promised_room(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Promis
     } else if claims.has_leaving(trial.now) {
         PromisedRoom::Taken
     } else {
-        // With nothing left to wait for, a new search has to find out what else is in the way.
-        PromisedRoom::Free
+        PromisedRoom::InDoubt
     }
 }
 

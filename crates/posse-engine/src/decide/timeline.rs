@@ -1,122 +1,45 @@
-//! Finds when and where running gangs will have made room for one that waits, and what others may take meanwhile.
+//! Finds when and where running gangs will have made room for one that waits.
 
-use foldhash::{HashMap, HashSet};
-use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, PlacementId, Seat};
-use posse_model::{Entitlement, Needs, NodeId, Time};
+use std::time::Duration;
+
+use foldhash::HashSet;
+use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::{NodeId, NodeSet, Time};
 use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
 use super::victims::{Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes};
 use super::{Blocked, Precedence, Refusals, Seeker};
-
+use crate::api::change::NEVER;
+use crate::ids::GangId;
 use crate::index::{Freshness, Readiness};
 use crate::queue::TaskRanks;
-use crate::quota::{Amounts, IdleRoom, Payer, QueueId};
+use crate::quota::QueueId;
 use crate::search::demand::demand_of;
-use crate::state::{FutureLedgers, FutureQuota, GangRecord, Passage, Reservation, Slack};
+use crate::state::{GangRecord, Hold, Reservation, Start};
 use crate::trial::Trial;
 
-/// The reservation, with its gang, if it has to allow for this gang's new tasks.
-#[inline]
-pub(crate) fn hindrance<'a>(
-    trial: &Trial<'a>,
-    gang: &GangRecord,
-) -> Option<(&'a GangRecord, &'a Reservation)> {
-    let (owner, reservation) = trial.claims.reservation().filter(|(owner, _)| *owner != gang.id)?;
-    let (owner, now) = (trial.gangs.get(owner).filter(|owner| owner.is_below_minimum())?, trial.now);
-    // A repair passes, since its gang holds room anyway.
-    // So does an entitlement by priority, which could take the room back at once.
-    let passes = gang.needs_repair() || gang.spec.info.entitlement() == Entitlement::Priority;
-    let ends_in_time =
-        gang.expected_end(now).zip(reservation.start).is_some_and(|(end, start)| now < end && end <= start);
-    (!passes && !ends_in_time).then_some((owner, reservation))
-}
+/// So many of the first ends are tried, and then four times as many each time. Few gangs wait for most of a cluster.
+const FIRST_ENDS: usize = 8;
+/// Between maintenance windows, so many of the first periods are tried, and then the one after the last window.
+const MOST_PERIODS: usize = 32;
+/// A reservation has at most so many more spare nodes than nodes of its own.
+const SPARE_NODES: usize = 64;
 
-/// How these tasks get past the reservation. `None` if they would delay its gang.
-#[inline]
-pub(super) fn passage(trial: &mut Trial<'_>, seeker: Seeker<'_>, tasks: &[PlacedTask]) -> Option<Passage> {
-    if seeker.reservation == Precedence::Ignored || trial.claims.reservation().is_none() {
-        return Some(Passage::Free);
-    }
-    let Some((owner, reservation)) = hindrance(trial, seeker.gang) else { return Some(Passage::Exempt) };
-    let ask = trial.nodes.cost(tasks, &trial.accounts.dimensions);
-    if outranks(trial, (seeker.payer.queue, &ask), seeker.reservation, owner, reservation) {
-        return Some(Passage::Free);
-    }
-    let is_allowed = reservation.has_room_beside(tasks, &trial.nodes.store)
-        && reservation
-            .quota
-            .as_ref()
-            .is_none_or(|quota| has_quota_beside(trial, quota, &reservation.cost, (seeker.payer, ask)))
-        && reservation.ledgers.as_ref().is_none_or(|ledgers| ledgers_agree_beside(trial, ledgers, tasks));
-    is_allowed.then_some(Passage::Beside)
-}
-
-/// Whether a gang of this leaf that asks for so much may take the reserved room, or the reservation itself.
-pub(crate) fn outranks(
-    trial: &mut Trial<'_>,
-    (queue, ask): (QueueId, &Amounts),
-    precedence: Precedence,
-    owner: &GangRecord,
-    reservation: &Reservation,
-) -> bool {
-    let Some(reserved) = trial.accounts.find(owner.spec.info.queue()) else { return true };
-    if reserved == queue {
-        return precedence == Precedence::Ahead;
-    }
-    let (own, theirs) = (trial.accounts.side(queue, reserved), trial.accounts.side(reserved, queue));
-    if trial.accounts.ends_covered(&own, ask) && !trial.accounts.ends_covered(&theirs, &reservation.cost) {
-        return true;
-    }
-    if precedence != Precedence::Ahead {
-        return false;
-    }
-    trial.divide_shares();
-    let accounts = &*trial.accounts;
-    let priority = |side: &[QueueId]| side.last().map(|top| accounts[*top].settings.priority);
-    let main = accounts.dimensions.main(&reservation.cost);
-    let is_above_share = |queue: &QueueId| main.iter().any(|(of, _)| accounts.excess(*queue, of) > 0);
-    priority(&own) > priority(&theirs) || theirs.iter().all(is_above_share)
-}
-
-/// Whether the reserved gang would be within its limits at its start, with a payer's tasks there to stay.
-fn has_quota_beside(
-    trial: &mut Trial<'_>,
-    quota: &FutureQuota,
-    cost: &Amounts,
-    (payer, ask): (&Payer, Amounts),
-) -> bool {
-    let mut trial = trial.nested();
-    quota.refunds.iter().for_each(|(payer, cost, gangs)| trial.refund(payer, cost.clone(), *gangs));
-    let mut contested = cost.clone();
-    contested.retain(|of| ask.get(of) > 0);
-    trial.charge(payer, ask, payer.starts.into());
-    trial.accounts.refusal(&quota.payer, &contested, IdleRoom::Counts).is_none()
-}
-
-/// Whether the ledgers would take the reserved gang at its start as readily with these tasks as without them.
-fn ledgers_agree_beside(trial: &mut Trial<'_>, future: &FutureLedgers, tasks: &[PlacedTask]) -> bool {
-    let agree_beside = |trial: &mut Trial<'_>| {
-        let mut trial = trial.nested();
-        trial.place_all(tasks);
-        trial.ledgers_would_take(future.plugins, &future.tasks)
-    };
-    // Where the gang lacks only room, nobody has to be lifted to see that.
-    if agree_beside(trial) {
-        return true;
-    }
-    let (gangs, mut trial) = (trial.gangs, trial.nested());
-    trial.end_drains();
-    future.ending.iter().filter_map(|gang| gangs.get(*gang)).for_each(|gang| trial.lift_whole(gang));
-    agree_beside(&mut trial) || !trial.ledgers_would_take(future.plugins, &future.tasks)
+/// What a new reservation has to allow for.
+#[derive(Clone, Copy)]
+pub(crate) struct Constraints<'a> {
+    /// The gangs whose reserved nodes and quota it may not take.
+    pub(crate) respected: &'a [GangId],
+    /// The hold that it goes on with or begins, if no start is in sight. `None` if it may not hold room.
+    pub(crate) hold: Option<Hold>,
 }
 
 /// Where and when running gangs will have made room for a gang, on the filters' verdicts for a reservation.
 pub(crate) fn reserve(
     trial: &mut Trial<'_>,
-    gang: &GangRecord,
-    ranks: Option<&TaskRanks>,
-    refusals: Option<&Refusals>,
+    (gang, ranks, refusals): (&GangRecord, Option<&TaskRanks>, Option<&Refusals>),
+    constraints: Constraints<'_>,
     freshness: Freshness,
 ) -> Result<Box<Reservation>, Blocked> {
     let (demand, picks) =
@@ -128,181 +51,254 @@ pub(crate) fn reserve(
         Readiness::Failed(plugin, _) => return Err(Blocked::BrokenPlugin(plugin)),
     }
     // The tasks that it finds are never announced.
-    let placement = PlacementId(0);
-    let seeker = Seeker {
-        gang,
-        payer: &payer,
-        demand: &demand,
-        picks: &picks,
-        refusals,
-        placement,
-        reservation: Precedence::Ignored,
-    };
-    after_ends(trial, seeker).map(Box::new).ok_or_else(Blocked::no_room)
-}
-
-/// `None` if the gang could not start even once every running gang had ended.
-fn after_ends(trial: &mut Trial<'_>, seeker: Seeker<'_>) -> Option<Reservation> {
+    let (placement, precedence) = (PlacementId(0), Precedence::Ignored);
+    let seeker =
+        Seeker { gang, payer: &payer, demand: &demand, picks: &picks, refusals, placement, precedence };
     let mut trial = trial.nested();
-    let drained_by = trial.end_drains();
-    let Ends { ending, times, open_ended } = Ends::of(&trial, &seeker);
-    trial.count_examined(ending.list.iter().chain(&open_ended.list).map(|victim| victim.tasks.len()).sum());
+    trial.end_maintenance();
+    constraints.respected.iter().for_each(|owner| respect(&mut trial, *owner));
     // What a filter has against a node for now will have ended too.
     let suspects = doubtful_nodes(&trial, seeker.demand).iter().map(|node| (node, Vec::new())).collect();
-    let order = times.iter().map(|(.., victim)| *victim).collect();
-    let mut lifting = Lifting::new(&mut trial, seeker, &ending, &suspects, order);
-    let Some(tasks) = lifting.place_with_fewest(0) else {
-        return reserve_without_start(&mut lifting.trial, seeker, &open_ended, &suspects);
+    let timeline = Timeline { seeker, suspects };
+    let held = |trial: &mut Trial<'_>| timeline.without_start(trial, constraints.hold?);
+    timeline.with_start(&mut trial).or_else(|| held(&mut trial)).map(Box::new).ok_or_else(Blocked::no_room)
+}
+
+/// Keeps searches off the nodes and the quota that another gang has reserved.
+fn respect(trial: &mut Trial<'_>, owner: GangId) {
+    let (Some(reservation), Some(gang)) = (trial.claims.reservation(owner), trial.gangs.get(owner)) else {
+        return;
     };
-    let start = lifting
-        .lifted()
-        .len()
-        .checked_sub(1)
-        .map(|last| times[last].0)
-        .or(drained_by)
-        .or(Some(lifting.trial.now));
-    lifting.lift_to(times.partition_point(|(end, ..)| Some(*end) <= start));
-    Some(reservation(&lifting.trial, &seeker, start, &tasks, &suspects))
+    if reservation.needs_spare_nodes(trial.present()) {
+        trial.hide_all(&reservation.all_nodes());
+    } else {
+        trial.hide_all(&reservation.nodes);
+    }
+    if let Some(payer) = trial.accounts.payer(&gang.spec.info, !gang.is_running()) {
+        let cost = trial.nodes.cost(&reservation.tasks, &trial.accounts.dimensions);
+        trial.charge(&payer, cost, payer.starts.into());
+    }
 }
 
-/// The other gangs that hold room, by whether it is known when they will end.
-#[derive(Default)]
-struct Ends {
-    ending: Victims,
-    /// In order: an expected end, and its gang's sequence number and place in `ending`.
-    times: Vec<(Time, u64, u32)>,
-    open_ended: Victims,
+struct Timeline<'a> {
+    seeker: Seeker<'a>,
+    suspects: Suspects,
 }
 
-impl Ends {
-    fn of(trial: &Trial<'_>, seeker: &Seeker<'_>) -> Self {
-        let mut ends = Self::default();
-        for gang in trial.gangs.all().filter(|gang| gang.id != seeker.gang.id) {
-            let tasks: SmallVec<[PlacedTask; 1]> =
-                gang.running().chain(trial.claims.promised(gang.id)).cloned().collect();
-            if tasks.is_empty() {
+impl Timeline<'_> {
+    /// The first start that the estimates promise. Each period has its own nodes that are due for maintenance.
+    fn with_start(&self, trial: &mut Trial<'_>) -> Option<Reservation> {
+        let mut starts: Vec<Time> =
+            trial.nodes.maintenance.turning_points(trial.now, self.length()).into_iter().collect();
+        let ends: Vec<Time> = starts.iter().skip(1).copied().take(MOST_PERIODS).chain([NEVER]).collect();
+        // The starts past `MOST_PERIODS` go, but for the last.
+        starts.drain(ends.len() - 1..starts.len() - 1);
+        starts.into_iter().zip(ends).find_map(|(from, before)| {
+            let mut trial = trial.nested();
+            trial.hide_all(&trial.nodes.maintenance.met_by(from, from + self.length()));
+            self.in_period(&mut trial, from, before)
+        })
+    }
+
+    /// How long its nodes have to be out of maintenance. With no estimate, it is enough that it can start.
+    fn length(&self) -> Duration {
+        self.seeker.gang.spec.info.estimate().unwrap_or_default().max(Duration::from_millis(1))
+    }
+
+    fn in_period(&self, trial: &mut Trial<'_>, from: Time, before: Time) -> Option<Reservation> {
+        let usable = self.usable_nodes(trial)?;
+        let (gangs, drained_by) = (trial.gangs, trial.end_drains());
+        let mut ends = self.known_ends(trial, &usable).take_while(|(end, _)| *end < before);
+        let (mut ending, mut times) = (Victims::default(), Vec::new());
+        loop {
+            let (tried, wanted) = (times.len(), FIRST_ENDS.max(3 * times.len()));
+            for (end, gang) in ends.by_ref().take(wanted) {
+                add_whole(&mut ending, trial, gang, |_, _| Cost::default());
+                times.push(end);
+            }
+            let is_last = times.len() < tried + wanted;
+            let mut lifting =
+                Lifting::new(trial, self.seeker, &ending, &self.suspects, (0..times.len() as u32).collect());
+            if let Some(tasks) = lifting.place_with_fewest(tried + usize::from(tried > 0)) {
+                let count = lifting.lifted().len();
+                let start =
+                    count.checked_sub(1).map(|last| times[last]).or(drained_by).unwrap_or(from).max(from);
+                let later =
+                    times[count..].iter().copied().zip(ending.list[count..].iter().map(|of| &gangs[of.gang]));
+                let tied = later
+                    .chain(ends)
+                    .take_while(|(end, _)| *end <= start)
+                    .flat_map(|(_, gang)| gang.running());
+                let tied: Vec<NodeId> =
+                    tied.take(SPARE_NODES + tasks.len()).map(|task| Seat::of(task).node).collect();
+                let reservation = Reservation::new(Start::At(start), tasks);
+                return (start < before)
+                    .then(|| self.with_spare_nodes(&mut lifting.trial, reservation, tied));
+            }
+            if is_last {
+                return None;
+            }
+        }
+    }
+
+    /// Waits for the fewest and smallest of the gangs that have no known end, so that the emptiest nodes drain.
+    fn without_start(&self, trial: &mut Trial<'_>, hold: Hold) -> Option<Reservation> {
+        let due = trial.nodes.maintenance.met_by(trial.now, trial.now + self.length());
+        let mut without_them = trial.nested();
+        without_them.hide_all(&due);
+        let found = self.after_open_ended(&mut without_them, hold);
+        drop(without_them);
+        found.or_else(|| (!due.is_empty()).then(|| self.after_open_ended(trial, hold))?)
+    }
+
+    fn after_open_ended(&self, trial: &mut Trial<'_>, hold: Hold) -> Option<Reservation> {
+        let (usable, mut trial) = (self.usable_nodes(trial)?, trial.nested());
+        trial.end_drains();
+        let (gangs, claims, mut victims) = (trial.gangs, trial.claims, Victims::default());
+        let mut holding: Vec<&GangRecord> = gangs
+            .with_tasks()
+            .chain(claims.takers().map(|id| &gangs[id]).filter(|gang| !gang.is_running()))
+            .collect();
+        let could_help = self.could_help(&trial, &usable);
+        holding.retain(|gang| could_help(gang));
+        holding.sort_unstable_by_key(|gang| gang.sequence);
+        for gang in holding {
+            if gang.expected_end(trial.now).is_some_and(|end| end > trial.now) {
+                trial.lift_whole(gang);
                 continue;
             }
-            let Some(queue) = trial.accounts.find(gang.spec.info.queue()) else { continue };
-            match gang.expected_end(trial.now).filter(|end| *end > trial.now) {
-                Some(end) => {
-                    ends.times.push((end, gang.sequence, ends.ending.list.len() as u32));
-                    ends.ending.add_whole(gang.id, queue, tasks, Cost::default());
-                }
-                None => {
-                    let size = tasks.iter().map(|task| ends.open_ended.size(task, &trial.accounts)).sum();
-                    let severity = Severity { is_whole: true, ..Severity::default() };
-                    ends.open_ended.add_whole(
-                        gang.id,
-                        queue,
-                        tasks,
-                        Cost::new(severity, size, gang.sequence),
-                    );
-                }
-            }
+            add_whole(&mut victims, &trial, gang, |victims, tasks| {
+                let size = tasks.iter().map(|task| victims.size(task, &trial.accounts)).sum();
+                Cost::new(Severity { is_whole: true, ..Severity::default() }, size, gang.sequence)
+            });
         }
-        ends.times.sort_unstable();
-        ends
+        let (order, fewest) = self.cheapest_first(&trial, &victims)?;
+        let mut lifting = Lifting::new(&mut trial, self.seeker, &victims, &self.suspects, order);
+        let tasks = lifting.place_with_fewest(fewest)?;
+        let open_ended = lifting.lifted().iter().map(|victim| victims[*victim].gang);
+        let mut awaited: HashSet<GangId> = open_ended.collect();
+        let reservation = Reservation::new(Start::After(HashSet::default(), hold), tasks);
+        let reservation = self.with_spare_nodes(&mut lifting.trial, reservation, Vec::new());
+        let nodes = reservation.all_nodes();
+        let is_on_them = |gang: &GangId| {
+            gangs[*gang]
+                .running()
+                .chain(claims.promised(*gang))
+                .any(|task| nodes.contains(Seat::of(task).node))
+        };
+        awaited.extend(lifting.trial.lifted_gangs().filter(is_on_them));
+        Some(Reservation { start: Start::After(awaited, hold), ..reservation })
     }
-}
 
-/// Waits for the fewest and smallest of the gangs that have no known end, so that the emptiest nodes drain.
-fn reserve_without_start(
-    trial: &mut Trial<'_>,
-    seeker: Seeker<'_>,
-    victims: &Victims,
-    suspects: &Suspects,
-) -> Option<Reservation> {
-    let mut clearing = Clearing::new(trial, &seeker.request(), victims, suspects);
-    let domains = clearing.hopeful_domains();
-    let lead = |sites: Vec<u32>| {
-        let mut order = Vec::new();
-        let cleared = clearing.clear(&sites, &mut |victim| {
-            order.push(victim);
-            true
+    /// All the victims, with those first that clear the cheapest domain, and how many those are.
+    fn cheapest_first(&self, trial: &Trial<'_>, victims: &Victims) -> Option<(Vec<u32>, usize)> {
+        let mut clearing = Clearing::new(trial, &self.seeker.request(), victims, &self.suspects);
+        let domains = clearing.hopeful_domains();
+        let lead = |sites: Vec<u32>| {
+            let mut order = Vec::new();
+            let cleared = clearing.clear(&sites, &mut |victim| {
+                order.push(victim);
+                true
+            });
+            (cleared.map_or(Cost::UNKNOWN, |()| victims.cost(&order)), order)
+        };
+        let (_, mut order) = domains.into_iter().map(lead).min_by_key(|(cost, _)| *cost)?;
+        let chosen: HashSet<u32> = order.iter().copied().collect();
+        let mut rest: Vec<u32> =
+            (0..victims.list.len() as u32).filter(|victim| !chosen.contains(victim)).collect();
+        rest.sort_by_key(|victim| victims[*victim].cost);
+        order.append(&mut rest);
+        Some((order, chosen.len()))
+    }
+
+    /// The nodes on which some task could go. `None` if they would be too few even when empty.
+    fn usable_nodes(&self, trial: &Trial<'_>) -> Option<NodeSet> {
+        let mut nodes: NodeSet = self.suspects.keys().copied().collect();
+        let shapes = || self.seeker.demand.parts.iter().map(|part| &trial.shapes[part.shape]);
+        shapes().for_each(|shape| nodes.union_with(&shape.eligible));
+        nodes.subtract(&trial.nodes.hidden);
+        let most = shapes()
+            .map(|shape| trial.nodes.most_on_a_node(shape.task.needs().requests()))
+            .fold(0, u64::saturating_add);
+        (most.saturating_mul(nodes.len() as u64) >= self.seeker.demand.total_short.into()).then_some(nodes)
+    }
+
+    /// Tells whether a gang's end could matter: for its room, or else for its quota or for what a ledger counts.
+    fn could_help<'t, 'u>(
+        &self,
+        trial: &Trial<'t>,
+        usable: &'u NodeSet,
+    ) -> impl Fn(&GangRecord) -> bool + use<'t, 'u> {
+        let ledgers = self.seeker.demand.plugins(trial.shapes) & trial.plugins.kinds.ledgers;
+        let needs_only_room = ledgers.is_empty() && !trial.accounts.is_limited(self.seeker.payer);
+        let (claims, own) = (trial.claims, self.seeker.gang.id);
+        move |gang| {
+            let mut tasks = gang.running().chain(claims.promised(gang.id));
+            gang.id != own && (!needs_only_room || tasks.any(|task| usable.contains(Seat::of(task).node)))
+        }
+    }
+
+    /// The gangs that hold room and have an estimate, the first to end first.
+    fn known_ends<'t, 'u>(
+        &self,
+        trial: &Trial<'t>,
+        usable: &'u NodeSet,
+    ) -> impl Iterator<Item = (Time, &'t GangRecord)> + use<'t, 'u> {
+        let (gangs, claims, now) = (trial.gangs, trial.claims, trial.now);
+        let takers = claims.takers().map(|id| &gangs[id]).filter(|gang| !gang.is_running());
+        let mut takers: Vec<_> = takers.filter_map(|gang| Some((gang.expected_end(now)?, gang))).collect();
+        takers.sort_unstable_by_key(|(end, gang)| (*end, gang.sequence));
+        let (mut takers, mut running) = (takers.into_iter().peekable(), gangs.ending(now, NEVER).peekable());
+        let all = std::iter::from_fn(move || {
+            let next = running.peek().map_or(NEVER, |(end, _)| *end);
+            takers.next_if(|(end, _)| *end < next).or_else(|| running.next())
         });
-        (cleared.map_or(Cost::UNKNOWN, |()| victims.cost(&order)), order)
-    };
-    let (_, mut order) = domains.into_iter().map(lead).min_by_key(|(cost, _)| *cost)?;
-    let chosen: HashSet<u32> = order.iter().copied().collect();
-    let mut rest: Vec<u32> =
-        (0..victims.list.len() as u32).filter(|victim| !chosen.contains(victim)).collect();
-    rest.sort_by_key(|victim| victims[*victim].cost);
-    let fewest = order.len();
-    order.append(&mut rest);
-    let mut lifting = Lifting::new(trial, seeker, victims, suspects, order);
-    let tasks = lifting.place_with_fewest(fewest)?;
-    Some(reservation(&lifting.trial, &seeker, None, &tasks, suspects))
-}
+        let could_help = self.could_help(trial, usable);
+        all.filter(move |(_, gang)| could_help(gang))
+    }
 
-/// Reads the future off a trial in which what will have ended is lifted.
-fn reservation(
-    trial: &Trial<'_>,
-    seeker: &Seeker<'_>,
-    start: Option<Time>,
-    tasks: &[PlacedTask],
-    suspects: &Suspects,
-) -> Reservation {
-    let (demand, store) = (seeker.demand, &trial.nodes.store);
-    let footprint = |task: &PlacedTask| store.footprint(task.needs().requests());
-    let mut seen: HashSet<*const Needs> = HashSet::default();
-    let footprints: Vec<Footprint> =
-        tasks.iter().filter(|task| seen.insert(task.needs())).map(footprint).collect();
-    let free = |node| store.pooled_room(node, &footprints);
-    let mut future: HashMap<NodeId, NodeRoom> = HashMap::default();
-    let mut slack = None;
-    if let ([part], [kind]) = (&demand.parts[..], &demand.kinds[..])
-        && kind.size == 1
-        && kind.depth == 0
-        && footprints[0].amounts().next().is_some()
-    {
-        let (shape, first, depth) =
-            (&trial.shapes[part.shape], Seat::of(&tasks[0]).node, demand.least_depth(kind));
-        let place = |node| (store.topology().domain_of(node, depth), trial.nodes.pools.of(node));
-        let nodes =
-            shape.eligible.iter().chain(suspects.keys().copied()).filter(|node| place(*node) == place(first));
-        future.extend(nodes.filter(|node| !store.is_overfull(*node)).map(|node| (node, free(node))));
-        let task = footprints[0].clone();
-        let room: i64 = future.values().map(|free| i64::from(free.slots(&task))).sum();
-        slack = Some(Slack { task, tasks: room - tasks.len() as i64 });
-    } else {
-        for (task, node) in tasks.iter().map(|task| (task, Seat::of(task).node)) {
-            future.entry(node).or_insert_with(|| free(node)).take(&footprint(task), task.devices());
+    /// For a gang of equal tasks, adds the other nodes that will do as well: those with room in the trial, and `tied`.
+    fn with_spare_nodes(
+        &self,
+        trial: &mut Trial<'_>,
+        reservation: Reservation,
+        tied: Vec<NodeId>,
+    ) -> Reservation {
+        let demand = self.seeker.demand;
+        let ([part], [kind]) = (&demand.parts[..], &demand.kinds[..]) else { return reservation };
+        if kind.size > 1 || kind.depth > 0 || trial.shapes[part.shape].footprint.amounts().next().is_none() {
+            return reservation;
+        }
+        trial.shapes.open_view(part.shape, &trial.nodes, trial.plugins);
+        let (shape, topology) = (&trial.shapes[part.shape], trial.nodes.store.topology());
+        let place = |node| (topology.domain_of(node, demand.least_depth(kind)), trial.nodes.pools.of(node));
+        let mut taken = reservation.nodes.clone();
+        let others = trial.claims.reservations().filter(|(owner, _)| *owner != self.seeker.gang.id);
+        others.for_each(|(_, other)| taken.union_with(&other.all_nodes()));
+        let home = place(Seat::of(&reservation.tasks[0]).node);
+        let is_usable = |node: &NodeId| shape.eligible.contains(*node) && !trial.nodes.hidden.contains(*node);
+        let will_do =
+            |node: &NodeId| reservation.slots_at_start(*node, &shape.footprint, trial.present()) > 0;
+        let nodes = shape.view().nodes_with_room().chain(tied.into_iter().filter(is_usable).filter(will_do));
+        let spare = nodes.filter(|node| !taken.contains(*node) && place(*node) == home);
+        Reservation {
+            spare: Some(spare.take(SPARE_NODES + reservation.nodes.len()).collect()),
+            ..reservation
         }
     }
-    let quota = trial
-        .accounts
-        .is_limited(seeker.payer)
-        .then(|| FutureQuota { payer: seeker.payer.clone(), refunds: refunds(trial) });
-    let plugins = demand.plugins(trial.shapes) & trial.plugins.kinds.ledgers;
-    let ledgers = (!plugins.is_empty()).then(|| FutureLedgers {
-        plugins,
-        tasks: tasks.to_vec(),
-        ending: trial.lifted_gangs().collect(),
-    });
-    Reservation {
-        start,
-        cost: trial.nodes.cost(tasks, &trial.accounts.dimensions),
-        future,
-        slack,
-        quota,
-        ledgers,
-    }
 }
 
-/// What the lifted gangs give back, by payer.
-fn refunds(trial: &Trial<'_>) -> Vec<(Payer, Amounts, i32)> {
-    let mut refunds: HashMap<Payer, (Amounts, i32)> = HashMap::default();
-    for gang in trial.lifted_gangs().map(|gang| &trial.gangs[gang]) {
-        let Some(payer) = trial.accounts.payer(&gang.spec.info, false) else { continue };
-        let tasks: Vec<PlacedTask> = gang.running().chain(trial.claims.promised(gang.id)).cloned().collect();
-        let (sum, gangs) = refunds.entry(payer).or_default();
-        trial
-            .nodes
-            .cost(&tasks, &trial.accounts.dimensions)
-            .iter()
-            .for_each(|(of, amount)| sum.add(of, amount));
-        *gangs += 1;
-    }
-    refunds.into_iter().map(|(payer, (cost, gangs))| (payer, cost, gangs)).collect()
+/// Adds all that a gang runs or was promised.
+fn add_whole(
+    victims: &mut Victims,
+    trial: &Trial<'_>,
+    gang: &GangRecord,
+    cost: impl FnOnce(&mut Victims, &[PlacedTask]) -> Cost,
+) {
+    let tasks: SmallVec<[PlacedTask; 1]> =
+        gang.running().chain(trial.claims.promised(gang.id)).cloned().collect();
+    trial.count_examined(tasks.len());
+    let (queue, cost) =
+        (trial.accounts.find(gang.spec.info.queue()).unwrap_or(QueueId::ROOT), cost(victims, &tasks));
+    victims.add_whole(gang.id, queue, tasks, cost);
 }

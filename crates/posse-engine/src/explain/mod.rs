@@ -5,12 +5,14 @@
 mod never;
 
 use foldhash::HashMap;
-use posse_model::Name;
 use posse_model::cluster::PlacementId;
+use posse_model::{Name, Time};
 use posse_plugin::host::Purpose;
 
 use crate::api::{Explanation, Outcome, Reason};
-use crate::decide::{Blocked, Precedence, Refusals, Rules, Seeker, idle, timeline, victims};
+use crate::decide::{
+    Blocked, Precedence, Refusals, Rules, Seeker, due_for_maintenance, idle, timeline, victims,
+};
 use crate::ids::GangId;
 use crate::index::{Freshness, Readiness, ShapeId};
 use crate::plugins::PluginId;
@@ -21,6 +23,9 @@ use crate::search::demand::{Demand, Picks, demand_of};
 use crate::state::{ClaimKind, GangRecord, charges};
 use crate::trial::Trial;
 use never::EmptyCluster;
+
+/// Gangs that are equal in this have the same outcome.
+type Likeness = (Demand, Vec<Name>, Option<Payer>, Option<Time>);
 
 /// A gang to explain, with what the line knows of it. For a dry run it is in no record.
 #[derive(Clone, Copy)]
@@ -41,8 +46,8 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) must_wait: bool,
     /// The shapes that it has asked about.
     pub(crate) shapes: Vec<ShapeId>,
-    /// Gangs with equal demands, role names and limits have equal reasons.
-    known: HashMap<(Demand, Vec<Name>, Option<Payer>), Outcome>,
+    /// Gangs with equal demands, role names and limits have equal reasons, unless their ends meet other maintenance windows.
+    known: HashMap<Likeness, Outcome>,
     /// Made when the first gang needs it.
     empty: Option<EmptyCluster>,
     /// By demand and role names.
@@ -79,7 +84,13 @@ impl<'a> Inquiry<'a> {
         let is_limited =
             self.trial.accounts.is_limited(&payer) && !self.trial.claims.has(gang.id, ClaimKind::Booking);
         let roles = gang.spec.roles.iter().map(|role| role.name.clone()).collect();
-        let key = (demand, roles, is_limited.then(|| payer.clone()));
+        let last_window = |end| self.trial.nodes.maintenance.last_start_before(end);
+        let key = (
+            demand,
+            roles,
+            is_limited.then(|| payer.clone()),
+            gang.expected_end(self.trial.now).and_then(last_window),
+        );
         if let Some(outcome) = self.known.get(&key) {
             return Explanation::of(outcome.clone());
         }
@@ -104,7 +115,7 @@ impl<'a> Inquiry<'a> {
                     picks: &picks,
                     refusals,
                     placement,
-                    reservation: Precedence::Ignored,
+                    precedence: Precedence::Ignored,
                 };
                 self.decide(seeker, ranks)
             }
@@ -164,16 +175,26 @@ impl<'a> Inquiry<'a> {
     }
 
     fn decide(&mut self, seeker: Seeker<'_>, ranks: Option<&TaskRanks>) -> Explanation {
-        let decided = idle::place(&mut self.trial, seeker, u32::MAX);
+        let mut trial = self.trial.nested();
+        let mut decided = idle::place(&mut trial, seeker, u32::MAX);
+        // With those nodes hidden, the search says what the others lack.
+        if let (Err(Blocked::Maintenance), Some(due)) = (&decided, due_for_maintenance(&trial, seeker.gang)) {
+            trial.hide_all(&due.nodes);
+            decided = idle::place(&mut trial, seeker, u32::MAX);
+        }
+
         let found = match &decided {
             Ok(placement) => Ok(placement.tasks.clone()),
             Err(Blocked::Shortage(shortage)) => Err(&**shortage),
-            Err(Blocked::BrokenPlugin(plugin)) => return self.blame(*plugin),
+            Err(Blocked::BrokenPlugin(plugin)) => {
+                return Explanation::waits(trial.plugins.reason(*plugin, None));
+            }
             // Idle room meets no other obstacle while no reservation is in force.
             Err(_) => return Explanation::waits(Reason::Queued),
         };
         let (mut explanation, broken) =
-            idle::limited_search(&mut self.trial, seeker).explain(found, self.is_in_full);
+            idle::limited_search(&mut trial, seeker).explain(found, self.is_in_full);
+        drop(trial);
         if let Some(plugin) = broken {
             return self.blame(plugin);
         }
@@ -189,7 +210,8 @@ impl<'a> Inquiry<'a> {
             return explanation;
         }
         self.add_victims(seeker, &mut explanation);
-        if matches!(explanation.outcome, Outcome::Waits(_)) && !seeker.demand.is_growth {
+        if matches!(explanation.outcome, Outcome::Waits(_)) && self.trial.gangs.get(seeker.gang.id).is_none()
+        {
             self.add_start(seeker, ranks, &mut explanation);
         }
         explanation
@@ -202,26 +224,29 @@ impl<'a> Inquiry<'a> {
             // The gang of a dry run would raise its queue's share by arriving.
             trial.want(seeker.payer.queue, charges::wants(gang, &trial.nodes, &trial.accounts));
         }
-        let decided = victims::place(&mut trial, seeker, rules, false);
+        let decided = victims::place(&mut trial, seeker, (rules, self.freshness), false);
+        drop(trial);
         match decided {
             Ok(placement) => {
                 explanation.victims = placement.victims();
                 explanation.outcome = Outcome::Evicts(placement.tasks);
             }
             Err(Blocked::NoVictims(findings)) => explanation.no_eviction = findings.obstacle,
+            Err(Blocked::Unanswered(plugin)) => self.wait_for(plugin),
             Err(_) => {}
         }
     }
 
-    /// Adds when a gang that waits for its minimum should start.
+    /// Adds when there should be room for the gang of a dry run. A submitted one gets its start from a forecast.
     fn add_start(&mut self, seeker: Seeker<'_>, ranks: Option<&TaskRanks>, explanation: &mut Explanation) {
-        if let Some((_, own)) = self.trial.claims.reservation().filter(|(owner, _)| *owner == seeker.gang.id)
-        {
-            explanation.expected_start = own.start;
-            return;
-        }
-        match timeline::reserve(&mut self.trial, seeker.gang, ranks, seeker.refusals, self.freshness) {
-            Ok(reservation) => explanation.expected_start = reservation.start,
+        let constraints = timeline::Constraints { respected: &[], hold: None };
+        match timeline::reserve(
+            &mut self.trial,
+            (seeker.gang, ranks, seeker.refusals),
+            constraints,
+            self.freshness,
+        ) {
+            Ok(reservation) => explanation.expected_start = reservation.time(),
             Err(Blocked::Unanswered(plugin)) => self.wait_for(plugin),
             Err(_) => {}
         }

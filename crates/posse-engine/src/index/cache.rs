@@ -66,6 +66,17 @@ impl CachedVerdicts {
     }
 }
 
+/// One entry, as a forecast takes it over from a plugin that it does not ask.
+#[derive(Clone)]
+pub(crate) struct KnownVerdicts {
+    is_pre_filter: bool,
+    purpose: Purpose,
+    key: Box<[u8]>,
+    task: TaskInfo,
+    judged: NodeSet,
+    verdicts: Verdicts,
+}
+
 type VerdictsKey = (PluginId, bool, Purpose, Box<[u8]>);
 
 #[derive(Default)]
@@ -114,6 +125,45 @@ impl VerdictCache {
                 backoff: Backoff::default(),
             })
         })
+    }
+
+    /// All that a plugin has said and that still holds.
+    pub(crate) fn known(&mut self, plugin: PluginId, nodes: &Nodes, plugins: &Plugins) -> Vec<KnownVerdicts> {
+        let own = self.by_key.iter().filter(|((of, ..), _)| *of == plugin);
+        let known = own.map(|((_, is_pre_filter, purpose, key), id)| {
+            let entry = &mut self.entries[*id];
+            entry.follow(nodes, plugins);
+            let (task, judged, verdicts) = (entry.task.clone(), entry.judged.clone(), entry.verdicts.clone());
+            KnownVerdicts {
+                is_pre_filter: *is_pre_filter,
+                purpose: *purpose,
+                key: key.clone(),
+                task,
+                judged,
+                verdicts,
+            }
+        });
+        known.filter(|known| !known.judged.is_empty()).collect()
+    }
+
+    /// Takes these as the plugin's word on the nodes as they are now.
+    pub(crate) fn take_over(
+        &mut self,
+        plugin: PluginId,
+        mut all: Vec<KnownVerdicts>,
+        nodes: &Nodes,
+        plugins: &Plugins,
+    ) {
+        // What it said of room to use now holds for room to wait for too, unless it has spoken of that.
+        all.sort_by_key(|known| known.purpose == Purpose::Reservation);
+        for known in &all {
+            for purpose in [known.purpose, Purpose::Reservation] {
+                let id = self.intern(plugin, known.is_pre_filter, purpose, &known.key, &known.task);
+                let entry = &mut self.entries[id];
+                entry.follow(nodes, plugins);
+                (entry.judged, entry.verdicts) = (known.judged.clone(), known.verdicts.clone());
+            }
+        }
     }
 
     /// Adds a copy of cached verdicts that keeps only each "never".

@@ -21,7 +21,7 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 
 use crate::ids::VerdictsId;
-pub(crate) use cache::VerdictCache;
+pub(crate) use cache::{KnownVerdicts, VerdictCache};
 pub(crate) use gather::{Freshness, Readiness};
 pub(crate) use ranker::NodeRanker;
 pub(crate) use view::{Cell, View};

@@ -92,6 +92,14 @@ impl View {
         self.nodes[node.index()].slots
     }
 
+    /// The nodes on which a task fits.
+    pub(crate) fn nodes_with_room(&self) -> impl Iterator<Item = NodeId> {
+        self.has_room.iter().enumerate().flat_map(|(block, word)| {
+            let rests = std::iter::successors(Some(*word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|rest| *rest != 0).map(move |rest| first_of(block, rest))
+        })
+    }
+
     /// How many tasks fit in a domain.
     #[inline]
     pub(crate) fn room(&self, domain: DomainId) -> u64 {

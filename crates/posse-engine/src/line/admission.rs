@@ -124,7 +124,7 @@ impl Admission {
         let has_changed =
             if is_admitted { self.by_evicting.insert(lane) } else { self.by_evicting.remove(&lane) };
         if has_changed {
-            self.newcomers.extend(lanes.lanes.get(lane).into_iter().flat_map(|lane| lane.members.values()));
+            self.newcomers.extend(lanes.lanes.get(lane).into_iter().flat_map(|lane| lane.members.gangs()));
         }
     }
 

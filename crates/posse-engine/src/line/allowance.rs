@@ -5,6 +5,9 @@
 use std::time::Duration;
 
 use posse_model::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::state::Record;
 
 /// How many tasks searches may look at before they have to slow down.
 pub(crate) const DEFAULT_ALLOWANCE: u32 = 200_000;
@@ -39,6 +42,30 @@ impl Allowance {
 
     pub(super) fn refill(&mut self) {
         self.full_at = Duration::ZERO;
+    }
+}
+
+/// Bounds the work on reservations that could be left undone, by what happens and not by the clock. So the work of a
+/// simulation grows only with its events. It is the count of tasks at which all that was spent will have been earned.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Credit(u64);
+
+impl Credit {
+    /// In tasks looked at.
+    const PER_EVENT: u64 = 32;
+    const MOST: u64 = 50_000;
+
+    fn earned(record: &Record) -> u64 {
+        record.event_count().saturating_mul(Self::PER_EVENT)
+    }
+
+    #[inline]
+    pub(super) fn is_left(self, record: &Record) -> bool {
+        self.0 < Self::earned(record).saturating_add(Self::MOST)
+    }
+
+    pub(super) fn spend(&mut self, record: &Record, tasks: usize) {
+        self.0 = self.0.max(Self::earned(record)).saturating_add(tasks as u64);
     }
 }
 

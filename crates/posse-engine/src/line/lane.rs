@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use posse_model::{Entitlement, Time};
 
+use super::members::Members;
 use crate::api::Reason;
 use crate::backoff::Backoff;
 use crate::decide::Help;
@@ -30,6 +32,8 @@ pub(crate) enum Sleeper {
     Lane(LaneId),
     /// A lane's search for victims.
     Victims(LaneId),
+    /// The gangs that a lane passes over, because their estimates are too long.
+    Longer(LaneId),
 }
 
 #[derive(Default)]
@@ -61,6 +65,8 @@ pub(crate) struct Class {
     pub(super) is_too_large: Option<(u64, bool)>,
     /// The least that it costs, once that has been needed.
     pub(super) least: Option<Amounts>,
+    /// How many of its gangs have each estimate. One that passes all reservations counts as taking no time.
+    estimates: BTreeMap<Duration, u32>,
 }
 
 impl Class {
@@ -78,11 +84,33 @@ impl Class {
             failure: None,
             is_too_large: None,
             least: None,
+            estimates: BTreeMap::new(),
         }
     }
 
     pub(crate) fn is_awake(&self) -> bool {
         self.sleep.helps.is_empty()
+    }
+
+    /// Whether it sleeps because its room is reserved.
+    pub(crate) fn is_held_back(&self) -> bool {
+        self.sleep.helps.contains(&Help::Reservation)
+    }
+
+    pub(super) fn shortest_estimate(&self) -> Option<Duration> {
+        self.estimates.keys().next().copied()
+    }
+
+    /// Counts a gang that joins one of its lanes, or with -1 one that leaves.
+    #[inline]
+    pub(super) fn count_estimate(&mut self, key: &LaneKey, estimate: Option<Duration>, gangs: i32) {
+        let passes_all = key.entitlement == Entitlement::Priority;
+        let Some(estimate) = (if passes_all { Some(Duration::ZERO) } else { estimate }) else { return };
+        let count = self.estimates.entry(estimate).or_default();
+        *count = count.saturating_add_signed(gangs);
+        if *count == 0 {
+            self.estimates.remove(&estimate);
+        }
     }
 
     pub(crate) fn unlisted_lanes(&self) -> usize {
@@ -95,13 +123,15 @@ impl Class {
     }
 }
 
-/// Gangs of one class that are equal in this meet the same limits, victims and reservation.
+/// Gangs of one class that are equal in this meet the same limits and victims, and the same reservations if their estimates are as long.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
     pub(crate) payer: Payer,
     pub(super) priority: i32,
-    /// When it is expected to end, if it runs; otherwise its estimate, counted from zero.
+    /// When it is expected to end, if it runs. Otherwise it is zero if it has an estimate.
     pub(super) end: Option<Time>,
+    /// Set for a gang with a reservation, which needs turns of its own.
+    pub(super) holder: Option<GangId>,
     pub(super) evicts: bool,
     pub(super) entitlement: Entitlement,
 }
@@ -109,10 +139,12 @@ pub(crate) struct LaneKey {
 pub(crate) struct Lane {
     pub(crate) class: ClassId,
     pub(crate) key: LaneKey,
-    pub(super) members: BTreeMap<Turn, GangId>,
+    pub(super) members: Members,
+    pub(super) longer_sleep: Sleep,
     pub(super) sleep: Sleep,
     /// The turn at which it stands in the turns, if it does.
     pub(super) listed: Option<Turn>,
+    pub(super) listed_as_extra: Option<Turn>,
     /// The turn at which it stands behind a barrier, if it does.
     pub(super) barred: Option<Turn>,
     /// Whether it gets a turn even while it or its class sleeps, because it might evict or reserve.
@@ -134,9 +166,11 @@ impl Lane {
         Self {
             class,
             key,
-            members: BTreeMap::new(),
+            members: Members::default(),
+            longer_sleep: Sleep::default(),
             sleep: Sleep::default(),
             listed: None,
+            listed_as_extra: None,
             barred: None,
             has_extra_turn: false,
             seeks_victims: false,
@@ -147,11 +181,20 @@ impl Lane {
         }
     }
 
+    /// The gang whose turn is next.
+    #[inline]
     pub(crate) fn first(&self) -> Option<GangId> {
-        self.members.values().next().copied()
+        self.members.first().map(|(_, gang)| gang)
     }
 
+    #[inline]
     pub(super) fn first_turn(&self) -> Option<&Turn> {
-        self.members.keys().next()
+        self.members.first().map(|(turn, _)| turn)
+    }
+
+    /// The first gang, even if it is being passed over.
+    #[inline]
+    pub(super) fn earliest(&self) -> Option<(&Turn, GangId)> {
+        self.members.earliest()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use posse_model::{Name, Time};
@@ -39,10 +40,11 @@ pub(crate) enum Alarm {
     WakeAll(Help),
     /// A gang that plugins have refused, or failed on, is filed again.
     Retry(GangId),
-    /// The reservation has to be worked out again.
-    Reservation,
+
     /// Time alone has changed whom a gang may evict.
     Change,
+    /// In a restored copy: the original expected a gang to have waited long enough for a reservation.
+    Pass,
     /// An allowance is no longer overdrawn.
     Allowance,
 }
@@ -55,6 +57,8 @@ pub(crate) struct Lanes {
     by_key: HashMap<(ClassId, LaneKey), LaneId>,
     /// For each phase.
     turns: [Turns; 3],
+    /// The same with only the lanes that have an extra turn, so that no sleeping lane is met on the way to those.
+    extra_only: [Turns; 3],
     /// For each phase, the number of awake lanes of awake classes.
     ready: [usize; 3],
     /// For each phase, the number of lanes with an extra turn.
@@ -76,6 +80,7 @@ impl Lanes {
         alarms.retain(|(_, alarm)| !matches!(alarm, Alarm::Wake(_)));
         *self = Self {
             turns: std::array::from_fn(|_| Turns::new(accounts)),
+            extra_only: std::array::from_fn(|_| Turns::new(accounts)),
             tick: self.tick,
             alarms,
             ..Self::default()
@@ -84,6 +89,10 @@ impl Lanes {
 
     pub(crate) fn has_minimums(&self) -> bool {
         self.ready[REPAIRS] + self.ready[MINIMUMS] > 0
+    }
+
+    pub(crate) fn has_growth(&self) -> bool {
+        self.ready[GROWTH] > 0
     }
 
     pub(crate) fn has_repairs(&self) -> bool {
@@ -109,14 +118,17 @@ impl Lanes {
     /// The gangs that have their minimum.
     pub(super) fn growing(&self) -> impl Iterator<Item = GangId> {
         let lanes = self.lanes.values().filter(|lane| self.classes[lane.class].demand.is_growth);
-        lanes.flat_map(|lane| lane.members.values().copied())
+        lanes.flat_map(|lane| lane.members.gangs())
     }
 
     /// The lane whose turn it is. A class is not taken out of the turns when it falls asleep, since it may have
     /// a lane in every queue. Its lanes leave one by one, if their turn comes while some other lane is ready.
     pub(super) fn head(&mut self, reader: &mut KeyReader<'_>) -> Option<LaneId> {
         for phase in REPAIRS..=GROWTH {
-            while self.ready[phase] + self.extra_turns[phase] > 0
+            if self.ready[phase] == 0 && self.extra_turns[phase] > 0 {
+                return self.extra_only[phase].head(reader);
+            }
+            while self.ready[phase] > 0
                 && let Some(id) = self.turns[phase].head(reader)
             {
                 let class = &mut self.classes[self.lanes[id].class];
@@ -141,7 +153,7 @@ impl Lanes {
     }
 
     pub(crate) fn begin_round(&mut self) {
-        self.turns.iter_mut().for_each(Turns::begin_round);
+        self.turns.iter_mut().chain(&mut self.extra_only).for_each(Turns::begin_round);
     }
 
     pub(crate) fn list_lanes_of(&mut self, id: ClassId) {
@@ -151,10 +163,18 @@ impl Lanes {
     #[inline]
     pub(crate) fn touch(&mut self, queue: QueueId, user: Option<&Name>) {
         self.turns.iter_mut().for_each(|turns| turns.touch(queue, user));
+        let in_use = self.extra_only.iter_mut().zip(self.extra_turns).filter(|(_, lanes)| *lanes > 0);
+        in_use.for_each(|(turns, _)| turns.touch(queue, user));
     }
 
     /// A gang that joins a sleeping class or lane sleeps too, without being tried.
-    pub(super) fn join(&mut self, gang: GangId, turn: Turn, demand: Demand, key: LaneKey) -> LaneId {
+    pub(super) fn join(
+        &mut self,
+        (gang, estimate): (GangId, Option<Duration>),
+        turn: Turn,
+        demand: Demand,
+        key: LaneKey,
+    ) -> LaneId {
         let class = self.by_demand.get(&demand).copied().unwrap_or_else(|| {
             let demand = Arc::new(demand);
             let class = self.classes.insert(Class::new(demand.clone()));
@@ -172,14 +192,17 @@ impl Lanes {
                 self.classes[class].unlisted.insert(id);
             }
         }
-        self.lanes[id].members.insert(turn, gang);
+        self.lanes[id].members.insert(turn, gang, estimate);
+        self.classes[class].count_estimate(&self.lanes[id].key, estimate, 1);
         self.unbar_if_changed(id);
         self.relist(id);
         id
     }
 
     pub(super) fn leave(&mut self, id: LaneId, turn: &Turn) {
-        self.lanes[id].members.remove(turn);
+        let lane = &mut self.lanes[id];
+        let estimate = lane.members.remove(turn);
+        self.classes[lane.class].count_estimate(&lane.key, estimate, -1);
         self.unbar_if_changed(id);
         self.relist(id);
         if !self.lanes[id].members.is_empty() {
@@ -188,6 +211,7 @@ impl Lanes {
         let class = self.lanes[id].class;
         self.set_extra_turn(id, false);
         self.unsubscribe(Sleeper::Victims(id));
+        self.unsubscribe(Sleeper::Longer(id));
         if !self.unsubscribe(Sleeper::Lane(id)) {
             self.count_lane_asleep(class);
         }
@@ -203,12 +227,43 @@ impl Lanes {
     /// Puts a lane to sleep if its first gang is behind the barrier.
     pub(super) fn bar(&mut self, id: LaneId, barrier: &Turn) -> bool {
         let lane = &mut self.lanes[id];
-        let Some(turn) = lane.members.keys().next().filter(|turn| *turn > barrier) else { return false };
+        let Some((turn, _)) = lane.members.earliest().filter(|(turn, _)| *turn > barrier) else {
+            return false;
+        };
         lane.barred = Some(turn.clone());
         self.barred.insert((lane.key.payer.queue, turn.clone()), id);
         self.set_extra_turn(id, false);
         self.sleep(Sleeper::Lane(id), vec![Help::Barrier]);
         true
+    }
+
+    /// Gives a lane's turn to its first gang with at most this estimate, until one of `helps` comes. False if it has none
+    /// before its queue's barrier.
+    pub(super) fn pass_over_longer(
+        &mut self,
+        id: LaneId,
+        longest: Duration,
+        barrier: Option<&Turn>,
+        helps: Vec<Help>,
+    ) -> bool {
+        let lane = &mut self.lanes[id];
+        let Some(from) = lane.first_turn().cloned() else { return false };
+        let has_one = lane.members.shorten(longest, from)
+            && barrier.is_none_or(|barrier| lane.first_turn() <= Some(barrier));
+        if has_one {
+            self.sleep(Sleeper::Longer(id), helps);
+            self.relist(id);
+        } else {
+            self.stop_passing_over(id);
+        }
+        has_one
+    }
+
+    #[inline]
+    pub(crate) fn stop_passing_over(&mut self, id: LaneId) {
+        self.unsubscribe(Sleeper::Longer(id));
+        self.lanes[id].members.stop_passing_over();
+        self.relist(id);
     }
 
     /// Wakes the lanes of a queue that are not behind its new barrier.
@@ -217,12 +272,14 @@ impl Lanes {
             |(of, turn): &(QueueId, Turn)| *of == queue && barrier.is_none_or(|barrier| turn <= barrier);
         let freed = self.barred.range((queue, Turn::default())..).take_while(|(place, _)| is_free(place));
         freed.map(|(_, id)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.unbar(id));
+        // A short gang in a lane of longer ones may be on the other side of it now.
+        self.wake_all(Help::Reservation);
     }
 
     #[inline]
     fn unbar_if_changed(&mut self, id: LaneId) {
         let lane = &self.lanes[id];
-        if lane.barred.is_some() && lane.barred.as_ref() != lane.members.keys().next() {
+        if lane.barred.is_some() && lane.barred.as_ref() != lane.earliest().map(|(turn, _)| turn) {
             self.unbar(id);
         }
     }
@@ -237,6 +294,7 @@ impl Lanes {
         match sleeper {
             Sleeper::Class(id) => self.classes.get_mut(id).map(|class| &mut class.sleep),
             Sleeper::Lane(id) => self.lanes.get_mut(id).map(|lane| &mut lane.sleep),
+            Sleeper::Longer(id) => self.lanes.get_mut(id).map(|lane| &mut lane.longer_sleep),
             Sleeper::Victims(id) => self.lanes.get_mut(id).map(|lane| &mut lane.victims_sleep),
         }
     }
@@ -249,7 +307,7 @@ impl Lanes {
         sleep.helps.append(&mut helps);
         match sleeper {
             _ if !was_awake => {}
-            Sleeper::Victims(_) => {}
+            Sleeper::Victims(_) | Sleeper::Longer(_) => {}
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
                 self.ready[phase(&class.demand)] -= class.awake_lanes;
@@ -277,7 +335,7 @@ impl Lanes {
                 *lack = lack.saturating_sub(tasks);
                 *lack == 0
             }
-            Sleeper::Lane(_) | Sleeper::Victims(_) => true,
+            Sleeper::Lane(_) | Sleeper::Victims(_) | Sleeper::Longer(_) => true,
         };
         let sleepers = self.sleepers.get(&Help::Room(shape)).into_iter().flatten().copied();
         sleepers.filter(has_enough).collect::<Vec<_>>().into_iter().for_each(|sleeper| self.wake(sleeper));
@@ -288,6 +346,7 @@ impl Lanes {
             _ if !self.unsubscribe(sleeper) => {}
             // The next review sees whether it is worth a turn.
             Sleeper::Victims(_) => {}
+            Sleeper::Longer(id) => self.stop_passing_over(id),
             Sleeper::Class(id) => {
                 let class = &mut self.classes[id];
                 self.ready[phase(&class.demand)] += class.awake_lanes;
@@ -311,6 +370,10 @@ impl Lanes {
 
     pub(crate) fn is_waiting_for(&self, help: Help) -> bool {
         self.sleepers.contains_key(&help)
+    }
+
+    pub(super) fn sleepers_for(&self, help: Help) -> usize {
+        self.sleepers.get(&help).map_or(0, BTreeSet::len)
     }
 
     pub(super) fn sleeping_shapes(&self) -> impl Iterator<Item = ShapeId> {
@@ -363,11 +426,23 @@ impl Lanes {
         let lane = &mut self.lanes[id];
         let class = &self.classes[lane.class];
         let is_listed = lane.has_extra_turn || (lane.sleep.helps.is_empty() && !class.unlisted.contains(&id));
-        let turn = lane.members.keys().next().filter(|_| is_listed);
-        if turn != lane.listed.as_ref() {
-            let before = std::mem::replace(&mut lane.listed, turn.cloned());
-            let turns = &mut self.turns[phase(&class.demand)];
-            turns.shift(id, lane.key.payer.queue, lane.key.payer.user.as_ref(), before, turn.cloned());
+        let (first, payer) = (lane.members.first().map(|(turn, _)| turn), &lane.key.payer);
+        let lists = [
+            (&mut self.turns, &mut lane.listed, is_listed),
+            (&mut self.extra_only, &mut lane.listed_as_extra, lane.has_extra_turn),
+        ];
+        for (turns, listed, belongs) in lists {
+            let turn = first.filter(|_| belongs);
+            if turn != listed.as_ref() {
+                let before = std::mem::replace(listed, turn.cloned());
+                turns[phase(&class.demand)].shift(
+                    id,
+                    payer.queue,
+                    payer.user.as_ref(),
+                    before,
+                    turn.cloned(),
+                );
+            }
         }
     }
 }

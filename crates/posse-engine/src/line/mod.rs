@@ -5,9 +5,11 @@ mod allowance;
 pub(crate) mod backfill;
 mod lane;
 mod lanes;
+mod members;
 mod retries;
 pub(crate) mod review;
 mod saved;
+mod starving;
 mod turns;
 pub(crate) mod waking;
 
@@ -22,7 +24,7 @@ pub(crate) use lane::{ClassId, LaneId};
 pub(crate) use saved::SavedLine;
 
 use crate::api::Reason;
-use crate::decide::{Precedence, Rules};
+use crate::decide::Rules;
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::Index;
@@ -33,7 +35,7 @@ use crate::state::{ClaimKind, GangRecord, Gangs, Plan, Record, charges, promises
 use crate::trial::Trial;
 use admission::Admission;
 use allowance::Allowance;
-use backfill::Backfill;
+use backfill::{Backfill, Holders};
 use lane::LaneKey;
 use lanes::Lanes;
 use retries::Retries;
@@ -56,6 +58,12 @@ struct Waiter {
     /// `None` while its queue holds it back.
     turn: Option<Turn>,
     place: Place,
+}
+
+impl Waiter {
+    fn lane(&self) -> Option<LaneId> {
+        if let Place::InLane(lane, _) = self.place { Some(lane) } else { None }
+    }
 }
 
 pub(crate) struct Line {
@@ -107,7 +115,7 @@ impl Line {
         self.lanes.start_over(&record.accounts);
         self.guaranteed_growth.clear();
         (self.admission, self.review) = (Admission::default(), Review::new(self.review.allowance));
-        self.backfill.suspend();
+        self.backfill.begin_pass(record);
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();
         gangs.sort_by_cached_key(|gang| record.gangs.get(*gang).map(|gang| gang.sequence));
         for gang in gangs {
@@ -260,10 +268,12 @@ impl Line {
         let payer = record.accounts.payer(&gang.spec.info, !gang.is_running());
         debug_assert!(payer.is_some(), "a queue cannot be removed while it has gangs");
         let Some(payer) = payer else { return };
+        let estimate = gang.spec.info.estimate().filter(|estimate| !gang.is_running() && !estimate.is_zero());
         let key = LaneKey {
             payer,
             priority: gang.spec.info.priority(),
-            end: self.rules.reserve_after.and_then(|_| gang.expected_end(Time::ZERO)),
+            end: if gang.is_running() { gang.expected_end(Time::ZERO) } else { estimate.map(|_| Time::ZERO) },
+            holder: record.claims.reservation(id).map(|_| id),
             evicts: gang.spec.info.evicts() && !record.claims.has(id, ClaimKind::Takeover),
             entitlement: gang.spec.info.entitlement(),
         };
@@ -271,11 +281,11 @@ impl Line {
         let place = match found {
             Ok((demand, _)) if !self.rules.allocates && demand.stated.is_none() => Place::Aside,
             Ok((demand, picks)) => {
-                self.review.note_join(&key, &turn);
                 let accounts = &record.accounts;
                 let is_guaranteed = demand.is_growth
                     && accounts.path(key.payer.queue).any(|queue| accounts.has_guarantee(queue));
-                let lane = self.lanes.join(id, turn.clone(), demand, key);
+                let lane = self.lanes.join((id, estimate), turn.clone(), demand, key);
+                self.review.note_join(lane, &self.lanes.lanes[lane].key, &turn);
                 self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
                 saved::restore_lane(self, lane, record.gangs[id].sequence);
                 Place::InLane(lane, picks)
@@ -356,12 +366,14 @@ impl Line {
         safe.min_by_key(|lane| lanes.lanes[*lane].first_turn()).or(Some(growing))
     }
 
-    /// Where a gang that is served out of turn stands to the one that has the reservation.
-    pub(crate) fn precedence_out_of_turn(&self, record: &Record, gang: GangId) -> Precedence {
-        match record.claims.reservation() {
-            Some((holder, _)) if !self.is_ahead_in_queue(record, gang, holder) => Precedence::Behind,
-            _ => Precedence::Ahead,
-        }
+    /// The gangs with reservations that one which is served out of turn is ahead of.
+    pub(crate) fn later_holders(&self, record: &Record, gang: GangId) -> Holders {
+        let holders = record.claims.reservations().map(|(holder, _)| holder);
+        holders.filter(|holder| self.is_ahead_in_queue(record, gang, *holder)).collect()
+    }
+
+    fn last_in_turn(&self, gangs: impl Iterator<Item = GangId>) -> Option<GangId> {
+        gangs.max_by_key(|gang| self.waiters.get(gang).map(|waiter| &waiter.turn))
     }
 
     /// Whether two gangs wait in the same queue, and the first has the earlier turn.
@@ -405,8 +417,7 @@ impl Line {
     pub(crate) fn update_admission(&mut self, record: &mut Record, is_settled: bool) {
         if is_settled || self.admission.newcomers.len() > 2 * record.gangs.len() {
             let waiters = &self.waiters;
-            let lane_of =
-                |gang| if let Place::InLane(lane, _) = waiters.get(&gang)?.place { Some(lane) } else { None };
+            let lane_of = |gang| waiters.get(&gang)?.lane();
             self.admission.run(record, self.rules.enqueues, lane_of);
         }
     }

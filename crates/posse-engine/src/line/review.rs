@@ -3,36 +3,28 @@
 //! Almost any change could help them, and a search for victims is costly. So a *review* looks the lanes over with
 //! quick tests, and only those that pass get a turn.
 
-use foldhash::{HashMap, HashSet};
+use std::time::Duration;
+
+use foldhash::HashMap;
 use posse_model::cluster::DomainId;
 use posse_model::{Entitlement, Time};
 
 use super::allowance::Allowance;
 use super::lane::{Class, ClassId, Lane, LaneId, LaneKey};
+use super::starving::{FrontOfLine, STARVING_PER_QUEUE, Starving};
 use super::{Line, waking};
-
 use crate::api::NoEviction;
-use crate::decide::{Blocked, EvictionRules};
-
+use crate::decide::{Blocked, EvictionRules, Rules};
 use crate::index::{Index, Shapes};
 use crate::queue::Turn;
 use crate::quota::{Accounts, Amounts, Payer, QueueId};
 use crate::search::demand::Part;
 use crate::state::{Nodes, Record};
 
-/// So many of each queue's starving lanes get a turn, and after half as many turns they are reviewed again.
-const STARVING_PER_QUEUE: usize = 16;
+const LONGEST_FRONT: usize = 4096;
 
 /// Lanes that are equal in this may evict the same gangs.
 type VictimsKey = (ClassId, Payer, i32, Entitlement, bool);
-
-/// Searches that have come to nothing since anything last changed. They speak for lanes that differ only in their
-/// estimates.
-#[derive(Default)]
-pub(super) struct Failures {
-    to_evict: HashMap<VictimsKey, Blocked>,
-    pub(super) to_reserve: HashSet<(ClassId, Payer)>,
-}
 
 /// Bounds on the gangs in the lanes, by which most reviews end at once.
 struct Bounds {
@@ -62,6 +54,7 @@ impl Bounds {
 /// is ready or extra replicas are next. Other changes [hurry](Review::hurry) it.
 pub(crate) struct Review {
     bounds: Bounds,
+    front: Option<FrontOfLine>,
     /// Whether anything has happened that the last review did not see.
     is_outdated: bool,
     /// Whether it comes before the next turn.
@@ -69,9 +62,10 @@ pub(crate) struct Review {
     /// Since the last review: whether a minimum was placed, and how many turns could have changed who starves first.
     has_placed_minimums: bool,
     starving_turns: usize,
-    /// While there is no reservation: when the next gang will have waited long enough for one.
+    /// When the next gang will have waited long enough for one.
     pub(super) next_starving: Option<Time>,
-    pub(super) failures: Failures,
+    /// Searches for victims that have come to nothing since anything last changed. They speak for the lanes of equal gangs.
+    failures: HashMap<VictimsKey, Blocked>,
     pub(super) allowance: Allowance,
 }
 
@@ -79,12 +73,13 @@ impl Review {
     pub(super) fn new(allowance: Allowance) -> Self {
         Self {
             bounds: Bounds::default(),
+            front: None,
             is_outdated: true,
             is_due: false,
             has_placed_minimums: false,
             starving_turns: 0,
             next_starving: None,
-            failures: Failures::default(),
+            failures: HashMap::default(),
             allowance,
         }
     }
@@ -106,7 +101,12 @@ impl Review {
     }
 
     #[inline]
-    pub(super) fn note_join(&mut self, key: &LaneKey, turn: &Turn) {
+    pub(super) fn note_join(&mut self, lane: LaneId, key: &LaneKey, turn: &Turn) {
+        if let Some(front) = &mut self.front {
+            front.lanes.insert(lane);
+            // Lanes come and go while no review needs the list.
+            self.front.take_if(|front| front.lanes.len() > LONGEST_FRONT);
+        }
         self.bounds.include(key, turn);
         self.outdate();
     }
@@ -114,8 +114,8 @@ impl Review {
     /// Forgets the searches that came to nothing.
     #[inline]
     pub(super) fn note_change(&mut self) {
-        if !(self.failures.to_evict.is_empty() && self.failures.to_reserve.is_empty()) {
-            self.failures = Failures::default();
+        if !self.failures.is_empty() {
+            self.failures = HashMap::default();
         }
         self.outdate();
     }
@@ -136,7 +136,7 @@ impl Review {
 
 /// What stopped the last search for victims of a lane like this one, if nothing has changed since.
 pub(crate) fn known_failure(line: &Line, lane: LaneId) -> Option<Blocked> {
-    line.review.failures.to_evict.get(&victims_key(&line.lanes.lanes[lane])).cloned()
+    line.review.failures.get(&victims_key(&line.lanes.lanes[lane])).cloned()
 }
 
 /// Notes that a lane's first gang looked at so many tasks for victims, and did not get any.
@@ -157,8 +157,12 @@ pub(crate) fn note_no_victims(
     if has_tasks && !findings.is_reserved && findings.obstacle != Some(NoEviction::InVain) {
         line.admission.set_by_evicting(&line.lanes, id, findings.could_afford);
         // An evicted gang may not reclaim from those who evicted it, so its failure does not speak for other gangs.
-        if !record.chains.was_evicted(gang) {
-            line.review.failures.to_evict.insert(key, blocked);
+        // Nor does one that depends on its estimate, or on how long it has waited.
+        if !record.chains.was_evicted(gang)
+            && !blocked.depends_on_estimate()
+            && !line.rules.eviction.defragments
+        {
+            line.review.failures.insert(key, blocked);
         }
     }
 }
@@ -178,7 +182,7 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     let (review, rules) = (&mut line.review, line.rules.eviction);
     (review.is_outdated, review.has_placed_minimums, review.starving_turns) = (false, false, 0);
     let starves_before =
-        line.backfill.starves_before(record.now, &line.rules).filter(|time| review.bounds.oldest <= *time);
+        line.backfill.starves_before(record, &line.rules).filter(|time| review.bounds.oldest <= *time);
     let may_reclaim = rules.reclaims && !line.lanes.lanes.is_empty();
     let surplus = if may_reclaim { record.accounts.surplus() } else { Amounts::default() };
     let outranks_some =
@@ -190,53 +194,45 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
         || (rules.reclaims
             && record.accounts.has_guarantees()
             && record.accounts.lowest_evictable().is_some())
+        || rules.defragments
         || review.bounds.has_other_entitlements;
-    let reserve_after = line.rules.reserve_after.filter(|_| record.claims.reservation().is_none());
+    let reserve_after = starves_after(&line.rules);
+    // A gang keeps its reservation only by having its turn.
+    let holders = line.backfill.later.iter().filter_map(|gang| line.waiters.get(gang)?.lane());
+    holders.for_each(|lane| line.lanes.set_extra_turn(lane, true));
     if starves_before.is_none() && !could_evict && line.admission.by_evicting.is_empty() {
-        review.next_starving = reserve_after
-            .filter(|_| !line.lanes.lanes.is_empty())
-            .map(|wait| review.bounds.oldest + wait)
-            .filter(|time| *time > record.now);
+        // If the oldest has waited long enough, the first review of this pass has found the next.
+        let oldest_starves =
+            reserve_after.filter(|_| !line.lanes.lanes.is_empty()).map(|wait| review.bounds.oldest + wait);
+        if oldest_starves.is_none_or(|time| time > record.now) {
+            review.next_starving = oldest_starves;
+        }
         return;
     }
 
     let mut tests = QuickTests { record, shapes, rules, surplus, widest: HashMap::default() };
-    let mut starving: HashMap<QueueId, Vec<(&Turn, LaneId)>> = HashMap::default();
-    let (mut evicting, mut lost_admission) = (Vec::new(), line.admission.by_evicting.clone());
-
-    (review.bounds, review.next_starving) = (Bounds::default(), None);
-    for (id, lane) in &line.lanes.lanes {
-        let (class, Some(turn)) = (&mut line.lanes.classes[lane.class], lane.first_turn()) else { continue };
-        review.bounds.include(&lane.key, turn);
-        let lacks_minimum = !class.demand.is_growth && class.demand.stated.is_none();
-        let starves_at = reserve_after
-            .map(|wait| turn.arrival.0 + wait)
-            .filter(|time| lacks_minimum && *time > record.now);
-        review.next_starving = review.next_starving.into_iter().chain(starves_at).min();
-        let is_starving = starves_before.is_some_and(|time| turn.arrival.0 <= time)
-            && lacks_minimum
-            && lane.reserves_from <= record.now;
-        // Room that drains goes to the minimums in turn, whether or not they have anyone to evict.
-        let might_evict = (has_leaving && lacks_minimum) || tests.might_evict(&lane.key, class);
-        if !(might_evict || is_starving) || tests.is_too_large(class) {
-            continue;
-        }
-        if is_starving {
-            starving.entry(lane.key.payer.queue).or_default().push((turn, id));
-        }
-        if might_evict {
-            lost_admission.remove(&id);
-            evicting.extend(lane.victims_sleep.helps.is_empty().then_some(id));
-        }
-    }
-    let first_starving = starving.into_values().flat_map(|mut lanes| {
-        lanes.sort_unstable();
-        lanes.into_iter().take(STARVING_PER_QUEUE).map(|(_, id)| id)
+    let only_reserves = !could_evict && line.admission.by_evicting.is_empty();
+    let front =
+        review.front.take().filter(|list| only_reserves && list.nodes == record.nodes.specs.position());
+    let among_few = front.and_then(|mut front| {
+        front.lanes.retain(|lane| line.lanes.lanes.contains_key(*lane));
+        let found = look_over(line, &mut tests, front.lanes.iter().copied(), starves_before.is_some());
+        found.starving.is_complete_within(&front).then(|| {
+            line.review.front = Some(front);
+            found
+        })
     });
-    let mut chosen: Vec<LaneId> = first_starving.collect();
-    // The gang that has the reservation keeps it only by having its turn.
-    let holder = record.claims.reservation().filter(|_| starves_before.is_some());
-    chosen.extend(holder.and_then(|(gang, _)| line.lane_of(gang)).map(|(lane, _)| lane));
+    let Candidates { starving, mut evicting } = among_few.unwrap_or_else(|| {
+        let all: Vec<LaneId> = line.lanes.lanes.keys().collect();
+        line.review.bounds = Bounds::default();
+        let mut found = look_over(line, &mut tests, all.into_iter(), starves_before.is_some());
+        line.review.front = only_reserves.then(|| found.starving.front(record.nodes.specs.position()));
+        found
+    });
+    let mut lost_admission = line.admission.by_evicting.clone();
+    evicting.iter().for_each(|id| _ = lost_admission.remove(id));
+    evicting.retain(|id| line.lanes.lanes[*id].victims_sleep.helps.is_empty());
+    let mut chosen: Vec<LaneId> = starving.first().collect();
     let review = &line.review;
     if let Some(until) = review.allowance.overdrawn_until(record.now) {
         let repeating: Vec<LaneId> =
@@ -247,8 +243,61 @@ fn run(line: &mut Line, record: &mut Record, shapes: &Shapes) {
     chosen.sort_unstable();
 
     evicting.into_iter().for_each(|id| line.lanes.lanes[id].seeks_victims = true);
-    chosen.into_iter().for_each(|id| line.lanes.set_extra_turn(id, true));
+    for id in chosen {
+        line.lanes.stop_passing_over(id);
+        line.lanes.set_extra_turn(id, true);
+    }
     lost_admission.into_iter().for_each(|id| line.admission.set_by_evicting(&line.lanes, id, false));
+}
+
+/// How long a gang waits before it may reserve, or have others moved. `None` if it may do neither.
+fn starves_after(rules: &Rules) -> Option<Duration> {
+    rules.reserve_after.or(rules.eviction.defragments.then_some(rules.eviction.reserve_after))
+}
+
+/// The lanes that pass the quick tests.
+#[derive(Default)]
+struct Candidates {
+    starving: Starving,
+    evicting: Vec<LaneId>,
+}
+
+fn look_over(
+    line: &mut Line,
+    tests: &mut QuickTests<'_>,
+    lanes: impl Iterator<Item = LaneId>,
+    may_reserve: bool,
+) -> Candidates {
+    let (record, review, wait) = (tests.record, &mut line.review, starves_after(&line.rules));
+    let (mut found, has_leaving) = (Candidates::default(), record.claims.has_leaving(record.now));
+    review.next_starving = None;
+    for id in lanes {
+        let lane = &line.lanes.lanes[id];
+        let (class, Some((turn, _))) = (&mut line.lanes.classes[lane.class], lane.earliest()) else {
+            continue;
+        };
+        review.bounds.include(&lane.key, turn);
+        let lacks_minimum = !class.demand.is_growth && class.demand.stated.is_none();
+        let starves_at = wait.map(|wait| turn.arrival.0 + wait).filter(|_| lacks_minimum);
+        let has_waited = starves_at.is_some_and(|time| time <= record.now);
+        if let Some(time) = starves_at.filter(|_| !has_waited) {
+            review.next_starving = review.next_starving.into_iter().chain([time]).min();
+            found.starving.add_young(id);
+        }
+        let is_starving = may_reserve && has_waited && lane.key.holder.is_none();
+        let might_move = tests.rules.defragments && has_waited && lane.key.evicts;
+        // Room that drains goes to the minimums in turn, whether or not they have anyone to evict.
+        let might_evict = (has_leaving && lacks_minimum) || might_move || tests.might_evict(&lane.key, class);
+        if !(might_evict || is_starving) || tests.is_too_large(class) {
+            continue;
+        }
+        if is_starving {
+            let may_try = lane.reserves_from <= record.now && !line.backfill.has_failed(id);
+            found.starving.add(lane.key.payer.queue, turn, id, may_try);
+        }
+        found.evicting.extend(might_evict.then_some(id));
+    }
+    found
 }
 
 /// Tests that rule out most lanes without a search.

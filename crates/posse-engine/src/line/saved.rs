@@ -4,17 +4,22 @@ use posse_model::Time;
 use posse_model::forms::is_default;
 use serde::{Deserialize, Serialize};
 
+use super::allowance::Credit;
+use super::lanes::Alarm;
 use super::{LaneId, Line};
 use crate::state::Record;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SavedLine {
-    /// When room that is held with no start in sight has to be given up, and when it may next be held.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hold_ends: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
-    holds_from: Time,
+    credit: Credit,
+    /// The times at which waiting gangs are looked at again. One may be for a gang that has started since, and still
+    /// decides when the others next have a turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    looks_at: Vec<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    passes_at: Vec<Time>,
     /// Each by the number of its first gang.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lanes: Vec<(u64, SavedLane)>,
@@ -37,17 +42,27 @@ impl SavedLine {
         for (id, lane) in &line.lanes.lanes {
             let reserves_from = if lane.reserves_from > record.now { lane.reserves_from } else { Time::ZERO };
             let saved = SavedLane { reserves_from, is_admitted: line.admission.by_evicting.contains(&id) };
-            let first = lane.first().filter(|_| !is_default(&saved)).and_then(|gang| record.gangs.get(gang));
+            let first = lane
+                .earliest()
+                .map(|(_, gang)| gang)
+                .filter(|_| !is_default(&saved))
+                .and_then(|gang| record.gangs.get(gang));
             lanes.extend(first.map(|gang| (gang.sequence, saved)));
         }
         lanes.sort_unstable_by_key(|(number, _)| *number);
-        Self { hold_ends: line.backfill.gives_up_at, holds_from: line.backfill.holds_blindly_from, lanes }
+        let times = |wanted| {
+            line.lanes.alarms.iter().filter(move |(_, alarm)| *alarm == wanted).map(|(time, _)| *time)
+        };
+        let passes_at = times(Alarm::Pass).chain(line.review.next_starving).collect();
+        Self { credit: line.backfill.credit, looks_at: times(Alarm::Change).collect(), passes_at, lanes }
     }
 
     pub(crate) fn read_into(self, line: &mut Line, record: &Record) {
         // The nodes have been there all along, so a taker has no new room to look at.
         line.seen.gains = record.nodes.gains.position();
-        (line.backfill.gives_up_at, line.backfill.holds_blindly_from) = (self.hold_ends, self.holds_from);
+        line.backfill.credit = self.credit;
+        line.lanes.alarms.extend(self.looks_at.into_iter().map(|time| (time, Alarm::Change)));
+        line.lanes.alarms.extend(self.passes_at.into_iter().map(|time| (time, Alarm::Pass)));
         line.saved_lanes = self.lanes.into_iter().collect();
     }
 }

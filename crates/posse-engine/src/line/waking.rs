@@ -12,11 +12,11 @@ use super::allowance::Allowance;
 use super::lane::{ClassId, LaneId, Sleeper};
 use super::lanes::Alarm;
 use super::{Line, backfill};
-use crate::decide::{Blocked, Help};
+use crate::decide::{Blocked, Help, passing};
 use crate::ids::GangId;
 use crate::index::{Index, ShapeId};
 use crate::plugins::PluginId;
-use crate::state::{Record, deadlines};
+use crate::state::{Record, deadlines, reservations};
 
 /// How far the line has followed the record.
 #[derive(Default)]
@@ -39,7 +39,9 @@ pub(crate) fn sleep(
     has_unjudged_nodes: bool,
 ) {
     let class = line.lanes.lanes[lane].class;
-    let sleeper = if blocked.is_for_all() { Sleeper::Class(class) } else { Sleeper::Lane(lane) };
+    let is_for_all = blocked.is_for_all()
+        || (matches!(blocked, Blocked::Reserved) && backfill::holds_back_class(line, record, lane));
+    let sleeper = if is_for_all { Sleeper::Class(class) } else { Sleeper::Lane(lane) };
     put_to_sleep(line, record, index, (class, sleeper), blocked, has_unjudged_nodes);
 }
 
@@ -74,8 +76,8 @@ fn put_to_sleep(
     if let Blocked::BrokenPlugin(plugin) = blocked {
         class.failure = Some(Box::new(index.plugins.reason(*plugin, None)));
     }
-    if blocked.is_for_all() && blocked.concerns_room() {
-        let is_counted = blocked.only_gains_help(&demand, index);
+    if matches!(sleeper, Sleeper::Class(_)) && blocked.concerns_room() {
+        let is_counted = blocked.is_for_all() && blocked.only_gains_help(&demand, index);
         class.lack = if is_counted { demand.lack(&mut index.shapes, &record.nodes) } else { 0 };
     }
     if blocked.needs_polling(&demand, index)
@@ -90,6 +92,23 @@ fn put_to_sleep(
         line.retries.forgive_later(gang, record.now, &mut line.lanes);
     }
     line.lanes.sleep(sleeper, blocked.helps(&demand, index, has_unjudged_nodes));
+}
+
+/// Gives the turn of a lane whose first gang would run for too long to the next that might not. False if there is none.
+pub(crate) fn pass_to_shorter(
+    line: &mut Line,
+    record: &mut Record,
+    index: &mut Index,
+    id: LaneId,
+    blocked: &Blocked,
+) -> bool {
+    let lane = &line.lanes.lanes[id];
+    let gang = lane.first().filter(|_| lane.members.len() > 1 && blocked.depends_on_estimate());
+    let Some(estimate) = gang.and_then(|gang| record.gangs[gang].spec.info.estimate()) else { return false };
+    let Some(longest) = passing::next_shorter(record.present(), estimate) else { return false };
+    let helps = blocked.helps(&line.lanes.classes[lane.class].demand, index, false);
+    let barrier = line.barrier_of(&record.accounts, id).map(|barrier| barrier.turn.clone());
+    line.lanes.pass_over_longer(id, longest, barrier.as_ref(), helps)
 }
 
 /// Puts a lane's search for victims to sleep.
@@ -126,7 +145,7 @@ pub(super) fn rest(line: &mut Line, lane: LaneId, until: Time) {
 
 /// On a manual clock no time passes in which an allowance could come back. So it comes back when nothing else is
 /// left to do, and an instant never ends with a search put off. False if none was.
-pub(crate) fn end_rests_on_a_manual_clock(line: &mut Line, record: &Record) -> bool {
+pub(crate) fn end_rests_on_a_manual_clock(line: &mut Line, record: &mut Record) -> bool {
     if !record.has_manual_clock {
         return false;
     }
@@ -141,10 +160,15 @@ pub(crate) fn end_rests_on_a_manual_clock(line: &mut Line, record: &Record) -> b
     has_rests
 }
 
-fn on_allowance(line: &mut Line, record: &Record) {
+fn on_starving(line: &mut Line, record: &mut Record) {
+    backfill::reopen(line, record);
+    line.review.outdate();
+}
+
+fn on_allowance(line: &mut Line, record: &mut Record) {
     line.lanes.wake_all(Help::Allowance);
     line.review.outdate();
-    backfill::reopen_if_stale(line, record);
+    backfill::reopen_if_put_off(line, record);
 }
 
 /// Wakes the searches for victims, if the record has changed since this was last called. False if it has not.
@@ -165,10 +189,9 @@ pub(crate) fn on_change(line: &mut Line) {
 }
 
 /// Gives a real turn to the gangs whose rehearsal may have differed from one.
-pub(crate) fn end_rehearsal(line: &mut Line, record: &Record) {
+pub(crate) fn end_rehearsal(line: &mut Line) {
     line.lanes.wake_all(Help::Reservation);
     on_change(line);
-    backfill::reopen(line, record);
 }
 
 pub(crate) fn on_answer(line: &mut Line, plugin: PluginId) {
@@ -200,7 +223,7 @@ pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Inde
     }
     ring_alarms(line, record, index);
     if line.review.next_starving.take_if(|time| *time <= record.now).is_some() {
-        line.review.outdate();
+        on_starving(line, record);
     }
     line.lanes.wake_all(Help::NextRound);
     on_gains(line, record, index);
@@ -248,6 +271,8 @@ fn follow_plugins(line: &mut Line, record: &mut Record, index: &mut Index, wakes
             line.lanes.wake_all(Help::NewVerdicts(plugin));
             on_answer(line, plugin);
             on_change(line);
+            reservations::outdate_all(record);
+            backfill::reopen(line, record);
             for gang in line.retries.forgive_all_by(plugin) {
                 line.refile(record, index, gang);
             }
@@ -266,12 +291,12 @@ fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
             Alarm::WakeAll(help) => line.lanes.wake_all(help),
             Alarm::Retry(gang) if line.retries.take_alarm(gang) => line.refile(record, index, gang),
             Alarm::Retry(_) => {}
+            Alarm::Pass => on_starving(line, record),
             Alarm::Allowance => on_allowance(line, record),
             Alarm::Change => {
                 on_change(line);
                 backfill::reopen(line, record);
             }
-            Alarm::Reservation => backfill::reopen(line, record),
         }
     }
 }

@@ -186,6 +186,11 @@ impl Plugins {
         self.has_late_reply || (!self.inbox.is_empty() && !self.is_gathering(now))
     }
 
+    /// Whether calls are under way, and all to plugins that need no deadline.
+    pub(crate) fn awaits_only_prompt_answers(&self) -> bool {
+        self.has_calls_under_way() && self.ids().all(|plugin| self.oldest_call(plugin).is_none())
+    }
+
     pub(crate) fn has_calls_under_way(&self) -> bool {
         self.states.iter().any(|state| !state.outstanding.is_empty())
     }

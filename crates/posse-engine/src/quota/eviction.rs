@@ -156,11 +156,17 @@ impl Accounts {
 
     /// The largest part of the cluster that these requests take of any resource.
     pub(crate) fn dominant_share(&self, requests: &Resources) -> f64 {
-        let share = |(name, amount): (&posse_model::Name, posse_model::Quantity)| {
-            let total = self.dimensions.find(name).map_or(0, |dimension| self.total(dimension));
-            amount.thousandths() as f64 / total.max(amount.thousandths().into()) as f64
-        };
-        requests.iter().map(share).fold(0.0, f64::max)
+        requests
+            .iter()
+            .map(|(name, amount)| self.part_of_total(name, amount.thousandths().into()))
+            .fold(0.0, f64::max)
+    }
+
+    /// The part of the cluster that so many thousandths of a resource are.
+    #[inline]
+    pub(crate) fn part_of_total(&self, resource: &str, amount: i128) -> f64 {
+        let total = self.dimensions.find(resource).map_or(0, |dimension| self.total(dimension));
+        amount.max(0) as f64 / total.max(amount).max(1) as f64
     }
 
     /// What keeps a payer from starting or from using `ask` more.

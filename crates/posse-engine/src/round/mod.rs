@@ -19,18 +19,17 @@ use posse_model::{Name, Time};
 pub use queries::{Answer, Query};
 pub use saved::Saved;
 
+use crate::api::change::NEVER;
 use crate::decide::{Help, Rules};
 use crate::index::{Index, Shapes};
 use crate::line::{DEFAULT_ALLOWANCE, Line, backfill, waking};
 use crate::plugins::{Calls, PluginId, PluginSet, PluginSetup, Plugins, Reply, Topic};
 use crate::queue::Report;
-use crate::state::{Record, deadlines};
+use crate::state::{Record, deadlines, reservations};
 use confirms::Confirms;
 use contenders::Contenders;
 use queries::Queries;
-use run::{Pause, Progress, Round};
-
-const NEVER: Time = Time::from_millis(u64::MAX);
+use run::{Pause, Round, RoundProgress};
 
 /// What a round is given besides the record.
 #[derive(Default)]
@@ -55,6 +54,9 @@ pub struct RoundOutput {
     pub wants_another: bool,
     /// Whether some plugin owes an answer.
     pub awaits_plugins: bool,
+    /// Whether extra replicas may yet join this round's placements, once answers have come that take no time. Its events
+    /// should wait for the next round then, or what is cached would decide whether a gang starts in one event or in two.
+    pub may_grow: bool,
     /// The plugin of each failure.
     pub failed: Vec<Name>,
 }
@@ -66,7 +68,7 @@ pub struct Allocator {
     confirms: Confirms,
     contenders: Contenders,
     queries: Queries,
-    progress: Progress,
+    progress: RoundProgress,
     /// From the start of a round until it has been taken in.
     input: Option<RoundInput>,
     /// The round's new queries, which wait until its turns are over.
@@ -89,7 +91,7 @@ impl Allocator {
             confirms: Confirms::default(),
             contenders: Contenders::default(),
             queries: Queries::default(),
-            progress: Progress::default(),
+            progress: RoundProgress::default(),
             input: None,
             new_queries: Vec::new(),
             epoch: 0,
@@ -170,7 +172,7 @@ impl Allocator {
             let has_wakes = self.input.as_ref().is_some_and(|input| !input.wakes.is_empty());
             if !settled.holds(record, reports.iter().any(|report| !report.gangs.is_empty()), has_wakes) {
                 self.progress.settled = None;
-                waking::end_rehearsal(&mut self.line, record);
+                waking::end_rehearsal(&mut self.line);
             }
         }
         for mut report in reports {
@@ -181,7 +183,7 @@ impl Allocator {
             self.take_input(record, input);
         }
         if self.progress.settled.is_some() {
-            backfill::work_out_restored(&mut self.line, record, &mut self.index);
+            self.line.backfill.skip_pass();
         }
         let pause = if record.is_paused { Pause::Done } else { self.round(record).run() };
         (!record.has_queue_log()).then(|| self.end_round(record, pause == Pause::Behind))
@@ -242,6 +244,8 @@ impl Allocator {
 
     fn end_round(&mut self, record: &mut Record, has_work_left: bool) -> RoundOutput {
         self.round(record).follow_accounts();
+        reservations::follow_surprises(record);
+        reservations::time_holds(record);
         if record.is_paused {
             self.line.lanes.woken.clear();
         }
@@ -268,12 +272,7 @@ impl Allocator {
         let next_due = dues.into_iter().flatten().min();
         let is_settled = !is_behind && !plugins.has_calls_under_way() && !record.is_paused;
         for number in saves {
-            let next_instant = self
-                .line
-                .lanes
-                .is_waiting_for(Help::NextInstant)
-                .then(|| record.now + Duration::from_millis(1));
-            let until = is_settled.then(|| next_due.into_iter().chain(next_instant).min().unwrap_or(NEVER));
+            let until = is_settled.then(|| next_due.unwrap_or(NEVER));
             answers.push((number, Answer::Saved(Box::new(Saved::of(record, self, until)))));
         }
         let plugins = &mut self.index.plugins;
@@ -284,6 +283,7 @@ impl Allocator {
             is_behind,
             wants_another: is_behind && !is_gathering,
             awaits_plugins: plugins.has_calls_under_way(),
+            may_grow: self.line.lanes.has_growth() && plugins.awaits_only_prompt_answers(),
             failed: std::mem::take(&mut plugins.failed),
         }
     }

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
+use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::spec::GangSpec;
-use posse_model::{Invalid, Name};
+use posse_model::{Invalid, Name, NodeSet};
 
 use super::Saved;
 use super::confirms::Confirms;
-
 use crate::api::{Explanation, NoEviction, Outcome, QueueStatus, Reason};
-use crate::decide::timeline;
+use crate::decide::passing;
 use crate::explain::Inquiry;
 use crate::ids::GangId;
 use crate::index::{Freshness, Index, ShapeId};
 use crate::line::Line;
 use crate::plugins::Plugins;
-use crate::state::{GangRecord, Published, Record};
+use crate::state::{GangRecord, Published, Record, Reservation};
 use crate::trial::Trial;
 
 /// A host's question.
@@ -220,25 +220,23 @@ impl Explainer<'_> {
             );
         }
         let mut explanation = self.inquiry.examine(self.line.examinee(gang));
-        if let Outcome::Fits(_) | Outcome::Evicts(_) = explanation.outcome {
-            let reason = self.why_not_placed(gang);
-            if let Reason::Reserved { start, .. } = reason {
-                explanation.expected_start = start;
-            }
-            explanation.outcome = Outcome::Waits(reason);
+        if let Outcome::Fits(tasks) | Outcome::Evicts(tasks) = &explanation.outcome {
+            explanation.outcome = Outcome::Waits(self.why_not_placed(gang, tasks));
         }
         explanation
     }
 
     /// For a gang that a turn would place, were there no reservation.
-    fn why_not_placed(&self, gang: &GangRecord) -> Reason {
+    fn why_not_placed(&self, gang: &GangRecord, tasks: &[PlacedTask]) -> Reason {
         if self.is_paused {
             return Reason::Paused;
         }
-        let hindrance = timeline::hindrance(&self.inquiry.trial, gang);
-        hindrance.map_or(Reason::Queued, |(owner, reservation)| Reason::Reserved {
-            gang: owner.name().clone(),
-            start: reservation.start,
+        let hindrances = passing::hindrances(&self.inquiry.trial, gang);
+        let nodes: NodeSet = tasks.iter().map(|task| Seat::of(task).node).collect();
+        let is_in_the_way = |of: &Reservation| of.all_nodes().meets(&nodes);
+        let hindrance = hindrances.iter().find(|(_, of)| is_in_the_way(of)).or(hindrances.first());
+        hindrance.filter(|_| !passing::passes_all(gang)).map_or(Reason::Queued, |(owner, reservation)| {
+            Reason::Reserved { gang: owner.name().clone(), start: reservation.time() }
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::index::{Freshness, Index, Readiness};
 use crate::line::{ClassId, LaneId, Line, backfill, review, waking};
 use crate::plugins::PluginId;
 use crate::search::demand::Demand;
-use crate::state::{Placement, Plan, Record, can_proceed, charges, deadlines};
+use crate::state::{Passage, Placement, Plan, Record, can_proceed, charges, deadlines};
 use crate::trial::Trial;
 
 /// Host changes wait during a round, so one stops after this many turns, or tasks placed.
@@ -37,7 +37,7 @@ pub(super) enum Pause {
 
 /// How far the turns have come. Some of it carries over from one round to the next.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct RoundProgress {
     /// In this round.
     work: usize,
     /// Whether this round began with replies from plugins.
@@ -58,7 +58,7 @@ pub(super) struct Progress {
     pub(super) takers_in_turn: foldhash::HashSet<GangId>,
 }
 
-impl Progress {
+impl RoundProgress {
     #[inline]
     pub(super) fn count_examined(&mut self, tasks: usize) {
         self.work += tasks / EXAMINED_PER_TURN;
@@ -72,7 +72,7 @@ pub(super) struct Round<'a> {
     pub(super) line: &'a mut Line,
     pub(super) confirms: &'a mut Confirms,
     pub(super) contenders: &'a mut Contenders,
-    pub(super) progress: &'a mut Progress,
+    pub(super) progress: &'a mut RoundProgress,
 }
 
 impl Round<'_> {
@@ -268,9 +268,14 @@ impl Round<'_> {
         tracing::debug!(gang = %self.record.gangs[gang].name(), tasks, is_final, "placed");
         self.progress.work += tasks;
         self.line.lanes.tick += 1;
-        backfill::note_start(self.line, self.record, gang, demand.is_growth);
+        let had_reservation = backfill::note_start(self.line, self.record, gang, demand.is_growth);
+        let moves_reservations = had_reservation || placement.passage == Passage::Over;
         let drafts = awaits_plugins.then(|| confirms::drafts(&placement));
         self.commit(gang, Plan::Place(placement), !is_final);
+        if moves_reservations {
+            backfill::reopen(self.line, self.record);
+            self.line.review.hurry();
+        }
         if let Some(drafts) = drafts {
             self.confirms.ask(self.record, &mut self.index.plugins, gang, demand.is_growth, drafts);
         }
@@ -319,7 +324,7 @@ impl Round<'_> {
     /// When no lane is ready: does the first of these things that is left to do. False if none is.
     fn wind_up(&mut self) -> bool {
         self.line.review.hurry()
-            || backfill::end_if_unclaimed(self.line, self.record)
+            || backfill::end_unclaimed(self.line, self.record)
             || waking::end_rests_on_a_manual_clock(self.line, self.record)
             || (!self.index.plugins.is_gathering(self.record.now) && self.enforce_deadlines())
     }

@@ -5,8 +5,9 @@ use posse_plugin::host::Purpose;
 
 use super::run::Round;
 use super::turn::GangTurn;
-use crate::decide::Seeker;
+use crate::api::EvictionCause;
 use crate::decide::takers::{self, PromisedRoom};
+use crate::decide::{Precedence, Seeker};
 use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::{Freshness, Readiness};
@@ -103,7 +104,11 @@ pub(super) fn recall(round: &mut Round<'_>, head: Option<LaneId>) -> bool {
 fn next_step(round: &mut Round<'_>, id: GangId) -> NextStep {
     let Round { record, index, line, progress, .. } = round;
     let placement = record.outbox.events.fresh_placement();
-    let reservation = line.precedence_out_of_turn(record, id);
+    // A gang that is being moved has its room promised while its old tasks still drain.
+    if record.claims.drains_evicted(id) && !record.gangs[id].is_running() {
+        return NextStep::Wait;
+    }
+    let later = line.later_holders(record, id);
     let is_in_turn = progress.takers_in_turn.contains(&id);
     let mut trial = Trial::new(record, index);
     let Examinee { gang, ranks, refusals } = line.examinee(&trial.gangs[id]);
@@ -115,14 +120,24 @@ fn next_step(round: &mut Round<'_>, id: GangId) -> NextStep {
         return if has_victims { NextStep::Wait } else { NextStep::Search };
     };
 
-    let seeker =
-        Seeker { gang, payer: &payer, demand: &demand, picks: &picks, refusals, placement, reservation };
+    let seeker = Seeker {
+        gang,
+        payer: &payer,
+        demand: &demand,
+        picks: &picks,
+        refusals,
+        placement,
+        precedence: Precedence::AheadOf(&later),
+    };
+    let is_moved = gang.evicted().is_some_and(|of| of.cause == EvictionCause::Move) && !gang.is_running();
     match takers::promised_room(&mut trial, seeker) {
         // Extra replicas must not take idle room ahead of the minimums.
         PromisedRoom::Taken if demand.is_growth => NextStep::Wait,
         room if !is_in_turn => NextStep::AwaitTurn { has_room: room != PromisedRoom::Taken },
         PromisedRoom::FreeAmongOthers if trial.claims.is_promise_current(id) => NextStep::StartAsPromised,
-        PromisedRoom::Free | PromisedRoom::FreeAmongOthers => NextStep::Search,
+        // A search would place only its minimum.
+        PromisedRoom::Free if is_moved && trial.claims.is_promise_current(id) => NextStep::StartAsPromised,
+        PromisedRoom::Free | PromisedRoom::FreeAmongOthers | PromisedRoom::InDoubt => NextStep::Search,
 
         PromisedRoom::Taken => {
             let now = line.lanes.tick;

@@ -6,6 +6,8 @@ use super::run::Round;
 use crate::api::Origin;
 use crate::decide::{self, Blocked, Precedence, Seeker, idle, victims};
 use crate::ids::GangId;
+use crate::index::Freshness;
+use crate::line::backfill::Reserved;
 use crate::line::{LaneId, backfill, review, waking};
 use crate::quota::Amounts;
 use crate::search::demand::Demand;
@@ -38,12 +40,11 @@ impl GangTurn<'_, '_> {
             return true;
         }
         self.round.line.end_booking(self.round.record, self.gang);
-        if !backfill::renew_before(self.round.line, self.round.record, self.round.index, self.gang) {
-            return false;
-        }
+        backfill::renew_before(self.round.line, self.round.record, self.round.index, self.gang);
         let lanes = &self.round.line.lanes;
         // A class that sleeps is known to find no idle room.
-        let is_awake = lanes.classes[lanes.lanes[self.lane].class].is_awake();
+        let class = &lanes.classes[lanes.lanes[self.lane].class];
+        let (is_awake, is_held_back) = (class.is_awake(), class.is_held_back());
         let blocked = match is_awake.then(|| self.on_idle_room(self.step(), true)) {
             Some(Ok(placement)) => {
                 self.round.place(placement, &self.demand);
@@ -52,18 +53,40 @@ impl GangTurn<'_, '_> {
             Some(Err(blocked)) => Some(blocked),
             None => None,
         };
-        // Victims would not mend a plugin, and a gang that fits has no need of them or of a reservation.
-        if !matches!(blocked, Some(Blocked::Reserved | Blocked::BrokenPlugin(_))) {
-            if let Some(placement) = self.by_evicting() {
+        if matches!(blocked, Some(Blocked::BrokenPlugin(_))) {
+            self.end(blocked.as_ref());
+            return true;
+        }
+        // A gang that fits has no need of victims.
+        let fits = is_held_back || matches!(blocked, Some(Blocked::Reserved));
+        let no_victims = match (!fits).then(|| self.by_evicting()).flatten() {
+            Some(Ok(placement)) => {
                 self.round.place(placement, &self.demand);
                 return true;
             }
-            if !self.reserve() {
+            Some(Err(Blocked::Unanswered(plugin))) if self.round.is_worth_waiting_for(plugin) => {
                 return false;
             }
+            decided => decided.and_then(Result::err),
+        };
+        match self.reserve() {
+            Reserved::Unanswered => return false,
+            // The turn goes to the next gang of the lane.
+            Reserved::Newly => self.round.line.refile(self.round.record, self.round.index, self.gang),
+            Reserved::AsBefore if self.pass_to_shorter(blocked.as_ref(), no_victims.as_ref()) => {}
+            Reserved::AsBefore => self.end(blocked.as_ref()),
         }
-        self.end(blocked.as_ref());
         true
+    }
+
+    /// False unless the lane has a gang with a shorter estimate, for which idle room or victims might do.
+    fn pass_to_shorter(&mut self, no_room: Option<&Blocked>, no_victims: Option<&Blocked>) -> bool {
+        let Round { record, index, line, .. } = self.round;
+        let blocked = no_room.into_iter().chain(no_victims).find(|blocked| blocked.depends_on_estimate());
+        let has_shorter =
+            blocked.is_some_and(|blocked| waking::pass_to_shorter(line, record, index, self.lane, blocked));
+        line.lanes.lanes[self.lane].seeks_victims |= has_shorter && no_victims.is_some();
+        has_shorter
     }
 
     /// A gang that finds idle room now was kept from it by the reservation.
@@ -98,7 +121,10 @@ impl GangTurn<'_, '_> {
     fn admit(&mut self, stated: &Amounts) {
         let rules = self.round.line.rules;
         if let Err(blocked) = self.decide(false, |trial, seeker| idle::admit(trial, seeker, stated))
-            && self.with_victims(|trial, seeker| victims::admit(trial, seeker, rules.eviction)).is_none()
+            && !matches!(
+                self.with_victims(|trial, seeker| victims::admit(trial, seeker, rules.eviction)),
+                Some(Ok(()))
+            )
         {
             return self.end(Some(&blocked));
         }
@@ -137,15 +163,17 @@ impl GangTurn<'_, '_> {
         })
     }
 
-    fn by_evicting(&mut self) -> Option<Placement> {
+    fn by_evicting(&mut self) -> Option<Result<Placement, Blocked>> {
         let Round { record, line, .. } = self.round;
         let (rules, gang) = (line.rules, &record.gangs[self.gang]);
         let asks_admission = rules.enqueues && !gang.is_running();
         let has_given_up = record.chains.has_given_up(gang);
         let known = if has_given_up { None } else { review::known_failure(line, self.lane) };
+        let class = &line.lanes.classes[line.lanes.lanes[self.lane].class];
+        let freshness = Freshness { since: class.since, now: line.lanes.tick };
         self.with_victims(|trial, seeker| match known {
             Some(blocked) => Err(blocked),
-            None => victims::place(trial, seeker, rules.eviction, asks_admission),
+            None => victims::place(trial, seeker, (rules.eviction, freshness), asks_admission),
         })
     }
 
@@ -153,14 +181,19 @@ impl GangTurn<'_, '_> {
     fn with_victims<T>(
         &mut self,
         decider: impl FnOnce(&mut Trial<'_>, Seeker<'_>) -> Result<T, Blocked>,
-    ) -> Option<T> {
+    ) -> Option<Result<T, Blocked>> {
         if !self.round.line.lanes.lanes[self.lane].seeks_victims {
             return None;
         }
         let examined_before = self.round.index.examined.get();
         let blocked = match self.decide(true, decider) {
-            Ok(decided) => return Some(decided),
+            Err(Blocked::Unanswered(plugin)) if self.round.is_worth_waiting_for(plugin) => {
+                let lanes = &mut self.round.line.lanes;
+                lanes.classes[lanes.lanes[self.lane].class].is_gathering = true;
+                return Some(Err(Blocked::Unanswered(plugin)));
+            }
             Err(blocked) => blocked,
+            found => return Some(found),
         };
         let Round { record, index, line, .. } = self.round;
         review::note_no_victims(
@@ -168,18 +201,18 @@ impl GangTurn<'_, '_> {
             record,
             index,
             self.lane,
-            blocked,
+            blocked.clone(),
             index.examined.get() - examined_before,
         );
-        None
+        Some(Err(blocked))
     }
 
-    fn reserve(&mut self) -> bool {
+    fn reserve(&mut self) -> Reserved {
         let Round { record, index, line, progress, .. } = self.round;
         let examined_before = index.examined.get();
-        let is_done = backfill::reserve(line, record, index, self.lane, self.gang);
+        let reserved = backfill::reserve(line, record, index, self.lane, self.gang);
         progress.count_examined(index.examined.get() - examined_before);
-        is_done
+        reserved
     }
 
     /// Runs a decider in a trial of its own.
@@ -191,10 +224,11 @@ impl GangTurn<'_, '_> {
     ) -> Result<T, Blocked> {
         let Round { record, index, line, progress, .. } = self.round;
         let (_, picks) = line.lane_of(self.gang).ok_or_else(Blocked::no_room)?;
-        let reservation = match (heeds_reservation, self.is_early) {
-            (false, _) => Precedence::Ignored,
-            (true, true) => line.precedence_out_of_turn(record, self.gang),
-            (true, false) => line.backfill.precedence(),
+        let out_of_turn = self.is_early.then(|| line.later_holders(record, self.gang));
+        let precedence = match &out_of_turn {
+            _ if !heeds_reservation => Precedence::Ignored,
+            Some(later) => Precedence::AheadOf(later),
+            None => line.backfill.precedence(),
         };
         let (placement, examined_before) = (record.outbox.events.fresh_placement(), index.examined.get());
         let mut trial = Trial::new(record, index);
@@ -205,7 +239,7 @@ impl GangTurn<'_, '_> {
             picks,
             refusals: line.retries.refusals(self.gang),
             placement,
-            reservation,
+            precedence,
         };
         let decided = decider(&mut trial, seeker);
         drop(trial);
@@ -218,6 +252,7 @@ impl GangTurn<'_, '_> {
         let Round { record, index, line, .. } = self.round;
         tracing::debug!(gang = %record.gangs[self.gang].name(), "does not fit; it sleeps, with the gangs equal to it");
         line.lanes.lanes[self.lane].seeks_victims = false;
+        line.lanes.stop_passing_over(self.lane);
         line.lanes.set_extra_turn(self.lane, false);
         if let Some(blocked) = blocked {
             waking::sleep(line, record, index, self.lane, blocked, self.has_unjudged_nodes);

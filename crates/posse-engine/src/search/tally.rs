@@ -8,7 +8,7 @@ use posse_model::{Cause, Name, NodeId};
 use super::Search;
 use crate::api::Obstacle;
 use crate::plugins::PluginId;
-use crate::state::ClaimKind;
+use crate::state::{ClaimKind, Nodes};
 
 const LIMITED: &str = "limited by";
 
@@ -53,11 +53,16 @@ impl Search<'_> {
     pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> ObstacleCounts {
         let mut tally = ObstacleCounts::default();
         let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
+        let not_ready = nodes.extract_if(.., |node| !store.node(*node).is_ready()).count();
+        tally.add(None, Cause::new("not ready"), not_ready);
         tally.add(
             None,
             Cause::new("cordoned"),
             nodes.extract_if(.., |node| !store.uncordoned().contains(*node)).count(),
         );
+        let Nodes { maintenance, hidden, .. } = &*self.trial.nodes;
+        let serviced = nodes.extract_if(.., |node| maintenance.under_way.contains(*node)).count();
+        tally.add(None, Cause::new("in maintenance"), serviced);
         for stage in &shape.stages {
             let entries = || stage.iter().map(|id| &self.trial.shapes.cache[*id]);
             for entry in entries() {
@@ -100,6 +105,8 @@ impl Search<'_> {
                 );
             }
         }
+        let due = nodes.extract_if(.., |node| !maintenance.is_empty() && hidden.contains(*node)).count();
+        tally.add(None, Cause::new("due for maintenance before it would end"), due);
         for node in nodes.extract_if(.., |node| store.is_overfull(*node)) {
             // A taker's room is promised while its victims still hold it.
             let mut draining = self.trial.claims.on(node, ClaimKind::Drain);

@@ -186,8 +186,7 @@ fn recount(record: &mut Record) {
     record.accounts.version = version + 1;
     record.charges = Charges { epoch: record.charges.epoch + 1, ..Charges::default() };
     record.nodes.to_count = record.nodes.store.nodes().iter().collect();
-    // Its room and its quota are in ids that have lost their meaning.
-    record.end_reservation();
+    super::reservations::outdate_all(record);
     for id in record.gangs.live().map(|gang| gang.id).collect::<Vec<_>>() {
         count_wants(record, id);
         post_all(record, id, 1);

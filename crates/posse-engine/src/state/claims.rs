@@ -9,10 +9,8 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 
 use super::{Eviction, GangRecord, Reservation};
+use crate::api::change::NEVER;
 use crate::ids::{ClaimId, GangId};
-
-/// A claim with no end sorts after all others.
-const NEVER: Time = Time::from_millis(u64::MAX);
 
 pub(crate) struct Claim {
     /// `None` for a foreign task that drains.
@@ -55,6 +53,8 @@ pub(crate) struct Promise {
     pub(super) drains_by: Option<Time>,
     /// Whether its gang or its nodes have changed since, so that the gang has to be searched for again.
     pub(super) is_unsettled: bool,
+    /// The position in the journal of tasks when it was made.
+    pub(super) made_at: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -116,6 +116,10 @@ impl Claim {
 
     pub(crate) fn drain(&self) -> Option<Drain> {
         if let Terms::Drain(drain) = self.terms { Some(drain) } else { None }
+    }
+
+    fn reservation(&self) -> Option<&Reservation> {
+        if let Terms::Reservation(reservation) = &self.terms { Some(reservation) } else { None }
     }
 
     fn end(&self, id: ClaimId) -> (Time, u64, ClaimId) {
@@ -191,11 +195,11 @@ impl Claims {
         tasks
     }
 
-    pub(super) fn set_end(&mut self, id: ClaimId, until: Time) {
+    pub(super) fn set_end(&mut self, id: ClaimId, until: impl Into<Option<Time>>) {
         let claim = &mut self.claims[id];
         let ends = &mut self.by_end[claim.kind() as usize];
         ends.remove(&claim.end(id));
-        claim.until = Some(until);
+        claim.until = until.into();
         ends.insert(claim.end(id));
     }
 
@@ -350,14 +354,44 @@ impl Claims {
         self.on(node, ClaimKind::Drain).chain(self.on(node, ClaimKind::BackOff)).map(|(_, task)| task)
     }
 
-    /// The one reservation, and its gang.
     #[inline]
-    pub(crate) fn reservation(&self) -> Option<(GangId, &Reservation)> {
-        let claim = self.all(ClaimKind::Reservation).next()?;
-        if let Terms::Reservation(reservation) = &claim.terms {
-            Some((claim.owner?, reservation))
+    pub(crate) fn has_reservations(&self) -> bool {
+        self.reservation_count() > 0
+    }
+
+    #[inline]
+    pub(crate) fn reservation_count(&self) -> usize {
+        self.by_end[ClaimKind::Reservation as usize].len()
+    }
+
+    /// Each with its gang.
+    pub(crate) fn reservations(&self) -> impl Iterator<Item = (GangId, &Reservation)> {
+        self.all(ClaimKind::Reservation).filter_map(|claim| Some((claim.owner?, claim.reservation()?)))
+    }
+
+    #[inline]
+    pub(crate) fn reservation(&self, gang: GangId) -> Option<&Reservation> {
+        self.claims[self.has_reservations().then(|| self.find(gang, ClaimKind::Reservation))??].reservation()
+    }
+
+    #[inline]
+    pub(crate) fn reservation_mut(&mut self, gang: GangId) -> Option<&mut Reservation> {
+        let claim = self.has_reservations().then(|| self.find(gang, ClaimKind::Reservation))??;
+        if let Terms::Reservation(reservation) = &mut self.claims[claim].terms {
+            Some(reservation)
         } else {
             None
+        }
+    }
+
+    #[inline]
+    pub(crate) fn edit_reservations(&mut self, mut edit: impl FnMut(GangId, &mut Reservation)) {
+        for (.., id) in &self.by_end[ClaimKind::Reservation as usize] {
+            if let Claim { owner: Some(owner), terms: Terms::Reservation(reservation), .. } =
+                &mut self.claims[*id]
+            {
+                edit(*owner, reservation);
+            }
         }
     }
 

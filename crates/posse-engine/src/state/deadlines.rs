@@ -4,7 +4,7 @@ use posse_model::Time;
 use posse_model::cluster::PlacedTask;
 
 use super::claims::{Claim, Terms};
-use super::{ClaimKind, Record, changes, charges, drains, promises, retries};
+use super::{ClaimKind, Record, changes, charges, drains, maintenance, promises, reservations, retries};
 use crate::api::{EventKind, EvictionCause};
 use crate::ids::{ClaimId, GangId};
 
@@ -64,10 +64,13 @@ pub(super) fn settle_time_limit(record: &mut Record, id: GangId) {
 pub(crate) fn next_due(record: &Record) -> Option<Time> {
     let end = |kind| record.claims.next_end(kind).map(|(time, _)| time);
     let timers = [ClaimKind::Drain, ClaimKind::BackOff, ClaimKind::TimeLimit].into_iter().filter_map(end);
-    let timer = timers.min().filter(|_| !record.is_paused);
+    let timer = timers.chain(reservations::next_due(record)).min().filter(|_| !record.is_paused);
     // A deadline that is overdue waits for an answer or for a resume, and either starts a round.
     let deadline = next_deadline(record).map(|(time, _)| time).filter(|time| *time > record.now);
-    [end(ClaimKind::Booking), timer, deadline].into_iter().flatten().min()
+    [end(ClaimKind::Booking), timer, deadline, record.nodes.maintenance.next_change()]
+        .into_iter()
+        .flatten()
+        .min()
 }
 
 /// The owner of the first claim of a kind, if its time is up.
@@ -84,12 +87,15 @@ pub(crate) fn lapse_booking(record: &mut Record) -> Option<GangId> {
     Some(id)
 }
 
-/// Stops the gangs that have reached their time limits, ends back-offs, and frees the room of the draining tasks
+/// Follows maintenance windows, stops the gangs that have reached their time limits, ends holds and back-offs, and frees the room of the draining tasks
 /// that need no release once their grace has ended.
 pub(crate) fn end_timers(record: &mut Record) {
+    maintenance::follow_clock(record);
+    charges::count_nodes(record);
     if record.is_paused {
         return;
     }
+    reservations::end_timers(record);
     let now = record.now;
     while let Some(id) = first_due(record, ClaimKind::TimeLimit) {
         changes::stop_at_time_limit(record, id);

@@ -38,6 +38,10 @@ pub(crate) struct History {
     /// Until then it is not reclaimed whole for a share, because it has waited for a reservation to exceed its own.
     pub(crate) safe_until: Time,
     pub(crate) failures: Option<Arc<Failures>>,
+    /// How often room was held for it without its start.
+    pub(crate) holds_in_vain: u32,
+    /// The sequence numbers of the gangs that were moved for it.
+    pub(crate) moved: Vec<u64>,
 }
 
 /// When and where a gang ended. The nodes of its finished tasks gather here before that.
@@ -424,7 +428,8 @@ impl GangRecord {
 
     /// When its estimate says that it ends, or would if it started now.
     pub(crate) fn expected_end(&self, now: Time) -> Option<Time> {
-        self.spec.info.estimate().map(|estimate| self.started().unwrap_or(now) + estimate)
+        let start = self.run_started.filter(|_| self.is_running()).unwrap_or(now);
+        self.spec.info.estimate().map(|estimate| start + estimate)
     }
 
     pub(crate) fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, VecDeque, hash_map};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::spec::GangSpec;
 use posse_model::{Name, Time};
 use slotmap::SlotMap;
@@ -23,6 +24,7 @@ pub(crate) struct Gangs {
     next_sequence: u64,
     /// The running gangs that have an estimate, by expected end.
     by_expected_end: BTreeSet<(Time, u64, GangId)>,
+    with_tasks: HashSet<GangId>,
     /// For each live gang, those that come after it. Some of them may have ended.
     followers: HashMap<GangId, Vec<GangId>>,
 }
@@ -48,9 +50,20 @@ impl Gangs {
         self.records.get(id)
     }
 
+    /// No gang so far has this sequence number, or a higher one.
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.next_sequence
+    }
+
     #[inline]
     pub(crate) fn find(&self, name: &str) -> Option<GangId> {
         self.by_name.get(name).copied()
+    }
+
+    /// The gang that runs a task. A foreign task, or one of a forgotten gang, may have the name of a gang that it is no part of.
+    pub(crate) fn running(&self, task: &PlacedTask) -> Option<&GangRecord> {
+        let gang = &self.records[self.find(task.gang().name())?];
+        gang.running_at(Seat::of(task).key)?.is(task).then_some(gang)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -66,6 +79,11 @@ impl Gangs {
         self.all().filter(|gang| !gang.has_ended())
     }
 
+    /// Those that run, in no order.
+    pub(crate) fn with_tasks(&self) -> impl Iterator<Item = &GangRecord> {
+        self.with_tasks.iter().map(|id| &self.records[*id])
+    }
+
     /// The running gangs that should end after `from` and no later than `to`, the first to end first.
     pub(crate) fn ending(&self, from: Time, to: Time) -> impl Iterator<Item = (Time, &GangRecord)> {
         let later = self.by_expected_end.range((from, u64::MAX, GangId::default())..);
@@ -76,7 +94,8 @@ impl Gangs {
     #[inline]
     pub(super) fn list_end(&mut self, id: GangId) {
         let gang = &mut self.records[id];
-        let end = gang.spec.info.estimate().and_then(|estimate| Some(gang.started()? + estimate));
+        _ = if gang.is_running() { self.with_tasks.insert(id) } else { self.with_tasks.remove(&id) };
+        let end = gang.expected_end(Time::ZERO).filter(|_| gang.is_running());
         if let Some(before) = std::mem::replace(&mut gang.listed_end, end) {
             self.by_expected_end.remove(&(before, gang.sequence, id));
         }

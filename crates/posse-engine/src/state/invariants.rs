@@ -8,7 +8,11 @@ use super::{ClaimKind, GangRecord, Life, Record, TaskState, charges};
 use crate::quota::{Accounts, Posting};
 
 pub(super) fn check(record: &Record) {
-    assert!(record.nodes.hidden.is_empty() && record.nodes.lifted.is_empty(), "a trial has not been undone");
+    assert!(
+        record.nodes.hidden.iter().eq(record.nodes.maintenance.under_way.iter())
+            && record.nodes.lifted.is_empty(),
+        "a trial has not been undone"
+    );
     record.claims.check_indexes();
     for gang in record.gangs.all() {
         check_life(record, gang);

@@ -15,6 +15,8 @@ mod gangs;
 #[cfg(debug_assertions)]
 mod invariants;
 mod journal;
+mod maintenance;
+mod moves;
 mod nodes;
 mod outbox;
 mod plan;
@@ -22,6 +24,7 @@ mod pools;
 pub(crate) mod promises;
 mod queue_news;
 mod reservation;
+pub(crate) mod reservations;
 mod retries;
 mod saved;
 mod setup;
@@ -43,7 +46,7 @@ pub(crate) use gang::{GangRecord, Life, TaskPhase, TaskState};
 pub(crate) use gangs::Gangs;
 pub(crate) use nodes::Nodes;
 pub(crate) use plan::{Doubt, Eviction, Passage, Placement, Plan, can_proceed};
-pub(crate) use reservation::{FutureLedgers, FutureQuota, Reservation, Slack};
+pub(crate) use reservation::{Hold, Present, Reservation, Start, Validity};
 pub use saved::SavedRecord;
 pub use setup::Policies;
 pub use status::Published;
@@ -65,6 +68,7 @@ pub struct Record {
     pub(crate) accounts: Accounts,
     pub(crate) charges: Charges,
     pub(crate) chains: EvictionChains,
+    pub(crate) reserving: reservations::Reserving,
     pub(crate) outbox: Outbox,
     pub(crate) now: Time,
     pub(crate) has_manual_clock: bool,
@@ -100,6 +104,7 @@ impl Record {
             claims: Claims::default(),
             charges: Charges::default(),
             chains: EvictionChains::default(),
+            reserving: reservations::Reserving::default(),
             outbox: Outbox::new(now),
             now,
             has_manual_clock: matches!(clock, ClockStart::Manual),
@@ -159,6 +164,15 @@ impl Record {
     /// The cluster, which is cheap to clone.
     pub fn cluster(&self) -> &Cluster {
         &self.nodes.store
+    }
+
+    /// The maintenance windows that have not ended.
+    pub fn maintenance(&self) -> Vec<crate::api::WindowStatus> {
+        self.nodes
+            .maintenance
+            .windows_after(self.now)
+            .map(|window| maintenance::status(self, window))
+            .collect()
     }
 
     /// A gang as its queue would take it now.
@@ -225,6 +239,13 @@ impl Record {
         }
     }
 
+    /// For a copy whose statuses and waits nobody reads.
+    pub(crate) fn drop_statuses(&mut self) {
+        self.outbox.forgotten.clear();
+        self.outbox.waits.clear();
+        self.outbox.statuses.drain().for_each(drop);
+    }
+
     /// Whether a queue has news waiting.
     #[inline]
     pub fn has_queue_log(&self) -> bool {
@@ -236,22 +257,42 @@ impl Record {
         self.outbox.queues.take(&self.gangs, &self.setup, &self.accounts)
     }
 
-    /// Goes up with any change to the nodes, their tasks, the budgets or the accounts.
+    /// Whether any room is known to come free: by an estimate, a grace or the end of a maintenance window.
+    pub(crate) fn expects_room(&self) -> bool {
+        self.gangs.ending(self.now, crate::api::change::NEVER).next().is_some()
+            || self.claims.all(ClaimKind::Drain).next().is_some()
+            || !self.nodes.maintenance.is_empty()
+    }
+
+    pub(crate) fn present(&self) -> Present<'_> {
+        Present {
+            now: self.now,
+            nodes: &self.nodes,
+            gangs: &self.gangs,
+            claims: &self.claims,
+            short: self.setup.settings().reserve_after.0,
+        }
+    }
+
+    /// How many events there have been.
+    #[inline]
+    pub fn event_count(&self) -> u64 {
+        self.outbox.events.next_number
+    }
+
+    /// Goes up with any change to the nodes, their tasks, the budgets, the accounts or what may be reserved.
     #[inline]
     pub(crate) fn revision(&self) -> u64 {
-        self.accounts.version + self.nodes.tasks.position() + self.nodes.budget_changes
+        self.accounts.version
+            + self.nodes.tasks.position()
+            + self.nodes.budget_changes
+            + self.reserving.changes
     }
 
     /// Recounts everything from the gangs, the claims and the nodes. Panics where the record says otherwise.
     #[cfg(debug_assertions)]
     pub(crate) fn check_invariants(&self) {
         invariants::check(self);
-    }
-
-    /// False if there was none.
-    pub(crate) fn end_reservation(&mut self) -> bool {
-        let owner = self.claims.reservation().map(|(owner, _)| owner);
-        owner.and_then(|owner| self.claims.remove_of(owner, ClaimKind::Reservation)).is_some()
     }
 
     fn announce(&mut self, kind: EventKind) {

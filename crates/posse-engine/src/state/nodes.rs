@@ -7,6 +7,7 @@ use posse_model::cluster::{PlacedTask, Seat, Store};
 use posse_model::{Name, Node, NodeId, NodeSet, Resources};
 
 use super::journal::Journal;
+use super::maintenance::Maintenance;
 use super::pools::PoolMap;
 use super::{ClaimKind, Claims};
 use crate::ids::{ClaimId, GangId};
@@ -36,7 +37,10 @@ pub(crate) struct Nodes {
     pub(crate) room: Journal,
     /// Nodes that may now take a task which they could not take before.
     pub(crate) gains: Journal,
-    /// Nodes that the trials under way keep searches off.
+    pub(crate) maintenance: Maintenance,
+    /// Nodes that have changed in a way that no reservation has foreseen. Kept only while there are reservations.
+    pub(super) surprises: Option<Vec<NodeId>>,
+    /// Nodes that searches keep off: those in a maintenance window, and those that the trials under way have hidden.
     pub(crate) hidden: NodeSet,
     /// Number of tasks that those trials have lifted, by gang.
     pub(crate) lifted: HashMap<GangId, u32>,
@@ -61,6 +65,8 @@ impl Nodes {
             last_departure: 0,
             room: Journal::default(),
             gains: Journal::default(),
+            maintenance: Maintenance::default(),
+            surprises: None,
             hidden: NodeSet::new(),
             lifted: HashMap::default(),
             budget_changes: 0,
@@ -128,10 +134,39 @@ impl Nodes {
         let footprint = self.store.footprint(task.needs().requests());
         self.store.add_task(task.clone(), &footprint);
         self.note_tasks(std::slice::from_ref(task), true);
+        self.note_surprise(std::slice::from_ref(task));
         self.note_totals(task);
     }
 
     pub(super) fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
+        self.note_surprise(tasks);
+        self.remove_on_time(tasks);
+    }
+
+    #[inline]
+    pub(super) fn note_surprise(&mut self, tasks: &[PlacedTask]) {
+        self.surprises
+            .iter_mut()
+            .for_each(|nodes| nodes.extend(tasks.iter().map(|task| Seat::of(task).node)));
+    }
+
+    /// Whether a node takes tasks now.
+    #[inline]
+    pub(crate) fn is_open(&self, node: NodeId) -> bool {
+        self.store.uncordoned().contains(node) && !self.maintenance.under_way.contains(node)
+    }
+
+    /// Notes a change of a node, or of its windows, for all but the verdicts that depend on the node alone.
+    pub(super) fn note_for_deciders(&mut self, id: NodeId) {
+        self.to_count.push(id);
+        self.surprises.iter_mut().for_each(|nodes| nodes.push(id));
+        for journal in [&mut self.tasks, &mut self.room, &mut self.gains] {
+            journal.note(id);
+        }
+    }
+
+    /// Takes off tasks that have ended just when their gang's estimate said.
+    pub(super) fn remove_on_time(&mut self, tasks: &[PlacedTask]) {
         tasks.iter().for_each(|task| self.note_totals(task));
         self.store.remove_tasks(tasks);
         self.note_tasks(tasks, false);
@@ -174,7 +209,7 @@ impl Nodes {
         cost
     }
 
-    pub(super) fn amounts(&self, id: NodeId, claims: &Claims, dimensions: &Dimensions) -> NodeAmounts {
+    pub(crate) fn amounts(&self, id: NodeId, claims: &Claims, dimensions: &Dimensions) -> NodeAmounts {
         let (pool, mut amounts) = ([self.pools.of(id)], NodeAmounts::default());
         let Some(node) = self.store.shared_node(id) else { return amounts };
         let mut foreign = Amounts::default();
@@ -183,7 +218,7 @@ impl Nodes {
             dimensions.charge(sum, task.needs().requests(), 1, &pool);
         }
         // Draining and promised tasks may stand in the same room, so neither can raise a node above what it has.
-        let promised = claims.on(id, ClaimKind::Promise).filter(|_| node.takes_tasks());
+        let promised = claims.on(id, ClaimKind::Promise).filter(|_| self.is_open(id));
         for task in claims.left_on(id).chain(promised.map(|(_, task)| task)).filter(|task| !task.is_foreign())
         {
             dimensions
@@ -192,7 +227,7 @@ impl Nodes {
                 .for_each(|(of, amount)| amounts.counted.add(of, -amount));
         }
         dimensions.charge(&mut amounts.capacity, node.resources(), 1, &pool);
-        if node.takes_tasks() {
+        if self.is_open(id) {
             let mut for_gangs = amounts.capacity.clone();
             foreign.iter().for_each(|(of, amount)| for_gangs.add(of, -amount));
             amounts.counted.raise_to(&for_gangs);
@@ -212,17 +247,16 @@ impl Nodes {
     /// A gang's task usually turns free room into usage, which leaves the total as it is. These are the other cases.
     fn note_totals(&mut self, task: &PlacedTask) {
         let node = Seat::of(task).node;
-        if task.is_foreign() || self.store.is_overfull(node) || !self.store.uncordoned().contains(node) {
+        if task.is_foreign() || self.store.is_overfull(node) || !self.is_open(node) {
             self.to_count.push(node);
         }
     }
 
     fn note_spec(&mut self, id: NodeId) {
         self.pools.sort(id, &self.store);
-        self.to_count.push(id);
-        for journal in [&mut self.specs, &mut self.tasks, &mut self.room, &mut self.gains] {
-            journal.note(id);
-        }
+        self.maintenance.follow_node(id, self.store.shared_node(id).map(Arc::as_ref));
+        self.specs.note(id);
+        self.note_for_deciders(id);
     }
 
     fn note_tasks(&mut self, tasks: &[PlacedTask], is_arrival: bool) {

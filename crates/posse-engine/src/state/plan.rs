@@ -5,8 +5,8 @@ use std::time::Duration;
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::{NodeSet, Time};
 
-use super::claims::{Claim, Promise, Terms};
-use super::{ClaimKind, GangRecord, Record, Reservation, drains, promises, tasks};
+use super::claims::{Promise, Terms};
+use super::{ClaimKind, GangRecord, Record, Reservation, drains, moves, promises, reservations, tasks};
 use crate::api::{EvictionCause, Origin};
 use crate::ids::GangId;
 use crate::plugins::{PluginId, PluginSet};
@@ -21,7 +21,7 @@ pub(crate) enum Plan {
     Proceed(GangId),
     /// Starts a taker's promised tasks as they are, now that their room is free.
     Redeem(GangId),
-    /// Replaces the reservation.
+    /// Gives a gang a reservation, in place of any that it has.
     Reserve(GangId, Box<Reservation>),
 }
 
@@ -38,15 +38,13 @@ pub(crate) struct Placement {
     pub(crate) drains_by: Option<Time>,
 }
 
-/// How a placement gets past the reservation.
+/// How a placement gets past the reservations.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Passage {
-    /// It meets none.
-    Free,
-    /// The reservation need not allow for it, as when it ends before the reserved gang starts.
-    Exempt,
-    /// The reserved gang can start on time beside it.
+    /// Their gangs can start on time all the same.
     Beside,
+    /// It may take room that one of them counts on.
+    Over,
 }
 
 /// A filter's "not now" of some nodes of a placement. The filter has to take it back before any victim goes.
@@ -65,6 +63,8 @@ pub(crate) struct Eviction {
     /// The gang's [`tally`] when they were chosen.
     chosen_at: (u32, u32, u32),
     is_promise: bool,
+    /// For a move: the gang's new tasks.
+    pub(crate) destination: Vec<PlacedTask>,
 }
 
 /// How often a gang has been given tasks, how many it has, and how many it needs.
@@ -74,16 +74,24 @@ fn tally(gang: &GangRecord) -> (u32, u32, u32) {
 
 impl Eviction {
     pub(crate) fn new(gang: &GangRecord, tasks: Vec<PlacedTask>, cause: EvictionCause) -> Self {
-        Self { gang: gang.id, tasks, cause, chosen_at: tally(gang), is_promise: !gang.is_running() }
+        Self {
+            gang: gang.id,
+            tasks,
+            cause,
+            chosen_at: tally(gang),
+            is_promise: !gang.is_running(),
+            destination: Vec::new(),
+        }
     }
 
-    /// Whether the victims' gang is still as it was when they were chosen.
-    fn still_holds(&self, record: &Record) -> bool {
+    /// Whether the victims' gang is still as it was when they were chosen, at this position in the journal of tasks.
+    fn still_holds(&self, record: &Record, since: u64) -> bool {
         if self.is_promise {
             return record.claims.promised(self.gang).iter().any(|task| task.is(&self.tasks[0]));
         }
         record.gangs.get(self.gang).is_some_and(|gang| {
             tally(gang) == self.chosen_at
+                && moves::is_still_free(record, self, since)
                 && self
                     .tasks
                     .iter()
@@ -117,7 +125,7 @@ impl Placement {
 /// Whether a gang's promise can [proceed](Plan::Proceed). Its victims may have changed while the plugins answered.
 pub(crate) fn can_proceed(record: &Record, id: GangId) -> bool {
     let terms = record.claims.find(id, ClaimKind::Promise).map(|claim| &record.claims[claim].terms);
-    matches!(terms, Some(Terms::Promise(Promise { evictions, .. })) if evictions.iter().all(|of| of.still_holds(record)))
+    matches!(terms, Some(Terms::Promise(Promise { evictions, made_at, .. })) if evictions.iter().all(|of| of.still_holds(record, *made_at)))
 }
 
 /// Returns whether anyone was evicted.
@@ -131,8 +139,7 @@ pub(super) fn commit(record: &mut Record, plan: Plan) -> bool {
             redeem(record, gang);
         }
         Plan::Reserve(gang, reservation) => {
-            record.end_reservation();
-            record.claims.add(Claim::new(Some(&record.gangs[gang]), Terms::Reservation(reservation), None));
+            reservations::put(record, gang, reservation);
         }
     }
     false
@@ -140,14 +147,19 @@ pub(super) fn commit(record: &mut Record, plan: Plan) -> bool {
 
 fn place(record: &mut Record, placement: Placement) -> bool {
     let (awaits_plugins, starts_at_once) = (placement.awaits_plugins(), placement.starts_at_once());
-    pass_reservation(record, &placement);
+    pass_reservations(record, &placement);
     let Placement { gang, tasks, evictions, drains_by, .. } = placement;
     record.nodes.add_scheduled(&tasks);
     if starts_at_once {
         start(record, gang, tasks);
         return false;
     }
-    promises::promise(record, gang, tasks, Promise { evictions, drains_by, is_unsettled: false });
+    promises::promise(
+        record,
+        gang,
+        tasks,
+        Promise { evictions, drains_by, is_unsettled: false, made_at: record.nodes.tasks.position() },
+    );
     !awaits_plugins && proceed(record, gang)
 }
 
@@ -169,7 +181,10 @@ fn proceed(record: &mut Record, id: GangId) -> bool {
         let evicted = evictions.iter().filter(|eviction| !eviction.is_promise).map(|eviction| eviction.gang);
         record.chains.note(&record.gangs[id], evicted.chain(draining).filter(|victim| *victim != id));
     }
-    for Eviction { gang, tasks, cause, is_promise, .. } in evictions {
+    let mut moved = Vec::new();
+    for Eviction { gang, tasks, cause, is_promise, destination, .. } in evictions {
+        moved.extend((!destination.is_empty()).then_some((gang, destination)));
+
         if is_promise {
             promises::give_up(record, gang);
             record.outbox.queues.changed.add(gang);
@@ -189,6 +204,8 @@ fn proceed(record: &mut Record, id: GangId) -> bool {
         // Extra replicas are no part of what the victims went for, so they get an event of their own.
         record.outbox.events.close();
     }
+    moved.into_iter().for_each(|(gang, tasks)| moves::arrive(record, gang, tasks, id));
+
     takes_room
 }
 
@@ -200,36 +217,22 @@ fn redeem(record: &mut Record, id: GangId) {
     }
 }
 
-fn start(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>) {
+pub(super) fn start(record: &mut Record, id: GangId, tasks: Vec<PlacedTask>) {
     tasks::start(record, id, tasks, Origin::Scheduled, record.now);
     record.outbox.queues.note_placed(&record.gangs[id], &record.setup);
 }
 
-/// Has the reservation allow for a placement. If that is its own gang's, it has served its purpose.
+/// Has the reservations allow for a placement. That of its own gang has served its purpose.
 #[inline]
-fn pass_reservation(record: &mut Record, Placement { gang, tasks, passage, .. }: &Placement) {
-    if record.claims.remove_of(*gang, ClaimKind::Reservation).is_some() {
+fn pass_reservations(record: &mut Record, Placement { gang, tasks, passage, .. }: &Placement) {
+    if reservations::end(record, *gang) {
         protect_if_above_share(record, *gang, tasks);
     }
-    let claim =
-        record.claims.reservation().and_then(|(owner, _)| record.claims.find(owner, ClaimKind::Reservation));
-    let Some(Terms::Reservation(reservation)) = claim.and_then(|claim| record.claims.terms_mut(claim)) else {
-        return;
-    };
-    let gang = &record.gangs[*gang];
-    match passage {
-        Passage::Beside => reservation.give_way_to(tasks, &record.nodes.store),
-        Passage::Exempt => {
-            if let Some(quota) = &mut reservation.quota {
-                let (cost, starts) =
-                    (record.nodes.cost(tasks, &record.accounts.dimensions), !gang.is_running());
-                quota.refunds.extend(
-                    record.accounts.payer(&gang.spec.info, starts).map(|payer| (payer, cost, starts.into())),
-                );
-            }
-            reservation.ledgers.iter_mut().for_each(|ledgers| ledgers.ending.push(gang.id));
-        }
-        Passage::Free => {}
+    if *passage == Passage::Over {
+        record.nodes.note_surprise(tasks);
+    }
+    if record.gangs[*gang].spec.info.estimate().is_some() {
+        record.claims.edit_reservations(|_, reservation| _ = reservation.refunds.take());
     }
 }
 

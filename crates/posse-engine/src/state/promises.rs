@@ -5,7 +5,7 @@ use std::time::Duration;
 use posse_model::cluster::PlacedTask;
 
 use super::claims::{Claim, Promise, Terms};
-use super::{ClaimKind, Life, Record, charges};
+use super::{ClaimKind, Life, Record, Validity, charges, reservations};
 use crate::api::EventKind;
 use crate::ids::GangId;
 
@@ -56,6 +56,7 @@ pub(super) fn unsettle(record: &mut Record, id: GangId) {
     {
         promise.is_unsettled = true;
     }
+    reservations::outdate(record, id, Validity::Void);
     record.outbox.queues.changed.add(id);
 }
 

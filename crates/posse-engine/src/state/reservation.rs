@@ -1,106 +1,207 @@
 //! The room that a gang counts on for later, and what that leaves to others.
 
-use foldhash::HashMap;
-use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, Seat, Store};
-use posse_model::{NodeId, Time};
+use std::cell::OnceCell;
+use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
+use posse_model::cluster::{Footprint, NodeRoom, PlacedTask, Seat};
+use posse_model::{Needs, NodeId, NodeSet, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{ClaimKind, Claims, GangRecord, Gangs, Nodes};
 use crate::ids::GangId;
-use crate::plugins::PluginSet;
 use crate::quota::{Amounts, Payer};
 
+/// It says only where and when. What the nodes will have free by then is read off the record whenever that is needed.
 pub(crate) struct Reservation {
-    /// `None` if it waits for a gang that has no estimate, or has overrun it.
-    pub(crate) start: Option<Time>,
-    /// What its gang will cost.
-    pub(crate) cost: Amounts,
-    /// What each node that it counts on will have free at the start.
-    pub(crate) future: HashMap<NodeId, NodeRoom>,
-    /// Set if any of those nodes will do. Otherwise its tasks are taken out of `future` where they are to go.
-    pub(crate) slack: Option<Slack>,
-    /// Set if the gang has limits to keep to.
-    pub(crate) quota: Option<FutureQuota>,
-    /// Set if ledgers have a say on the gang.
-    pub(crate) ledgers: Option<FutureLedgers>,
-}
-
-/// What the ledgers have to take at the start, and who will have gone by then.
-pub(crate) struct FutureLedgers {
-    pub(crate) plugins: PluginSet,
+    pub(crate) start: Start,
+    /// Where its gang is to go. These tasks are on no node.
     pub(crate) tasks: Vec<PlacedTask>,
-    pub(crate) ending: Vec<GangId>,
+    /// Their nodes.
+    pub(crate) nodes: NodeSet,
+    /// For a gang of equal tasks that could go on any of these too. Otherwise each task has to go where it is.
+    pub(crate) spare: Option<NodeSet>,
+    pub(crate) validity: Validity,
+    /// Whether no other reservation came before it in the latest turns.
+    pub(crate) is_first: bool,
+    /// Who will have given back how much by its start, with how many running gangs. It is dropped when that changes.
+    pub(crate) refunds: OnceCell<Vec<(Payer, Amounts, i32)>>,
 }
 
-/// For a gang of equal tasks: there will be room for so many more than it needs.
-pub(crate) struct Slack {
-    pub(crate) task: Footprint,
-    pub(crate) tasks: i64,
+pub(crate) enum Start {
+    At(Time),
+    /// It waits for gangs that have no estimate, or have overrun it, so its room is *held*.
+    After(HashSet<GangId>, Hold),
 }
 
-/// Who pays for the gang, and what others will have given back by its start.
-pub(crate) struct FutureQuota {
-    pub(crate) payer: Payer,
+/// What a hold has cost so far.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Hold {
+    pub(super) since: Time,
+    /// Up to `counted_at`, in milliseconds of a millionth of the cluster.
+    pub(super) idled: u64,
+    pub(super) counted_at: Time,
+    /// The millionths of the cluster that it has idled since.
+    pub(super) rate: u64,
+}
 
-    /// Who gives back how much, with how many running gangs.
-    pub(crate) refunds: Vec<(Payer, Amounts, i32)>,
+/// How much has happened since a reservation was worked out. Later is worse.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Validity {
+    Current,
+    /// Other nodes have changed, and may now be the better ones.
+    Improvable,
+    /// Its own nodes have changed.
+    Outdated,
+    /// Its gang has changed, it has lost nodes, or its start has come.
+    Void,
+}
+
+/// The record, as far as a reservation reads it.
+#[derive(Clone, Copy)]
+pub(crate) struct Present<'a> {
+    pub(crate) now: Time,
+    pub(crate) nodes: &'a Nodes,
+    pub(crate) gangs: &'a Gangs,
+    pub(crate) claims: &'a Claims,
+    /// A gang with no longer an estimate may use held room.
+    pub(crate) short: Duration,
+}
+
+impl Hold {
+    pub(crate) fn starting_at(now: Time) -> Self {
+        Self { since: now, idled: 0, counted_at: now, rate: 0 }
+    }
 }
 
 impl Reservation {
-    /// One that was restored, and of which only the start is known yet.
-    pub(super) fn to_work_out(start: Option<Time>) -> Self {
+    pub(crate) fn new(start: Start, tasks: Vec<PlacedTask>) -> Self {
+        let nodes = tasks.iter().map(|task| Seat::of(task).node).collect();
         Self {
             start,
-            cost: Amounts::default(),
-            future: HashMap::default(),
-            slack: None,
-            quota: None,
-            ledgers: None,
+            tasks,
+            nodes,
+            spare: None,
+            validity: Validity::Current,
+            is_first: false,
+            refunds: OnceCell::new(),
         }
     }
 
-    pub(crate) fn is_worked_out(&self) -> bool {
-        !self.future.is_empty()
+    /// `None` for a hold.
+    pub(crate) fn time(&self) -> Option<Time> {
+        if let Start::At(time) = self.start { Some(time) } else { None }
     }
 
-    /// The nodes that the gang counts on, in order.
-    pub(crate) fn nodes(&self) -> Vec<NodeId> {
-        let counts = |free: &NodeRoom| self.slack.as_ref().is_none_or(|slack| free.slots(&slack.task) > 0);
-        let mut nodes: Vec<NodeId> =
-            self.future.iter().filter(|(_, free)| counts(free)).map(|(node, _)| *node).collect();
-        nodes.sort_unstable();
+    pub(crate) fn hold(&self) -> Option<Hold> {
+        if let Start::After(_, hold) = self.start { Some(hold) } else { None }
+    }
+
+    /// Its own nodes and the spare ones.
+    pub(crate) fn all_nodes(&self) -> NodeSet {
+        let mut nodes = self.nodes.clone();
+        self.spare.iter().for_each(|spare| nodes.union_with(spare));
         nodes
     }
 
-    /// Whether the nodes would still hold the gang at its start, with these tasks there to stay.
-    pub(crate) fn has_room_beside(&self, tasks: &[PlacedTask], store: &Store) -> bool {
-        let (after, lost) = self.beside(tasks, store);
-        match &self.slack {
-            Some(slack) => lost <= slack.tasks,
-            None => !after.values().any(NodeRoom::is_overdrawn),
-        }
+    fn counts_on(&self, node: NodeId) -> bool {
+        self.nodes.contains(node) || self.spare.as_ref().is_some_and(|spare| spare.contains(node))
     }
 
-    /// Counts these tasks as there to stay.
-    pub(super) fn give_way_to(&mut self, tasks: &[PlacedTask], store: &Store) {
-        let (after, lost) = self.beside(tasks, store);
-        self.future.extend(after);
-        if let Some(slack) = &mut self.slack {
-            slack.tasks -= lost;
-        }
-    }
-
-    /// The future of the nodes that these tasks are on, and how much slack that costs.
-    fn beside(&self, tasks: &[PlacedTask], store: &Store) -> (HashMap<NodeId, NodeRoom>, i64) {
-        let mut after: HashMap<NodeId, NodeRoom> = HashMap::default();
-        for task in tasks {
-            let node = Seat::of(task).node;
-            if let Some(free) = self.future.get(&node) {
-                let footprint = store.footprint(task.needs().requests());
-                after.entry(node).or_insert_with(|| free.clone()).take(&footprint, task.devices());
+    /// Whether a gang that runs, or that started now, will be gone in time.
+    pub(crate) fn outlasts(&self, gang: &GangRecord, present: Present<'_>) -> bool {
+        let end = gang.expected_end(present.now).filter(|end| *end > present.now);
+        match &self.start {
+            Start::At(start) => end.is_some_and(|end| end <= *start),
+            Start::After(awaited, _) => {
+                awaited.contains(&gang.id)
+                    || (end.is_some() && gang.spec.info.estimate() <= Some(present.short))
             }
         }
-        let lost = self.slack.as_ref().map_or(0, |Slack { task, .. }| {
-            after.iter().map(|(node, free)| i64::from(self.future[node].slots(task) - free.slots(task))).sum()
-        });
-        (after, lost)
+    }
+
+    /// Whether the nodes would still hold the gang at its start, with these tasks there to stay.
+    pub(crate) fn has_room_beside(&self, tasks: &[PlacedTask], present: Present<'_>) -> bool {
+        let mut staying = tasks.iter().filter(|task| self.counts_on(Seat::of(task).node)).peekable();
+        if staying.peek().is_none() {
+            return true;
+        }
+        let (footprints, store) = (self.footprints(present.nodes), &present.nodes.store);
+        let mut rooms: HashMap<NodeId, NodeRoom> = HashMap::default();
+        for task in staying {
+            let node = Seat::of(task).node;
+            let room = rooms.entry(node).or_insert_with(|| self.room_at_start(node, &footprints, present));
+            room.take(&store.footprint(task.needs().requests()), task.devices());
+        }
+        if self.spare.is_none() {
+            for task in &self.tasks {
+                let room = rooms.get_mut(&Seat::of(task).node);
+                room.into_iter()
+                    .for_each(|room| room.take(&store.footprint(task.needs().requests()), task.devices()));
+            }
+            return !rooms.values().any(NodeRoom::is_overdrawn);
+        }
+        let slots_before = |node: NodeId| self.slots_at_start(node, &footprints[0], present);
+        let slots_after = |node: NodeId| {
+            rooms.get(&node).map_or_else(|| slots_before(node), |room| room.slots(&footprints[0]))
+        };
+        // On a node of its own that holds no task by then, it has been passed, and waits to be worked out again.
+        let is_unharmed = |node: &NodeId| {
+            let before = slots_before(*node);
+            slots_after(*node) == before && (before > 0 || !self.nodes.contains(*node))
+        };
+        rooms.keys().all(is_unharmed) || self.is_held_by(self.all_nodes().iter().map(slots_after))
+    }
+
+    /// Whether others have been let onto its own nodes, so that it cannot do without the spare ones.
+    pub(crate) fn needs_spare_nodes(&self, present: Present<'_>) -> bool {
+        self.spare.as_ref().is_some_and(|spare| !spare.is_empty()) && {
+            let task = present.nodes.store.footprint(self.tasks[0].needs().requests());
+            !self.is_held_by(self.nodes.iter().map(|node| self.slots_at_start(node, &task, present)))
+        }
+    }
+
+    /// How many such tasks a node will hold at the start.
+    pub(crate) fn slots_at_start(&self, node: NodeId, task: &Footprint, present: Present<'_>) -> u32 {
+        self.room_at_start(node, std::slice::from_ref(task), present).slots(task)
+    }
+
+    fn is_held_by(&self, mut slots: impl Iterator<Item = u32>) -> bool {
+        let mut sum = 0;
+        slots.any(|more| {
+            sum += more as usize;
+            sum >= self.tasks.len()
+        })
+    }
+
+    fn footprints(&self, nodes: &Nodes) -> Vec<Footprint> {
+        let mut seen: HashSet<*const Needs> = HashSet::default();
+        let unlike = self
+            .tasks
+            .iter()
+            .take(if self.spare.is_some() { 1 } else { usize::MAX })
+            .filter(|task| seen.insert(task.needs()));
+        unlike.map(|task| nodes.store.footprint(task.needs().requests())).collect()
+    }
+
+    fn room_at_start(&self, node: NodeId, footprints: &[Footprint], present: Present<'_>) -> NodeRoom {
+        let Present { nodes, gangs, claims, now, .. } = present;
+        let mut room = nodes.store.pooled_room(node, footprints);
+        let promised = claims
+            .on(node, ClaimKind::Promise)
+            .filter_map(|(claim, task)| Some((gangs.get(claim.owner?)?, task)));
+        let running = nodes.store.tasks_on(node).iter().filter_map(|task| Some((gangs.running(task)?, task)));
+        let ending = running
+            .chain(promised)
+            .filter(|(gang, _)| self.outlasts(gang, present) && !nodes.lifted.contains_key(&gang.id));
+        let draining = claims
+            .on(node, ClaimKind::Drain)
+            .filter(|(claim, _)| claim.drain().is_some_and(|drain| drain.overdue > now));
+        for task in ending.map(|(_, task)| task).chain(draining.map(|(_, task)| task)) {
+            room.give(&nodes.store.footprint(task.needs().requests()), task.devices());
+        }
+        room
     }
 }

@@ -56,11 +56,16 @@ pub(super) fn take_off(record: &mut Record, id: GangId, mut tasks: Vec<PlacedTas
         return;
     }
     tasks.sort_unstable_by_key(|task| Seat::of(task).key);
+    let is_on_time = record.gangs[id].listed_end == Some(record.now);
     leave_gang(record, id, &tasks, |task| match cause {
         ReleaseCause::Finished => TaskState::Finished(task.placement()),
         _ => TaskState::Pending,
     });
-    record.nodes.remove_tasks(&tasks);
+    if is_on_time {
+        record.nodes.remove_on_time(&tasks)
+    } else {
+        record.nodes.remove_tasks(&tasks)
+    }
     record.announce_in_order(EventKind::Released { gang: record.gangs[id].name().clone(), cause, tasks });
 }
 

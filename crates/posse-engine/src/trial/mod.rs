@@ -6,16 +6,17 @@
 mod guarded;
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{NodeId, Time};
+use posse_model::{NodeId, NodeSet, Time};
 use smallvec::SmallVec;
 
 use crate::ids::GangId;
 use crate::index::{Index, ShapeId, Shapes};
 use crate::plugins::{PluginSet, Plugins};
 use crate::quota::{Accounts, Amounts, Payer, QueueId};
-use crate::state::{Claims, EvictionChains, GangRecord, Gangs, Nodes, Record};
+use crate::state::{Claims, EvictionChains, GangRecord, Gangs, Nodes, Present, Record};
 use guarded::Guarded;
 
 /// Something that a trial adds, or takes away.
@@ -29,6 +30,8 @@ enum Step {
     /// Usage, with the number of running gangs that it stands for.
     Usage(Box<(Payer, Amounts, i32)>),
     Want(Box<(QueueId, Amounts)>),
+    /// The end of the maintenance of these nodes.
+    Reopening(NodeSet),
 }
 
 const ADD: i32 = 1;
@@ -37,6 +40,8 @@ const TAKE: i32 = -1;
 /// The record as it would be. Dropping the trial puts everything back.
 pub(crate) struct Trial<'a> {
     pub(crate) now: Time,
+    /// A gang with no longer an estimate may use held room.
+    pub(crate) short: Duration,
     pub(crate) nodes: Guarded<'a, Nodes>,
     pub(crate) accounts: Guarded<'a, Accounts>,
     /// The gangs, claims and chains stay as they really are, whatever is tried.
@@ -63,6 +68,7 @@ impl<'a> Trial<'a> {
         record.nodes.tell_ledgers(plugins);
         Self {
             now: record.now,
+            short: record.setup.settings().reserve_after.0,
             nodes: Guarded(&mut record.nodes),
             accounts: Guarded(&mut record.accounts),
             gangs: &record.gangs,
@@ -84,6 +90,7 @@ impl<'a> Trial<'a> {
     pub(crate) fn nested(&mut self) -> Trial<'_> {
         Trial {
             now: self.now,
+            short: self.short,
             nodes: Guarded(self.nodes.0),
             accounts: Guarded(self.accounts.0),
             gangs: self.gangs,
@@ -151,6 +158,17 @@ impl<'a> Trial<'a> {
         if !self.nodes.hidden.contains(node) {
             self.mark_hidden(node, true);
             self.hidden.push(node);
+        }
+    }
+
+    pub(crate) fn hide_all(&mut self, nodes: &NodeSet) {
+        nodes.iter().for_each(|node| self.hide(node));
+    }
+
+    /// Opens the nodes that are in a maintenance window. It has to come before any other step.
+    pub(crate) fn end_maintenance(&mut self) {
+        if !self.nodes.maintenance.under_way.is_empty() {
+            self.log(Step::Reopening(self.nodes.maintenance.under_way.clone()), ADD);
         }
     }
 
@@ -250,6 +268,17 @@ impl<'a> Trial<'a> {
         takes_all
     }
 
+    /// The record, for a reservation to read.
+    pub(crate) fn present(&self) -> Present<'_> {
+        Present {
+            now: self.now,
+            nodes: &self.nodes,
+            gangs: self.gangs,
+            claims: self.claims,
+            short: self.short,
+        }
+    }
+
     /// Makes every queue's share current. Shares follow from the other figures, so this needs no undoing.
     pub(crate) fn divide_shares(&mut self) {
         self.accounts.0.divide_all();
@@ -316,6 +345,17 @@ impl<'a> Trial<'a> {
                 let (payer, cost, gangs) = &**usage;
                 self.accounts.0.shift_usage(payer, cost, sign.into(), sign * gangs);
             }
+            Step::Reopening(nodes) => {
+                for node in nodes.iter() {
+                    let counted = |trial: &Self| {
+                        trial.nodes.amounts(node, trial.claims, &trial.accounts.dimensions).counted
+                    };
+                    self.accounts.0.shift_total(&counted(self), -1);
+                    self.nodes.0.maintenance.under_way.set(node, sign == TAKE);
+                    self.accounts.0.shift_total(&counted(self), 1);
+                    self.mark_hidden(node, sign == TAKE);
+                }
+            }
             Step::Want(want) => self.accounts.0.shift_want(want.0, &want.1, sign.into()),
         }
     }
@@ -339,7 +379,7 @@ impl<'a> Trial<'a> {
         let running_gangs = i32::from(before == all) - i32::from(after == all);
         accounts.shift_usage(&payer, &nodes.cost(tasks, &accounts.dimensions), sign.into(), running_gangs);
         // A cordoned node adds to the totals only what runs on it.
-        for task in tasks.iter().filter(|task| !nodes.store.uncordoned().contains(Seat::of(task).node)) {
+        for task in tasks.iter().filter(|task| !nodes.is_open(Seat::of(task).node)) {
             let mut cost = nodes.cost(std::slice::from_ref(task), &accounts.dimensions);
             cost.retain(|of| !accounts.dimensions.is_cluster_resource(of));
             accounts.shift_total(&cost, sign.into());

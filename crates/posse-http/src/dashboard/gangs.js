@@ -12,6 +12,7 @@ function gangRow(name) {
 
 /** A runtime on a manual clock counts from zero. */
 const ago = (time, now) => (time < 1e9 ? `at ${duration(time)}` : `${duration(Math.max(0, Math.round(now - time)))} ago`);
+const ahead = (time, now) => (time < 1e9 ? `at ${duration(time)}` : `in ${duration(Math.max(0, Math.round(time - now)))}`);
 
 function showGangs({ items }, now) {
   const names = new Set(items.map(({ name }) => name));
@@ -25,7 +26,7 @@ function showGangs({ items }, now) {
   items.forEach((gang, at) => {
     if (!gangRows.has(gang.name)) gangRows.set(gang.name, gangRow(gang.name));
     const row = Object.assign(gangRows.get(gang.name), { gang });
-    const facts = [gang.queue, gang.state, gang.running && count(gang.running, "task"), gang.priority && `priority ${gang.priority}`, `arrived ${ago(gang.arrived, now)}`];
+    const facts = [gang.queue, gang.state, gang.running && count(gang.running, "task"), gang.priority && `priority ${gang.priority}`, `arrived ${ago(gang.arrived, now)}`, gang.expected_start !== null && `starts ${ahead(gang.expected_start, now)}`];
     setText(row.facts, facts.filter(Boolean).join(" · "));
     setText(row.reason, gang.reason ?? "");
     if ($("gangs").children[at] !== row.element) $("gangs").insertBefore(row.element, $("gangs").children[at] ?? null);
@@ -36,13 +37,21 @@ function showGangs({ items }, now) {
 
 const more = (total, noun) => (total > MAX_LISTED ? el("p", { className: "faint" }, `and ${count(total - MAX_LISTED, `more ${noun}`)}`) : null);
 
-function explanationParts({ expected_start, place_in_line, no_eviction, victims, level, domains, total_domains }, now) {
-  const when = expected_start === null ? "no estimate says when" : expected_start < 1e9 ? `at ${duration(expected_start)}` : `in ${duration(Math.max(0, expected_start - now))}, at ${new Date(expected_start * 1000).toLocaleString()}`;
+/** The expected start, with what it rests on. */
+function outlook({ expected_start, forecast_at, ahead_without_estimates }, now) {
+  if (forecast_at === null) return "No forecast has it yet.";
+  const date = expected_start >= 1e9 ? `, at ${new Date(expected_start * 1000).toLocaleString()}` : "";
+  const when = expected_start === null ? "no estimate says when" : ahead(expected_start, now) + date;
+  const unknown = ahead_without_estimates ? ` Ahead of it with no estimate: ${count(ahead_without_estimates, "gang")}.` : "";
+  return `Expected start: ${when}.${unknown} The forecast was made ${ago(forecast_at, now)}.`;
+}
+
+function explanationParts({ place_in_line, no_eviction, victims, level, domains, total_domains, ...forecast }, now) {
   const rows = domains.slice(0, MAX_LISTED).flatMap(({ name, nodes, roles }) =>
     roles.map(({ role, room, needed, obstacles }) => [name ?? (level ? "(none)" : "(all)"), amount(nodes), role, `${room} of ${needed}`, obstacles.join(", ")]));
   const taken = Object.entries(victims);
   return [
-    el("p", {}, `Expected start: ${when}.`, place_in_line && ` It is number ${place_in_line} in its queue.`),
+    el("p", {}, outlook(forecast, now), place_in_line && ` It is number ${place_in_line} in its queue.`),
     no_eviction && el("p", {}, `It evicts nobody: ${no_eviction}.`),
     taken.length ? el("p", {}, `Its victims: ${taken.slice(0, MAX_LISTED).map(([gang, tasks]) => `${gang} (${tasks})`).join(", ")}.`) : null,
     more(taken.length, "victim"),

@@ -160,6 +160,9 @@ pub(super) fn describe(pod: &Tracked) -> String {
         Some(Eviction { taker: Some(taker), cause: EvictionCause::Reclaim, .. }) => {
             format!("evicted for {taker} (reclaim): its queue takes back its guarantee or share")
         }
+        Some(Eviction { taker: Some(taker), cause: EvictionCause::Move, .. }) => {
+            format!("evicted for {taker} (move): its gang has been given other nodes")
+        }
         Some(Eviction { taker: Some(taker), .. }) => {
             format!("evicted for {taker} (preempt): it comes first in their queue")
         }

@@ -1,7 +1,7 @@
 //! The nodes that posse has.
 
 use foldhash::{HashMap, HashSet};
-use posse::{Change, Invalid, Name};
+use posse::{Change, Invalid, Name, Window};
 
 use super::agenda::Agenda;
 use super::pods::Pods;
@@ -22,6 +22,7 @@ pub(super) struct Nodes {
 struct KnownNode {
     is_overused: bool,
     is_silent: bool,
+    window: Option<Window>,
     /// The number of the latest event after which what was placed there may no longer fit.
     changed: u64,
 }
@@ -68,10 +69,23 @@ impl Nodes {
             if node.as_ref().map(|_| is_silent) != known.map(|known| known.is_silent) {
                 agenda.dirty.pods.extend(keys.cloned());
             }
+            let window = object.filter(|_| node.is_some()).and_then(|object| {
+                let complain = |cause| agenda.complain((Reference::to(Kind::Node, &object.metadata), cause));
+                node::window(object).map_err(complain).ok()?
+            });
+            let window_before = known.and_then(|known| known.window.clone());
+            if window != window_before {
+                agenda.changes.extend(
+                    window_before
+                        .map(Change::cancel_window)
+                        .into_iter()
+                        .chain(window.clone().map(Change::maintain)),
+                );
+            }
             if let Some(node) = node {
                 agenda.changes.push(Change::upsert_node(node));
                 let known = self.known.entry(name.clone()).or_default();
-                (known.is_overused, known.is_silent) = (is_overused, is_silent);
+                (known.is_overused, known.is_silent, known.window) = (is_overused, is_silent, window);
             } else if self.known.remove(&name).is_some() {
                 agenda.changes.push(Change::remove_node(&name));
             }

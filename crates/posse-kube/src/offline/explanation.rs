@@ -60,7 +60,7 @@ impl PodExplanation {
         feasible.sort_unstable();
         obstacles.sort_by_key(|obstacle| std::cmp::Reverse(obstacle.nodes));
         let (level, domains) =
-            posse.explain(&gang).await.map(|of| (of.level, of.domains)).unwrap_or_default();
+            posse.explain_without_forecast(&gang).await.map(|of| (of.level, of.domains)).unwrap_or_default();
 
         session.play().await?;
         let waits = session.bridge.waits(std::slice::from_ref(&gang)).await?;

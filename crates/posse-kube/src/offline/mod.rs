@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use posse::plugin::Registry;
-use posse::{Change, Name, Posse, Time};
+use posse::{Change, Comparison, Invalid, Name, Posse, Time, WhatIf};
 use posse_input::Source;
 
 pub use explanation::PodExplanation;
@@ -91,6 +91,32 @@ impl Dump {
     pub fn explain(&self, pod: &str) -> Result<PodExplanation, Error> {
         let key = Name::from(if pod.contains('/') { pod.to_owned() } else { format!("default/{pod}") });
         pollster::block_on(async { PodExplanation::of(self.open(Some(&key)).await?, &key).await })
+    }
+
+    /// Asks a what-if, which is made from the dump's time. With `config_file`, the changes include that configuration.
+    ///
+    /// # Errors
+    /// [`Error::File`], or [`Error::Invalid`] if the question is bad.
+    pub fn what_if(
+        &self,
+        config_file: Option<PathBuf>,
+        question: impl FnOnce(Time) -> Result<WhatIf, Invalid>,
+    ) -> Result<Comparison, Error> {
+        pollster::block_on(async {
+            let is_reconfigured = config_file.is_some();
+            let changed = config_file.into_iter().fold(self.clone(), Self::config_file).open(None).await?;
+            let asked = changed.bridge.posse()?.what_if(question(changed.now).map_err(Error::Invalid)?).await;
+            let mut comparison = asked.map_err(|error| match error {
+                posse::Error::Invalid { .. } | posse::Error::Conflict(_) | posse::Error::UnknownGang(_) => {
+                    Error::Invalid(Invalid::new(error))
+                }
+                other => other.into(),
+            })?;
+            if is_reconfigured {
+                comparison.before = self.open(None).await?.bridge.posse()?.forecast().await?;
+            }
+            Ok(comparison)
+        })
     }
 
     async fn open(&self, asked: Option<&Name>) -> Result<Session, Error> {

@@ -12,11 +12,13 @@ pub(crate) const ATTACHED: &str = "attached";
 pub(crate) const ATTACH_LIMIT: &str = "posse.dev/attach-limit/";
 
 pub(super) fn plugin() -> Plugin {
-    Plugin::new().ledger(Attachments::default()).only(|task| volumes(task).next().is_some()).key(
-        |task, key| {
+    Plugin::new()
+        .ledger(Attachments::default())
+        .self_contained()
+        .only(|task| volumes(task).next().is_some())
+        .key(|task, key| {
             key.add(task.needs().annotations().get(ATTACHED));
-        },
-    )
+        })
 }
 
 /// Each as its driver and its claim.

@@ -1,8 +1,8 @@
 //! A Node as posse's node.
 
-use posse::Node;
+use posse::{Node, Serviced, Window};
 
-use crate::objects::{self, Amounts, NODE_NAME};
+use crate::objects::{self, Amounts, NODE_NAME, parse_time};
 use crate::plugins::{ATTACH_LIMIT, OVERUSED, UNSCHEDULABLE};
 use crate::world::World;
 
@@ -11,6 +11,24 @@ pub(super) const CLUSTER: &str = "posse.dev/cluster";
 
 /// The key of the taint that keeps other schedulers off a node while it is cleared. Its value names the scheduler.
 pub(crate) const CLEARING: &str = "posse.dev/clearing";
+
+const MAINTENANCE: &str = "posse.dev/maintenance";
+
+/// The window in a node's annotation, or what is wrong with that.
+pub(crate) fn window(object: &objects::Node) -> Result<Option<Window>, String> {
+    let Some(text) = object.metadata.annotations.get(MAINTENANCE) else { return Ok(None) };
+    let times =
+        text.split_once('/').and_then(|(from, until)| parse_time(from.trim()).zip(parse_time(until.trim())));
+    match times {
+        Some((from, until)) if from < until => {
+            Ok(Some(Window::new(Serviced::node(&object.metadata.name), from, until)))
+        }
+        Some(_) => Err(format!("annotation {MAINTENANCE}: the second time has to be after the first")),
+        None => Err(format!(
+            "annotation {MAINTENANCE}: expected two times, as in 2027-03-02T08:00:00Z/2027-03-02T12:00:00Z"
+        )),
+    }
+}
 
 pub(crate) fn is_own_taint(taint: &objects::Taint, world: &World) -> bool {
     taint.key == CLEARING && world.scheduler_names.contains(&taint.value)

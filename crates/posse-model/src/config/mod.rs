@@ -183,6 +183,8 @@ pub struct Settings {
     pub reserve_after: Seconds,
     /// How much longer than `reserve_after` room is held when no estimate says when it will be enough. At most a day.
     pub max_hold: Seconds,
+    /// How many gangs may have a reservation at once. At most 64.
+    pub max_reservations: usize,
     /// Threads for the built-in plugins. Default: one per core. With 1 they run beside the core actors.
     pub threads: Option<usize>,
     /// How long a gang keeps its turn while it waits for a plugin's answer.
@@ -253,6 +255,7 @@ impl Default for Settings {
             release_timeout: Seconds(Duration::from_secs(60)),
             reserve_after: Seconds(Duration::from_mins(15)),
             max_hold: Seconds(Duration::from_hours(12)),
+            max_reservations: 8,
             threads: None,
             patience: Seconds(Duration::from_millis(100)),
             remember_ended: 10_000,
@@ -293,6 +296,11 @@ impl Settings {
         if !(self.reclaim_ratio > 0.0 && self.reclaim_ratio.is_finite()) {
             return Err(Invalid::new("expected a number above 0").under("reclaim_ratio"));
         }
+        if self.max_reservations > limits::RESERVATIONS {
+            return Err(
+                Invalid::new(format!("expected at most {}", limits::RESERVATIONS)).under("max_reservations")
+            );
+        }
         if self.max_hold.0 > Duration::from_hours(24) {
             return Err(Invalid::new("expected at most a day").under("max_hold"));
         }
@@ -322,13 +330,14 @@ impl Settings {
 }
 
 /// The keys whose values could pass for a count, if they were written below `[resources]` by mistake.
-const NUMERIC_KEYS: [&str; 11] = [
+const NUMERIC_KEYS: [&str; 12] = [
     "retry_backoff",
     "repair_timeout",
     "min_runtime",
     "reclaim_ratio",
     "reserve_after",
     "max_hold",
+    "max_reservations",
     "release_timeout",
     "admission_hold",
     "patience",
@@ -360,6 +369,8 @@ pub enum Action {
     Reclaim,
     /// Reserve room for a gang that has waited too long, and run others around it.
     Backfill,
+    /// Move small gangs, so that a large one which has waited too long starts.
+    Defragment,
 }
 
 /// Plugins whose scores are added up.

@@ -125,6 +125,13 @@ impl GangSpec {
         self.roles.iter().fold(0, |sum, role| sum.saturating_add(role.tasks()))
     }
 
+    /// The same gang, with so many tasks of each role as its minimum.
+    pub fn with_minimums(&self, minimums: impl Iterator<Item = u32>) -> Self {
+        let mut spec = self.clone();
+        spec.roles.iter_mut().zip(minimums).for_each(|(role, min)| role.min = Some(min));
+        spec
+    }
+
     /// Whether tasks may still be added.
     #[inline]
     pub fn is_open(&self) -> bool {

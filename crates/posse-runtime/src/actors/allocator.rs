@@ -14,7 +14,6 @@ use super::queue::Queues;
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
 use crate::metrics::Meters;
-
 use crate::{Error, Result};
 
 /// The record, for one round.

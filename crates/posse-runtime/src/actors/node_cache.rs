@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
 use foldhash::HashMap;
-use posse_engine::api::{Change, Snapshot};
+use posse_engine::api::{Change, Snapshot, WindowStatus};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
 use posse_model::cluster::Cluster;
 use posse_model::config::Config;
@@ -15,10 +15,10 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use super::allocator::{AllocatorActor, Lend, Reload};
 use super::publisher::Publisher;
-
 use super::{StopsAll, one_way};
 use crate::clock::WallClock;
 use crate::error::refused;
+use crate::forecast::{Original, Player, Version};
 use crate::lockstep::Lockstep;
 use crate::ticket::Notice;
 use crate::usage::UsageLog;
@@ -40,6 +40,8 @@ pub(crate) enum Request {
     Usage(oneshot::Sender<Option<(UsageLog, Time)>>),
     Reload(Box<Reload>),
     Config(oneshot::Sender<Config>),
+    Maintenance(oneshot::Sender<Vec<WindowStatus>>),
+    Original(oneshot::Sender<(Original, Version)>),
     Cluster(oneshot::Sender<Cluster>),
     Snapshot(oneshot::Sender<Snapshot>),
     Subscribe(oneshot::Sender<(Snapshot, Events)>),
@@ -80,7 +82,11 @@ pub(crate) struct NodeCache {
     record: Option<Box<Record>>,
     clock: Option<WallClock>,
     publisher: Publisher,
-
+    /// In a copy that makes a forecast, it takes the place of hosts and of the publisher.
+    player: Option<Box<Player>>,
+    original: Original,
+    /// How many batches and wake-ups there have been.
+    inputs: u64,
     allocator: Addr<AllocatorActor>,
     /// Requests that came while the record was lent.
     held: Vec<FromHost>,
@@ -93,6 +99,8 @@ pub(crate) struct NodeCache {
     needs_round: bool,
     is_round_posted: bool,
     awaits_plugins: bool,
+    /// Whether the last round's events wait for the next. See [`RoundOutput::may_grow`].
+    has_held_events: bool,
     next_due: Option<Time>,
     alarm: Option<(Time, SpawnHandle)>,
     life: Life,
@@ -105,12 +113,17 @@ impl NodeCache {
         clock: Option<WallClock>,
         lockstep: Option<Lockstep>,
         publisher: Publisher,
+        player: Option<Box<Player>>,
+        original: Original,
         allocator: Addr<AllocatorActor>,
     ) -> Self {
         Self {
             record: Some(record),
             clock,
             publisher,
+            player,
+            original,
+            inputs: 0,
             allocator,
             held: Vec::new(),
             permits: Vec::new(),
@@ -122,6 +135,7 @@ impl NodeCache {
             needs_round: false,
             is_round_posted: false,
             awaits_plugins: false,
+            has_held_events: false,
             next_due: None,
             alarm: None,
             life: Life::Open,
@@ -131,10 +145,14 @@ impl NodeCache {
 
     fn serve(&mut self, FromHost(request, permit): FromHost, ctx: &mut Context<Self>) {
         let Some(record) = &mut self.record else { return self.held.push(FromHost(request, permit)) };
+        if !matches!(request, Request::Idle(_)) && std::mem::take(&mut self.has_held_events) {
+            self.publisher.publish(record);
+        }
         self.clock.inspect(|clock| record.advance(clock.now()));
         let mut apply = |changes: Vec<Change>| {
             record.apply(changes).map_err(refused)?;
             self.publisher.publish(record);
+            self.inputs += 1;
             self.needs_round = true;
             Ok(())
         };
@@ -155,6 +173,10 @@ impl NodeCache {
             }
             Request::Reload(reload) => self.allocator.do_send(*reload),
             Request::Config(reply) => drop(reply.send(record.config().clone())),
+            Request::Maintenance(reply) => drop(reply.send(record.maintenance())),
+            Request::Original(reply) => {
+                drop(reply.send((self.original.clone(), (self.inputs, record.event_count()))))
+            }
             Request::Cluster(reply) => drop(reply.send(record.cluster().clone())),
             Request::Query(query, reply) => match as_accepted(record, query) {
                 Ok(query) => {
@@ -187,10 +209,23 @@ impl NodeCache {
 
     /// Does whatever comes next: a round, or else waiting for a timer, reporting idleness or stopping.
     fn go_on(&mut self, ctx: &mut Context<Self>) {
-        let Some(record) = &self.record else { return };
+        let Some(record) = &mut self.record else { return };
         let now = self.clock.map_or(record.now(), WallClock::now);
         let next_due = self.next_due;
         self.needs_round |= self.life == Life::Open && next_due.is_some_and(|due| due <= now);
+        if !self.needs_round
+            && !self.awaits_plugins
+            && let Some(mut player) = self.player.take()
+        {
+            self.player = match player.question() {
+                Some(query) => {
+                    self.input.queries.push((0, query));
+                    Some(player)
+                }
+                None => player.play_on(record, next_due),
+            };
+            self.needs_round = self.player.is_some();
+        }
         self.lockstep.iter().for_each(|lockstep| lockstep.note_message(self.needs_round));
         if self.needs_round {
             // It goes to the back of the mailbox, so that the changes which are already there share the round.
@@ -254,7 +289,13 @@ impl Handler<Returned> for NodeCache {
     type Result = ();
 
     fn handle(&mut self, Returned { mut record, output }: Returned, ctx: &mut Context<Self>) {
-        self.publisher.publish(&mut record);
+        self.has_held_events =
+            output.may_grow && output.answers.is_empty() && self.life == Life::Open && self.player.is_none();
+        match &mut self.player {
+            Some(player) => player.follow(&mut record, &output.answers),
+            None if self.has_held_events => {}
+            None => self.publisher.publish(&mut record),
+        }
         self.record = Some(record);
         for (number, answer) in output.answers {
             if let Some(asker) = self.askers.remove(&number) {
@@ -287,6 +328,7 @@ impl Handler<Wake> for NodeCache {
 
     fn handle(&mut self, Wake { plugin, time }: Wake, ctx: &mut Context<Self>) {
         self.input.wakes.push((plugin, time));
+        self.inputs += 1;
         self.needs_round |= self.life == Life::Open;
         self.go_on(ctx);
     }

@@ -2,6 +2,7 @@
 
 mod gangs;
 mod nodes;
+mod planning;
 mod queues;
 mod tokens;
 mod usage;
@@ -29,8 +30,9 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
     let api = extend::api()
         .route(batch_about, batch)
         .route(post("/v1/reload", "Read the configuration file again").answer(204, None), reload);
-    let api =
-        [nodes::add, gangs::add, queues::add, tokens::add, usage::add].iter().fold(api, |api, add| add(api));
+    let api = [nodes::add, gangs::add, queues::add, tokens::add, usage::add, planning::add]
+        .iter()
+        .fold(api, |api, add| add(api));
     extend::finish(api, site).layer(Extension(desk)).layer(Extension(Budget::default()))
 }
 

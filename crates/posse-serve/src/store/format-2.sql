@@ -70,10 +70,12 @@ CREATE TABLE service (
     -- The queues that requests have made, changed or removed, as JSON.
     queue_edits TEXT NOT NULL,
     -- All usage from this time on is kept.
-    usage_from INTEGER NOT NULL
+    usage_from INTEGER NOT NULL,
+    -- The maintenance windows, as JSON.
+    maintenance TEXT NOT NULL
 ) STRICT;
 
-INSERT INTO service VALUES ('{}', unixepoch() * 1000);
+INSERT INTO service VALUES ('{}', unixepoch() * 1000, '[]');
 
 -- One row, which ties the write-ahead log to its file. See seal.rs.
 CREATE TABLE seal (

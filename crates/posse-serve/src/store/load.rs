@@ -43,6 +43,10 @@ impl Store {
             changes.push(Change::upsert_node(entry.build().renamed(text(row, "name")?)));
             Ok(())
         })?;
+        self.each("SELECT maintenance FROM service", [], |row| {
+            changes.extend(from_json::<Vec<posse::Window>>(row, 0)?.into_iter().map(Change::maintain));
+            Ok(())
+        })?;
         // These come first, since their names may be in use again.
         self.each("SELECT * FROM deleted_gangs", [], |row| self.add_deleted_gang(row, &mut changes))?;
         self.each("SELECT * FROM gangs ORDER BY sequence", [], |row| {

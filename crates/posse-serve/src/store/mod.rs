@@ -146,6 +146,10 @@ impl Store {
         self.run("UPDATE service SET queue_edits = ?", [to_json(edits)?])
     }
 
+    pub(crate) fn put_maintenance(&mut self, windows: &[posse::Window]) -> rusqlite::Result<()> {
+        self.run("UPDATE service SET maintenance = ?", [to_json(&windows)?])
+    }
+
     /// The body with which a gang was submitted.
     pub(crate) fn body_of(&self, gang: &str) -> rusqlite::Result<Option<serde_json::Value>> {
         Ok(self.rows("SELECT body FROM gangs WHERE name = ?", [gang], |row| from_json(row, 0))?.pop())

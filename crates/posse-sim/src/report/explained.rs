@@ -82,7 +82,7 @@ impl fmt::Display for Explained {
         let Some(explanation) = &self.explanation else { return Ok(()) };
         let explanation = views::Explanation::of(&gang.name, explanation);
         match self.before_start {
-            None => explanation.write_prospects(f, |start| format!("at {start}"))?,
+            None => explanation.write_prospects(f, self.end)?,
             Some(started) if !explanation.domains.is_empty() => {
                 writeln!(f, "This was the room at {}, before that instant's placements.", seconds(started))?
             }
@@ -102,6 +102,7 @@ struct ExplainedJson<'a> {
     no_eviction: Option<&'a NoEviction>,
     place_in_line: Option<usize>,
     expected_start: Option<Seconds>,
+    ahead_without_estimates: Option<usize>,
     level: Option<&'a Name>,
     domains: &'a [DomainRoom],
 }
@@ -117,6 +118,10 @@ impl Serialize for Explained {
             no_eviction: self.at_end().and_then(|explanation| explanation.no_eviction.as_ref()),
             place_in_line: self.at_end().and_then(|explanation| explanation.place_in_line),
             expected_start: self.at_end().and_then(|explanation| explanation.expected_start.map(seconds)),
+            ahead_without_estimates: self
+                .at_end()
+                .filter(|of| of.forecast_at.is_some())
+                .map(|of| of.ahead_without_estimates),
             level: explanation.and_then(|explanation| explanation.level.as_ref()),
             domains: explanation.map_or(&[], |explanation| &explanation.domains),
         };

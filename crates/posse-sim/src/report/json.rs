@@ -91,6 +91,9 @@ pub(super) struct GangJson<'a> {
     reason_detail: Option<&'a Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<String>,
+    /// Left out without a forecast, and null for never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected_start: Option<Option<Seconds>>,
     evictions: u32,
     waited: Seconds,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -117,14 +120,27 @@ pub(super) fn gang_json(gang: &GangReport) -> GangJson<'_> {
         reason: gang.reason.as_ref().map(Reason::to_string),
         reason_detail: gang.reason.as_ref(),
         failure: gang.failure.as_ref().map(ToString::to_string),
+        expected_start: None,
         evictions: gang.evictions,
         waited: Seconds(gang.waited),
         lost_runs: gang.lost_runs.iter().map(lost_run_json).collect(),
     }
 }
 
-fn gangs_by_name<S: Serializer>(gangs: &[GangReport], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(gangs.iter().map(|gang| (&gang.name, gang_json(gang))))
+fn gangs_by_name<S: Serializer>(report: &Report, serializer: S) -> Result<S::Ok, S::Error> {
+    let with_start = |gang: &'_ GangReport| {
+        report
+            .forecast
+            .as_ref()
+            .and_then(|forecast| forecast.gang(&gang.name))
+            .map(|of| of.start.map(seconds))
+    };
+    serializer.collect_map(
+        report
+            .gangs
+            .iter()
+            .map(|gang| (&gang.name, GangJson { expected_start: with_start(gang), ..gang_json(gang) })),
+    )
 }
 
 #[derive(Serialize)]
@@ -144,7 +160,7 @@ struct Stats {
 struct ReportJson<'a, E> {
     events: E,
     #[serde(serialize_with = "gangs_by_name")]
-    gangs: &'a [GangReport],
+    gangs: &'a Report,
     queues: BTreeMap<&'a Name, views::Queue>,
     summary: Summary<'a>,
     stats: Stats,
@@ -154,7 +170,7 @@ impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let json = ReportJson {
             events: List(self.events.iter().filter_map(event_json)),
-            gangs: &self.gangs,
+            gangs: self,
             queues: self.queues.iter().map(|queue| (&queue.name, views::Queue::of(queue))).collect(),
             summary: Summary {
                 end: seconds(self.end),

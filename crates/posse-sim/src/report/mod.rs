@@ -37,6 +37,8 @@ pub struct Report {
     pub usage: Vec<Usage>,
     /// The real time that was spent waiting for the runtime.
     pub scheduling: Duration,
+    /// When the gangs that wait at the end would start, if the simulator was [asked for that](crate::Simulator::forecast).
+    pub forecast: Option<posse::Forecast>,
     pub(crate) notes: Vec<String>,
     pub(crate) positions: HashMap<Name, usize>,
     pub(crate) levels: Vec<Name>,

@@ -144,6 +144,7 @@ impl Recorder {
             gangs,
             usage: meter.usage(&lost),
             scheduling,
+            forecast: None,
             notes: scenario.notes.iter().cloned().chain(warnings).collect(),
             queues,
             positions,

@@ -81,6 +81,7 @@ impl Report {
             let EventKind::Evicted { gang, cause, taker, tasks, .. } = &event.kind else { return None };
             let why = match (cause, taker) {
                 (EvictionCause::Preempt, Some(taker)) => format!("preempted by {taker}"),
+                (EvictionCause::Move, Some(taker)) => format!("moved for {taker}"),
                 (_, Some(taker)) => format!("reclaimed for {taker}"),
                 (_, None) => "not repaired in time".to_owned(),
             };
@@ -148,6 +149,9 @@ impl fmt::Display for Report {
         self.write_failures(f)?;
         self.write_losses(f)?;
         self.write_waiting(f)?;
+        self.forecast
+            .iter()
+            .try_for_each(|forecast| write!(f, "{}", posse_wire::views::Forecast::of(forecast)))?;
         self.write_queues(f)?;
         if !self.usage.is_empty() {
             let rows = self.usage.iter().map(|usage| {

@@ -8,10 +8,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-const ACTIONS: [&str; 14] = [
+const ACTIONS: [&str; 16] = [
     "remove-node",
     "cordon",
     "uncordon",
+    "maintain",
+    "cancel-maintenance",
     "label",
     "taint",
     "cancel",

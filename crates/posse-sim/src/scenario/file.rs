@@ -14,7 +14,7 @@ pub(super) struct ScenarioFile {
     /// For editors. posse does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
-    /// The last instant. Default: when no arrival, event, finish, release, retry, time limit or repair timeout is left.
+    /// The last instant. Default: when no arrival, event, finish, release, retry, time limit, maintenance or repair timeout is left.
     pub(super) until: Option<Seconds>,
     /// The scheduler's configuration. `--config` replaces it.
     pub(super) config: Option<Config>,

@@ -1,7 +1,7 @@
 //! Checks a scenario file whole, before anything runs.
 
 use posse::plugin::Registry;
-use posse::{Config, Gang, Invalid, Name, Posse, Time};
+use posse::{Config, Gang, Invalid, Name, Node, Posse, Serviced, Time, Window};
 use posse_input::Document;
 use posse_model::config::Settings;
 use posse_model::forms::GangForm;
@@ -14,6 +14,9 @@ use super::names::Names;
 use super::queue_events::check_queue_events;
 use super::{Batch, Happening, Job, Scenario};
 use crate::Error;
+
+/// Each is compared with every entry of `nodes`.
+const MOST_WINDOWS_CHECKED: usize = 1000;
 
 pub(crate) fn load(
     document: &Document,
@@ -53,14 +56,22 @@ fn build(file: &ScenarioFile, config: Config, registry: &Registry) -> Result<Sce
     let changes = each("events", &file.events, EventTable::read)?;
     let events = each("events", &changes, |(at, change)| Ok((Time::from(*at), reader.read(change)?)))?;
     check_queue_events(&changes, &config, &jobs, registry)?;
-    Ok(Scenario {
-        until: file.until.map(|until| Time::ZERO + until.0),
-        config,
-        nodes,
-        jobs,
-        events,
-        notes: Vec::new(),
-    })
+    let notes = windows_without_nodes(&events, &nodes);
+    Ok(Scenario { until: file.until.map(|until| Time::ZERO + until.0), config, nodes, jobs, events, notes })
+}
+
+/// These are no errors, since a later event may give a node those labels.
+fn windows_without_nodes(events: &[(Time, Happening)], nodes: &[Batch<Node>]) -> Vec<String> {
+    let by_labels = events.iter().enumerate().filter_map(|(at, (_, happening))| match happening {
+        Happening::Maintain(window, None) => Some((at, &window.nodes)),
+        _ => None,
+    });
+    let unmatched = by_labels
+        .take(MOST_WINDOWS_CHECKED)
+        .filter(|(_, labels)| !nodes.iter().any(|batch| labels.includes(&batch.template)));
+    unmatched
+        .map(|(at, _)| format!("events[{at}]: no node starts with all the labels of this window"))
+        .collect()
 }
 
 fn build_gang(form: &GangForm) -> Result<Gang, Invalid> {
@@ -116,6 +127,16 @@ impl EventReader<'_> {
             | ChangeForm::Uncordon { node }
             | ChangeForm::Label { node, .. }
             | ChangeForm::Taint { node, .. } => {
+                self.node_names.find(node).map(|_| Happening::Other(change))?
+            }
+            ChangeForm::Maintain { node, labels, from, until } => {
+                let nodes = node
+                    .clone()
+                    .map_or_else(|| Serviced::Labels(labels.clone().unwrap_or_default()), Serviced::Node);
+                let batch = node.as_ref().map(|node| self.node_names.find(node)).transpose()?;
+                Happening::Maintain(Window::new(nodes, (*from).into(), (*until).into()), batch)
+            }
+            ChangeForm::CancelMaintenance { node: Some(node), .. } => {
                 self.node_names.find(node).map(|_| Happening::Other(change))?
             }
             ChangeForm::Cancel { gang, .. } => {

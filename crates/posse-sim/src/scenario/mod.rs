@@ -50,6 +50,8 @@ pub(crate) enum Happening {
     Cancel(Name, usize, Change),
     /// It waits for its gang, if that has yet to arrive.
     Edit(Name, Change),
+    /// With the place of its node's batch, unless it goes by labels.
+    Maintain(posse::Window, Option<usize>),
     Other(Change),
 }
 
@@ -70,6 +72,12 @@ impl Scenario {
     #[must_use]
     pub fn configured(self, change: impl FnOnce(Config) -> Config) -> Self {
         Self { config: change(self.config), ..self }
+    }
+
+    /// The instant at which a what-if is asked: its last if it states one, and otherwise that of its last arrival or event.
+    pub fn present(&self) -> Time {
+        let inputs = self.nodes.iter().map(|batch| batch.at).chain(self.jobs.iter().map(|batch| batch.at));
+        self.until.or_else(|| inputs.chain(self.events.iter().map(|(at, _)| *at)).max()).unwrap_or_default()
     }
 
     /// Sets the last instant, counted from the start.

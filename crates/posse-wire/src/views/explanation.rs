@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use posse::{Name, Outcome, Seconds};
+use posse::{Name, Outcome, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Task, count_by_gang, seconds};
+use super::{Outlook, Task, count_by_gang, seconds};
 use crate::text::{MAX_ROWS, rest, table};
 
 const MAX_DOMAINS: usize = 1000;
@@ -29,8 +29,9 @@ pub struct Explanation {
     pub no_eviction: Option<String>,
     /// Its place among the waiting gangs of its queue, from 1.
     pub place_in_line: Option<usize>,
-    /// When running gangs will have made room, by their estimates, in Unix seconds.
-    pub expected_start: Option<Seconds>,
+    /// When it should start.
+    #[serde(flatten)]
+    pub outlook: Outlook,
     /// The topology level of the domains.
     pub level: Option<Name>,
     /// The 1,000 domains that come nearest to holding it.
@@ -88,24 +89,22 @@ impl Explanation {
             victims: count_by_gang(&of.victims),
             no_eviction: of.no_eviction.as_ref().map(ToString::to_string),
             place_in_line: of.place_in_line,
-            expected_start: of.expected_start.map(seconds),
+            outlook: Outlook {
+                expected_start: of.expected_start.map(seconds),
+                forecast_at: of.forecast_at.map(seconds),
+                ahead_without_estimates: of.forecast_at.map(|_| of.ahead_without_estimates),
+            },
             level: of.level.clone(),
             domains: of.domains.iter().take(MAX_DOMAINS).map(domain).collect(),
             total_domains: of.domains.len(),
         }
     }
 
-    /// Writes why it evicts nobody, its place in line, and its start as `when` words that.
-    pub fn write_prospects(
-        &self,
-        f: &mut fmt::Formatter<'_>,
-        when: impl Fn(Seconds) -> String,
-    ) -> fmt::Result {
+    /// Writes why it evicts nobody, its place in line, and its start.
+    pub fn write_prospects(&self, f: &mut fmt::Formatter<'_>, now: Time) -> fmt::Result {
         self.no_eviction.iter().try_for_each(|why| writeln!(f, "It evicts nobody: {why}."))?;
         self.place_in_line.iter().try_for_each(|place| writeln!(f, "It is number {place} in its queue."))?;
-        self.expected_start
-            .iter()
-            .try_for_each(|start| writeln!(f, "By the estimates, there is room {}.", when(*start)))
+        self.outlook.write(f, now)
     }
 
     /// Writes the victims and the domains.

@@ -4,7 +4,7 @@ use posse::{GangState, GangStatus, Name, Reason, Seconds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Page, Task, seconds, word};
+use super::{Outlook, Page, Task, seconds, word};
 
 /// A gang without its tasks. Times are Unix seconds.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,9 @@ pub struct GangRow {
     /// Why it is below its minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// When it should start.
+    #[serde(flatten)]
+    pub outlook: Outlook,
 }
 
 impl GangRow {
@@ -58,6 +61,14 @@ impl GangRow {
             failure: status.failure.as_ref().map(Failure::of),
             running: status.tasks.len(),
             reason: reason.filter(|_| status.is_waiting).map(Reason::to_string),
+            outlook: Outlook::default(),
+        }
+    }
+
+    /// Adds its expected start, if it waits.
+    pub fn foresee(&mut self, forecast: Option<&posse::Forecast>) {
+        if let Some(forecast) = forecast.filter(|_| self.reason.is_some()) {
+            self.outlook = Outlook::of(&self.name, forecast);
         }
     }
 }
@@ -127,7 +138,7 @@ impl Failure {
 pub struct Eviction {
     /// When.
     pub t: Seconds,
-    /// `preempt`, `reclaim` or `repair-timeout`.
+    /// `preempt`, `reclaim`, `move` or `repair-timeout`.
     pub cause: String,
     /// The gang that took the room.
     #[serde(skip_serializing_if = "Option::is_none")]

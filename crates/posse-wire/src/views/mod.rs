@@ -1,9 +1,12 @@
 //! The runtime's state as JSON. The doc comments here are the descriptions in the OpenAPI document.
 
+mod comparison;
 mod explanation;
+mod forecast;
 mod gang;
 mod node;
 mod queue;
+mod window;
 
 use std::collections::BTreeMap;
 
@@ -11,12 +14,15 @@ use posse::{Name, PlacedTask, Seconds, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use comparison::Comparison;
 pub use explanation::Explanation;
+pub use forecast::{Forecast, Outlook};
 pub use gang::{Gang, GangPage, GangRow};
 pub use node::Node;
 pub use posse_engine::api::EventForm as Event;
 pub use posse_model::forms::PlacedTaskForm as Task;
 pub use queue::{NamedQueue, Queue};
+pub use window::Window;
 
 /// Kubernetes quantities by resource.
 pub type Amounts = BTreeMap<Name, String>;

@@ -51,7 +51,11 @@ struct Order {
 pub(super) fn plugin(rules: SharedRules, offered: SharedPriorities) -> Plugin {
     let on_nodes = SharedPriorities::default();
     // The ledger only listens, so it judges no task.
-    Plugin::new().ledger(on_nodes.clone()).queue_order(Order { rules, offered, on_nodes }).only(|_| false)
+    Plugin::new()
+        .ledger(on_nodes.clone())
+        .queue_order(Order { rules, offered, on_nodes })
+        .only(|_| false)
+        .self_contained()
 }
 
 impl Ledger for SharedPriorities {

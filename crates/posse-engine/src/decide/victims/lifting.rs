@@ -10,7 +10,6 @@ use posse_model::cluster::PlacedTask;
 use super::doubts::Suspects;
 use super::units::Victims;
 use crate::decide::Seeker;
-
 use crate::search::limits::LimitedSearch;
 use crate::trial::Trial;
 

@@ -8,7 +8,7 @@ mod clearing;
 mod doubts;
 mod fairness;
 mod lifting;
-
+mod moves;
 mod reprieve;
 mod search;
 mod survey;
@@ -17,11 +17,13 @@ mod usable_nodes;
 
 use std::time::Duration;
 
-use posse_model::Time;
+use posse_model::cluster::Seat;
+use posse_model::{NodeSet, Time};
 
 use super::blocked::NoVictims;
-use super::{Blocked, EvictionRules, Seeker, timeline};
+use super::{Blocked, EvictionRules, Seeker, due_for_maintenance, passing};
 use crate::api::NoEviction;
+use crate::index::Freshness;
 use crate::search::limits::LimitedSearch;
 use crate::state::{ClaimKind, Eviction, Placement};
 use crate::trial::Trial;
@@ -39,9 +41,71 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// If the host has not released a taker's victims in time, it gets one other set. After that it waits for them.
 const MOST_OVERDUE_TAKEOVERS: usize = 2;
 
-/// Places a gang with as few victims as will do. With `asks_admission`, a failure says whether they would free
-/// enough quota.
+/// Places a gang with as few victims as will do, or else by moving others. With `asks_admission`, a failure says whether
+/// victims would free enough quota. `freshness` is for the verdicts on the gangs to be moved.
 pub(crate) fn place(
+    trial: &mut Trial<'_>,
+    seeker: Seeker<'_>,
+    (rules, freshness): (EvictionRules, Freshness),
+    asks_admission: bool,
+) -> Result<Placement, Blocked> {
+    let placement = evict_or_move(trial, seeker, (rules, freshness), asks_admission)?;
+    let Some(too_late) = too_late_by_then(trial, seeker, &placement) else { return Ok(placement) };
+    let mut without_them = trial.nested();
+    without_them.hide_all(&too_late);
+    place(&mut without_them, seeker, (rules, freshness), asks_admission).map_err(note_maintenance)
+}
+
+/// The nodes that maintenance keeps from a taker by the time that its victims have stopped, if it needs any of them.
+fn too_late_by_then(trial: &Trial<'_>, seeker: Seeker<'_>, placement: &Placement) -> Option<NodeSet> {
+    if trial.nodes.maintenance.is_empty() {
+        return None;
+    }
+    let grace =
+        placement.evictions.iter().map(|eviction| trial.gangs[eviction.gang].spec.info.grace()).max()?;
+    let start = trial.now + grace;
+    let end = seeker.gang.expected_end(start).unwrap_or(start).max(start + Duration::from_millis(1));
+    let too_late = trial.nodes.maintenance.met_by(start, end).without(&trial.nodes.hidden);
+    placement.tasks.iter().any(|task| too_late.contains(Seat::of(task).node)).then_some(too_late)
+}
+
+fn note_maintenance(mut blocked: Blocked) -> Blocked {
+    if let Blocked::NoVictims(findings) = &mut blocked {
+        findings.has_met_maintenance = true;
+    }
+    blocked
+}
+
+fn evict_or_move(
+    trial: &mut Trial<'_>,
+    seeker: Seeker<'_>,
+    (rules, freshness): (EvictionRules, Freshness),
+    asks_admission: bool,
+) -> Result<Placement, Blocked> {
+    let found = match due_for_maintenance(trial, seeker.gang) {
+        None => by_evicting(trial, seeker, rules, asks_admission),
+        Some(due) => {
+            let mut without_them = trial.nested();
+            without_them.hide_all(&due.nodes);
+            let found = by_evicting(&mut without_them, seeker, rules, asks_admission);
+            drop(without_them);
+            match found {
+                Err(Blocked::NoVictims(_)) if due.are_last_resort => {
+                    by_evicting(trial, seeker, rules, asks_admission)
+                }
+                found => found.map_err(note_maintenance),
+            }
+        }
+    };
+    match found {
+        Err(Blocked::NoVictims(findings)) if moves::may_follow(trial, seeker, rules, &findings) => {
+            moves::place(trial, seeker, (rules, freshness), *findings)
+        }
+        found => found,
+    }
+}
+
+fn by_evicting(
     trial: &mut Trial<'_>,
     seeker: Seeker<'_>,
     rules: EvictionRules,
@@ -73,7 +137,7 @@ pub(crate) fn place(
             ..findings
         })));
     }
-    let Some(passage) = timeline::passage(trial, seeker, &tasks) else {
+    let Ok(passage) = passing::passage(trial, seeker, &tasks) else {
         return Err(Blocked::NoVictims(Box::new(NoVictims { is_reserved: true, ..findings })));
     };
     Ok(Placement { evictions, doubts, drains_by, ..seeker.placement_of(trial, tasks, passage) })

@@ -15,7 +15,6 @@ use super::doubts::doubtful_nodes;
 use super::units::{Severity, SpareTasks};
 use super::usable_nodes::UsableNodes;
 use crate::decide::EvictionRules;
-
 use crate::search::Request;
 use crate::state::TaskState;
 use crate::trial::Trial;

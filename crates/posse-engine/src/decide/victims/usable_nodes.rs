@@ -35,6 +35,7 @@ impl<'a> UsableNodes<'a> {
         if let Some(pool) = demand.pool_of(part.role) {
             nodes.intersect_with(trial.nodes.pools.nodes(pool));
         }
+        nodes.subtract(&trial.nodes.hidden);
         request.excluded.iter().for_each(|(_, verdicts)| nodes.subtract(verdicts.refused()));
 
         let units = if demand.is_growth { kind.units } else { demand.useful(&demand.all_units())[at] };

@@ -101,7 +101,7 @@ pub(super) fn adopt_promise(record: &mut Record, id: GangId, seats: &[(Name, Nam
         record,
         id,
         tasks,
-        Promise { evictions: Vec::new(), drains_by: None, is_unsettled: true },
+        Promise { evictions: Vec::new(), drains_by: None, is_unsettled: true, made_at: 0 },
     );
     drains::await_victims(record, id, placement, 0, until);
     record.outbox.takers.push_back(id);
@@ -125,6 +125,7 @@ pub(super) fn adopt_progress(record: &mut Record, id: GangId, progress: Progress
     }
     let next_placement = record.gangs[id].failures().map_or(0, |failures| failures.next_placement);
     record.outbox.events.use_placement(PlacementId(next_placement.min(MAX_PLACEMENT_ID).saturating_sub(1)));
+    record.gangs.list_end(id);
     deadlines::settle_time_limit(record, id);
     record.outbox.statuses.add(id);
 }

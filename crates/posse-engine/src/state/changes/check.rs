@@ -15,6 +15,9 @@ use crate::state::events::MAX_PLACEMENT_ID;
 use crate::state::setup::{Leaves, check_home, check_names, leaves};
 use crate::state::{Record, Setup};
 
+/// A window has no name, so a refusal calls it this.
+const MAINTENANCE: &str = "maintenance";
+
 /// Why a batch was refused.
 #[derive(Debug)]
 pub enum Refusal {
@@ -36,6 +39,9 @@ pub fn prepare_changes(
             ChangeKind::PutNode(node) => (node.name(), node.check()),
             ChangeKind::AdoptEnded(spec, state) if !state.has_ended() => {
                 (spec.info.name(), Err(Invalid::new("expected finished, cancelled or failed").under("state")))
+            }
+            ChangeKind::Maintain(window) => {
+                return window.check().map_err(|invalid| Refusal::Invalid(at, MAINTENANCE.into(), invalid));
             }
             ChangeKind::EditNode(name, edit) => (&*name, edit.apply_to(Node::new("node")).check()),
             ChangeKind::Submit(spec, _) | ChangeKind::AdoptEnded(spec, _) => {
@@ -82,6 +88,7 @@ struct Overlay<'a> {
 
     gangs: HashMap<&'a str, Option<Draft>>,
     new_resources: HashSet<&'a str>,
+    new_windows: usize,
 }
 
 /// `None` if the batch leaves the queues as they are.
@@ -119,6 +126,7 @@ pub(super) fn check(record: &Record, changes: &[Change], tree: Option<&Tree>) ->
 
         gangs: HashMap::default(),
         new_resources: HashSet::default(),
+        new_windows: 0,
     };
     changes.iter().enumerate().try_for_each(|(at, change)| overlay.check(at, &change.0))?;
     if tree.is_some() {
@@ -212,7 +220,15 @@ impl<'a> Overlay<'a> {
             ChangeKind::Clock(_) if !self.record.has_manual_clock => {
                 return Err(refuse(&"clock".into(), Invalid::new("only a manual clock can be advanced")));
             }
+            ChangeKind::Maintain(_) => {
+                self.new_windows += 1;
+                if self.record.nodes.maintenance.len() + self.new_windows > limits::WINDOWS {
+                    let cause = format!("there would be over {} windows", limits::WINDOWS);
+                    return Err(refuse(&MAINTENANCE.into(), Invalid::new(cause)));
+                }
+            }
             ChangeKind::EditNode(..)
+            | ChangeKind::CancelMaintenance(_)
             | ChangeKind::RemoveNode(_)
             | ChangeKind::RemoveForeign(_)
             | ChangeKind::Budget(..)

@@ -26,8 +26,11 @@ pub(in crate::state) fn reconfigure(
     for gang in record.gangs.live() {
         check_home(&gang.spec, &settings.queues, &leaves).map_err(|invalid| invalid.under("queues"))?;
         gang.spec.check_levels(&config).map_err(|invalid| {
-            Invalid::new(format!("the gang `{}` has not ended, and has {invalid}", gang.name()))
-                .under("topology")
+            Invalid::new(format!(
+                "the gang `{}` has not ended, and does not fit this configuration: {invalid}",
+                gang.name()
+            ))
+            .under("topology")
         })?;
     }
     let promised: Vec<GangId> =

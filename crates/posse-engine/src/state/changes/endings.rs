@@ -9,7 +9,7 @@ use super::gangs;
 use crate::api::change::Freed;
 use crate::api::{EventKind, Failure, FailureCause, GangState, ReleaseCause};
 use crate::ids::GangId;
-use crate::state::{ClaimKind, Life, Record, charges, drains, promises, retries};
+use crate::state::{ClaimKind, Life, Record, charges, drains, promises, reservations, retries};
 
 pub(super) fn finish(record: &mut Record, id: GangId, placement: Option<PlacementId>) {
     let drains = record
@@ -84,6 +84,7 @@ fn end_alone(record: &mut Record, id: GangId, state: GangState, freed: Freed) {
     promises::end_booking(record, id);
     retries::end_back_off(record, id);
     record.claims.remove_of(id, ClaimKind::Takeover);
+    reservations::end(record, id);
     let failure = record.gangs[id].failures().and_then(|failures| failures.latest.as_ref());
     let cause = match (state, failure.map(|failure| &failure.cause)) {
         (GangState::Finished, _) => ReleaseCause::Finished,

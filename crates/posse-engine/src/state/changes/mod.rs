@@ -11,7 +11,7 @@ pub use check::{Refusal, prepare_changes};
 pub(super) use configure::reconfigure;
 pub(super) use endings::follow_earlier_gangs;
 
-use super::{ClaimKind, Record, charges, deadlines};
+use super::{ClaimKind, Record, charges, deadlines, maintenance};
 use crate::api::change::{ChangeKind, Freed, GangChange, RepairTime, TaskNews};
 use crate::api::{Change, EventKind, FailureCause, GangState};
 use crate::ids::GangId;
@@ -36,6 +36,8 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
             ChangeKind::Gang(name, change) => change_gang(record, &name, change),
             ChangeKind::PutForeign(foreign) => nodes::put_foreign(record, &foreign.0, &foreign.1),
             ChangeKind::RemoveForeign(name) => nodes::remove_foreign(record, &name),
+            ChangeKind::Maintain(window) => maintenance::add(record, *window),
+            ChangeKind::CancelMaintenance(window) => maintenance::cancel(record, &window),
             ChangeKind::Queue(..) => {}
             ChangeKind::Budget(name, left) => {
                 record.nodes.store.set_budget(name, left);
@@ -54,6 +56,7 @@ pub(super) fn apply(record: &mut Record, changes: Vec<Change>) -> Result<(), Ref
             deadlines::expect_repair(record, id);
         }
     }
+    maintenance::follow_clock(record);
     endings::forget_oldest(record);
     charges::close_batch(record);
     Ok(())

@@ -12,7 +12,7 @@ use crate::api::change::{FOREIGN_TASK, NodeEdit};
 use crate::api::{EventKind, ReleaseCause, Running};
 use crate::ids::GangId;
 use crate::state::claims::{Claim, Drain, Terms};
-use crate::state::{ClaimKind, Record, charges, drains, promises, retries};
+use crate::state::{ClaimKind, Record, charges, drains, promises, reservations, retries};
 
 pub(super) fn put(record: &mut Record, node: Arc<Node>) {
     let (name, store) = (node.name().clone(), &record.nodes.store);
@@ -70,6 +70,7 @@ pub(super) fn remove(record: &mut Record, name: Name) {
     // Trials shuffle a node's tasks, and that must not show in the events.
     foreign.sort_unstable();
     foreign.iter().for_each(|name| remove_foreign(record, name));
+    reservations::lose_node(record, id);
     record.nodes.remove_node(id);
     record.announce_in_order(EventKind::NodeRemoved { node: name });
 }
@@ -112,11 +113,12 @@ fn expect_foreign_to_stop(record: &mut Record, name: &str, by: Option<Time>) {
 
 /// The tasks that run on a node or are promised to go there, by gang, in the order of submission.
 fn charged_by_gang(record: &Record, node: NodeId) -> Vec<(GangId, Vec<PlacedTask>)> {
-    let running = record.nodes.store.tasks_on(node).iter().filter_map(|task| {
-        // A foreign task, or one of a forgotten gang, may have the name of a gang that it is no part of.
-        let gang = &record.gangs[record.gangs.find(task.gang().name())?];
-        gang.running_at(Seat::of(task).key)?.is(task).then_some((gang.id, task))
-    });
+    let running = record
+        .nodes
+        .store
+        .tasks_on(node)
+        .iter()
+        .filter_map(|task| Some((record.gangs.running(task)?.id, task)));
     let promised =
         record.claims.on(node, ClaimKind::Promise).filter_map(|(claim, task)| Some((claim.owner?, task)));
     let mut by_sequence: BTreeMap<u64, (GangId, Vec<PlacedTask>)> = BTreeMap::new();

@@ -12,14 +12,15 @@ use posse_model::cluster::{Layout, PlacedTask, PlacementId, Seat};
 use posse_model::config::{Config, QueueEdits};
 use posse_model::forms::{GangForm, is_default};
 use posse_model::spec::GangSpec;
-use posse_model::{Gang, Name, Task, Time};
+use posse_model::{Gang, Name, Task, Time, Window};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
-use super::Life;
+use super::reservations::Reserving;
+use super::{Hold, Life, Validity};
 use crate::api::{Evicted, Progress};
 
 /// All that is true of the cluster at one moment. A gang is referred to by its `number`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SavedRecord {
     time: Time,
@@ -49,6 +50,10 @@ pub struct SavedRecord {
     takers: Vec<u64>,
     #[serde(default)]
     chains: SavedChains,
+    #[serde(default)]
+    reserving: Reserving,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    maintenance: Vec<Window>,
 }
 
 impl SavedRecord {
@@ -68,7 +73,7 @@ impl SavedRecord {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedGang {
     number: u64,
@@ -95,6 +100,11 @@ struct SavedGang {
     checkpoint: Time,
     #[serde(default, skip_serializing_if = "is_default")]
     safe_until: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    holds_in_vain: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    moved: Vec<u64>,
+
     #[serde(skip_serializing_if = "Option::is_none")]
     evicted: Option<Box<Evicted>>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -102,6 +112,7 @@ struct SavedGang {
 }
 
 /// A spec that is shared with the record, so that a save copies none.
+#[derive(Clone)]
 struct SharedSpec(Arc<GangSpec>);
 
 impl Serialize for SharedSpec {
@@ -117,18 +128,18 @@ impl<'de> Deserialize<'de> for SharedSpec {
 }
 
 /// A task that is shared with the record, or one that has been read.
-#[derive(Deserialize)]
-#[serde(from = "Place")]
+#[derive(Clone, Deserialize)]
+#[serde(from = "SavedSeat")]
 enum SavedTask {
     Shared(PlacedTask),
     /// It has left its gang, whose spec may no longer have it.
     Former(PlacedTask),
-    Read(Box<Place>),
+    Read(Box<SavedSeat>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Place {
+struct SavedSeat {
     #[serde(default, skip_serializing_if = "is_default")]
     role: u16,
     index: u32,
@@ -141,7 +152,7 @@ struct Place {
 }
 
 impl SavedTask {
-    fn place(&self) -> Place {
+    fn place(&self) -> SavedSeat {
         let (task, named) = match self {
             Self::Shared(task) => (task, None),
             Self::Former(task) => (task, task.named()),
@@ -149,12 +160,12 @@ impl SavedTask {
         };
         let Seat { key, node_name, devices, placement, .. } = Seat::of(task);
         let (node, devices) = (node_name.clone(), devices.to_vec());
-        Place { role: key.role, index: key.index, node, devices, placement: *placement, named }
+        SavedSeat { role: key.role, index: key.index, node, devices, placement: *placement, named }
     }
 }
 
-impl From<Place> for SavedTask {
-    fn from(place: Place) -> Self {
+impl From<SavedSeat> for SavedTask {
+    fn from(place: SavedSeat) -> Self {
         Self::Read(Box::new(place))
     }
 }
@@ -166,7 +177,7 @@ impl Serialize for SavedTask {
 }
 
 /// Its task is a named one, with its needs.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedForeign {
     task: SavedTask,
@@ -175,7 +186,7 @@ struct SavedForeign {
 }
 
 /// A time limit follows from its gang, and a promise that still waits for plugins is made again.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedClaim {
     gang: u64,
@@ -186,7 +197,7 @@ struct SavedClaim {
     tasks: Vec<SavedTask>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 enum SavedTerms {
     Booking,
@@ -207,13 +218,28 @@ enum SavedTerms {
         is_extended: bool,
     },
     BackOff,
-    /// Its room is worked out again before any gang has a turn.
-    Reservation {
-        start: Option<Time>,
-    },
+    /// Its tasks are on no node.
+    Reservation(SavedReservation),
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedReservation {
+    start: SavedStart,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spare: Option<Vec<Name>>,
+    validity: Validity,
+    is_first: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum SavedStart {
+    At(Time),
+    After(Vec<u64>, Hold),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedChains {
     /// Each victim with its taker.

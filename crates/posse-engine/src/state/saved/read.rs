@@ -8,9 +8,11 @@ use posse_input::printable;
 use posse_model::cluster::{DeviceAsk, PlacedTask, Seat, Store};
 use posse_model::config::Config;
 use posse_model::spec::{GangSpec, TaskKey, TaskSpec};
-use posse_model::{Invalid, Needs, Time, limits};
+use posse_model::{Invalid, Name, Needs, NodeId, Time, limits};
 
-use super::{SavedClaim, SavedForeign, SavedGang, SavedRecord, SavedTask, SavedTerms};
+use super::{
+    SavedClaim, SavedForeign, SavedGang, SavedRecord, SavedReservation, SavedStart, SavedTask, SavedTerms,
+};
 use crate::api::{Change, Running};
 use crate::ids::{ClaimId, GangId};
 use crate::state::claims::{Claim, Drain, Promise, Terms};
@@ -18,7 +20,8 @@ use crate::state::events::MAX_PLACEMENT_ID;
 use crate::state::pools::PoolMap;
 use crate::state::setup::check_names;
 use crate::state::{
-    ClaimKind, GangRecord, Life, Record, Reservation, TaskState, changes, charges, deadlines, prepare_changes,
+    ClaimKind, GangRecord, Life, Record, Reservation, Start, TaskState, changes, charges, deadlines,
+    maintenance, prepare_changes,
 };
 
 impl SavedRecord {
@@ -45,6 +48,11 @@ impl SavedRecord {
         record.nodes.set_cluster_resources(settings.resources.into_keys().collect());
         self.budgets.into_iter().for_each(|(name, left)| record.nodes.store.set_budget(name, Some(left)));
 
+        each("maintenance", self.maintenance, |window| {
+            window.check().map(|()| maintenance::add(record, window))
+        })?;
+        maintenance::follow_clock(record);
+
         let mut reader = Reader { record, ids: HashMap::default(), downtime, share };
         each("foreign", self.foreign, |foreign| reader.add_foreign(foreign))?;
         reader.record.outbox.events.take();
@@ -52,7 +60,7 @@ impl SavedRecord {
         reader.record.charges.needs_recount = true;
         each("gangs", self.gangs, |gang| reader.add_gang(gang))?;
         let (reservations, claims): (Vec<_>, Vec<_>) =
-            self.claims.into_iter().partition(|claim| matches!(claim.terms, SavedTerms::Reservation { .. }));
+            self.claims.into_iter().partition(|claim| matches!(claim.terms, SavedTerms::Reservation(_)));
         each("claims", claims, |claim| reader.add_claim(claim))?;
         each("ended", self.ended, |number| reader.add_ended(number))?;
         each("chains", self.chains.evictions, |(victim, taker)| {
@@ -67,8 +75,11 @@ impl SavedRecord {
             reader.find(taker).map(|id| reader.record.outbox.takers.push_back(id))
         })?;
         reader.finish_gangs()?;
-        // The accounts end a reservation when they start over.
-        each("claims", reservations, |claim| reader.add_claim(claim))
+        // The accounts outdate the reservations when they start over.
+        each("claims", reservations, |claim| reader.add_claim(claim))?;
+        record.reserving = self.reserving;
+        record.nodes.surprises = record.claims.has_reservations().then(Vec::new);
+        Ok(())
     }
 }
 
@@ -123,8 +134,10 @@ impl Reader<'_> {
         (gang.arrived, gang.life, gang.allocations) = (saved.arrived, saved.life, saved.allocations);
         gang.submitted = saved.submitted.map(|spec| spec.0);
         gang.last_placed = saved.last_placed.unwrap_or(u64::MAX);
-        if saved.evicted.is_some() || saved.checkpoint.max(saved.safe_until) > Time::ZERO {
+        let has_counts = saved.holds_in_vain > 0 || !saved.moved.is_empty();
+        if has_counts || saved.evicted.is_some() || saved.checkpoint.max(saved.safe_until) > Time::ZERO {
             let history = gang.history.get_or_insert_default();
+            (history.holds_in_vain, history.moved) = (saved.holds_in_vain, saved.moved);
             (history.checkpoint, history.safe_until) = (saved.checkpoint, saved.safe_until);
             history.evicted = saved.evicted.map(|evicted| *evicted);
         }
@@ -137,7 +150,7 @@ impl Reader<'_> {
             check_names(&gang.spec, &self.record.setup.config, &self.record.setup.leaves).map_err(
                 |invalid| {
                     Invalid::new(format!(
-                        "the gang `{}` has not ended, and has {invalid}",
+                        "the gang `{}` has not ended, and does not fit this configuration: {invalid}",
                         printable(gang.name(), 80)
                     ))
                 },
@@ -150,16 +163,45 @@ impl Reader<'_> {
             set_state(&mut gang, TaskKey { role, index }, TaskState::Finished(placement))?;
         }
         for (task, since) in saved.running {
-            let task = self.add_task(&gang.spec, &task, false)?;
+            let task = self.read_task(&gang.spec, &task, false)?;
+            self.record.nodes.add_task(&task);
             set_state(&mut gang, Seat::of(&task).key, TaskState::Running(task, since))?;
         }
+        require(gang.run_started.is_some() || !gang.is_running(), "it runs, and has no start")?;
         let id = self.record.gangs.restore(gang).ok_or_else(|| Invalid::new("its name is repeated"))?;
         require(self.ids.insert(saved.number, id).is_none(), "its number is repeated")
     }
 
-    /// Puts a task on its node.
-    fn add_task(
-        &mut self,
+    fn find_node(&self, name: &Name) -> Result<NodeId, Invalid> {
+        let unknown = || Invalid::new(format!("there is no node `{}`", printable(name, 80)));
+        self.record.nodes.store.find(name).ok_or_else(unknown)
+    }
+
+    fn read_reservation(
+        &self,
+        saved: SavedReservation,
+        tasks: Vec<PlacedTask>,
+    ) -> Result<Reservation, Invalid> {
+        let start = match saved.start {
+            SavedStart::At(time) => Start::At(time),
+            SavedStart::After(numbers, hold) => Start::After(
+                numbers.into_iter().map(|number| self.find(number)).collect::<Result<_, _>>()?,
+                hold,
+            ),
+        };
+        require(!tasks.is_empty(), "a reservation has no tasks")?;
+        let spare =
+            saved.spare.map(|names| names.iter().map(|name| self.find_node(name)).collect()).transpose()?;
+        Ok(Reservation {
+            spare,
+            validity: saved.validity,
+            is_first: saved.is_first,
+            ..Reservation::new(start, tasks)
+        })
+    }
+
+    fn read_task(
+        &self,
         spec: &GangSpec,
         saved: &SavedTask,
         may_have_left: bool,
@@ -171,23 +213,22 @@ impl Reader<'_> {
         let named = place.named.filter(|_| may_have_left).map(TaskSpec::from);
         let task = if may_have_left { spec.task_as(key, named.as_ref()) } else { spec.task(key) };
         task.needs().check()?;
-        let unknown = || Invalid::new(format!("there is no node `{}`", printable(&place.node, 80)));
-        let node = self.record.nodes.store.find(&place.node).ok_or_else(unknown)?;
+        let node = self.find_node(&place.node)?;
         let (count, _) = DeviceAsk::of(task.needs().requests()).count_and_share();
         require(place.devices.len() == count as usize, "a task does not have the devices that it asks for")?;
         require(place.placement < self.record.outbox.events.fresh_placement(), "a placement is too high")?;
         let (node_name, devices, placement) = (place.node, place.devices.into(), place.placement);
-        let task =
-            PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
-        self.record.nodes.add_task(&task);
-        Ok(task)
+        Ok(PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false }))
     }
 
     fn add_claim(&mut self, saved: SavedClaim) -> Result<(), Invalid> {
         let (id, downtime) = (self.find(saved.gang)?, self.downtime);
         let (spec, later) = (self.record.gangs[id].spec.clone(), |time: Time| time + downtime);
-        let tasks =
-            saved.tasks.iter().map(|task| self.add_task(&spec, task, true)).collect::<Result<Vec<_>, _>>()?;
+        let mut tasks = saved
+            .tasks
+            .iter()
+            .map(|task| self.read_task(&spec, task, true))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut until = saved.until.map(later);
         let terms = match saved.terms {
             SavedTerms::Booking => Terms::Booking,
@@ -204,6 +245,7 @@ impl Reader<'_> {
                     evictions: Vec::new(),
                     drains_by: drains_by.map(later),
                     is_unsettled,
+                    made_at: 0,
                 })
             }
             SavedTerms::Drain { is_stopped, overdue, taker } => {
@@ -217,18 +259,20 @@ impl Reader<'_> {
                 self.record.gangs[id].failures_mut().retry_at = until;
                 Terms::BackOff
             }
-            SavedTerms::Reservation { start } => {
-                Terms::Reservation(Box::new(Reservation::to_work_out(start)))
+            SavedTerms::Reservation(reservation) => {
+                until = saved.until;
+                Terms::Reservation(Box::new(self.read_reservation(reservation, std::mem::take(&mut tasks))?))
             }
         };
+        tasks.iter().for_each(|task| self.record.nodes.add_task(task));
         let (gang, claims) = (&self.record.gangs[id], &self.record.claims);
         let claim = Claim::new(Some(gang), terms, until).holding(tasks);
         let (holds_tasks, ends) = (!claim.tasks.is_empty(), until.is_some());
         let is_sound = match claim.kind() {
             ClaimKind::Drain => holds_tasks,
             kind if claims.has(id, kind) => false,
-            ClaimKind::Reservation => !holds_tasks && claims.reservation().is_none(),
             _ if gang.has_ended() => false,
+            ClaimKind::Reservation => claims.reservation_count() < limits::RESERVATIONS,
             ClaimKind::Booking => !holds_tasks && gang.life == Life::Admitted,
             ClaimKind::Repair => !holds_tasks && gang.needs_repair(),
             ClaimKind::Takeover | ClaimKind::TimeLimit => !holds_tasks && ends,

@@ -3,11 +3,12 @@
 use posse_model::config::QueueEdits;
 
 use super::{
-    SavedChains, SavedClaim, SavedForeign, SavedGang, SavedRecord, SavedTask, SavedTerms, SharedSpec,
+    SavedChains, SavedClaim, SavedForeign, SavedGang, SavedRecord, SavedReservation, SavedStart, SavedTask,
+    SavedTerms, SharedSpec,
 };
 use crate::ids::{ClaimId, GangId};
 use crate::state::claims::Terms;
-use crate::state::{ClaimKind, GangRecord, Record, TaskState};
+use crate::state::{ClaimKind, GangRecord, Record, Reservation, Start, TaskState};
 
 /// A drain refers to a takeover, so those come first.
 const SAVED_KINDS: [ClaimKind; 7] = [
@@ -48,6 +49,8 @@ impl SavedRecord {
                 .filter_map(|id| number(record, *id))
                 .collect(),
             chains: chains(record),
+            reserving: record.reserving,
+            maintenance: record.nodes.maintenance.windows_after(record.now).collect(),
         }
     }
 }
@@ -85,6 +88,8 @@ fn gang(gang: &GangRecord) -> SavedGang {
         allocations: gang.allocations,
         checkpoint: gang.checkpoint(),
         safe_until: gang.safe_until(),
+        holds_in_vain: gang.history.as_ref().map_or(0, |history| history.holds_in_vain),
+        moved: gang.history.as_ref().map_or(Vec::new(), |history| history.moved.clone()),
         evicted: gang.evicted().cloned().map(Box::new),
         progress: gang.progress(),
     }
@@ -132,11 +137,27 @@ fn claim(record: &Record, id: ClaimId) -> Option<SavedClaim> {
         },
         Terms::Repair { is_extended } => SavedTerms::Repair { is_extended: *is_extended },
         Terms::BackOff => SavedTerms::BackOff,
-        Terms::Reservation(reservation) => SavedTerms::Reservation { start: reservation.start },
+        Terms::Reservation(reservation) => SavedTerms::Reservation(self::reservation(record, reservation)),
         Terms::TimeLimit => return None,
     };
-    let tasks = claim.tasks.iter().cloned().map(SavedTask::Former).collect();
+    let tasks =
+        if let Terms::Reservation(reservation) = &claim.terms { &reservation.tasks } else { &claim.tasks };
+    let tasks = tasks.iter().cloned().map(SavedTask::Former).collect();
     Some(SavedClaim { gang: number(record, owner)?, terms, until: claim.until, tasks })
+}
+
+fn reservation(record: &Record, reservation: &Reservation) -> SavedReservation {
+    let start = match &reservation.start {
+        Start::At(time) => SavedStart::At(*time),
+        Start::After(awaited, hold) => {
+            let mut numbers: Vec<u64> = awaited.iter().filter_map(|id| number(record, *id)).collect();
+            numbers.sort_unstable();
+            SavedStart::After(numbers, *hold)
+        }
+    };
+    let name = |node| record.nodes.store.node(node).name().clone();
+    let spare = reservation.spare.as_ref().map(|spare| spare.iter().map(name).collect());
+    SavedReservation { start, spare, validity: reservation.validity, is_first: reservation.is_first }
 }
 
 fn chains(record: &Record) -> SavedChains {

@@ -2,6 +2,7 @@
 
 mod groups;
 mod queues;
+mod starts;
 mod waits;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ use crate::translate::digest;
 use crate::world::World;
 use crate::writes::{Note, Write};
 use queues::QueueReporter;
+use starts::Starts;
 use waits::{UNSCHEDULABLE, gist};
 
 /// An explanation takes a search, so each report asks for only so many of each kind.
@@ -58,6 +60,7 @@ pub(super) struct Reporter {
     /// For the gangs that wait.
     said: HashMap<Name, Said>,
     queues: QueueReporter,
+    starts: Starts,
 }
 
 #[derive(Default)]
@@ -79,6 +82,7 @@ impl Reporter {
         let gangs: Vec<Name> = std::mem::take(&mut agenda.outbox.unreported).into_iter().collect();
         let mut waits = waits(view, &gangs, EXPLAINED_AT_ONCE, agenda.now).await?;
         self.add_details(view, &mut waits, agenda).await?;
+        self.add_starts(view, &mut waits, agenda);
         for name in gangs {
             self.report_gang(view, &name, waits.get(&name), agenda);
         }
@@ -109,13 +113,28 @@ impl Reporter {
         agenda.outbox.has_news |=
             due.get(EXPLAINED_AT_ONCE).is_some_and(|(explained, _)| explained.is_none());
         for (_, name) in due.into_iter().take(EXPLAINED_AT_ONCE) {
-            let details = waits::details(&view.posse.explain(&name).await?);
+            let details = waits::details(&view.posse.explain_without_forecast(&name).await?);
             self.said
                 .entry(name)
                 .and_modify(|said| (said.details, said.explained) = (details, Some(agenda.now)));
         }
         waits.iter_mut().for_each(|(name, wait)| wait.message += &self.said[name].details);
         Ok(())
+    }
+
+    fn add_starts(&mut self, view: &View<'_>, waits: &mut HashMap<Name, Wait>, agenda: &mut Agenda) {
+        for (gang, start) in self.starts.follow(view.posse, waits) {
+            let told = view.gangs.all.get(&gang).and_then(|group| group.told.as_ref());
+            if let Some(home) = told.and_then(|told| told.home.as_deref()) {
+                agenda.note(
+                    home.clone(),
+                    "ExpectedStart",
+                    format!("{gang} is expected to start at {}", timestamp(start).0),
+                );
+            }
+        }
+        agenda.outbox.has_news |= self.starts.is_asking();
+        waits.iter_mut().for_each(|(gang, wait)| wait.message += &self.starts.detail(gang));
     }
 
     fn report_gang(&mut self, view: &View<'_>, name: &Name, wait: Option<&Wait>, agenda: &mut Agenda) {

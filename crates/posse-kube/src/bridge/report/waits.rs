@@ -7,7 +7,7 @@ use super::View;
 use crate::bridge::Tracked;
 use crate::bridge::gangs::Group;
 use crate::bridge::progress::Progress;
-use crate::objects::{Node, timestamp};
+use crate::objects::Node;
 use crate::translate::digest;
 use crate::workloads::{Lineage, upkeep};
 
@@ -15,7 +15,7 @@ use crate::workloads::{Lineage, upkeep};
 pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
 const WAITING: &str = "Waiting";
 /// It comes between a reason and each of its details.
-const BEFORE_DETAIL: &str = ". ";
+pub(super) const BEFORE_DETAIL: &str = ". ";
 
 /// Why pods have no node.
 #[derive(Clone)]
@@ -67,11 +67,10 @@ pub(super) fn gist(message: &str) -> u64 {
     digest(reason.chars().filter(|c| !c.is_ascii_digit()).collect::<String>())
 }
 
-/// What follows a reason: the gang's place in line, its expected start, and why it evicts nobody.
+/// What follows a reason: the gang's place in line, and why it evicts nobody.
 pub(super) fn details(explanation: &Explanation) -> String {
     let details = [
         explanation.place_in_line.map(|place| format!("Place in line: {place}")),
-        explanation.expected_start.map(|time| format!("Expected start: {}", timestamp(time).0)),
         explanation.no_eviction.as_ref().map(|why| format!("It evicts nobody: {why}")),
     ];
     details.into_iter().flatten().flat_map(|detail| [BEFORE_DETAIL.to_owned(), detail]).collect()
@@ -100,7 +99,7 @@ pub(in crate::bridge) async fn waits(
     // Each report takes others, so that all get their turn.
     elastic.sort_by_cached_key(|name| digest((name, now)));
     for name in elastic.into_iter().take(explained) {
-        if let Outcome::Waits(reason) = view.posse.explain(name).await?.outcome {
+        if let Outcome::Waits(reason) = view.posse.explain_without_forecast(name).await?.outcome {
             reasons.insert(name.clone(), reason);
         }
     }
