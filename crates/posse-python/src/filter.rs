@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use posse::plugin::{Ask, Context, Filter, NoArguments, Plugin, PluginResult, Registry, Verdict, Verdicts};
+use posse::plugin::{
+    Ask, AsyncFilter, Context, NoArguments, Plugin, PluginResult, Registry, Verdict, Verdicts,
+};
 use posse::{Cause, Name};
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -33,8 +35,10 @@ fn numbers(resources: &posse::Resources) -> HashMap<&Name, f64> {
     resources.iter().map(|(name, amount)| (name, amount.thousandths() as f64 / 1000.0)).collect()
 }
 
-impl Filter for PythonFilter {
-    fn filter(&mut self, cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts) -> PluginResult {
+/// A forecast leaves an async filter out. So the function, which may keep state or call a service, is only ever
+/// called from one thread, and about real nodes.
+impl AsyncFilter for PythonFilter {
+    async fn filter(&self, cx: &Context<'_>, ask: &Ask, verdicts: &mut Verdicts) -> PluginResult {
         let (gang, needs) = (ask.task().gang(), ask.task().needs());
         let task = Task {
             queue: gang.queue(),
@@ -70,7 +74,8 @@ impl Filter for PythonFilter {
 pub(crate) fn registry(filters: HashMap<String, Py<PyAny>>) -> Registry {
     filters.into_iter().fold(Registry::new(), |registry, (name, function)| {
         let function = Arc::new(function);
-        registry
-            .register(name, move |_: NoArguments| Ok(Plugin::new().filter(PythonFilter(function.clone()))))
+        registry.register(name, move |_: NoArguments| {
+            Ok(Plugin::new().async_filter(PythonFilter(function.clone())))
+        })
     })
 }

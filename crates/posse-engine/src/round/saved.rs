@@ -89,7 +89,7 @@ impl Saved {
 
     /// Fills a new record, which has `loaded` with the saved edits of queues, and makes its allocator.
     ///
-    /// The other arguments are those of [`Allocator::new`] and [`prepare_changes`](crate::prepare_changes).
+    /// The other arguments are those of [`Allocator::new`] and `prepare_changes`.
     pub fn restore(
         self,
         record: &mut Record,
