@@ -13,6 +13,8 @@ use crate::support::{Fixture, brittle, gang, gpu_node};
 use host::Host;
 
 const STEPS: u32 = 250;
+/// These save while a gang waits for the next instant, while a search for victims sleeps, and after the largest node has shrunk.
+const RARE_SEEDS: [u64; 3] = [65, 87, 96];
 
 fn builder() -> Builder {
     Posse::builder().manual_clock().threads(1).keep_usage(Duration::MAX)
@@ -67,7 +69,7 @@ fn a_restored_copy_has_the_events_of_the_run_that_went_on() {
     let seeds = std::env::var("SAVE_SEEDS").unwrap_or("0..12".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut failures = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in (first.parse().unwrap()..end.parse().unwrap()).chain(RARE_SEEDS) {
         let (whole, broken) = (play(seed, None).lines, play(seed, Some(10)).lines);
         let mut others = broken.iter().enumerate().filter(|(_, line)| !line.starts_with('!'));
         if let Some((expected, (at, _))) =

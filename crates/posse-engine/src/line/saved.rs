@@ -1,5 +1,7 @@
 //! What the line remembers that does not follow from the record.
 
+use std::collections::BTreeSet;
+
 use posse_model::Time;
 use posse_model::forms::is_default;
 use serde::{Deserialize, Serialize};
@@ -18,8 +20,8 @@ pub(crate) struct SavedLine {
     /// decides when the others next have a turn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     looks_at: Vec<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    passes_at: Vec<Time>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    passes_at: BTreeSet<Time>,
     /// Each by the number of its first gang.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lanes: Vec<(u64, SavedLane)>,

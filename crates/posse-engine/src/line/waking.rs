@@ -188,10 +188,17 @@ pub(crate) fn on_change(line: &mut Line) {
     line.review.note_change();
 }
 
-/// Gives a real turn to the gangs whose rehearsal may have differed from one.
-pub(crate) fn end_rehearsal(line: &mut Line) {
+/// In place of a search for victims, which the original has made in vain.
+pub(crate) fn rehearse_victims(line: &mut Line, lane: LaneId) {
+    line.lanes.sleep(Sleeper::Victims(lane), [Help::Change].into_iter().collect());
+}
+
+/// Gives a real turn to the gangs whose rehearsal may have differed from one. `next_instant` is set if the original
+/// waited for the clock to move, and it has.
+pub(crate) fn end_rehearsal(line: &mut Line, next_instant: Option<Time>) {
     line.lanes.wake_all(Help::Reservation);
-    on_change(line);
+    line.review.outdate();
+    line.lanes.alarms.extend(next_instant.map(|now| (now, Alarm::Change)));
 }
 
 pub(crate) fn on_answer(line: &mut Line, plugin: PluginId) {

@@ -171,8 +171,9 @@ impl Allocator {
         if let Some(settled) = &mut self.progress.settled {
             let has_wakes = self.input.as_ref().is_some_and(|input| !input.wakes.is_empty());
             if !settled.holds(record, reports.iter().any(|report| !report.gangs.is_empty()), has_wakes) {
+                let has_moved = settled.only_at.is_some_and(|time| time < record.now);
                 self.progress.settled = None;
-                waking::end_rehearsal(&mut self.line);
+                waking::end_rehearsal(&mut self.line, has_moved.then_some(record.now));
             }
         }
         for mut report in reports {

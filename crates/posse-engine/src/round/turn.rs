@@ -101,6 +101,9 @@ impl GangTurn<'_, '_> {
             Some(stated) => self.decide(false, |trial, seeker| idle::admit(trial, seeker, &stated)).err(),
             None => self.on_idle_room(self.step(), false).err(),
         });
+        if self.round.line.lanes.lanes[self.lane].seeks_victims {
+            waking::rehearse_victims(self.round.line, self.lane);
+        }
         self.end(blocked.map(|blocked| blocked.unwrap_or(Blocked::Reserved)).as_ref());
         true
     }

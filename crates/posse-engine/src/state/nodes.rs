@@ -51,7 +51,7 @@ pub(crate) struct Nodes {
     /// Tasks that the host runs outside any gang, by name, each with its claim if it drains.
     pub(super) foreign: HashMap<Name, (PlacedTask, Option<ClaimId>)>,
     /// The most that any node has ever had of each resource, in thousandths.
-    largest: HashMap<Name, i64>,
+    pub(super) largest: HashMap<Name, i64>,
 }
 
 impl Nodes {

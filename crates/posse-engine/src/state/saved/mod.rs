@@ -54,6 +54,9 @@ pub struct SavedRecord {
     reserving: Reserving,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     maintenance: Vec<Window>,
+    /// The most that any node has ever had of each resource, in thousandths. It decides who tries for a reservation.
+    #[serde(default)]
+    largest: BTreeMap<Name, i64>,
 }
 
 impl SavedRecord {

@@ -43,6 +43,7 @@ impl SavedRecord {
         record.setup.hosts_queues = self.hosts_queues;
         let settings = record.setup.settings().clone();
         record.setup.hosts_queues.retain(|name| settings.queues.get(name).is_some());
+        record.nodes.largest.extend(self.largest.into_iter().map(|(name, amount)| (name, amount.max(0))));
         record.nodes.restore(Store::from_layout(&settings.topology.levels, &self.layout));
         record.nodes.pools = PoolMap::new(settings.pools, &record.nodes.store);
         record.nodes.set_cluster_resources(settings.resources.into_keys().collect());

@@ -51,6 +51,7 @@ impl SavedRecord {
             chains: chains(record),
             reserving: record.reserving,
             maintenance: record.nodes.maintenance.windows_after(record.now).collect(),
+            largest: record.nodes.largest.iter().map(|(name, amount)| (name.clone(), *amount)).collect(),
         }
     }
 }
