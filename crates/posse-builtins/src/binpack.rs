@@ -26,7 +26,7 @@ impl GroupScore for LeastRoom {
         groups: &[Group<'_>],
         scores: &mut [i64],
     ) -> PluginResult {
-        let uses_devices = task.needs().requests().devices().is_some();
+        let uses_devices = task.needs().main_devices().is_some();
         for (group, score) in groups.iter().zip(scores) {
             // A node in no domain is the smallest room there is.
             let room = if group.level().is_some() { group.room() as i64 } else { 0 };

@@ -54,7 +54,7 @@ impl NodeScore for Fullness {
             }
         }
         // A node whose devices are all free can still take the largest task. Packing takes it last, and spreading first.
-        if let Some((devices, _)) = requests.devices() {
+        if let Some((devices, _)) = task.needs().main_devices() {
             let column = cluster.column(devices);
             for (node, score) in nodes.iter().zip(&mut *scores) {
                 let is_partly_used = column.free(*node) < column.capacity(*node);
@@ -65,10 +65,17 @@ impl NodeScore for Fullness {
                 };
             }
         }
+        // So it is with a partition, and a GPU that has none in use.
+        if matches!(self.prefer, Prefer::Fullest) && cluster.has_named_devices() {
+            for (node, score) in nodes.iter().zip(&mut *scores) {
+                *score +=
+                    if cluster.has_opened_device_for(*node, task.needs()) { FULL as i32 + 1 } else { 0 };
+            }
+        }
         // A task that needs no device should not strand one, however well it would fit beside it.
-        if requests.devices().is_none() {
+        if task.needs().main_devices().is_none() {
             for (node, score) in nodes.iter().zip(scores) {
-                *score += if cluster.free_devices(*node).len() == 0 { FULL as i32 + 1 } else { 0 };
+                *score += if cluster.has_devices(*node) { 0 } else { FULL as i32 + 1 };
             }
         }
         Ok(())

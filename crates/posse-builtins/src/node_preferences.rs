@@ -1,7 +1,8 @@
-//! Prefers the nodes that a task would rather have, and those without a `PreferNoSchedule` taint.
+//! Prefers the nodes that a task would rather have, those that meet its better alternatives for devices, and those
+//! without a `PreferNoSchedule` taint.
 
 use posse_model::relations::Relations;
-use posse_model::{Effect, NodeId, Requirement, TaskInfo};
+use posse_model::{DeviceRequest, Effect, NodeId, Requirement, TaskInfo};
 use posse_plugin::{Context, NoArguments, NodeScore, Plugin, PluginResult};
 
 use crate::taints::untolerated;
@@ -10,6 +11,8 @@ use crate::taints::untolerated;
 pub(crate) const POINT: i32 = 10_000;
 /// As in kube-scheduler, a taint outweighs the strongest preference by half.
 const TAINT_WEIGHT: i32 = -150;
+/// Each alternative that is passed over outweighs all that `binpack` can see in a node.
+const ALTERNATIVE_WEIGHT: i32 = -400;
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     // The tolerations are part of every shape.
@@ -35,7 +38,12 @@ impl NodeScore for NodePreferences {
         scores: &mut [i32],
     ) -> PluginResult {
         let (cluster, terms) = (cx.cluster(), preferred(task));
+        let has_alternatives = task.needs().device_requests().iter().any(DeviceRequest::has_alternatives);
         for (node, score) in nodes.iter().zip(scores) {
+            if has_alternatives {
+                let passed = cluster.alternatives_passed(*node, task.needs()).unwrap_or(0) as i32;
+                *score = passed.saturating_mul(ALTERNATIVE_WEIGHT * POINT);
+            }
             if terms.is_empty() && !cluster.tainted().contains(*node) {
                 continue;
             }
@@ -46,8 +54,8 @@ impl NodeScore for NodePreferences {
             let met = terms.iter().filter(|(_, term)| is_met(term)).map(|(weight, _)| *weight);
             let taints = untolerated(node, task.needs().tolerations())
                 .filter(|taint| taint.effect() == Effect::PreferNoSchedule);
-            *score =
-                met.chain(taints.map(|_| TAINT_WEIGHT)).fold(0, i32::saturating_add).saturating_mul(POINT);
+            let weight = met.chain(taints.map(|_| TAINT_WEIGHT)).fold(0, i32::saturating_add);
+            *score = score.saturating_add(weight.saturating_mul(POINT));
         }
         Ok(())
     }

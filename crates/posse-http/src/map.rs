@@ -70,7 +70,7 @@ fn draw(cluster: &Cluster, params: &Params) -> Map {
         let (node, tasks) = (cluster.node(id), cluster.tasks_on(id));
         let [capacity, free] = [column.capacity(id), column.free(id)].map(|of| Total::from(of).thousandths());
         sums = [sums[0] + capacity, sums[1] + capacity - free];
-        let largest = tasks.iter().max_by_key(|task| task.needs().requests().get(&resource));
+        let largest = tasks.iter().max_by_key(|task| task.uses().get(&resource));
         let gang = largest.map(|task| task.gang().name()).map(|gang| {
             *places.entry(gang).or_insert_with(|| {
                 gangs.push(gang.clone());

@@ -4,6 +4,7 @@
 
 pub mod cluster;
 pub mod config;
+mod devices;
 pub mod forms;
 mod gang;
 pub mod limits;
@@ -22,6 +23,7 @@ mod task;
 mod time;
 mod window;
 
+pub use devices::{Device, DeviceRequest, DeviceRule, Grant, Grants, Portions};
 pub use gang::{Entitlement, Gang, GangInfo};
 pub use name::{Labels, Name};
 pub use needs::Needs;

@@ -8,6 +8,10 @@ pub const TASKS_PER_GANG: u32 = 1_000_000;
 pub const ROLES_PER_GANG: usize = 256;
 /// Devices on one node, or in one request.
 pub const DEVICES_PER_NODE: u32 = 4096;
+/// Named devices that one task takes, and its requests and rules for them.
+pub const NAMED_DEVICES_PER_TASK: usize = 256;
+/// Alternatives of one request for devices.
+pub const DEVICE_ALTERNATIVES: usize = 16;
 /// Labels, taints, resources, tolerations or selector terms on one object.
 pub const ENTRIES: usize = 1024;
 /// Distinct resource names over a runtime's life.

@@ -1,6 +1,10 @@
+use crate::devices::DeviceNeeds;
 use crate::relations::{Peers, Relations};
 use crate::resources::Flaw;
-use crate::{Invalid, Labels, Name, Port, Quantity, Requirement, Resources, Spread, Toleration, limits};
+use crate::{
+    DeviceRequest, DeviceRule, Invalid, Labels, Name, Port, Quantity, Requirement, Resources, Spread,
+    Toleration, limits,
+};
 
 /// What one task asks of its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,6 +16,7 @@ pub struct Needs {
     tolerations: Vec<Toleration>,
     annotations: Labels,
     pub(crate) relations: Option<Box<Relations>>,
+    named: Option<Box<DeviceNeeds>>,
     pub(crate) flaw: Flaw,
 }
 
@@ -27,8 +32,19 @@ impl Needs {
         name: impl Into<Name>,
         amount: impl TryInto<Quantity, Error: Into<Invalid>>,
     ) -> Self {
-        self.requests.set(name.into(), amount, "requests", &mut self.flaw);
-        self
+        let plain = self.named.as_mut().map_or(&mut self.requests, |named| &mut named.plain);
+        plain.set(name.into(), amount, "requests", &mut self.flaw);
+        if self.named.is_some() { self.with_named(|_| {}) } else { self }
+    }
+
+    /// Asks for some of the node's named devices.
+    pub fn device(self, request: DeviceRequest) -> Self {
+        self.with_named(|named| named.requests.push(request))
+    }
+
+    /// Adds a condition on its named devices together.
+    pub fn device_rule(self, rule: DeviceRule) -> Self {
+        self.with_named(|named| named.rules.push(rule))
     }
 
     /// Accepts only nodes with this label.
@@ -102,10 +118,37 @@ impl Needs {
         self
     }
 
-    /// The resources asked for.
+    /// The resources asked for, with the least that its named devices count as.
     #[inline]
     pub fn requests(&self) -> &Resources {
         &self.requests
+    }
+
+    /// The resources asked for by [`Needs::request`] alone.
+    #[inline]
+    pub fn plain_requests(&self) -> &Resources {
+        self.named.as_ref().map_or(&self.requests, |named| &named.plain)
+    }
+
+    /// The requests for named devices.
+    #[inline]
+    pub fn device_requests(&self) -> &[DeviceRequest] {
+        self.named.as_ref().map_or(&[], |named| &named.requests)
+    }
+
+    /// The conditions on its named devices together.
+    #[inline]
+    pub fn device_rules(&self) -> &[DeviceRule] {
+        self.named.as_ref().map_or(&[], |named| &named.rules)
+    }
+
+    /// The resource that its devices count as, with the least amount: `gpu`, or else that of its first request.
+    #[inline]
+    pub fn main_devices(&self) -> Option<(&Name, Quantity)> {
+        self.requests.devices().or_else(|| {
+            let resource = self.device_requests().iter().find_map(|request| request.resource.as_ref())?;
+            Some((resource, self.requests.get(resource)))
+        })
     }
 
     /// The requirements that a node must all meet.
@@ -135,7 +178,8 @@ impl Needs {
     pub fn check(&self) -> Result<(), Invalid> {
         self.flaw.check()?;
         self.requests.check("requests")?;
-        self.requests.check_devices("requests", true)?;
+        self.named.as_deref().map_or(Ok(()), DeviceNeeds::check)?;
+        self.plain_requests().check_devices("requests", true)?;
         self.annotations.check("annotations")?;
         self.relations.as_deref().map_or(Ok(()), Relations::check)?;
         limits::at_most(limits::ENTRIES, self.selector.len(), "selector")?;
@@ -145,6 +189,17 @@ impl Needs {
             "affinity",
         )?;
         limits::at_most(limits::ENTRIES, self.tolerations.len(), "tolerations")
+    }
+
+    fn with_named(mut self, change: impl FnOnce(&mut DeviceNeeds)) -> Self {
+        let plain = || Box::new(DeviceNeeds { plain: self.requests.clone(), ..DeviceNeeds::default() });
+        let named = self.named.get_or_insert_with(plain);
+        change(named);
+        // Past the limit it is refused anyway, and adding up after each would take quadratic time.
+        if named.requests.len().max(named.rules.len()) <= limits::NAMED_DEVICES_PER_TASK {
+            self.requests = named.least();
+        }
+        self
     }
 
     fn relate(mut self, change: impl FnOnce(&mut Relations)) -> Self {

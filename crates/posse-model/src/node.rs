@@ -1,5 +1,9 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::devices::DeviceSet;
 use crate::resources::Flaw;
-use crate::{Invalid, Labels, Name, Quantity, Resources, Taint, limits};
+use crate::{Device, Invalid, Labels, Name, Quantity, Resources, Taint, limits};
 
 /// A machine that runs tasks.
 ///
@@ -14,13 +18,23 @@ pub struct Node {
     cordoned: bool,
     is_ready: bool,
     pub(crate) flaw: Flaw,
+    pub(crate) named: Option<Arc<DeviceSet>>,
 }
 
 impl Node {
     /// A node with no resources.
     pub fn new(name: impl Into<Name>) -> Self {
         let (resources, labels, taints, flaw) = Default::default();
-        Self { name: name.into(), resources, labels, taints, cordoned: false, is_ready: true, flaw }
+        Self {
+            name: name.into(),
+            resources,
+            labels,
+            taints,
+            cordoned: false,
+            is_ready: true,
+            flaw,
+            named: None,
+        }
     }
 
     /// The same node under another name.
@@ -34,8 +48,31 @@ impl Node {
         name: impl Into<Name>,
         amount: impl TryInto<Quantity, Error: Into<Invalid>>,
     ) -> Self {
-        self.resources.set(name.into(), amount, "resources", &mut self.flaw);
+        let name = name.into();
+        if self.provides(&name) {
+            self.flaw.note(listed_twice(&name));
+        }
+        self.resources.set(name, amount, "resources", &mut self.flaw);
         self
+    }
+
+    /// Sets its named devices. What they count as is added to its resources.
+    pub fn devices(self, devices: impl IntoIterator<Item = Device>) -> Self {
+        let counters = self.named.as_ref().map(|set| set.counters.clone()).unwrap_or_default();
+        self.with_named(devices.into_iter().collect(), counters)
+    }
+
+    /// Sets the budgets that its devices [draw on](Device::draws), such as the slices of a GPU.
+    pub fn counters<N: Into<Name>, Q: TryInto<Quantity, Error: Into<Invalid>>>(
+        mut self,
+        counters: impl IntoIterator<Item = (N, Q)>,
+    ) -> Self {
+        let read = |(name, size): (N, Q)| {
+            let name = name.into();
+            (name.clone(), self.flaw.read(size, &[&name, "counters"]))
+        };
+        let (counters, devices) = (counters.into_iter().map(read).collect(), self.named_devices().to_vec());
+        self.with_named(devices, counters)
     }
 
     /// Sets a label. Selectors and topology levels read labels.
@@ -72,7 +109,17 @@ impl Node {
         &self.name
     }
 
-    /// What tasks may use in all.
+    /// See [`Node::devices`].
+    pub fn named_devices(&self) -> &[Device] {
+        self.named.as_ref().map_or(&[], |set| &set.devices)
+    }
+
+    /// Whether it has a resource from its named devices.
+    pub fn provides(&self, resource: &str) -> bool {
+        self.named.as_ref().is_some_and(|set| set.provides(resource))
+    }
+
+    /// What tasks may use in all, with what its named devices count as.
     pub fn resources(&self) -> &Resources {
         &self.resources
     }
@@ -110,8 +157,34 @@ impl Node {
         self.flaw.check()?;
         self.name.check().map_err(|invalid| invalid.under("name"))?;
         self.resources.check("resources")?;
-        self.resources.check_devices("resources", false)?;
+        self.named.iter().try_for_each(|set| set.check())?;
+        let are_named = self.resources.devices().is_some_and(|(resource, _)| self.provides(resource));
+        if are_named {
+            self.resources.check_one_kind("resources")?
+        } else {
+            self.resources.check_devices("resources", false)?
+        }
         self.labels.check("labels")?;
         limits::at_most(limits::ENTRIES, self.taints.len(), "taints")
     }
+
+    fn with_named(mut self, devices: Vec<Device>, counters: BTreeMap<Name, Quantity>) -> Self {
+        for (resource, _) in self.named.take().iter().flat_map(|old| old.totals.iter()) {
+            self.resources.remove(resource);
+        }
+        let set = DeviceSet::new(devices, counters);
+        for (resource, total) in set.totals.iter() {
+            if self.resources.get(resource) > Quantity::ZERO {
+                self.flaw.note(listed_twice(resource));
+            }
+            self.resources.add(resource, total.thousandths());
+        }
+        Self { named: (set != DeviceSet::default()).then(|| Arc::new(set)), ..self }
+    }
+}
+
+fn listed_twice(resource: &str) -> Invalid {
+    Invalid::new("the node's `devices` give it this resource; leave it out here")
+        .under(resource)
+        .under("resources")
 }

@@ -38,10 +38,22 @@ impl Resources {
         Q: TryInto<Quantity, Error: Into<Invalid>>,
     {
         match amount.try_into() {
-            Ok(Quantity::ZERO) => self.0.retain(|(other, _)| *other != name),
+            Ok(Quantity::ZERO) => self.remove(&name),
             Ok(amount) => set_sorted(&mut self.0, name, amount),
             Err(invalid) => flaw.note(invalid.into().under(&name).under(field)),
         }
+    }
+
+    /// Adds thousandths to a resource.
+    pub(crate) fn add(&mut self, name: &Name, thousandths: i64) {
+        let sum = self.get(name).thousandths().saturating_add(thousandths).min(Quantity::MAX.thousandths());
+        if sum > 0 {
+            set_sorted(&mut self.0, name.clone(), Quantity::at_least_zero(sum));
+        }
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.retain(|(other, _)| other != name);
     }
 
     pub(crate) fn check(&self, field: &str) -> Result<(), Invalid> {
@@ -49,13 +61,21 @@ impl Resources {
         self.iter().try_for_each(|(name, _)| name.check().map_err(|invalid| invalid.under(name).under(field)))
     }
 
+    pub(crate) fn check_one_kind(&self, field: &str) -> Result<(), Invalid> {
+        if DEVICE_NAMES.iter().all(|name| self.get(name) > Quantity::ZERO) {
+            return Err(Invalid::new("use either `gpu` or `nvidia.com/gpu`, not both")
+                .under(DEVICE_NAMES[0])
+                .under(field));
+        }
+        Ok(())
+    }
+
     /// For one node or one task, whose devices are of one kind and counted whole.
     pub(crate) fn check_devices(&self, field: &str, may_share: bool) -> Result<(), Invalid> {
         let Some((name, amount)) = self.devices() else { return Ok(()) };
+        self.check_one_kind(field)?;
         let (thousandths, one) = (amount.thousandths(), i64::from(DEVICE));
-        let cause = if DEVICE_NAMES.iter().all(|name| self.get(name) > Quantity::ZERO) {
-            "use either `gpu` or `nvidia.com/gpu`, not both".to_owned()
-        } else if thousandths > i64::from(limits::DEVICES_PER_NODE) * one {
+        let cause = if thousandths > i64::from(limits::DEVICES_PER_NODE) * one {
             format!("{amount} devices are above the limit of {}", limits::DEVICES_PER_NODE)
         } else if thousandths % one == 0 || (may_share && thousandths < one) {
             return Ok(());
@@ -74,6 +94,16 @@ pub(crate) struct Flaw(Option<Box<Invalid>>);
 impl Flaw {
     pub(crate) fn note(&mut self, invalid: Invalid) {
         self.0.get_or_insert_with(|| Box::new(invalid));
+    }
+
+    /// A bad amount reads as 0. `path` has its keys, innermost first.
+    pub(crate) fn read(
+        &mut self,
+        amount: impl TryInto<Quantity, Error: Into<Invalid>>,
+        path: &[&str],
+    ) -> Quantity {
+        let placed = |invalid: Invalid| path.iter().fold(invalid, |invalid, key| invalid.under(key));
+        amount.try_into().map_err(|invalid| self.note(placed(invalid.into()))).unwrap_or_default()
     }
 
     pub(crate) fn push<T>(

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{NamedTasks, RoleSpec, TaskSpec};
-use crate::{Invalid, Name, Needs, Quantity};
+use crate::{DeviceRequest, Invalid, Name, Needs, Quantity};
 
 /// Tasks that are placed whole and, if it names a level, inside one domain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,6 +96,11 @@ impl Role {
         amount: impl TryInto<Quantity, Error: Into<Invalid>>,
     ) -> Self {
         self.also(|needs| needs.request(name, amount))
+    }
+
+    /// Short for [`Needs::device`].
+    pub fn device(self, request: DeviceRequest) -> Self {
+        self.also(|needs| needs.device(request))
     }
 
     /// Short for [`Needs::select`].

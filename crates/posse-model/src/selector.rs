@@ -65,6 +65,17 @@ impl Requirement {
         labels.get(&self.key).map_or(self.negated, |value| self.accepts(value))
     }
 
+    /// In few words, for a reason.
+    pub(crate) fn describe(&self) -> String {
+        let (key, not) = (&self.key, if self.negated { "!" } else { "" });
+        match &self.test {
+            Test::OneOf(values) => format!("{key}{not}={}", values.join("|")),
+            Test::Exists => format!("{not}{key}"),
+            Test::Above(bound) => format!("{key}>{bound}"),
+            Test::Below(bound) => format!("{key}<{bound}"),
+        }
+    }
+
     /// Whether the nodes that pass are those for which [`Self::picks`] is false.
     pub(crate) fn is_negated(&self) -> bool {
         self.negated

@@ -84,7 +84,7 @@ impl Group<'_> {
             DomainId::ROOT => nodes.extend(&store.topology().domain(domain).members),
             _ => store.topology().each_node(domain, &mut |node| nodes.push(node)),
         }
-        let is_in_half = |node| half.is_none_or(|has| has == (store.free_devices(node).len() > 0));
+        let is_in_half = |node| half.is_none_or(|has| has == store.has_devices(node));
         nodes.retain(|node| eligible.contains(*node) && is_in_half(*node));
         nodes.sort_unstable();
         nodes

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use posse_model::cluster::{Cluster, PlacedTask, PlacementId, Seat, Store};
+use posse_model::cluster::{Cluster, DevicePick, PlacedTask, PlacementId, Seat, Store};
 use posse_model::spec::GangSpec;
 use posse_model::{Gang, Invalid, Name, Node, TaskInfo, Time};
 
@@ -54,11 +54,19 @@ impl TestCluster {
         let (task, key) = find_task(gang, task)?;
         let node_name = Name::from(node);
         let node = self.store.find(node).ok_or_else(|| Invalid::new(format!("there is no node `{node}`")))?;
-        let footprint = self.store.footprint(task.needs().requests());
-        let (devices, placement) = (self.store.pick_devices(node, &footprint), PlacementId(1));
-        let task =
-            PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
-        self.store.add_task(task.clone(), &footprint);
+        let DevicePick { devices, grants } = self.store.adopt_devices(node, &task, &Default::default(), None);
+        let placement = PlacementId(1);
+        let task = PlacedTask::from(Seat {
+            task,
+            key,
+            node,
+            node_name,
+            devices,
+            grants,
+            placement,
+            is_foreign: false,
+        });
+        self.store.add_tasks(std::slice::from_ref(&task));
         Ok(task)
     }
 

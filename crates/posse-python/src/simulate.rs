@@ -40,6 +40,7 @@ struct EventRow {
     index: u32,
     node: Name,
     devices: Vec<u16>,
+    named_devices: Vec<Name>,
     cause: Value,
     taker: Value,
 }
@@ -95,6 +96,7 @@ fn event_rows(event: &posse::Event) -> impl Iterator<Item = EventRow> {
         index: task.index(),
         node: task.node().clone(),
         devices: task.devices().to_vec(),
+        named_devices: task.grants().iter().map(|grant| grant.device.clone()).collect(),
         cause: words["cause"].clone(),
         taker: words["for"].clone(),
     })

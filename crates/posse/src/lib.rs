@@ -22,6 +22,7 @@
 //!
 //! - [`Posse`] is the handle, and [`Change`] lists what a host can tell it.
 //! - [`Node`], [`Gang`], [`Role`] and [`Needs`] describe the cluster and the work, and [`Queue`] how it is shared.
+//! - [`Device`] and [`DeviceRequest`] are for devices that differ or overlap, such as MIG partitions.
 //! - [`Ticket`], [`Events`] and [`Explanation`] report what happened, and why.
 //! - [`Forecast`] says when each gang will start, and [`WhatIf`] asks what a change would do to that.
 //! - [`plugin`] has the traits for your own filters, scores and orders.
@@ -37,9 +38,9 @@ pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
 pub use posse_model::config::{Action, Config, Limit, Queue, QueueState};
 pub use posse_model::{
-    Cause, Effect, Entitlement, Gang, GangInfo, Labels, Name, Needs, Node, Port, Quantity, Requirement,
-    Resources, Role, Seconds, Serviced, Spread, Subgroup, Taint, Task, TaskInfo, Time, Toleration, Total,
-    Window,
+    Cause, Device, DeviceRequest, DeviceRule, Effect, Entitlement, Gang, GangInfo, Grant, Labels, Name,
+    Needs, Node, Port, Portions, Quantity, Requirement, Resources, Role, Seconds, Serviced, Spread, Subgroup,
+    Taint, Task, TaskInfo, Time, Toleration, Total, Window,
 };
 pub use posse_runtime::{
     Builder, Call, Error, Events, Histogram, Metrics, Placement, PluginMetrics, Posse, Result, Ticket, WhatIf,

@@ -59,7 +59,7 @@ impl Fragmentation {
             .iter_mut()
             .zip(&self.mix.resources)
             .for_each(|(free, name)| *free -= requests.get(name).thousandths());
-        let (count, share) = DeviceAsk::of(requests).count_and_share();
+        let (count, share) = DeviceAsk::of(task.needs().plain_requests()).count_and_share();
         let mut best: Option<(f64, u16)> = None;
         for (first, free) in before.devices.iter().copied().enumerate() {
             let is_new = first == 0 || (count > 0 && before.devices[first - 1] != free);

@@ -50,7 +50,9 @@ fn gang_table<'a>(
 
 fn task_table(f: &mut Formatter<'_>, title: &str, tasks: &[Task]) -> Result {
     let row = |task: &Task| {
-        let devices: Vec<String> = task.devices.values().flatten().map(ToString::to_string).collect();
+        let named = task.grants.iter().map(|grant| grant.device.to_string());
+        let devices: Vec<String> =
+            task.devices.values().flatten().map(ToString::to_string).chain(named).collect();
         [task.name.to_string(), task.node.to_string(), devices.join(",")]
     };
     if !tasks.is_empty() {

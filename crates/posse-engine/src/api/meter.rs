@@ -83,7 +83,7 @@ impl Reading {
 
     fn add(&mut self, tasks: &[PlacedTask], sign: i32) {
         self.running = self.running.saturating_add_signed(sign * tasks.len() as i32);
-        for (resource, amount) in tasks.iter().flat_map(|task| task.needs().requests().iter()) {
+        for (resource, amount) in tasks.iter().flat_map(|task| task.uses().iter()) {
             *self.spell.uses.entry(resource.clone()).or_default() +=
                 f64::from(sign) * amount.thousandths() as f64;
         }

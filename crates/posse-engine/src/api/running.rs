@@ -1,6 +1,6 @@
-use posse_model::cluster::{Devices, PlacedTask, PlacementId};
+use posse_model::cluster::{Devices, PlacedTask, PlacementId, Seat};
 use posse_model::forms::is_default;
-use posse_model::{Name, Seconds, Time};
+use posse_model::{Grant, Name, Seconds, Time};
 use serde::{Deserialize, Serialize};
 
 /// Where a task that posse did not just place is running.
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Running {
     pub(crate) node: Name,
     pub(crate) devices: Devices,
+    pub(crate) grants: Option<Vec<Grant>>,
     pub(crate) since: Option<Time>,
     pub(crate) stops_by: Option<Time>,
     pub(crate) is_stopped: bool,
@@ -19,7 +20,11 @@ pub struct Running {
 /// With the task's node, devices and placement id.
 impl From<&PlacedTask> for Running {
     fn from(task: &PlacedTask) -> Self {
-        Self::on(task.node()).devices(task.devices().iter().copied()).placement(task.placement())
+        let grants = Seat::of(task).grants.is_some().then(|| task.grants().to_vec());
+        Self {
+            grants,
+            ..Self::on(task.node()).devices(task.devices().iter().copied()).placement(task.placement())
+        }
     }
 }
 
@@ -29,6 +34,7 @@ impl Running {
         Self {
             node: node.into(),
             devices: Devices::new(),
+            grants: None,
             since: None,
             stops_by: None,
             is_stopped: false,
@@ -39,6 +45,11 @@ impl Running {
     /// Names its devices. Otherwise posse picks them.
     pub fn devices(self, devices: impl IntoIterator<Item = u16>) -> Self {
         Self { devices: devices.into_iter().collect(), ..self }
+    }
+
+    /// Says which named devices it holds. Otherwise posse picks them.
+    pub fn grants(self, grants: impl IntoIterator<Item = Grant>) -> Self {
+        Self { grants: Some(grants.into_iter().collect()), ..self }
     }
 
     /// Says when it started.
@@ -66,7 +77,13 @@ impl Running {
     }
 
     pub(crate) fn describes(&self, task: &PlacedTask) -> bool {
-        *task.node() == self.node && (self.devices.is_empty() || *task.devices() == *self.devices)
+        let holds = |grant: &Grant| (grant.device.clone(), grant.capacities.clone(), grant.admin_access);
+        *task.node() == self.node
+            && (self.devices.is_empty() || *task.devices() == *self.devices)
+            && self
+                .grants
+                .as_ref()
+                .is_none_or(|grants| grants.iter().map(holds).eq(task.grants().iter().map(holds)))
     }
 }
 
@@ -76,6 +93,8 @@ struct RunningForm {
     node: Name,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     devices: Vec<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grants: Option<Vec<Grant>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     since: Option<Seconds>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,15 +106,15 @@ struct RunningForm {
 }
 
 impl From<Running> for RunningForm {
-    fn from(Running { node, devices, since, stops_by, is_stopped, placement }: Running) -> Self {
+    fn from(Running { node, devices, grants, since, stops_by, is_stopped, placement }: Running) -> Self {
         let (since, stops_by) = (since.map(Seconds::from), stops_by.map(Seconds::from));
-        Self { node, devices: devices.into_vec(), since, stops_by, stopped: is_stopped, placement }
+        Self { node, devices: devices.into_vec(), grants, since, stops_by, stopped: is_stopped, placement }
     }
 }
 
 impl From<RunningForm> for Running {
-    fn from(RunningForm { node, devices, since, stops_by, stopped, placement }: RunningForm) -> Self {
+    fn from(RunningForm { node, devices, grants, since, stops_by, stopped, placement }: RunningForm) -> Self {
         let (since, stops_by) = (since.map(Time::from), stops_by.map(Time::from));
-        Self { node, devices: devices.into(), since, stops_by, is_stopped: stopped, placement }
+        Self { node, devices: devices.into(), grants, since, stops_by, is_stopped: stopped, placement }
     }
 }

@@ -143,7 +143,8 @@ impl Blocked {
             let (judges, kinds) = (judges(demand, index), &index.plugins.kinds);
             helps.extend(demand.parts.iter().map(|part| Help::Room(part.shape)));
             helps.extend(judges.map(Help::NewVerdicts));
-            if !(judges & (kinds.watch_tasks | kinds.ledgers | kinds.group_filters)).is_empty() {
+            let watchers = judges & (kinds.watch_tasks | kinds.ledgers | kinds.group_filters);
+            if !watchers.is_empty() || seeks_networked_devices(demand, index) {
                 helps.push(Help::TaskChange);
             }
         }
@@ -153,7 +154,9 @@ impl Blocked {
     /// Whether only nodes that gain room can help, so that the room which it lacks can be counted down.
     pub(crate) fn only_gains_help(&self, demand: &Demand, index: &Index) -> bool {
         let kinds = &index.plugins.kinds;
-        self.concerns_room() && (judges(demand, index) & (kinds.outside | kinds.watch_tasks)).is_empty()
+        self.concerns_room()
+            && (judges(demand, index) & (kinds.outside | kinds.watch_tasks)).is_empty()
+            && !seeks_networked_devices(demand, index)
     }
 }
 
@@ -161,4 +164,9 @@ impl Blocked {
 fn judges(demand: &Demand, index: &Index) -> PluginSet {
     let kinds = &index.plugins.kinds;
     demand.plugins(&index.shapes) & (kinds.pre_filters | kinds.filters | kinds.ledgers | kinds.group_filters)
+}
+
+/// A task that leaves one node may free such a device for all others.
+fn seeks_networked_devices(demand: &Demand, index: &Index) -> bool {
+    demand.parts.iter().any(|part| index.shapes[part.shape].footprint.seeks_networked_devices())
 }

@@ -108,14 +108,14 @@ fn in_own_pool(trial: &mut Trial<'_>, seeker: Seeker<'_>, found: &[PlacedTask]) 
     if pools.config.is_empty() || !accounts.has_guarantees() || !has_choice {
         return None;
     }
-    let main = found.iter().max_by_key(|task| task.devices().len()).map(Seat::of)?;
+    let main = found.iter().max_by_key(|task| task.devices().len() + task.grants().len()).map(Seat::of)?;
     if demand.pool_of(main.key.role).is_some() {
         return None;
     }
     let fit = |pool: PoolId| {
         let mut ask = Amounts::default();
         for task in found.iter().filter(|task| Seat::of(task).key.role == main.key.role) {
-            accounts.dimensions.charge(&mut ask, task.needs().requests(), 1, &[pool]);
+            accounts.dimensions.charge(&mut ask, task.uses(), 1, &[pool]);
         }
         let mut of_pool = accounts.dimensions.main(&ask);
         of_pool.retain(|of| accounts.dimensions.pool(of) != PoolId::NONE);

@@ -57,7 +57,7 @@ pub(crate) struct Shape {
     /// The cached verdicts of those plugins, by stage.
     pub(crate) stages: Stages,
     pub(crate) footprint: Footprint,
-    resource_count: usize,
+    footprints_version: usize,
     /// The nodes that passed every filter when the verdicts were last folded.
     pub(crate) eligible: NodeSet,
     /// The scores that came with those verdicts.
@@ -72,9 +72,9 @@ pub(crate) struct Shape {
 impl Shape {
     #[inline]
     pub(crate) fn renew_footprint(&mut self, store: &Store) {
-        if self.resource_count != store.resource_count() {
-            self.resource_count = store.resource_count();
-            self.footprint = store.footprint(self.task.needs().requests());
+        if self.footprints_version != store.footprints_version() {
+            self.footprints_version = store.footprints_version();
+            self.footprint = store.footprint(&self.task);
         }
     }
 
@@ -171,6 +171,10 @@ impl Shapes {
         let key = &mut self.scratch;
         host::key_bytes(key).clear();
         key.add((purpose == Purpose::Reservation, task.needs().requests()));
+        let (requests, rules) = (task.needs().device_requests(), task.needs().device_rules());
+        if !requests.is_empty() || !rules.is_empty() {
+            key.add((requests, rules, task.needs().plain_requests()));
+        }
         let mut spans: SmallVec<[(PluginId, std::ops::Range<usize>); 4]> = SmallVec::new();
         for plugin in plugins.kinds.placing {
             let start = host::key_bytes(key).len();
@@ -194,8 +198,8 @@ impl Shapes {
             task: task.clone(),
             plugins: PluginSet::default(),
             stages: Stages::default(),
-            footprint: nodes.store.footprint(task.needs().requests()),
-            resource_count: nodes.store.resource_count(),
+            footprint: nodes.store.footprint(task),
+            footprints_version: nodes.store.footprints_version(),
             eligible: NodeSet::new(),
             given: Vec::new(),
             fold: gather::Fold::default(),
@@ -259,7 +263,7 @@ impl Shapes {
 
     /// Adds a copy of another index's shape, for the nodes that no filter calls "never". No plugin scores it or counts it.
     pub(crate) fn copy_for_empty_nodes(&mut self, other: &Self, id: ShapeId, nodes: &Nodes) -> ShapeId {
-        let Shape { task, stages, footprint, resource_count, .. } = &other[id];
+        let Shape { task, stages, footprint, footprints_version, .. } = &other[id];
         let stages = stages
             .each_ref()
             .map(|stage| stage.iter().map(|id| self.cache.copy_nevers(&other.cache[*id])).collect());
@@ -268,7 +272,7 @@ impl Shapes {
             plugins: PluginSet::default(),
             stages,
             footprint: footprint.clone(),
-            resource_count: *resource_count,
+            footprints_version: *footprints_version,
             eligible: other.hopeful_nodes(id, nodes),
             given: Vec::new(),
             fold: gather::Fold::default(),
@@ -280,13 +284,13 @@ impl Shapes {
 
     fn variant(&mut self, id: ShapeId, pool: Option<PoolId>, eligible: NodeSet) -> ShapeId {
         let variant = *self.variants.entry((id, pool)).or_insert_with(|| {
-            let Shape { task, plugins, stages, footprint, resource_count, .. } = &self.shapes[id];
+            let Shape { task, plugins, stages, footprint, footprints_version, .. } = &self.shapes[id];
             self.shapes.insert(Shape {
                 task: task.clone(),
                 plugins: *plugins,
                 stages: stages.clone(),
                 footprint: footprint.clone(),
-                resource_count: *resource_count,
+                footprints_version: *footprints_version,
                 eligible: NodeSet::new(),
                 given: Vec::new(),
                 fold: gather::Fold::default(),

@@ -91,7 +91,7 @@ impl Twins {
             });
             for node in nodes_of(block, changed & Store::word(store.nodes(), block)) {
                 let (fingerprint, (_, bit)) = (store.fingerprint(node), block_and_bit(node));
-                *with_free_devices |= if store.free_devices(node).any(|free| free > 0) { bit } else { 0 };
+                *with_free_devices |= if store.may_have_free_devices(node) { bit } else { 0 };
                 let is_twin = |set: &&mut TwinSet| {
                     set.fingerprint == fingerprint && store.are_twins(first_of(block, set.nodes), node)
                 };

@@ -240,7 +240,7 @@ impl View {
     /// `guess` is the cell that the node is likely to be in.
     #[inline]
     fn state_of(&mut self, store: &Store, node: NodeId, slots: u32, guess: u32) -> NodeState {
-        let (home, has_devices) = (store.topology().home(node), store.free_devices(node).len() > 0);
+        let (home, has_devices) = (store.topology().home(node), store.has_devices(node));
         let domain = store.topology().ancestor(home, 1).unwrap_or(DomainId::ROOT);
         let has_used_devices = store.has_used_devices(node);
         let is_right = |cell: &Cell| (cell.domain, cell.has_devices) == (domain, has_devices);

@@ -313,7 +313,7 @@ fn list_takers(record: &mut Record, gained: &[NodeId]) {
     let (store, claims) = (&record.nodes.store, &record.claims);
     let listed: HashSet<GangId> = record.outbox.takers.iter().copied().collect();
     let could_move = |task: &PlacedTask| {
-        let footprint = store.footprint(task.needs().requests());
+        let footprint = store.footprint(task);
         gained.iter().any(|node| store.slots(*node, &footprint) > 0)
     };
     let is_concerned = |taker: &GangId| {

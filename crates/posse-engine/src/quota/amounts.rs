@@ -26,6 +26,8 @@ pub(crate) struct Dimensions {
     stride: u32,
     /// The resources, in the whole cluster, that come in devices.
     devices: SmallVec<[Dimension; 2]>,
+    /// Those that named devices count as.
+    named_devices: Vec<Dimension>,
     /// The resources that belong to no node, and so to no pool.
     cluster_resources: Vec<Dimension>,
 }
@@ -45,7 +47,23 @@ impl Dimensions {
         let devices = Resources::DEVICE_NAMES.iter().filter_map(|name| by_name.get(*name).copied()).collect();
         let cluster_resources =
             settings.resources.keys().filter_map(|name| by_name.get(name).copied()).collect();
-        Self { devices, cluster_resources, names, by_name, stride: pools.ids().len() as u32 }
+        Self {
+            devices,
+            named_devices: Vec::new(),
+            cluster_resources,
+            names,
+            by_name,
+            stride: pools.ids().len() as u32,
+        }
+    }
+
+    pub(crate) fn set_named_devices<'a>(&mut self, resources: impl Iterator<Item = &'a Name>) {
+        self.named_devices = resources.filter_map(|resource| self.find(resource)).collect();
+    }
+
+    #[inline]
+    pub(crate) fn has_named_devices(&self) -> bool {
+        !self.named_devices.is_empty()
     }
 
     #[inline]
@@ -113,11 +131,12 @@ impl Dimensions {
         pools.iter().filter_map(|pool| self.in_pool(whole, *pool)).for_each(|part| amounts.add(part, amount));
     }
 
-    /// The *main* resources of some tasks: the devices if they ask for any, and otherwise all that they ask for.
+    /// The *main* resources of some tasks: the GPUs if they ask for any, or else the named devices, or else all.
     pub(crate) fn main(&self, asked: &Amounts) -> Amounts {
-        let is_device = |of: Dimension| of != Dimension::UNKNOWN && self.devices.contains(&self.whole(of));
-        let has_devices = asked.iter().any(|(of, _)| is_device(of));
-        Amounts(asked.iter().filter(|(of, _)| !has_devices || is_device(*of)).collect())
+        let is_among = |kinds: &[Dimension], of| of != Dimension::UNKNOWN && kinds.contains(&self.whole(of));
+        let mut ranks = [&self.devices[..], &self.named_devices].into_iter();
+        let main = ranks.find(|kinds| asked.iter().any(|(of, _)| is_among(kinds, of)));
+        Amounts(asked.iter().filter(|(of, _)| main.is_none_or(|kinds| is_among(kinds, *of))).collect())
     }
 
     /// What one task costs in a pool.

@@ -65,6 +65,8 @@ struct MemberUsage {
 /// What an amount is posted as.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Posting {
+    /// What named devices have turned out to count as, above what their tasks wanted.
+    Surplus,
     Want,
     Usage,
     /// Quota that is held for a gang without tasks. It counts as usage, and takes no node's room.
@@ -269,7 +271,7 @@ impl Accounts {
         for (dimension, amount) in amounts.known().map(|(dimension, amount)| (dimension, amount * sign)) {
             let used = Sums::used(amount, payer.is_pinned);
             let sums = match posting {
-                Posting::Want => Sums { ceiling: amount, ..Sums::ZERO },
+                Posting::Want | Posting::Surplus => Sums { ceiling: amount, ..Sums::ZERO },
                 Posting::Usage => used,
                 Posting::Booking => Sums { booked: amount, ..used },
             };
@@ -282,7 +284,7 @@ impl Accounts {
             self.version += 1;
             self.count_gang(payer.queue, sign as i32);
             self.note_change(payer.queue);
-        } else {
+        } else if posting != Posting::Surplus {
             self.tally(payer, sign, |tally| {
                 amounts.known().for_each(|(of, amount)| tally.usage.add(of, amount * sign))
             });

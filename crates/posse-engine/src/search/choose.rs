@@ -198,8 +198,8 @@ impl Search<'_> {
                 order.reverse();
             }
         }
-        // The exact search counts on room alone, so it has nothing to add where a ledger has a say.
-        if self.has_ledger {
+        // The exact search counts on room alone, so it has nothing to add where a node may refuse a task.
+        if self.can_be_refused {
             return best.or_else(|| self.try_neighbourhoods(scope, goal));
         }
         if best.is_none() && self.may_hold_bound_tasks(scope, &capacity) {

@@ -18,7 +18,10 @@ impl Search<'_> {
             .iter()
             .all(|kind| kind.anchor == Anchor::Free && !(kind.is_anywhere && kind.depth > 0));
         let mut likeness = Vec::new();
-        self.describe(scope.filter(|_| is_free && !self.has_ledger)?, &mut likeness);
+        self.describe(
+            scope.filter(|_| is_free && !self.can_be_refused && !self.seeks_named_devices)?,
+            &mut likeness,
+        );
         Some(likeness)
     }
 

@@ -17,7 +17,7 @@ mod tally;
 
 use std::cmp::Reverse;
 
-use posse_model::cluster::{DeviceAsk, Devices, DomainId, PlacedTask, PlacementId, Seat};
+use posse_model::cluster::{DeviceAsk, DevicePick, DomainId, Footprint, PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{NodeId, TaskInfo};
 use posse_plugin::Verdicts;
@@ -43,7 +43,7 @@ type Scope = Option<DomainId>;
 struct Spot {
     part: usize,
     node: NodeId,
-    devices: Devices,
+    devices: DevicePick,
 }
 
 /// The gang that a search is for.
@@ -72,7 +72,10 @@ pub(crate) struct Search<'a> {
     main: usize,
     /// The plugins that have a say on any part.
     involved: PluginSet,
-    has_ledger: bool,
+    /// Whether a node with room may still refuse a task: for a ledger's sake, or because a networked device is taken.
+    can_be_refused: bool,
+    /// Whether a task's choice of named devices can cost the next its room.
+    seeks_named_devices: bool,
     budget: Budget,
     pub(crate) gave_up: bool,
     /// How good the group is that was found.
@@ -90,8 +93,12 @@ impl<'a> Search<'a> {
         trial.shapes.begin_search(&trial.nodes.store);
         demand.parts.iter().for_each(|part| trial.shapes.open_view(part.shape, &trial.nodes, trial.plugins));
         let involved = demand.plugins(trial.shapes);
+        let footprints = || demand.parts.iter().map(|part| &trial.shapes[part.shape].footprint);
+        let seeks_named_devices = footprints().any(Footprint::seeks_named_devices);
         let mut search = Self {
-            has_ledger: !(involved & trial.plugins.kinds.ledgers).is_empty(),
+            can_be_refused: !(involved & trial.plugins.kinds.ledgers).is_empty()
+                || (seeks_named_devices && footprints().any(Footprint::seeks_networked_devices)),
+            seeks_named_devices,
             budget: Budget::new(),
             taken: smallvec![0; demand.parts.len()],
             order: (0..demand.kinds.len()).collect(),
@@ -154,26 +161,38 @@ impl<'a> Search<'a> {
         self.demand.parts.iter().for_each(|part| self.trial.shapes[part.shape].refresh(&self.trial.nodes));
     }
 
-    /// Puts the part's next task on a node that has room for it, unless a ledger objects.
-    fn take(&mut self, part: usize, node: NodeId, devices: Option<&Devices>) -> bool {
+    /// Puts the part's next task on a node that has room for it, unless it is refused.
+    fn take(&mut self, part: usize, node: NodeId, devices: Option<&DevicePick>) -> bool {
         let (key, task) = self.next_task(part);
         let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
-        if self.has_ledger && self.trial.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some() {
+        if self.can_be_refused
+            && self.trial.plugins.ledger_refusal(shape.plugins, store, &task, node).is_some()
+        {
             return false;
         }
-        let devices = match (devices, shape.footprint.devices) {
-            (Some(devices), _) => devices.clone(),
-            (None, DeviceAsk::Share(share))
-                if let Some(device) =
-                    self.trial.plugins.choose_device(shape.plugins, store, &task, node, share) =>
-            {
-                smallvec![device]
+        let picked = devices.cloned().or_else(|| {
+            let mut pick = store.pick_devices(node, &shape.footprint)?;
+            if let (DeviceAsk::Share(share), [device]) = (shape.footprint.devices, &mut pick.devices[..]) {
+                *device = self
+                    .trial
+                    .plugins
+                    .choose_device(shape.plugins, store, &task, node, share)
+                    .unwrap_or(*device);
             }
-            (None, _) => store.pick_devices(node, &shape.footprint),
-        };
+            Some(pick)
+        });
+        let Some(DevicePick { devices, grants }) = picked else { return false };
         let (node_name, placement) = (store.node(node).name().clone(), self.request.placement);
-        let task =
-            PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false });
+        let task = PlacedTask::from(Seat {
+            task,
+            key,
+            node,
+            node_name,
+            devices,
+            grants,
+            placement,
+            is_foreign: false,
+        });
         self.trial.place(task, self.demand.parts[part].shape);
         self.parts.push(part as u16);
         self.taken[part] += 1;
@@ -194,7 +213,7 @@ impl<'a> Search<'a> {
     fn layout(&self) -> Vec<Spot> {
         let spot = |(task, part): (&PlacedTask, &u16)| {
             let seat = Seat::of(task);
-            Spot { part: usize::from(*part), node: seat.node, devices: seat.devices.clone() }
+            Spot { part: usize::from(*part), node: seat.node, devices: seat.pick() }
         };
         self.trial.placed().iter().zip(&self.parts).map(spot).collect()
     }
@@ -202,8 +221,9 @@ impl<'a> Search<'a> {
     /// Places a layout. The tasks that already agree with it stay.
     fn apply(&mut self, layout: &[Spot]) -> bool {
         let agrees = |((task, part), spot): &((&PlacedTask, &u16), &Spot)| {
-            (usize::from(**part), Seat::of(task).node, task.devices())
-                == (spot.part, spot.node, &spot.devices[..])
+            let seat = Seat::of(task);
+            (usize::from(**part), seat.node, &seat.devices, &seat.grants)
+                == (spot.part, spot.node, &spot.devices.devices, &spot.devices.grants)
         };
         let kept = self.trial.placed().iter().zip(&self.parts).zip(layout).take_while(agrees).count();
         self.undo_to(kept);

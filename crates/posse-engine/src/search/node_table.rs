@@ -36,10 +36,14 @@ impl<'a> NodeWalk<'a> {
     /// Each mix with the most bulk tasks that fit beside it, by ascending mix. `None` if it takes too many steps.
     pub(super) fn table(mut self, budget: &mut u64) -> Option<Vec<(Mix, u32)>> {
         const STEPS_PER_MIX: u64 = 30;
+        const STEPS_WITH_NAMED_DEVICES: u64 = 1000;
+        let seeks_named =
+            self.small.iter().chain(&self.bulk).any(|part| part.footprint.seeks_named_devices());
+        let steps = if seeks_named { STEPS_WITH_NAMED_DEVICES } else { STEPS_PER_MIX };
         let mut table = Vec::new();
         let walked = self.walk(0, 0, &self.start.clone(), &mut |walk, mix, free| {
             table.push((mix, walk.bulk.map_or(0, |bulk| slots(free, bulk))));
-            if spend(budget, STEPS_PER_MIX) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if spend(budget, steps) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         table.sort_unstable_by_key(|(mix, bulk)| (*mix, std::cmp::Reverse(*bulk)));
         table.dedup_by_key(|(mix, _)| *mix);
@@ -53,11 +57,9 @@ impl<'a> NodeWalk<'a> {
                 return ControlFlow::Continue(());
             }
             layout.extend_from_slice(&walk.path);
-            let mut free = free.clone();
-            for bulk in walk.bulk.iter().cycle().take(bulk_tasks as usize) {
-                let devices = free.choices(&bulk.footprint).swap_remove(0);
-                free.take(&bulk.footprint, &devices);
-                layout.push(Spot { part: bulk.part, node: walk.node, devices });
+            if let Some(bulk) = walk.bulk {
+                let picks = free.clone().fill(&bulk.footprint, bulk_tasks).into_iter();
+                layout.extend(picks.map(|devices| Spot { part: bulk.part, node: walk.node, devices }));
             }
             ControlFlow::Break(())
         });
@@ -79,7 +81,7 @@ impl<'a> NodeWalk<'a> {
             };
             for devices in free.choices(&part.footprint) {
                 let (next, mut left) = (mix + field.of(1), free.clone());
-                left.take(&part.footprint, &devices);
+                left.take_pick(&part.footprint, &devices);
                 // Only a choice of devices can lead to the same room by two roads.
                 if part.footprint.has_choice_of_devices() && !self.seen.insert((next, left.without_order())) {
                     continue;

@@ -46,7 +46,7 @@ impl Search<'_> {
     /// Whether room counts alone decide what fits.
     #[inline]
     pub(super) fn is_uniform(&self) -> bool {
-        self.demand.parts.len() == 1 && !self.has_ledger
+        self.demand.parts.len() == 1 && !self.can_be_refused && !self.seeks_named_devices
     }
 
     /// Puts what is left of subgroups first, then kinds that need devices, then those with the least room.
@@ -54,7 +54,7 @@ impl Search<'_> {
         let mut order = std::mem::take(&mut self.order);
         order.sort_by_cached_key(|at| {
             let kind = &self.demand.kinds[*at];
-            let devices = kind.parts.clone().map(|part| self.shape(part).footprint.devices).max();
+            let devices = kind.parts.clone().map(|part| self.shape(part).footprint.device_rank()).max();
             (
                 kind.anchor == Anchor::Free,
                 Reverse(devices),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use posse_model::{Cause, Name, NodeId};
+use posse_model::{Cause, Name, NodeId, NodeSet, Quantity};
 
 use super::Search;
 use crate::api::Obstacle;
@@ -117,7 +117,22 @@ impl Search<'_> {
             };
             tally.add(None, Cause::new(code), 1);
         }
-        if self.has_ledger {
+        // The nodes whose named devices are in the way. What those count as is not named a second time.
+        let mut explained = NodeSet::new();
+        if shape.footprint.seeks_named_devices() {
+            nodes.retain(|node| {
+                let has_room = shape.view().slots(*node) > 0;
+                let may_lack = !has_room || shape.footprint.seeks_networked_devices();
+                let Some(cause) = may_lack.then(|| store.device_obstacle(*node, &shape.footprint)).flatten()
+                else {
+                    return true;
+                };
+                tally.add(None, cause, 1);
+                explained.set(*node, true);
+                !has_room
+            });
+        }
+        if self.can_be_refused {
             nodes.retain(|node| {
                 let has_room = shape.view().slots(*node) > 0;
                 let refusal = has_room
@@ -142,12 +157,19 @@ impl Search<'_> {
         }
         let requests = shape.task.needs().requests();
         for ((name, _), (resource, amount)) in requests.iter().zip(shape.footprint.amounts()) {
-            let is_device = requests.devices().is_some_and(|(device, _)| device == name);
+            let plain = shape.task.needs().plain_requests();
+            let is_device = plain.devices().is_some_and(|(device, _)| device == name);
             let (column, mut insufficient, mut limiting, mut unused) = (store.column(name), 0, 0, 0);
             for node in &nodes {
+                let is_named = shape.footprint.seeks_named_devices()
+                    && (store.node(*node).provides(name) || plain.get(name) == Quantity::ZERO);
+                if is_named && explained.contains(*node) {
+                    continue;
+                }
                 let (slots, free) = (i64::from(shape.view().slots(*node)), store.free(*node, resource));
                 let binds = free < amount.saturating_mul(slots + 1)
                     || (is_device
+                        && !is_named
                         && i64::from(shape.footprint.device_slots(store.free_devices(*node))) <= slots);
                 let count = match slots {
                     0 => &mut insufficient,

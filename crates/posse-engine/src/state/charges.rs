@@ -78,6 +78,10 @@ pub(super) fn post_usage(record: &mut Record, id: GangId, tasks: &[PlacedTask], 
     if let Some(payer) = payer(record, id).filter(|_| !tasks.is_empty()) {
         let cost = record.nodes.cost(tasks, &record.accounts.dimensions);
         record.accounts.post(&payer, Posting::Usage, &cost, sign);
+        let surplus = record.nodes.surplus(tasks, &record.accounts.dimensions);
+        if !surplus.is_empty() {
+            record.accounts.post(&payer, Posting::Surplus, &surplus, sign);
+        }
     }
 }
 

@@ -159,7 +159,7 @@ fn cheapest_overdue_repair(record: &Record) -> Option<GangId> {
         let gang = &record.gangs[*id];
         let work = |(task, since): (&PlacedTask, Time)| {
             let has_run = record.now - since.max(gang.checkpoint());
-            record.accounts.dominant_share(task.needs().requests()) * has_run.as_secs_f64()
+            record.accounts.dominant_share(task.uses()) * has_run.as_secs_f64()
         };
         // The bits of a number that is not negative sort as it does.
         (gang.spec.info.priority(), gang.running_since().map(work).sum::<f64>().to_bits())

@@ -113,8 +113,7 @@ fn check_room(record: &Record, node: NodeId) {
         return;
     }
     for (name, capacity) in store.node(node).resources().iter() {
-        let used: i64 =
-            store.tasks_on(node).iter().map(|task| task.needs().requests().get(name).thousandths()).sum();
+        let used: i64 = store.tasks_on(node).iter().map(|task| task.uses().get(name).thousandths()).sum();
         let free = store.column(name).free(node).thousandths();
         assert_eq!(free, capacity.thousandths() - used, "the free {name} of {}", store.node(node).name());
     }
@@ -129,6 +128,7 @@ fn recounted_accounts(record: &Record) -> Accounts {
         let is_booked = claims.has(gang.id, ClaimKind::Booking);
         accounts.post(&payer, Posting::Want, &charges::wants(gang, nodes, &accounts), 1);
         accounts.post(&payer, Posting::Usage, &nodes.cost(&charged, &accounts.dimensions), 1);
+        accounts.post(&payer, Posting::Surplus, &nodes.surplus(&charged, &accounts.dimensions), 1);
         if is_booked {
             accounts.post(&payer, Posting::Booking, &charges::stated(gang, &accounts), 1);
         }

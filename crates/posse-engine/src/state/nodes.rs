@@ -131,8 +131,7 @@ impl Nodes {
     }
 
     pub(super) fn add_task(&mut self, task: &PlacedTask) {
-        let footprint = self.store.footprint(task.needs().requests());
-        self.store.add_task(task.clone(), &footprint);
+        self.store.add_tasks(std::slice::from_ref(task));
         self.note_tasks(std::slice::from_ref(task), true);
         self.note_surprise(std::slice::from_ref(task));
         self.note_totals(task);
@@ -203,10 +202,27 @@ impl Nodes {
     /// What tasks use, in the whole cluster and in the pools of their nodes.
     pub(crate) fn cost(&self, tasks: &[PlacedTask], dimensions: &Dimensions) -> Amounts {
         let (pool, mut cost) = (|task: &PlacedTask| self.pools.of(Seat::of(task).node), Amounts::default());
-        for alike in tasks.chunk_by(|a, b| std::ptr::eq(a.needs(), b.needs()) && pool(a) == pool(b)) {
-            dimensions.charge(&mut cost, alike[0].needs().requests(), alike.len() as u32, &[pool(&alike[0])]);
+        for alike in tasks.chunk_by(|a, b| Seat::use_the_same(a, b) && pool(a) == pool(b)) {
+            dimensions.charge(&mut cost, alike[0].uses(), alike.len() as u32, &[pool(&alike[0])]);
         }
         cost
+    }
+
+    /// How much more these tasks use than they asked for, since their named devices count as more than the least.
+    pub(crate) fn surplus(&self, tasks: &[PlacedTask], dimensions: &Dimensions) -> Amounts {
+        let mut surplus = Amounts::default();
+        for task in tasks.iter().filter(|task| Seat::of(task).grants.is_some()) {
+            for (resource, used) in task.uses().iter() {
+                let more = used.thousandths() - task.needs().requests().get(resource).thousandths();
+                dimensions.add(
+                    &mut surplus,
+                    resource,
+                    more.max(0).into(),
+                    &[self.pools.of(Seat::of(task).node)],
+                );
+            }
+        }
+        surplus
     }
 
     pub(crate) fn amounts(&self, id: NodeId, claims: &Claims, dimensions: &Dimensions) -> NodeAmounts {
@@ -215,14 +231,14 @@ impl Nodes {
         let mut foreign = Amounts::default();
         for task in self.store.tasks_on(id) {
             let sum = if task.is_foreign() { &mut foreign } else { &mut amounts.counted };
-            dimensions.charge(sum, task.needs().requests(), 1, &pool);
+            dimensions.charge(sum, task.uses(), 1, &pool);
         }
         // Draining and promised tasks may stand in the same room, so neither can raise a node above what it has.
         let promised = claims.on(id, ClaimKind::Promise).filter(|_| self.is_open(id));
         for task in claims.left_on(id).chain(promised.map(|(_, task)| task)).filter(|task| !task.is_foreign())
         {
             dimensions
-                .price(task.needs().requests(), pool[0])
+                .price(task.uses(), pool[0])
                 .iter()
                 .for_each(|(of, amount)| amounts.counted.add(of, -amount));
         }

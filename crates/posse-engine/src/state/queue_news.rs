@@ -99,8 +99,12 @@ fn describe(accounts: &Accounts, gang: &GangRecord, orders: &Orders) -> QueuedGa
     };
     if gang.is_running() {
         let (dimensions, mut usage) = (&accounts.dimensions, Amounts::default());
-        for (_, needs, tasks) in gang.lots(|phase| phase == TaskPhase::Running) {
-            dimensions.charge(&mut usage, needs.requests(), tasks, &[PoolId::NONE]);
+        if dimensions.has_named_devices() {
+            gang.running().for_each(|task| dimensions.charge(&mut usage, task.uses(), 1, &[PoolId::NONE]));
+        } else {
+            for (_, needs, tasks) in gang.lots(|phase| phase == TaskPhase::Running) {
+                dimensions.charge(&mut usage, needs.requests(), tasks, &[PoolId::NONE]);
+            }
         }
         for (dimension, amount) in usage.known() {
             let name = dimensions.name(dimension).cloned().unwrap_or_default();

@@ -133,13 +133,17 @@ impl Reservation {
         for task in staying {
             let node = Seat::of(task).node;
             let room = rooms.entry(node).or_insert_with(|| self.room_at_start(node, &footprints, present));
-            room.take(&store.footprint(task.needs().requests()), task.devices());
+            room.take(&store.placed_footprint(task), task.devices());
         }
         if self.spare.is_none() {
             for task in &self.tasks {
-                let room = rooms.get_mut(&Seat::of(task).node);
-                room.into_iter()
-                    .for_each(|room| room.take(&store.footprint(task.needs().requests()), task.devices()));
+                let Some(room) = rooms.get_mut(&Seat::of(task).node) else { continue };
+                // Any named devices that suit it will do, not only those that it was planned on.
+                match Seat::of(task).grants {
+                    None => room.take(&store.placed_footprint(task), task.devices()),
+                    Some(_) if room.fill(&store.footprint(task), 1).is_empty() => return false,
+                    Some(_) => {}
+                }
             }
             return !rooms.values().any(NodeRoom::is_overdrawn);
         }
@@ -158,7 +162,7 @@ impl Reservation {
     /// Whether others have been let onto its own nodes, so that it cannot do without the spare ones.
     pub(crate) fn needs_spare_nodes(&self, present: Present<'_>) -> bool {
         self.spare.as_ref().is_some_and(|spare| !spare.is_empty()) && {
-            let task = present.nodes.store.footprint(self.tasks[0].needs().requests());
+            let task = present.nodes.store.footprint(&self.tasks[0]);
             !self.is_held_by(self.nodes.iter().map(|node| self.slots_at_start(node, &task, present)))
         }
     }
@@ -183,7 +187,7 @@ impl Reservation {
             .iter()
             .take(if self.spare.is_some() { 1 } else { usize::MAX })
             .filter(|task| seen.insert(task.needs()));
-        unlike.map(|task| nodes.store.footprint(task.needs().requests())).collect()
+        unlike.map(|task| nodes.store.footprint(task)).collect()
     }
 
     fn room_at_start(&self, node: NodeId, footprints: &[Footprint], present: Present<'_>) -> NodeRoom {
@@ -200,7 +204,7 @@ impl Reservation {
             .on(node, ClaimKind::Drain)
             .filter(|(claim, _)| claim.drain().is_some_and(|drain| drain.overdue > now));
         for task in ending.map(|(_, task)| task).chain(draining.map(|(_, task)| task)) {
-            room.give(&nodes.store.footprint(task.needs().requests()), task.devices());
+            room.give(&nodes.store.placed_footprint(task), task.devices());
         }
         room
     }

@@ -184,8 +184,8 @@ fn idle_millionths(record: &Record, reservation: &Reservation) -> u64 {
     let mut tasks: Vec<&PlacedTask> = reservation.tasks.iter().collect();
     tasks.sort_by_key(|task| Seat::of(task).node);
     let idle_part = |on_node: &[&PlacedTask]| {
-        let asks = || on_node.iter().map(|task| task.needs().requests());
-        let devices = asks().find_map(|requests| requests.devices());
+        let asks = || on_node.iter().map(|task| task.uses());
+        let devices = on_node.iter().find_map(|task| task.needs().main_devices());
         let main = devices
             .into_iter()
             .chain(asks().flat_map(|requests| requests.iter()).filter(|_| devices.is_none()));

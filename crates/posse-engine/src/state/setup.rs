@@ -118,7 +118,10 @@ impl Setup {
 
     /// Accounts for these queues, with nothing posted.
     pub(super) fn empty_accounts(&self, nodes: &Nodes) -> Accounts {
-        Accounts::new(self.settings(), nodes.store.resource_names(), self.policies.orders_users)
+        let mut accounts =
+            Accounts::new(self.settings(), nodes.store.resource_names(), self.policies.orders_users);
+        accounts.dimensions.set_named_devices(nodes.store.named_resources());
+        accounts
     }
 
     /// Every queue, each followed by those below it.

@@ -1,8 +1,11 @@
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::{PlacedTask, Seat};
 use crate::resources::DEVICE;
-use crate::{Name, Resources, limits};
+use crate::{Grants, Name, Needs, Resources, limits};
 
 /// A resource's column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +78,17 @@ impl Line {
     }
 }
 
-/// A task's requests by column. It holds until the cluster learns a new resource name.
+/// What a task has to do with named devices.
+#[derive(Clone, Debug)]
+pub(super) enum Named {
+    /// It looks for some, at least on the nodes that have them.
+    Asks(Arc<Needs>),
+    /// The same, and some of those that suit it are networked.
+    AsksNetworked(Arc<Needs>),
+    Holds(Arc<Grants>),
+}
+
+/// A task's requests by column. It holds until [`Store::footprints_version`](super::Store::footprints_version) changes.
 #[derive(Clone, Debug)]
 pub struct Footprint {
     pub(super) lines: SmallVec<[Line; 4]>,
@@ -83,21 +96,29 @@ pub struct Footprint {
     pub devices: DeviceAsk,
     /// 2^32 over the share or the number of devices, rounded up. Multiplying by it divides small numbers exactly.
     device_reciprocal: u64,
+    pub(super) named: Option<Named>,
 }
 
 impl Footprint {
     #[inline]
-    pub(super) fn new(requests: &Resources, columns: &HashMap<Name, ResourceId>) -> Self {
+    pub(super) fn of_placed(task: &PlacedTask, columns: &HashMap<Name, ResourceId>) -> Self {
+        let named = Seat::of(task).grants.clone().map(Named::Holds);
+        Self { named, ..Self::new(task.uses(), task.needs().plain_requests(), columns) }
+    }
+
+    /// `plain` is the part of the requests that may ask for devices which are all alike.
+    #[inline]
+    pub(super) fn new(requests: &Resources, plain: &Resources, columns: &HashMap<Name, ResourceId>) -> Self {
         let mut lines = SmallVec::new();
         for (name, amount) in requests.iter() {
             let (resource, amount) =
                 (columns.get(name).copied().unwrap_or(ResourceId::UNKNOWN), amount.thousandths());
             lines.push(Line { resource, amount, reciprocal: 1.0 / amount as f64 });
         }
-        let devices = DeviceAsk::of(requests);
+        let devices = DeviceAsk::of(plain);
         let divisor =
             if let DeviceAsk::Share(divisor) | DeviceAsk::Whole(divisor) = devices { divisor } else { 1 };
-        Self { lines, devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()) }
+        Self { lines, devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()), named: None }
     }
 
     /// How many such tasks fit on devices with these free thousandths.
@@ -114,7 +135,33 @@ impl Footprint {
     /// Whether it can matter which devices the task gets.
     #[inline]
     pub fn has_choice_of_devices(&self) -> bool {
-        matches!(self.devices, DeviceAsk::Share(_))
+        matches!(self.devices, DeviceAsk::Share(_)) || self.seeks_named_devices()
+    }
+
+    /// Higher for tasks that are harder to find devices for.
+    #[inline]
+    pub fn device_rank(&self) -> (usize, DeviceAsk) {
+        (self.asks().map_or(0, |needs| needs.device_requests().len()), self.devices)
+    }
+
+    /// Whether the task may be given named devices.
+    #[inline]
+    pub fn seeks_named_devices(&self) -> bool {
+        self.asks().is_some()
+    }
+
+    /// Whether some of those are networked, so that what it takes on one node is missed on others.
+    #[inline]
+    pub fn seeks_networked_devices(&self) -> bool {
+        matches!(self.named, Some(Named::AsksNetworked(_)))
+    }
+
+    #[inline]
+    pub(super) fn asks(&self) -> Option<&Needs> {
+        match &self.named {
+            Some(Named::Asks(needs) | Named::AsksNetworked(needs)) => Some(needs),
+            _ => None,
+        }
     }
 
     /// Each resource with its thousandths, in the order of the requests.
@@ -134,7 +181,7 @@ mod tests {
         let footprint = |thousandths: u32| {
             let needs =
                 crate::Needs::new().request("gpu", Quantity::from_thousandths(thousandths.into()).unwrap());
-            Footprint::new(needs.requests(), &HashMap::default())
+            Footprint::new(needs.requests(), needs.requests(), &HashMap::default())
         };
         for (share, footprint) in (1..DEVICE).map(|share| (share, footprint(share))) {
             assert!(

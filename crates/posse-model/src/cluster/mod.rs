@@ -5,6 +5,7 @@
 mod footprint;
 mod inventory;
 mod layout;
+mod network;
 mod placed;
 mod room;
 mod store;
@@ -13,17 +14,19 @@ mod usage;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub use footprint::{DeviceAsk, Footprint, ResourceId};
 pub use layout::Layout;
-pub use placed::{Devices, PlacedTask, PlacementId, Seat};
+pub use placed::{DevicePick, Devices, PlacedTask, PlacementId, Seat};
 pub use room::NodeRoom;
 pub use store::Store;
 pub use topology::{Domain, DomainId, Topology};
 
-use crate::{Name, Node, NodeId, NodeSet, Quantity, Requirement};
+use crate::devices::NamedRoom;
+use crate::{Name, Needs, Node, NodeId, NodeSet, Quantity, Requirement};
 use inventory::{NameIndex, NodePage};
+use network::Network;
 use usage::{Account, UsagePage};
 
 const PAGE: usize = 256;
@@ -42,6 +45,9 @@ pub struct Cluster {
     resources: Arc<HashMap<Name, ResourceId>>,
     /// The resources that belong to no node. A node that does not list one has it without bound.
     unbounded: Arc<[ResourceId]>,
+    /// The resources that named devices have been counted as.
+    named_resources: Arc<HashSet<Name>>,
+    network: Arc<Network>,
     topology: Arc<Topology>,
     present: NodeSet,
     uncordoned: NodeSet,
@@ -114,6 +120,35 @@ impl Cluster {
     pub fn free_devices(&self, node: NodeId) -> impl ExactSizeIterator<Item = u32> {
         let (page, at) = locate(node);
         self.usage[page].free_devices(at)
+    }
+
+    /// Whether a node has devices of its own: a count of `gpu`, or named ones.
+    #[inline]
+    pub fn has_devices(&self, node: NodeId) -> bool {
+        self.free_devices(node).len() > 0 || self.named(node).is_some_and(|named| named.set.has_local_devices)
+    }
+
+    /// Whether any node has had named devices that count as something.
+    #[inline]
+    pub fn has_named_devices(&self) -> bool {
+        !self.named_resources.is_empty()
+    }
+
+    /// Whether a task could take a part of a named device that others have a part of already, and so spare a whole one.
+    #[inline]
+    pub fn has_opened_device_for(&self, node: NodeId, needs: &Needs) -> bool {
+        self.named(node).is_some_and(|named| named.has_opened_device_for(needs))
+    }
+
+    /// How many alternatives of its requests for named devices a task would pass over on a node. `None` if the node's devices do not hold it.
+    pub fn alternatives_passed(&self, node: NodeId, needs: &Needs) -> Option<usize> {
+        self.named(node)?.alternatives_passed(needs)
+    }
+
+    #[inline]
+    fn named(&self, node: NodeId) -> Option<&NamedRoom> {
+        let (page, at) = locate(node);
+        self.usage[page].named(at)
     }
 
     /// How many more tasks of a disruption budget may be evicted. `None` if the host has not set it.

@@ -6,10 +6,19 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::spec::TaskKey;
-use crate::{Name, NodeId, TaskInfo};
+use crate::{Grant, Grants, Name, NodeId, Resources, TaskInfo};
 
 /// The indices of a task's devices on its node.
 pub type Devices = SmallVec<[u16; 8]>;
+
+/// The devices that are chosen for a task.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DevicePick {
+    /// Those that are all alike.
+    pub devices: Devices,
+    /// The named ones.
+    pub grants: Option<Arc<Grants>>,
+}
 
 /// Tells one placement from every other, so that late news of an old one cannot free a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,6 +43,8 @@ pub struct Seat {
     pub node_name: Name,
     /// The devices.
     pub devices: Devices,
+    /// The named devices.
+    pub grants: Option<Arc<Grants>>,
     /// The placement that it is part of.
     pub placement: PlacementId,
     /// Whether the host runs it outside any gang.
@@ -45,6 +56,17 @@ impl Seat {
     #[inline]
     pub fn of(task: &PlacedTask) -> &Self {
         &task.0
+    }
+
+    /// Whether two tasks surely use the same amounts. Replicas of one role without named devices do.
+    #[inline]
+    pub fn use_the_same(one: &PlacedTask, other: &PlacedTask) -> bool {
+        std::ptr::eq(one.uses(), other.uses())
+    }
+
+    /// Its devices of both kinds.
+    pub fn pick(&self) -> DevicePick {
+        DevicePick { devices: self.devices.clone(), grants: self.grants.clone() }
     }
 
     /// Whether two tasks are on one node.
@@ -78,6 +100,22 @@ impl PlacedTask {
         &self.0.devices
     }
 
+    /// The resource that [`PlacedTask::devices`] are of, if it has any.
+    pub fn device_resource(&self) -> Option<&Name> {
+        self.needs().plain_requests().devices().map(|(name, _)| name).filter(|_| !self.devices().is_empty())
+    }
+
+    /// The named devices that it has been given.
+    pub fn grants(&self) -> &[Grant] {
+        self.0.grants.as_ref().map_or(&[], |grants| &grants.list)
+    }
+
+    /// What it uses of its node, and is charged: its requests, with what its named devices count as.
+    #[inline]
+    pub fn uses(&self) -> &Resources {
+        self.0.grants.as_ref().map_or_else(|| self.needs().requests(), |grants| &grants.uses)
+    }
+
     /// The placement that it is part of.
     pub fn placement(&self) -> PlacementId {
         self.0.placement
@@ -106,6 +144,7 @@ impl Deref for PlacedTask {
 
 impl fmt::Debug for PlacedTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} on {} {:?}", self.gang().name(), self.name(), self.node(), self.devices())
+        write!(f, "{}/{} on {} {:?}", self.gang().name(), self.name(), self.node(), self.devices())?;
+        self.grants().iter().try_for_each(|grant| write!(f, " {}", grant.device))
     }
 }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
+use super::footprint::Named;
 use super::inventory::{NameIndex, NodePage};
 use super::usage::UsagePage;
 use super::{
-    Cluster, Devices, Footprint, Layout, NodeRoom, PlacedTask, ResourceId, Seat, Topology, locate, room,
+    Cluster, DevicePick, Devices, Footprint, Layout, NodeRoom, PlacedTask, ResourceId, Seat, Topology,
+    locate, room,
 };
-use crate::{Name, Node, NodeId, NodeSet, Resources};
+use crate::devices::{DeviceSet, NamedRoom};
+use crate::{Cause, Grant, Grants, Name, Needs, Node, NodeId, NodeSet, TaskInfo};
 
 /// The one writable copy of the cluster. It dereferences to the view that plugins read.
 #[derive(Debug)]
@@ -17,6 +20,8 @@ pub struct Store {
     cluster: Cluster,
     vacant: Vec<NodeId>,
     id_bound: u32,
+    /// How often named devices have changed what a footprint says.
+    device_changes: usize,
 }
 
 impl Deref for Store {
@@ -38,6 +43,8 @@ impl Store {
             names,
             resources,
             unbounded: Arc::default(),
+            named_resources: Arc::default(),
+            network: Arc::default(),
             topology,
             present,
             uncordoned,
@@ -45,7 +52,7 @@ impl Store {
             budgets,
             revision,
         };
-        Self { cluster, vacant: Vec::new(), id_bound: 0 }
+        Self { cluster, vacant: Vec::new(), id_bound: 0, device_changes: 0 }
     }
 
     /// A cluster with the nodes of a checked layout, and no tasks.
@@ -78,14 +85,20 @@ impl Store {
 
     /// A copy of a cluster that lacks these tasks.
     pub fn without(cluster: &Cluster, tasks: &[PlacedTask]) -> Cluster {
-        let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0 };
+        let mut store = Self { cluster: cluster.clone(), vacant: Vec::new(), id_bound: 0, device_changes: 0 };
         store.remove_tasks(tasks);
         store.cluster
     }
 
+    /// A copy, to try other nodes on.
+    pub fn copy(&self) -> Self {
+        Self { cluster: self.cluster.clone(), vacant: self.vacant.clone(), ..*self }
+    }
+
     /// A copy with no task on any node.
     pub fn emptied(&self) -> Self {
-        let mut store = Self { cluster: self.cluster.clone(), vacant: Vec::new(), id_bound: self.id_bound };
+        let mut store = self.copy();
+        Arc::make_mut(&mut store.cluster.network).forget_holders();
         store.cluster.usage.iter_mut().for_each(|page| *page = Arc::new(UsagePage::new()));
         self.nodes().iter().for_each(|node| store.recount(node));
         store
@@ -197,10 +210,42 @@ impl Store {
         self.cluster.nodes[page].get(at)
     }
 
-    /// Requests by column.
+    /// Goes up whenever a footprint may no longer hold.
     #[inline]
-    pub fn footprint(&self, requests: &Resources) -> Footprint {
-        Footprint::new(requests, &self.cluster.resources)
+    pub fn footprints_version(&self) -> usize {
+        self.resource_count() + self.device_changes
+    }
+
+    /// The resources that named devices have been counted as.
+    pub fn named_resources(&self) -> impl ExactSizeIterator<Item = &Name> {
+        self.cluster.named_resources.iter()
+    }
+
+    /// What a task that looks for room asks for.
+    #[inline]
+    pub fn footprint(&self, task: &TaskInfo) -> Footprint {
+        self.footprint_for(&task.needs)
+    }
+
+    #[inline]
+    pub(super) fn footprint_for(&self, needs: &Arc<Needs>) -> Footprint {
+        let Cluster { resources, named_resources, network, .. } = &self.cluster;
+        let (plain, has_named) = (needs.plain_requests(), !named_resources.is_empty());
+        let seeks_named = !needs.device_requests().is_empty()
+            || (has_named && plain.iter().any(|(resource, _)| named_resources.contains(resource)));
+        let named = seeks_named.then(|| match network.may_serve(needs) {
+            true => Named::AsksNetworked(needs.clone()),
+            false => Named::Asks(needs.clone()),
+        });
+        let mut footprint = Footprint::new(needs.requests(), plain, resources);
+        footprint.named = named;
+        footprint
+    }
+
+    /// What a task that has its devices holds.
+    #[inline]
+    pub fn placed_footprint(&self, task: &PlacedTask) -> Footprint {
+        Footprint::of_placed(task, &self.cluster.resources)
     }
 
     /// How many more such tasks fit on a node, whatever the filters say.
@@ -214,14 +259,19 @@ impl Store {
     #[inline]
     pub fn room<'a>(&self, node: NodeId, tasks: impl IntoIterator<Item = &'a Footprint>) -> NodeRoom {
         let devices = self.free_devices(node).map(|free| free as i16).collect();
-        NodeRoom { devices: Some(devices), ..self.pooled_room(node, tasks) }
+        let mut room = self.pooled_room(node, tasks);
+        room.devices = Some(devices);
+        room
     }
 
-    /// The same with the devices as one sum. That is quicker, and counts too many where shares split devices.
+    /// The same with the devices that are all alike as one sum. That is quicker, and counts too many where shares split devices.
     #[inline]
     pub fn pooled_room<'a>(&self, node: NodeId, tasks: impl IntoIterator<Item = &'a Footprint>) -> NodeRoom {
-        let mut room = NodeRoom { amounts: Default::default(), devices: None };
+        let mut room = NodeRoom { amounts: Default::default(), devices: None, named: None };
         for task in tasks {
+            if task.seeks_named_devices() && room.named.is_none() {
+                room.named = self.named(node).cloned().map(Box::new);
+            }
             for (resource, _) in task.amounts() {
                 if room.amounts.iter().all(|(known, _)| *known != resource) {
                     room.amounts.push((resource, self.free(node, resource)));
@@ -242,6 +292,30 @@ impl Store {
     #[inline]
     pub fn has_used_devices(&self, node: NodeId) -> bool {
         self.free_devices(node).any(|free| free < crate::resources::DEVICE)
+            || self.named(node).is_some_and(NamedRoom::is_used)
+    }
+
+    /// Whether a task that asks for devices might find some on a node.
+    #[inline]
+    pub fn may_have_free_devices(&self, node: NodeId) -> bool {
+        self.free_devices(node).any(|free| free > 0) || self.named(node).is_some()
+    }
+
+    /// What keeps one more such task off a node's named devices, if anything does.
+    pub fn device_obstacle(&self, node: NodeId, footprint: &Footprint) -> Option<Cause> {
+        let needs = footprint.asks()?;
+        match self.named(node) {
+            Some(named) => self.cluster.network.room(node, named).obstacle(needs),
+            None if needs.device_requests().is_empty() => None,
+            None => NamedRoom::idle(Arc::default()).obstacle(needs),
+        }
+    }
+
+    /// Whether a task holds a networked device that tasks on other nodes leave no room for.
+    pub fn overdraws_network(&self, task: &PlacedTask) -> bool {
+        let node = Seat::of(task).node;
+        task.grants().iter().any(|grant| grant.networked)
+            && self.named(node).is_some_and(|named| self.cluster.network.room(node, named).is_overdrawn())
     }
 
     /// Whether a node holds more than it has.
@@ -250,9 +324,51 @@ impl Store {
         self.cluster.usage[page].is_overfull(at)
     }
 
-    /// The tightest devices that hold a task. Where too few do, which only a host can cause, the emptiest.
+    /// The best devices for a task. `None` if the node's named devices do not hold it.
     #[inline]
-    pub fn pick_devices(&self, node: NodeId, footprint: &Footprint) -> Devices {
+    pub fn pick_devices(&self, node: NodeId, footprint: &Footprint) -> Option<DevicePick> {
+        let grants = match footprint.asks().zip(self.named(node)) {
+            Some((needs, named)) => room::unless_empty(self.cluster.network.room(node, named).pick(needs)?),
+            None => None,
+        };
+        Some(DevicePick { devices: self.pick_alike(node, footprint), grants })
+    }
+
+    /// The devices of a task that the host says is running. Those that it does not name are picked.
+    pub fn adopt_devices(
+        &self,
+        node: NodeId,
+        task: &TaskInfo,
+        devices: &Devices,
+        grants: Option<&[Grant]>,
+    ) -> DevicePick {
+        let footprint = self.footprint(task);
+        let mut pick = DevicePick { devices: devices.clone(), grants: None };
+        if devices.is_empty() {
+            pick.devices = self.pick_alike(node, &footprint);
+        }
+        pick.grants = match grants {
+            Some(grants) => {
+                let mut grants = grants.to_vec();
+                self.named(node)
+                    .iter()
+                    .for_each(|named| grants.iter_mut().for_each(|grant| named.set.complete(grant)));
+                Some(Arc::new(Grants::new(grants, task.needs())))
+            }
+            None => {
+                footprint.seeks_named_devices().then(|| self.pick_devices(node, &footprint)?.grants).flatten()
+            }
+        };
+        pick
+    }
+
+    /// The tightest of the devices that are all alike. Where too few hold the task, which only a host can cause, the emptiest.
+    #[inline]
+    fn pick_alike(&self, node: NodeId, footprint: &Footprint) -> Devices {
+        let named = footprint.asks().zip(self.named(node));
+        if named.is_some_and(|(needs, named)| named.provides_plain_devices(needs)) {
+            return Devices::new();
+        }
         let (count, _) = footprint.devices.count_and_share();
         let picked = room::tightest_devices(footprint.devices, self.free_devices(node));
         if picked.len() == count as usize {
@@ -293,14 +409,20 @@ impl Store {
     /// Puts a task on its node, even if it does not fit.
     #[inline]
     pub fn add_task(&mut self, task: PlacedTask, footprint: &Footprint) {
+        if Seat::of(&task).grants.is_some() {
+            return self.add_tasks(&[task]);
+        }
         let (page, at) = locate(Seat::of(&task).node);
         Arc::make_mut(&mut self.cluster.usage[page]).add(at, task, footprint);
     }
 
     /// Puts tasks on their nodes, even if they do not fit.
     pub fn add_tasks(&mut self, tasks: &[PlacedTask]) {
-        for alike in tasks.chunk_by(have_same_needs) {
-            let footprint = self.footprint(alike[0].needs().requests());
+        for alike in tasks.chunk_by(Seat::use_the_same) {
+            let footprint = self.placed_footprint(&alike[0]);
+            if is_networked(&alike[0]) {
+                alike.iter().for_each(|task| Arc::make_mut(&mut self.cluster.network).add(task));
+            }
             for neighbours in alike.chunk_by(Seat::share_a_node) {
                 let (page, at) = locate(Seat::of(&neighbours[0]).node);
                 let page = Arc::make_mut(&mut self.cluster.usage[page]);
@@ -311,14 +433,27 @@ impl Store {
 
     /// Takes tasks off their nodes.
     pub fn remove_tasks(&mut self, tasks: &[PlacedTask]) {
-        for alike in tasks.chunk_by(have_same_needs).rev() {
-            self.remove_alike(alike, &self.footprint(alike[0].needs().requests()));
+        for alike in tasks.chunk_by(Seat::use_the_same).rev() {
+            if is_networked(&alike[0]) {
+                alike.iter().for_each(|task| Arc::make_mut(&mut self.cluster.network).remove(task));
+            }
+            self.remove_from_pages(alike, &self.placed_footprint(&alike[0]));
         }
     }
 
-    /// The same for tasks with one footprint. The last goes first, because a node finds its newest task soonest.
+    /// The same for tasks that were placed with one footprint.
     #[inline]
     pub fn remove_alike(&mut self, tasks: &[PlacedTask], footprint: &Footprint) {
+        if footprint.seeks_named_devices() {
+            self.remove_tasks(tasks)
+        } else {
+            self.remove_from_pages(tasks, footprint)
+        }
+    }
+
+    /// The last goes first, because a node finds its newest task soonest.
+    #[inline]
+    fn remove_from_pages(&mut self, tasks: &[PlacedTask], footprint: &Footprint) {
         for neighbours in tasks.chunk_by(Seat::share_a_node).rev() {
             let node = Seat::of(&neighbours[0]).node;
             let (page, at) = locate(node);
@@ -357,6 +492,9 @@ impl Store {
 
     fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>) {
         self.cluster.revision += 1;
+        let before = self.shared_node(id).and_then(|before| before.named.clone());
+        node.iter().flat_map(|node| &node.named).for_each(|set| self.list_devices(set, 1));
+        before.iter().for_each(|set| self.list_devices(set, -1));
         let cluster = &mut self.cluster;
         cluster.present.set(id, node.is_some());
         cluster.uncordoned.set(id, node.as_ref().is_some_and(|node| node.takes_tasks()));
@@ -364,6 +502,19 @@ impl Store {
         let (page, at) = locate(id);
         Arc::make_mut(&mut cluster.nodes[page]).replace(at, node);
         self.recount(id);
+    }
+
+    fn list_devices(&mut self, set: &DeviceSet, sign: i32) {
+        let Cluster { named_resources, network, .. } = &mut self.cluster;
+        for (resource, _) in set.totals.iter() {
+            if !named_resources.contains(resource) {
+                Arc::make_mut(named_resources).insert(resource.clone());
+                self.device_changes += 1;
+            }
+        }
+        if set.networked().next().is_some() {
+            self.device_changes += usize::from(Arc::make_mut(network).list(set, sign));
+        }
     }
 
     fn recount(&mut self, id: NodeId) {
@@ -379,6 +530,6 @@ impl Store {
 }
 
 #[inline]
-fn have_same_needs(one: &PlacedTask, other: &PlacedTask) -> bool {
-    std::ptr::eq(one.needs(), other.needs())
+fn is_networked(task: &PlacedTask) -> bool {
+    task.grants().iter().any(|grant| grant.networked)
 }

@@ -1,11 +1,12 @@
 //! What is free on each node, as columns, and the tasks that use the rest.
 
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Footprint, PAGE, PlacedTask, ResourceId, room};
+use super::{Footprint, PAGE, PlacedTask, ResourceId, Seat, room};
+use crate::devices::NamedRoom;
 use crate::resources::DEVICE;
 use crate::{Name, Node};
 
@@ -32,12 +33,14 @@ pub(super) struct UsagePage {
     doors: [Door; PAGE],
     free_devices: Vec<SmallVec<[u16; 8]>>,
     tasks: Vec<Vec<PlacedTask>>,
+    /// Empty until a node of the page has named devices.
+    named: Vec<Option<NamedRoom>>,
 }
 
 impl UsagePage {
     pub(super) fn new() -> Self {
         let (free_devices, tasks) = (vec![SmallVec::new(); PAGE], vec![Vec::new(); PAGE]);
-        Self { columns: Vec::new(), doors: [Door::Shut; PAGE], free_devices, tasks }
+        Self { columns: Vec::new(), doors: [Door::Shut; PAGE], free_devices, tasks, named: Vec::new() }
     }
 
     #[inline]
@@ -54,10 +57,16 @@ impl UsagePage {
     }
 
     #[inline]
+    pub(super) fn named(&self, at: usize) -> Option<&NamedRoom> {
+        self.named.get(at)?.as_ref()
+    }
+
+    #[inline]
     pub(super) fn has_equal(&self, at: usize, other: &Self, other_at: usize) -> bool {
         let mut resources = (0..self.columns.len().max(other.columns.len()) as u32).map(ResourceId);
         self.doors[at] == other.doors[other_at]
             && self.free_devices[at] == other.free_devices[other_at]
+            && self.named(at) == other.named(other_at)
             && resources.all(|resource| self.account(resource, at) == other.account(resource, other_at))
     }
 
@@ -66,6 +75,11 @@ impl UsagePage {
     pub(super) fn hash_free(&self, at: usize, hasher: &mut impl Hasher) {
         let free = self.columns.iter().flatten().map(|column| column[at].free);
         free.filter(|free| *free != 0).for_each(|free| hasher.write_i64(free));
+        // Nodes whose devices have names of their own are never twins, and must not all be compared with each other.
+        self.named(at)
+            .and_then(|named| named.set.devices.first())
+            .iter()
+            .for_each(|first| first.name().hash(hasher));
     }
 
     pub(super) fn tasks(&self, at: usize) -> &[PlacedTask] {
@@ -82,7 +96,7 @@ impl UsagePage {
             return 0;
         }
         let on_devices = footprint.device_slots(self.free_devices(at));
-        room::slots(footprint, on_devices, |resource| self.account(resource, at).free)
+        room::slots(footprint, on_devices, || self.named(at), |resource| self.account(resource, at).free)
     }
 
     #[inline]
@@ -110,6 +124,11 @@ impl UsagePage {
         self.columns.iter_mut().flatten().for_each(|column| column[at] = Account::default());
         self.free_devices[at].clear();
         self.doors[at] = if node.is_some_and(|node| node.takes_tasks()) { Door::Open } else { Door::Shut };
+        let named = node.and_then(|node| node.named.clone()).map(NamedRoom::idle);
+        if named.is_some() || !self.named.is_empty() {
+            self.named.resize(PAGE, None);
+            self.named[at] = named;
+        }
         let Some(node) = node else { return };
         let listed = node.resources().iter().map(|(name, amount)| (columns[name], amount.thousandths()));
         for (resource, amount) in unbounded.iter().map(|resource| (*resource, i64::MAX)).chain(listed) {
@@ -118,12 +137,15 @@ impl UsagePage {
             let column = self.columns[column].get_or_insert_with(|| Box::new([Account::default(); PAGE]));
             column[at] = Account { capacity: amount, free: amount };
         }
-        let devices =
-            node.resources().devices().map_or(0, |(_, amount)| amount.thousandths() / i64::from(DEVICE));
+        let devices = node
+            .resources()
+            .devices()
+            .filter(|(name, _)| !node.provides(name))
+            .map_or(0, |(_, amount)| amount.thousandths() / i64::from(DEVICE));
         self.free_devices[at].resize(devices as usize, DEVICE as u16);
         let tasks = std::mem::take(&mut self.tasks[at]);
         for task in &tasks {
-            self.charge(at, task, &Footprint::new(task.needs().requests(), columns), 1);
+            self.charge(at, task, &Footprint::of_placed(task, columns), 1);
         }
         self.tasks[at] = tasks;
     }
@@ -152,8 +174,19 @@ impl UsagePage {
                 None => fits = false,
             }
         }
+        if Seat::of(task).grants.is_some() {
+            fits &= self.hold_named(at, task, sign);
+        }
         if !fits {
             self.doors[at] = Door::Overfull;
+        }
+    }
+
+    /// False if the node's named devices do not hold the task.
+    fn hold_named(&mut self, at: usize, task: &PlacedTask, sign: i64) -> bool {
+        match self.named.get_mut(at).and_then(Option::as_mut) {
+            Some(named) => named.hold(task.grants(), sign) && !named.is_overdrawn(),
+            None => task.grants().iter().all(|grant| grant.admin_access),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A *form* says all that its value does, so a value that is written and read again is equal.
 
+mod device;
 mod gang;
 mod needs;
 mod node;

@@ -2,17 +2,22 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::DeviceRequestForm;
 use super::is_default;
 use crate::config::AnyOf;
 use crate::relations::Relations;
 use crate::selector::Test;
-use crate::{Invalid, Name, Needs, Quantity, Requirement};
+use crate::{DeviceRule, Invalid, Name, Needs, Quantity, Requirement};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NeedsForm {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) requests: BTreeMap<Name, Quantity>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) devices: Vec<DeviceRequestForm>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) device_rules: Vec<DeviceRule>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) selector: BTreeMap<Name, AnyOf>,
     /// Requirements that `selector` cannot state.
@@ -31,17 +36,13 @@ pub(super) struct NeedsForm {
 impl NeedsForm {
     pub(super) fn of(needs: &Needs) -> Result<Self, Invalid> {
         needs.flaw.check()?;
-        // A table is read in the order of its keys, so it takes requirements only while they are in that order.
-        let mut selector: BTreeMap<Name, AnyOf> = BTreeMap::new();
-        for requirement in needs.selector() {
-            let is_in_order = selector.last_key_value().is_none_or(|(last, _)| last < requirement.key());
-            let Some(values) = requirement.values().filter(|_| is_in_order) else { break };
-            selector.insert(requirement.key().clone(), AnyOf(values.to_vec()));
-        }
+        let (selector, require) = split_selector(needs.selector());
         let term = |term: &Vec<Requirement>| term.iter().map(Expression::of).collect();
         Ok(Self {
-            requests: needs.requests().iter().map(|(name, amount)| (name.clone(), amount)).collect(),
-            require: needs.selector()[selector.len()..].to_vec(),
+            requests: needs.plain_requests().iter().map(|(name, amount)| (name.clone(), amount)).collect(),
+            require: require.to_vec(),
+            devices: needs.device_requests().iter().map(DeviceRequestForm::of).collect::<Result<_, _>>()?,
+            device_rules: needs.device_rules().to_vec(),
             selector,
             affinity: needs.affinity_terms().iter().map(term).collect::<Result<_, _>>()?,
             tolerations: needs.tolerations().iter().map(ToString::to_string).collect(),
@@ -60,11 +61,28 @@ impl NeedsForm {
             let term = term.iter().map(Expression::build_one).collect::<Result<Vec<_>, _>>();
             needs = needs.affinity(term.map_err(|invalid| invalid.under_item("affinity", at))?);
         }
+        for (at, request) in self.devices.iter().enumerate() {
+            needs = needs.device(request.build_one().map_err(|invalid| invalid.under_item("devices", at))?);
+        }
+        needs = self.device_rules.into_iter().fold(needs, Needs::device_rule);
         needs.relations = self.relations;
         // Tags are looked up in a sorted list.
         needs.relations.iter_mut().for_each(|relations| relations.tags.sort_unstable());
         Ok(needs)
     }
+}
+
+/// The first requirements as a table, and the rest. A table is read in the order of its keys, so it takes
+/// requirements only while they are in that order.
+pub(super) fn split_selector(requirements: &[Requirement]) -> (BTreeMap<Name, AnyOf>, &[Requirement]) {
+    let mut table: BTreeMap<Name, AnyOf> = BTreeMap::new();
+    for requirement in requirements {
+        let is_in_order = table.last_key_value().is_none_or(|(last, _)| last < requirement.key());
+        let Some(values) = requirement.values().filter(|_| is_in_order) else { break };
+        table.insert(requirement.key().clone(), AnyOf(values.to_vec()));
+    }
+    let rest = &requirements[table.len()..];
+    (table, rest)
 }
 
 /// A condition on a node's label, as in Kubernetes.

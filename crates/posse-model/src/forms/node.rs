@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::DeviceForm;
 use super::{ONLY_IN_LIBRARY, ONLY_IN_LISTS, ONLY_IN_SCENARIOS, is_default, refuse_keys};
 use crate::{Invalid, Name, Node, Quantity, Seconds};
 
@@ -20,6 +21,12 @@ pub struct NodeForm {
     pub at: Seconds,
     #[serde(default)]
     resources: BTreeMap<Name, Quantity>,
+    /// Devices that differ or overlap, each with a name. What they count as is added to `resources`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<DeviceForm>,
+    /// Budgets that the devices draw on, such as the slices of a GPU.
+    #[serde(default, skip_serializing_if = "is_default")]
+    counters: BTreeMap<Name, Quantity>,
     #[serde(default, skip_serializing_if = "is_default")]
     labels: BTreeMap<Name, Name>,
     /// Each is `key[=value]:effect`.
@@ -37,11 +44,14 @@ impl NodeForm {
     /// The form of a node.
     pub fn of(node: &Node) -> Result<Self, Invalid> {
         node.flaw.check()?;
+        let listed = node.resources().iter().filter(|(name, _)| !node.provides(name));
         Ok(Self {
             name: node.name().clone(),
             count: None,
             at: Seconds::default(),
-            resources: node.resources().iter().map(|(name, amount)| (name.clone(), amount)).collect(),
+            resources: listed.map(|(name, amount)| (name.clone(), amount)).collect(),
+            devices: node.named_devices().iter().map(DeviceForm::of).collect::<Result<_, _>>()?,
+            counters: node.named.as_ref().map(|set| set.counters.clone()).unwrap_or_default(),
             labels: node.labels().to_map(),
             taints: node.taints().iter().map(ToString::to_string).collect(),
             cordoned: node.is_cordoned(),
@@ -53,6 +63,11 @@ impl NodeForm {
     pub fn build(&self) -> Node {
         let node = Node::new(&self.name).cordoned(self.cordoned).ready(self.ready.unwrap_or(true));
         let node = self.resources.iter().fold(node, |node, (name, amount)| node.resource(name, *amount));
+        let mut node = node.counters(self.counters.clone());
+        match DeviceForm::build_all(&self.devices) {
+            Ok(devices) => node = node.devices(devices),
+            Err(invalid) => node.flaw.note(invalid),
+        }
         let node = self.labels.iter().fold(node, |node, (key, value)| node.label(key, value));
         self.taints.iter().fold(node, |node, taint| node.taint(taint.as_str()))
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{GangForm, is_default};
 use crate::cluster::PlacedTask;
 use crate::spec::GangSpec;
-use crate::{GangInfo, Name};
+use crate::{GangInfo, Grant, Name};
 
 /// A task on its node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct PlacedTaskForm {
     /// The indices of its devices, by resource.
     #[serde(default, skip_serializing_if = "is_default")]
     pub devices: BTreeMap<Name, Vec<u16>>,
+    /// Its named devices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
     /// The id that news of this run of the task quotes.
     pub placement: u64,
 }
@@ -32,8 +35,7 @@ pub struct PlacedTaskForm {
 impl PlacedTaskForm {
     /// The form of a task.
     pub fn of(task: &PlacedTask) -> Self {
-        let devices =
-            task.needs().requests().devices().map(|(name, _)| (name.clone(), task.devices().to_vec()));
+        let devices = task.device_resource().map(|name| (name.clone(), task.devices().to_vec()));
         Self {
             gang: task.gang().name().clone(),
             name: task.name(),
@@ -41,6 +43,7 @@ impl PlacedTaskForm {
             index: task.index(),
             node: task.node().clone(),
             devices: devices.into_iter().collect(),
+            grants: task.grants().to_vec(),
             placement: task.placement().0,
         }
     }

@@ -3,12 +3,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::DeviceRequestForm;
 use super::needs::{Expression, NeedsForm};
 use super::{ONLY_IN_LIBRARY, is_default, refuse_keys};
 use crate::config::AnyOf;
 use crate::relations::Relations;
 use crate::spec::{RoleSpec, TaskSpec};
-use crate::{Invalid, Name, Needs, Quantity, Requirement, Role, Subgroup, Task};
+use crate::{DeviceRule, Invalid, Name, Needs, Quantity, Requirement, Role, Subgroup, Task};
 
 /// Equal tasks of a gang.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +27,12 @@ pub struct RoleForm {
     /// What each replica asks for. Less than 1 `gpu` is a share of one device.
     #[serde(default, skip_serializing_if = "is_default")]
     requests: BTreeMap<Name, Quantity>,
+    /// What each replica asks of its node's named devices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<DeviceRequestForm>,
+    /// Conditions on a replica's named devices together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    device_rules: Vec<DeviceRule>,
     /// Labels that a node must have. A list of values means any of them.
     #[serde(default, skip_serializing_if = "is_default")]
     selector: BTreeMap<Name, AnyOf>,
@@ -67,13 +74,24 @@ impl RoleForm {
     }
 
     pub(super) fn of_spec(role: &RoleSpec) -> Result<Self, Invalid> {
-        let NeedsForm { requests, selector, require, affinity, tolerations, annotations, relations } =
-            NeedsForm::of(&role.needs)?;
+        let NeedsForm {
+            requests,
+            devices,
+            device_rules,
+            selector,
+            require,
+            affinity,
+            tolerations,
+            annotations,
+            relations,
+        } = NeedsForm::of(&role.needs)?;
         Ok(Self {
             name: role.name.clone(),
             replicas: Some(role.replicas).filter(|replicas| *replicas != u32::from(role.named.is_none())),
             min: role.min,
             requests,
+            devices,
+            device_rules,
             selector,
             affinity,
             tolerations,
@@ -93,9 +111,29 @@ impl RoleForm {
 
     pub(super) fn build_one(&self) -> Result<Role, Invalid> {
         let Self {
-            requests, selector, require, affinity, tolerations, annotations, relations, tasks, ..
+            requests,
+            devices,
+            device_rules,
+            selector,
+            require,
+            affinity,
+            tolerations,
+            annotations,
+            relations,
+            tasks,
+            ..
         } = self.clone();
-        let needs = NeedsForm { requests, selector, require, affinity, tolerations, annotations, relations };
+        let needs = NeedsForm {
+            requests,
+            devices,
+            device_rules,
+            selector,
+            require,
+            affinity,
+            tolerations,
+            annotations,
+            relations,
+        };
         let role = tasks.map_or_else(|| Role::new(&self.name), |tasks| Role::of_tasks(&self.name, tasks));
         let mut role = role
             .needs(needs.build_one()?)

@@ -170,6 +170,10 @@ impl GangSpec {
         named.insert(TaskSpec { subgroup, ..task.clone() });
         // A task that asks for no more than the old one is sure to fit in its place.
         let after = self.task(key);
+        let (asked, had) = (after.needs(), before.needs());
+        if (asked.device_requests(), asked.device_rules()) != (had.device_requests(), had.device_rules()) {
+            return Err(Invalid::new(format!("`{}` asks for other devices than `{old}` does", task.name)));
+        }
         match after
             .needs()
             .requests()

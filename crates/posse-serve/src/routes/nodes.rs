@@ -43,6 +43,9 @@ struct Assignment {
     index: u32,
     /// The indices of its devices.
     devices: Vec<u16>,
+    /// Its named devices.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<posse::Grant>,
 }
 
 pub(super) fn add(api: Api) -> Api {
@@ -125,13 +128,15 @@ async fn renew(desk: AtDesk, caller: Caller, names: Names, body: Body) -> Answer
         if stored.is_draining {
             work.stop.push(TaskRun { gang, task, placement });
         } else {
+            let (devices, grants) = stored.devices.split();
             work.run.push(Assignment {
                 gang,
                 task,
                 placement,
                 role: stored.role,
                 index: stored.index,
-                devices: stored.devices,
+                devices,
+                grants,
             });
         }
     }

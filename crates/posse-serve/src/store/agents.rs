@@ -13,7 +13,7 @@ pub(crate) struct StoredTask {
     pub(crate) role: Name,
     pub(crate) index: u32,
     pub(crate) placement: PlacementId,
-    pub(crate) devices: Vec<u16>,
+    pub(crate) devices: super::devices::StoredDevices,
     pub(crate) is_draining: bool,
 }
 

@@ -175,6 +175,6 @@ fn placement(row: &Row<'_>) -> Read<PlacementId> {
 /// A task's name, and where it is.
 fn task(row: &Row<'_>) -> Read<(String, Running)> {
     let name = format!("{}-{}", text(row, "role")?, row.get::<_, u32>("replica")?);
-    let devices: Vec<u16> = serde_json::from_str(&text(row, "devices")?)?;
-    Ok((name, Running::on(text(row, "node")?).devices(devices).placement(placement(row)?)))
+    let devices: super::devices::StoredDevices = serde_json::from_str(&text(row, "devices")?)?;
+    Ok((name, devices.add_to(Running::on(text(row, "node")?)).placement(placement(row)?)))
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod backup;
+mod devices;
 mod files;
 mod load;
 mod record;

@@ -60,7 +60,7 @@ impl Store {
                 self.set_damaged(gang, false)?;
                 tasks.iter().try_for_each(|task| {
                     let ((gang, role, replica, placement), devices) =
-                        (key(task), format!("{:?}", task.devices()));
+                        (key(task), super::devices::StoredDevices::text_of(task));
                     let insert = "INSERT INTO tasks VALUES (?, ?, ?, ?, 'running', ?, ?, ?, 0)";
                     self.run(insert, (gang, role, replica, placement, task.node().as_str(), devices, time))
                 })

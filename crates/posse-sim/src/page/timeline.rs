@@ -87,7 +87,7 @@ fn wasted(report: &Report, resources: &[Name]) -> Vec<(Seconds, Vec<f64>)> {
     let mut in_lost_runs = HashSet::new();
     for event in &report.events {
         let mut change = |task: &PlacedTask, sign| {
-            add(changes.entry(seconds(event.time)).or_default(), resources, task.needs().requests(), sign);
+            add(changes.entry(seconds(event.time)).or_default(), resources, task.uses(), sign);
         };
         match &event.kind {
             EventKind::Placed { gang, tasks, .. } => {
@@ -147,7 +147,7 @@ pub(super) fn of(scenario: &Scenario, report: &Report, resources: &[Name]) -> Va
                 ));
             }
             *since = event.time;
-            add(amounts, resources, task.needs().requests(), sign);
+            add(amounts, resources, task.uses(), sign);
         }
     }
     let running = held.into_iter().filter(|(_, (_, amounts))| amounts.iter().any(|amount| *amount > 0.0));

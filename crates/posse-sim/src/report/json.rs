@@ -22,15 +22,18 @@ pub(super) struct TaskJson<'a> {
     node: &'a Name,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     devices: BTreeMap<&'a Name, &'a [u16]>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    grants: &'a [posse::Grant],
 }
 
 pub(super) fn task_json(task: &PlacedTask) -> TaskJson<'_> {
-    let devices = task.needs().requests().devices().map(|(resource, _)| (resource, task.devices()));
+    let devices = task.device_resource().map(|resource| (resource, task.devices()));
     TaskJson {
         role: task.role(),
         index: task.index(),
         node: task.node(),
         devices: devices.into_iter().collect(),
+        grants: task.grants(),
     }
 }
 

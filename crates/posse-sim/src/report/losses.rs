@@ -62,7 +62,7 @@ impl Progress {
         for (resource, held) in &self.held {
             *self.work.entry(resource.clone()).or_default() += *held as f64 * seconds;
         }
-        for (resource, amount) in tasks.iter().flat_map(|task| task.needs().requests().iter()) {
+        for (resource, amount) in tasks.iter().flat_map(|task| task.uses().iter()) {
             *self.held.entry(resource.clone()).or_default() +=
                 i128::from(amount.thousandths()) * sign as i128;
         }

@@ -73,7 +73,7 @@ impl Meter {
             EventKind::Released { tasks, .. } => (tasks, &[HELD, WORKING], -1),
             _ => return,
         };
-        tasks.iter().for_each(|task| self.add(levels, task.needs().requests(), sign));
+        tasks.iter().for_each(|task| self.add(levels, task.uses(), sign));
     }
 
     pub(super) fn usage(&self, lost: &Work) -> Vec<Usage> {

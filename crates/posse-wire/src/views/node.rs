@@ -28,7 +28,7 @@ impl Node {
     pub fn of(cluster: &Cluster, id: NodeId) -> Self {
         let (node, tasks) = (cluster.node(id), cluster.tasks_on(id));
         let mut allocated: BTreeMap<&Name, u128> = BTreeMap::new();
-        for (name, amount) in tasks.iter().flat_map(|task| task.needs().requests().iter()) {
+        for (name, amount) in tasks.iter().flat_map(|task| task.uses().iter()) {
             *allocated.entry(name).or_default() += Total::from(amount).thousandths();
         }
         Self {

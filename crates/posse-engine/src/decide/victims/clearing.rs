@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{DomainId, Footprint, NodeRoom, Seat, Store};
-use posse_model::{Needs, NodeId, NodeSet};
+use posse_model::{NodeId, NodeSet, Resources};
 use smallvec::SmallVec;
 
 use super::doubts::Suspects;
@@ -71,9 +71,9 @@ impl<'a> Clearing<'a> {
         victims: &'a Victims,
         suspects: &'a Suspects,
     ) -> Self {
-        let UsableNodes { requests, nodes, homes, wanted, needed } =
+        let UsableNodes { footprint: main_task, nodes, homes, wanted, needed, .. } =
             UsableNodes::of(trial, request, suspects.keys().copied());
-        let (store, main_task) = (&trial.nodes.store, trial.nodes.store.footprint(requests));
+        let store = &trial.nodes.store;
         let (tasks, footprints) = tasks_by_node(victims, &nodes, store);
         let mut by_holder = tasks.chunk_by(|a, b| (a.node, a.victim) == (b.node, b.victim)).peekable();
         let (mut sites, mut holdings) = (Vec::with_capacity(homes.len()), Vec::with_capacity(tasks.len()));
@@ -134,7 +134,8 @@ impl<'a> Clearing<'a> {
             let mut rooms: HashMap<usize, u64> = HashMap::default();
             for (site, domain) in sites.into_iter().filter_map(|site| Some((site, *domain_of.get(&site)?))) {
                 let after = self.slots(&self.free_with(site, |victim| family.contains(&victim)));
-                *rooms.entry(domain).or_insert(idle[domain]) += u64::from(after - self.room(site));
+                *rooms.entry(domain).or_insert(idle[domain]) +=
+                    u64::from(after.saturating_sub(self.room(site)));
             }
             rooms.into_values().any(is_enough)
         };
@@ -193,7 +194,8 @@ impl<'a> Clearing<'a> {
             touched.dedup();
             for at in &touched {
                 let room = self.room(sites[*at]);
-                lacking = lacking.saturating_sub(room - std::mem::replace(&mut rooms[*at], room));
+                lacking =
+                    lacking.saturating_sub(room.saturating_sub(std::mem::replace(&mut rooms[*at], room)));
             }
             if lacking == 0 {
                 break;
@@ -291,7 +293,7 @@ impl<'a> Clearing<'a> {
                 victims.push(holding.victim);
             }
         }
-        let gain = self.slots(&free) - room;
+        let gain = self.slots(&free).saturating_sub(room);
         let severity: Severity = victims.iter().map(|victim| self.cost(*victim).severity).max()?;
         let work = victims.iter().map(|victim| shared(*victim, gain)).sum();
         Some(ClearingStep {
@@ -315,12 +317,12 @@ fn tasks_by_node<'a>(
     nodes: &NodeSet,
     store: &Store,
 ) -> (Vec<VictimTask<'a>>, Vec<Footprint>) {
-    let mut places: HashMap<*const Needs, u32> = HashMap::default();
+    let mut places: HashMap<*const Resources, u32> = HashMap::default();
     let (mut tasks, mut footprints) = (Vec::with_capacity(victims.list.len()), Vec::new());
     for (victim, at) in victims.list.iter().zip(0..) {
         for task in victim.tasks.iter().filter(|task| nodes.contains(Seat::of(task).node)) {
-            let footprint = *places.entry(task.needs()).or_insert_with(|| {
-                footprints.push(store.footprint(task.needs().requests()));
+            let footprint = *places.entry(task.uses()).or_insert_with(|| {
+                footprints.push(store.placed_footprint(task));
                 footprints.len() as u32 - 1
             });
             tasks.push(VictimTask {

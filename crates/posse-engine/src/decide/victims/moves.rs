@@ -178,7 +178,7 @@ impl MoveSearch<'_> {
     fn is_small(&self, trial: &Trial<'_>, tasks: &[PlacedTask]) -> bool {
         let dimensions = &trial.accounts.dimensions;
         let held = trial.nodes.cost(tasks, dimensions);
-        let devices = tasks.iter().filter_map(|task| dimensions.find(task.needs().requests().devices()?.0));
+        let devices = tasks.iter().filter_map(|task| dimensions.find(task.needs().main_devices()?.0));
         let main = dimensions.main(&self.ask);
         let main = main.iter().map(|(of, _)| of).filter(|of| dimensions.pool(*of) == PoolId::NONE);
         devices.chain(main).all(|of| held.get(of) <= self.ask.get(of))
@@ -219,9 +219,7 @@ impl MoveSearch<'_> {
         };
         occupy(&mut trial, self.seeker, &tasks);
         set.sort_by_key(|of| {
-            Reverse(
-                of.tasks.iter().map(|task| task.needs().requests().devices().map(|(_, amount)| amount)).max(),
-            )
+            Reverse(of.tasks.iter().map(|task| task.needs().main_devices().map(|(_, amount)| amount)).max())
         });
         let mut evictions = Vec::new();
         for of in set {

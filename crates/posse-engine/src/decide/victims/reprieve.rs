@@ -145,7 +145,10 @@ impl Reprieve<'_> {
     /// Most victims plainly have no room left, and this sees so without touching the accounts.
     fn may_fit(&self, task: &PlacedTask) -> bool {
         let (store, node) = (&self.trial.nodes.store, Seat::of(task).node);
-        !self.nodes.contains(node) || store.slots(node, &store.footprint(task.needs().requests())) > 0
+        // Named devices are held by name, so only putting the task back can tell.
+        !self.nodes.contains(node)
+            || Seat::of(task).grants.is_some()
+            || store.slots(node, &store.footprint(task)) > 0
     }
 
     /// Whether the taker's placement still holds, now that a unit is back.
@@ -153,6 +156,7 @@ impl Reprieve<'_> {
         let store = &self.trial.nodes.store;
         let mut nodes = unit.iter().map(|task| Seat::of(task).node);
         if nodes.any(|node| self.nodes.contains(node) && store.is_overfull(node))
+            || unit.iter().any(|task| store.overdraws_network(task))
             || (self.trial.accounts.is_limited(self.seeker.payer)
                 && self.trial.accounts.refusal(self.seeker.payer, &self.cost, IdleRoom::IsSearched).is_some())
         {

@@ -91,6 +91,10 @@ pub(super) fn shortlist(
         return None;
     }
     let survey = Survey { trial, rules, usable: UsableNodes::of(trial, request, std::iter::empty()) };
+    // The survey takes tasks with equal needs to hold the same, which named devices do not.
+    if survey.usable.footprint.seeks_named_devices() {
+        return None;
+    }
     let (usable, (mut rows, sizes)) = (&survey.usable, survey.rows(candidates, !request.demand.is_growth));
     let domains = survey.offers(&mut rows, &sizes).into_values();
     let mut leads = Vec::new();
@@ -169,10 +173,9 @@ impl Survey<'_> {
     }
 
     fn size_of(&self, task: &PlacedTask) -> TaskSize {
-        let (store, requests) = (&self.trial.nodes.store, task.needs().requests());
-        let mut held =
-            store.pooled_room(Seat::of(task).node, [&store.footprint(self.usable.requests)]).emptied();
-        held.give(&store.footprint(requests), task.devices());
+        let (store, requests) = (&self.trial.nodes.store, task.uses());
+        let mut held = store.pooled_room(Seat::of(task).node, [&self.usable.footprint]).emptied();
+        held.give(&store.placed_footprint(task), task.devices());
         let ratios = self
             .usable
             .requests
@@ -202,21 +205,21 @@ impl Survey<'_> {
     /// Each domain's idle room, and what its nodes offer as their tasks go, cheapest first.
     fn offers(&self, rows: &mut [Row], sizes: &[TaskSize]) -> BTreeMap<DomainId, (u64, Vec<Offer>)> {
         let store = &self.trial.nodes.store;
-        let main_task = store.footprint(self.usable.requests);
+        let main_task = &self.usable.footprint;
         let mut domains: BTreeMap<DomainId, (u64, Vec<Offer>)> = BTreeMap::new();
         let mut by_node = rows.chunk_by_mut(|a, b| a.node == b.node).peekable();
         for &(node, domain) in &self.usable.homes {
-            let mut free = store.pooled_room(node, [&main_task]);
+            let mut free = store.pooled_room(node, [main_task]);
             let ((idle, offers), mut room, mut work) =
-                (domains.entry(domain).or_default(), free.slots(&main_task), 0.0);
+                (domains.entry(domain).or_default(), free.slots(main_task), 0.0);
             *idle += u64::from(room);
             let Some(rows) = by_node.next_if(|rows| rows[0].node == node) else { continue };
             rows.sort_unstable_by_key(|row| (row.severity(), row.work.to_bits()));
             for row in rows {
                 free.give_all(&sizes[row.size as usize].held);
                 work += row.work;
-                if free.holds(&main_task, room + 1) {
-                    let tasks = free.slots(&main_task) - room;
+                if free.holds(main_task, room + 1) {
+                    let tasks = free.slots(main_task) - room;
                     offers.push(Offer { severity: row.severity(), work: work / tasks as f32, tasks, node });
                     (room, work) = (room + tasks, 0.0);
                 }

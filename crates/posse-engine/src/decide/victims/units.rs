@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{Name, Needs};
+use posse_model::{Name, Resources};
 use smallvec::SmallVec;
 
 use crate::ids::GangId;
@@ -95,7 +95,7 @@ pub(crate) struct Victim {
 pub(crate) struct Victims {
     pub(crate) list: Vec<Victim>,
     /// The largest part of the cluster that a task with these needs takes of any resource.
-    sizes: HashMap<*const Needs, f64>,
+    sizes: HashMap<*const Resources, f64>,
 }
 
 impl std::ops::Index<u32> for Victims {
@@ -116,7 +116,7 @@ impl Victims {
     }
 
     pub(crate) fn size(&mut self, task: &PlacedTask, accounts: &Accounts) -> f64 {
-        *self.sizes.entry(task.needs()).or_insert_with(|| accounts.dominant_share(task.needs().requests()))
+        *self.sizes.entry(task.uses()).or_insert_with(|| accounts.dominant_share(task.uses()))
     }
 
     /// Adds a gang that can only go whole.

@@ -2,7 +2,7 @@
 //!
 //! The *main* tasks are those that are hardest to find room for. Victims are first chosen for them alone.
 
-use posse_model::cluster::DomainId;
+use posse_model::cluster::{DomainId, Footprint};
 use posse_model::{NodeId, NodeSet, Resources};
 
 use crate::search::Request;
@@ -12,6 +12,7 @@ use crate::trial::Trial;
 pub(super) struct UsableNodes<'a> {
     /// What one main task asks for.
     pub(super) requests: &'a Resources,
+    pub(super) footprint: Footprint,
     pub(super) nodes: NodeSet,
     /// The same nodes in order, each with the domain in which it would be cleared.
     pub(super) homes: Vec<(NodeId, DomainId)>,
@@ -68,7 +69,14 @@ impl<'a> UsableNodes<'a> {
             0
         };
         let nodes = homes.iter().map(|(node, _)| *node).collect();
-        Self { requests: shape.task.needs().requests(), nodes, homes, wanted, needed }
+        Self {
+            requests: shape.task.needs().requests(),
+            footprint: trial.nodes.store.footprint(&shape.task),
+            nodes,
+            homes,
+            wanted,
+            needed,
+        }
     }
 }
 
@@ -79,7 +87,7 @@ pub(super) fn main_part(trial: &Trial<'_>, demand: &Demand) -> usize {
         let at = demand.kind_at(*part);
         let shape = &trial.shapes[demand.parts[*part].shape];
         let size = trial.accounts.dominant_share(shape.task.needs().requests()) * f64::from(useful[at]);
-        (useful[at] > 0, !demand.kinds[at].is_anywhere, shape.footprint.devices, size.to_bits())
+        (useful[at] > 0, !demand.kinds[at].is_anywhere, shape.footprint.device_rank(), size.to_bits())
     };
     (0..demand.parts.len()).max_by_key(weight).unwrap_or(0)
 }

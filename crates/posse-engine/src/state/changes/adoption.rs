@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::state::claims::Promise;
 use foldhash::HashSet;
-use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::cluster::{DevicePick, PlacedTask, PlacementId, Seat};
 use posse_model::spec::{GangSpec, TaskKey};
 use posse_model::{Name, Time};
 
@@ -172,11 +172,18 @@ pub(super) fn seat(
         .into_iter()
         .for_each(|gang| promises::unsettle(record, gang));
     let (task, store) = (spec.task(key), &record.nodes.store);
-    let devices = match running.devices.is_empty() {
-        true => store.pick_devices(node, &store.footprint(task.needs().requests())),
-        false => running.devices.clone(),
-    };
-    Some(Seat { task, key, node, node_name: running.node.clone(), devices, placement, is_foreign: false })
+    let DevicePick { devices, grants } =
+        store.adopt_devices(node, &task, &running.devices, running.grants.as_deref());
+    Some(Seat {
+        task,
+        key,
+        node,
+        node_name: running.node.clone(),
+        devices,
+        grants,
+        placement,
+        is_foreign: false,
+    })
 }
 
 fn is_draining(record: &Record, id: GangId, key: TaskKey, running: &Running) -> bool {

@@ -205,7 +205,7 @@ impl<'a> Overlay<'a> {
             ChangeKind::Gang(name, change) => self.change_gang(at, name, change)?,
             ChangeKind::PutForeign(foreign) => {
                 let (spec, running) = &**foreign;
-                let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().requests());
+                let ask = DeviceAsk::of(spec.task(FOREIGN_TASK).needs().plain_requests());
                 check_running(ask, running).map_err(|invalid| refuse(spec.info.name(), invalid))?;
             }
             ChangeKind::Invalidate(plugin)
@@ -332,7 +332,7 @@ impl<'a> Overlay<'a> {
                 let (task, running) = &**adoption;
                 let task = draft.task(task, running.is_stopped).map_err(refuse)?;
                 task.needs().check().map_err(refuse)?;
-                check_running(DeviceAsk::of(task.needs().requests()), running).map_err(refuse)
+                check_running(DeviceAsk::of(task.needs().plain_requests()), running).map_err(refuse)
             }
             _ => Ok(()),
         }
@@ -358,6 +358,9 @@ fn check_running(ask: DeviceAsk, running: &Running) -> Result<(), Invalid> {
     let distinct: HashSet<u16> = devices.iter().copied().collect();
     if !devices.is_empty() && (devices.len() != count || distinct.len() != count) {
         return Err(Invalid::new(format!("the task uses {count} distinct devices")).under("devices"));
+    }
+    if running.grants.as_ref().is_some_and(|grants| grants.len() > limits::DEVICES_PER_NODE as usize) {
+        return Err(Invalid::new(format!("a task has at most {}", limits::DEVICES_PER_NODE)).under("grants"));
     }
     if placement.is_some_and(|id| id.0 > MAX_PLACEMENT_ID) {
         return Err(Invalid::new(format!("a placement id is at most {MAX_PLACEMENT_ID}")).under("placement"));

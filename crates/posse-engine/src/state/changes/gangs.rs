@@ -91,8 +91,9 @@ pub(super) fn edit(record: &mut Record, id: GangId, edit: &Edit, freed: Freed) {
     leaving.iter().for_each(|key| record.gangs[id].set_task_state(*key, TaskState::Pending));
     if let Some(old) = swapped {
         let (count, _) =
-            DeviceAsk::of(record.gangs[id].spec.task(leaving[0]).needs().requests()).count_and_share();
-        let running = Running::on(old.node()).devices(old.devices().iter().copied().take(count as usize));
+            DeviceAsk::of(record.gangs[id].spec.task(leaving[0]).needs().plain_requests()).count_and_share();
+        let mut running = Running::on(old.node()).devices(old.devices().iter().copied().take(count as usize));
+        running.grants = Running::from(&old).grants;
         adoption::start_where_it_runs(record, id, leaving[0], &running, Origin::Swapped);
     }
     charges::count_running(record, id);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use posse_model::cluster::{PlacedTask, PlacementId, Seat};
+use posse_model::cluster::{PlacedTask, PlacementId, Seat, Store};
 use posse_model::spec::GangSpec;
 use posse_model::{Name, Node, NodeId, Time};
 
@@ -33,9 +33,10 @@ pub(super) fn put(record: &mut Record, node: Arc<Node>) {
         }
     }
     moving.iter().for_each(|(gang, tasks)| charges::post_usage(record, *gang, tasks, -1));
-    let resources = record.nodes.store.resource_count();
+    let names = |store: &Store| (store.resource_count(), store.named_resources().len());
+    let names_before = names(&record.nodes.store);
     let id = record.nodes.put_node(node);
-    record.charges.needs_recount |= record.nodes.store.resource_count() != resources;
+    record.charges.needs_recount |= names(&record.nodes.store) != names_before;
     moving.iter().for_each(|(gang, tasks)| charges::post_usage(record, *gang, tasks, 1));
     let has_other_home = before.is_some_and(|(_, home)| home != record.nodes.store.topology().home(id));
     if has_other_home || !moving.is_empty() {

@@ -12,7 +12,7 @@ use posse_model::cluster::{Layout, PlacedTask, PlacementId, Seat};
 use posse_model::config::{Config, QueueEdits};
 use posse_model::forms::{GangForm, is_default};
 use posse_model::spec::GangSpec;
-use posse_model::{Gang, Name, Task, Time, Window};
+use posse_model::{Gang, Grant, Name, Task, Time, Window};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::reservations::Reserving;
@@ -149,6 +149,8 @@ struct SavedSeat {
     node: Name,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     devices: Vec<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grants: Option<Vec<Grant>>,
     placement: PlacementId,
     #[serde(skip_serializing_if = "Option::is_none")]
     named: Option<Task>,
@@ -161,9 +163,10 @@ impl SavedTask {
             Self::Former(task) => (task, task.named()),
             Self::Read(place) => return (**place).clone(),
         };
-        let Seat { key, node_name, devices, placement, .. } = Seat::of(task);
+        let Seat { key, node_name, devices, grants, placement, .. } = Seat::of(task);
         let (node, devices) = (node_name.clone(), devices.to_vec());
-        SavedSeat { role: key.role, index: key.index, node, devices, placement: *placement, named }
+        let grants = grants.is_some().then(|| task.grants().to_vec());
+        SavedSeat { role: key.role, index: key.index, node, devices, grants, placement: *placement, named }
     }
 }
 

@@ -8,7 +8,7 @@ use posse_input::printable;
 use posse_model::cluster::{DeviceAsk, PlacedTask, Seat, Store};
 use posse_model::config::Config;
 use posse_model::spec::{GangSpec, TaskKey, TaskSpec};
-use posse_model::{Invalid, Name, Needs, NodeId, Time, limits};
+use posse_model::{Grants, Invalid, Name, Needs, NodeId, Time, limits};
 
 use super::{
     SavedClaim, SavedForeign, SavedGang, SavedRecord, SavedReservation, SavedStart, SavedTask, SavedTerms,
@@ -112,7 +112,7 @@ impl Reader<'_> {
     fn add_foreign(&mut self, SavedForeign { task, stops_by }: SavedForeign) -> Result<(), Invalid> {
         let place = task.place();
         let task = TaskSpec::from(place.named.ok_or_else(|| Invalid::new("the key `named` is missing"))?);
-        let running = Running::on(place.node).devices(place.devices);
+        let running = Running { grants: place.grants, ..Running::on(place.node).devices(place.devices) };
         let running =
             stops_by.into_iter().fold(running, |running, time| running.stops_by(time + self.downtime));
         let mut changes =
@@ -215,11 +215,25 @@ impl Reader<'_> {
         let task = if may_have_left { spec.task_as(key, named.as_ref()) } else { spec.task(key) };
         task.needs().check()?;
         let node = self.find_node(&place.node)?;
-        let (count, _) = DeviceAsk::of(task.needs().requests()).count_and_share();
-        require(place.devices.len() == count as usize, "a task does not have the devices that it asks for")?;
+        let (count, _) = DeviceAsk::of(task.needs().plain_requests()).count_and_share();
+        let may_have_none = place.grants.is_some() || self.record.nodes.store.has_named_devices();
+        require(
+            place.devices.len() == count as usize || (place.devices.is_empty() && may_have_none),
+            "a task does not have the devices that it asks for",
+        )?;
         require(place.placement < self.record.outbox.events.fresh_placement(), "a placement is too high")?;
         let (node_name, devices, placement) = (place.node, place.devices.into(), place.placement);
-        Ok(PlacedTask::from(Seat { task, key, node, node_name, devices, placement, is_foreign: false }))
+        let grants = place.grants.map(|grants| Arc::new(Grants::new(grants, task.needs())));
+        Ok(PlacedTask::from(Seat {
+            task,
+            key,
+            node,
+            node_name,
+            devices,
+            grants,
+            placement,
+            is_foreign: false,
+        }))
     }
 
     fn add_claim(&mut self, saved: SavedClaim) -> Result<(), Invalid> {
