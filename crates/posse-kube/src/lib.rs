@@ -5,6 +5,7 @@
 //! - [`convert`] turns Volcano's configuration into posse's.
 
 mod bridge;
+mod dra;
 mod error;
 mod live;
 mod objects;

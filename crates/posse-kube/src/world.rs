@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use posse::{Labels, Name, Time};
 
+use crate::dra::Catalog;
 use crate::objects::{
     Budget, CsiNode, HyperNode, Kind, Lease, Meta, Node, Owner, OwnerKey, PodGroup, PriorityClass, Queue,
     Reference, Workload,
@@ -24,6 +25,7 @@ pub(crate) struct World {
     pub(crate) priority_classes: HashMap<Name, PriorityClass>,
     pub(crate) budgets: BTreeMap<Name, Budget>,
     pub(crate) storage: SharedStorage,
+    pub(crate) devices: Catalog,
     /// PodGroups of all kinds, by the name of their gang.
     pub(crate) groups: HashMap<Name, (Reference, PodGroup)>,
     pub(crate) workloads: HashMap<Name, Workload>,
@@ -31,7 +33,7 @@ pub(crate) struct World {
     pub(crate) hyper_nodes: BTreeMap<Name, HyperNode>,
     pub(crate) topology: Topology,
     pub(crate) owners: HashMap<OwnerKey, Owner>,
-    /// The kinds of owner that posse may not list, or that a dump lacks.
+    /// The kinds that posse may not list, and the kinds of owner that a dump lacks.
     pub(crate) unread: HashSet<Kind>,
     /// Volcano's scheduler has at most one in each namespace.
     pub(crate) volcano_leases: HashMap<Name, Lease>,

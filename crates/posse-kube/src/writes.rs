@@ -10,6 +10,9 @@ use crate::translate::node::CLEARING;
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+/// It keeps an allocated ResourceClaim from being deleted.
+const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 /// The annotation that a bind gives a pod: its gang's minimum at that time.
 pub(crate) const BOUND_WITH: &str = "scheduling.posse.dev/minimum";
 /// The annotation of an owner that posse has suspended, and has to resume. Its value names the scheduler.
@@ -22,6 +25,8 @@ pub(crate) struct Write {
     pub(crate) media_type: &'static str,
     pub(crate) body: Value,
     pub(crate) purpose: Purpose,
+    /// It is sent once this one is done. Only the last that is sent gets an answer.
+    pub(crate) then: Option<Box<Write>>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +35,8 @@ pub(crate) enum Purpose {
     Evict(Reference),
     /// The claim's key.
     Claim(Name, Pick),
+    /// The key of the ResourceClaim that it is for.
+    Devices(Name),
     Nominate,
     /// The node's name.
     Taint(Name),
@@ -165,6 +172,45 @@ impl Write {
         Self::patch(Reference::to(Kind::Volume, meta).path(""), body, purpose)
     }
 
+    /// Allocates a ResourceClaim and reserves it for pods in one write, so that it is never allocated and unreserved.
+    ///
+    /// The API server refuses to change an allocation, so this fails if somebody else has been first.
+    pub(crate) fn allocate(claim: &Reference, allocation: Value, pods: &[Reference]) -> Self {
+        let metadata = json!({ "uid": claim.uid, "finalizers": [CLAIM_FINALIZER] });
+        let mut status = Self::reserve(claim, None, pods);
+        status.body["status"]["allocation"] = allocation;
+        let protect = Self::patch(claim.path(""), json!({ "metadata": metadata }), status.purpose.clone());
+        Self { media_type: STRATEGIC_PATCH, ..protect }.then(status)
+    }
+
+    /// Adds pods to those that a ResourceClaim is reserved for.
+    pub(crate) fn reserve(claim: &Reference, version: Option<&Name>, pods: &[Reference]) -> Self {
+        let entries: Vec<Value> =
+            pods.iter().map(|pod| json!({ "resource": "pods", "name": pod.name, "uid": pod.uid })).collect();
+        let write = Self::status(claim.clone(), version, json!({ "reservedFor": entries }));
+        Self { media_type: STRATEGIC_PATCH, purpose: Purpose::Devices(claim.key()), ..write }
+    }
+
+    /// Takes a ResourceClaim's devices back. It lands only on this `version`, so no new reservation is lost.
+    pub(crate) fn deallocate(claim: &Reference, version: &Name) -> Self {
+        let status = json!({ "allocation": null, "reservedFor": null, "devices": null });
+        Self { purpose: Purpose::Devices(claim.key()), ..Self::status(claim.clone(), Some(version), status) }
+    }
+
+    pub(crate) fn create(object: &Reference, body: Value, purpose: Purpose) -> Self {
+        Self::post(object.collection(), body, purpose)
+    }
+
+    pub(crate) fn delete(object: &Reference, purpose: Purpose) -> Self {
+        let body =
+            if object.uid.is_empty() { json!({}) } else { json!({ "preconditions": { "uid": object.uid } }) };
+        Self { method: Method::DELETE, ..Self::post(object.path(""), body, purpose) }
+    }
+
+    pub(crate) fn then(self, next: Self) -> Self {
+        Self { then: Some(Box::new(next)), ..self }
+    }
+
     /// With a `version`, it is written only if nothing else has been since.
     pub(crate) fn status(object: Reference, version: Option<&Name>, status: Value) -> Self {
         let mut body = json!({ "metadata": { "uid": object.uid }, "status": status });
@@ -173,8 +219,7 @@ impl Write {
         }
         // Volcano's PodGroup has no status subresource, and a pod's conditions are merged by type.
         let path = object.path(if object.kind == Kind::PodGroup { "" } else { "/status" });
-        let media_type =
-            if object.kind == Kind::Pod { "application/strategic-merge-patch+json" } else { MERGE_PATCH };
+        let media_type = if object.kind == Kind::Pod { STRATEGIC_PATCH } else { MERGE_PATCH };
         Self { media_type, ..Self::patch(path, body, Purpose::Status(object)) }
     }
 
@@ -196,11 +241,11 @@ impl Write {
     }
 
     fn post(path: String, body: Value, purpose: Purpose) -> Self {
-        Self { method: Method::POST, path, media_type: JSON, body, purpose }
+        Self { method: Method::POST, path, media_type: JSON, body, purpose, then: None }
     }
 
     fn patch(path: String, body: Value, purpose: Purpose) -> Self {
-        Self { method: Method::PATCH, path, media_type: MERGE_PATCH, body, purpose }
+        Self { method: Method::PATCH, path, media_type: MERGE_PATCH, body, purpose, then: None }
     }
 }
 

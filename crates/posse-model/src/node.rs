@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::devices::DeviceSet;
+use crate::devices::{DeviceSet, NamedRoom};
 use crate::resources::Flaw;
-use crate::{Device, Invalid, Labels, Name, Quantity, Resources, Taint, limits};
+use crate::{Device, Grant, Invalid, Labels, Name, Quantity, Resources, Taint, limits};
 
 /// A machine that runs tasks.
 ///
@@ -112,6 +112,12 @@ impl Node {
     /// See [`Node::devices`].
     pub fn named_devices(&self) -> &[Device] {
         self.named.as_ref().map_or(&[], |set| &set.devices)
+    }
+
+    /// Whether its named devices could be given out in all these grants at once.
+    pub fn holds<'a>(&self, grants: impl IntoIterator<Item = &'a Grant>) -> bool {
+        let mut room = NamedRoom::idle(self.named.clone().unwrap_or_default());
+        room.hold(grants, 1) && !room.is_overdrawn()
     }
 
     /// Whether it has a resource from its named devices.

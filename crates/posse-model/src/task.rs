@@ -109,6 +109,11 @@ impl Cause {
         Self { detail: printable(detail, Self::MAX_PART_BYTES).into(), ..self }
     }
 
+    /// A selector is of no use unless most of it is shown.
+    pub(crate) fn long_detail(self, detail: &str) -> Self {
+        Self { detail: printable(detail, 3 * Self::MAX_PART_BYTES).into(), ..self }
+    }
+
     /// The code.
     pub fn code(&self) -> &'static str {
         self.code

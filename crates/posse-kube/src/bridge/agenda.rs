@@ -28,6 +28,10 @@ pub(super) struct Agenda {
 pub(super) enum Alarm {
     Pod(Name),
     Gang(Name),
+    /// A gang whose writes wait for their time.
+    Review(Name),
+    /// A ResourceClaim.
+    Claim(Name),
     /// The writes that wait for their time.
     Writes,
 }
@@ -37,6 +41,8 @@ pub(super) enum Alarm {
 pub(super) struct Dirty {
     pub(super) topology: bool,
     pub(super) queues: bool,
+    /// The devices, or what claims ask of them.
+    pub(super) catalog: bool,
     /// Each with whether more than its pods has changed.
     pub(super) nodes: BTreeMap<Name, bool>,
     pub(super) budgets: BTreeSet<Name>,
@@ -47,6 +53,9 @@ pub(super) struct Dirty {
     pub(super) all_gangs: bool,
     /// Pods that are in no gang, once their wishes are known.
     pub(super) loners: BTreeSet<Name>,
+    /// ResourceClaims, and the pods that have or may need some.
+    pub(super) claims: BTreeSet<Name>,
+    pub(super) claim_users: BTreeSet<Name>,
     pub(super) sweep: Sweep,
 }
 
@@ -63,9 +72,23 @@ pub(super) struct Sweep {
 
 impl Agenda {
     pub(super) fn is_settled(&self) -> bool {
-        let Dirty { topology, queues, nodes, budgets, owners, pods, gangs, all_gangs, loners, sweep } =
-            &self.dirty;
-        !(*topology || *queues || *all_gangs)
+        let Dirty {
+            topology,
+            queues,
+            nodes,
+            budgets,
+            owners,
+            pods,
+            gangs,
+            all_gangs,
+            loners,
+            claims,
+            claim_users,
+            sweep,
+            catalog,
+        } = &self.dirty;
+        !(*topology || *queues || *all_gangs || *catalog)
+            && claims.len() + claim_users.len() == 0
             && nodes.len() + budgets.len() + owners.len() + pods.len() + gangs.len() + loners.len() == 0
             && sweep.is_empty()
             && self.changes.is_empty()
@@ -86,6 +109,8 @@ impl Agenda {
             match self.alarms.pop_first() {
                 Some((_, Alarm::Pod(pod))) => _ = self.dirty.pods.insert(pod),
                 Some((_, Alarm::Gang(gang))) => _ = self.dirty.gangs.insert(gang),
+                Some((_, Alarm::Review(gang))) => _ = self.to_review.insert(gang),
+                Some((_, Alarm::Claim(claim))) => _ = self.dirty.claims.insert(claim),
                 _ => {}
             }
         }

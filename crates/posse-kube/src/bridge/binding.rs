@@ -5,6 +5,7 @@ use std::time::Duration;
 use posse::{Name, Posse};
 
 use super::agenda::{Agenda, Alarm};
+use super::devices::Devices;
 use super::gangs::Gangs;
 use super::nodes::Nodes;
 use super::pods::Pods;
@@ -27,10 +28,12 @@ pub(super) fn review(
     pods: &mut Pods,
     world: &World,
     posse: &Posse,
+    devices: &mut Devices,
     agenda: &mut Agenda,
 ) {
     let Some(group) = gangs.all.get_mut(name) else { return };
-    let (mut seated, mut is_ready, mut has_begun) = (Vec::new(), true, false);
+    let (mut seated, mut is_ready, mut has_begun) =
+        (Vec::new(), devices.review(name, pods, world, agenda), false);
     for key in pods.by_gang.get(name) {
         let Some(pod) = pods.all.get_mut(key) else { continue };
         has_begun |= pod.is_running();
@@ -89,7 +92,7 @@ pub(super) fn next(gangs: &mut Gangs, pods: &mut Pods, nodes: &Nodes, agenda: &m
 }
 
 /// False if all the seats are sound.
-fn unseat_unsound(keys: &[Name], pods: &mut Pods, nodes: &Nodes) -> bool {
+pub(super) fn unseat_unsound(keys: &[Name], pods: &mut Pods, nodes: &Nodes) -> bool {
     let mut has_unseated = false;
     for key in keys {
         let is_unsound =
@@ -131,7 +134,9 @@ fn has_volumes(key: &Name, pod: &mut Tracked, world: &World, agenda: &mut Agenda
     open.retain(|claim| !storage.is_started(claim));
     if let Bind::AwaitsVolumes(_) = pod.bind {
         // A provisioner that fails takes the node off the claim.
-        open.first().into_iter().for_each(|claim| shun_node(key, pod, claim, agenda));
+        open.first()
+            .into_iter()
+            .for_each(|claim| shun_node(key, pod, &format!("no volume came for its claim {claim}"), agenda));
         return false;
     }
     // The volume that was picked may have gone since.
@@ -153,10 +158,10 @@ fn has_volumes(key: &Name, pod: &mut Tracked, world: &World, agenda: &mut Agenda
     false
 }
 
-/// Has a pod try the node on which its volume could not be made only after all others.
-fn shun_node(key: &Name, pod: &mut Tracked, claim: &Name, agenda: &mut Agenda) {
+/// Has a pod try the node on which its volumes or devices could not be made ready only after all others.
+pub(super) fn shun_node(key: &Name, pod: &mut Tracked, cause: &str, agenda: &mut Agenda) {
     let node = pod.seat.as_ref().map(|seat| seat.node.clone());
-    let until = pod.fail(key, &format!("no volume came for its claim {claim}"), agenda) + SHUN_FOR;
+    let until = pod.fail(key, cause, agenda) + SHUN_FOR;
     let setbacks = pod.setbacks.get_or_insert_default();
     setbacks.shunned.extend(node.filter(|node| !setbacks.shunned.contains(node)));
     setbacks.shuns_until = until;

@@ -31,6 +31,10 @@ impl<K: Hash + Eq + Clone> Index<K> {
         self.0.entry(common.clone()).or_default().insert(pod.clone());
     }
 
+    pub(super) fn take(&mut self, common: &K) -> BTreeSet<Name> {
+        self.0.remove(common).unwrap_or_default()
+    }
+
     pub(super) fn remove(&mut self, common: &K, pod: &Name) {
         if self.0.get_mut(common).is_some_and(|pods| pods.remove(pod) && pods.is_empty()) {
             self.0.remove(common);

@@ -84,6 +84,12 @@ pub(super) fn replace(
             dirty.queues |= old.map(settings) != new.as_ref().map(settings);
             store!(world.queues, key, new);
         }
+        Kind::DeviceClass => world.devices.is_outdated |= store!(world.devices.classes, key, read(written)?),
+        Kind::DeviceTaintRule => {
+            world.devices.is_outdated |= store!(world.devices.taint_rules, key, read(written)?)
+        }
+        Kind::ResourceSlice => world.devices.put_slice(key, read(written)?),
+        Kind::ProvisioningRequest => {}
         Kind::HyperNode => {
             dirty.topology |= store!(world.hyper_nodes, key, read::<objects::HyperNode>(written)?)
         }

@@ -102,7 +102,16 @@ impl Teller<'_> {
                     }
                 };
                 let running = node.map(|node| {
-                    member.pod.object.bound_at().into_iter().fold(Running::on(node), Running::since)
+                    let running = match member
+                        .pod
+                        .seat
+                        .as_ref()
+                        .filter(|seat| !seat.grants.is_empty() && member.pod.node().is_none())
+                    {
+                        Some(seat) => Running::on(node).grants(seat.grants.clone()),
+                        None => member.pod.running_on(&node),
+                    };
+                    member.pod.object.bound_at().into_iter().fold(running, Running::since)
                 });
                 self.agenda.changes.extend(running.map(|running| Change::adopt(gang, &member.key, running)));
                 member.pod.seat = None;

@@ -6,6 +6,7 @@
 
 mod agenda;
 mod binding;
+mod devices;
 mod evictions;
 mod gangs;
 mod index;
@@ -42,6 +43,7 @@ use crate::translate::{Complaint, queues};
 use crate::world::World;
 use crate::writes::{Outcome, Purpose, Write};
 use agenda::Agenda;
+use devices::Devices;
 use evictions::Evictions;
 use gangs::{Gangs, Planner};
 use link::Link;
@@ -61,6 +63,7 @@ pub(crate) struct Bridge {
     nodes: Nodes,
     pods: Pods,
     gangs: Gangs,
+    devices: Devices,
     promises: Promises,
     evictions: Evictions,
     reporter: Reporter,
@@ -89,6 +92,7 @@ impl Bridge {
             originals: originals::are_needed(&config).then_some(originals),
             setup: Setup::new(builder.event_buffer(usize::MAX), config),
             link: Link::new(site),
+            devices: Devices::default(),
             world,
             nodes,
             pods,
@@ -188,13 +192,14 @@ impl Bridge {
         self.agenda.next_alarm()
     }
 
-    /// The next bind, or write that an eviction or a volume takes. The bridge has to be settled.
+    /// The next bind, or write that an eviction, a volume or a device takes. The bridge has to be settled.
     pub(crate) fn next_urgent(&mut self) -> Option<Write> {
         self.agenda
             .outbox
             .urgent
             .pop_front()
             .or_else(|| binding::next(&mut self.gangs, &mut self.pods, &self.nodes, &mut self.agenda))
+            .or_else(|| self.devices.next(&mut self.pods, &self.nodes, &self.world, &mut self.agenda))
     }
 
     /// The next status or event. While binds are under way, only what controllers wait for is written.
@@ -206,7 +211,7 @@ impl Bridge {
     }
 
     pub(crate) fn settle(&mut self, purpose: Purpose, outcome: Outcome) {
-        let Self { world, pods, promises, evictions, agenda, .. } = self;
+        let Self { world, pods, devices, promises, evictions, agenda, .. } = self;
         let key =
             if let Purpose::Bind(pod) | Purpose::Evict(pod) = &purpose { pod.key() } else { Name::default() };
         let same = |pod: &Reference| pods.get(&key).is_some_and(|own| own.object.metadata.uid == pod.uid);
@@ -223,6 +228,7 @@ impl Bridge {
                 world.storage.lock().assume(&claim, &pick, false);
                 agenda.dirty.sweep.storage = true;
             }
+            (Purpose::Devices(claim), outcome) => devices.allocator.settle(&claim, outcome, pods, agenda),
             (Purpose::Nominate, _) => promises.settle_nomination(),
             (Purpose::Taint(node), outcome) => promises.taints.settle(&node, &outcome, agenda),
             (Purpose::Suspend(owner), outcome) => {
@@ -240,6 +246,7 @@ impl Bridge {
     /// Has the taints of this leader removed, since no other may follow.
     pub(crate) fn close(&mut self) {
         self.promises.taints.close();
+        self.devices.allocator.is_closed = true;
     }
 
     /// Whether anything has happened since the last report.
@@ -282,6 +289,11 @@ impl Bridge {
         &self.pods.all
     }
 
+    /// The devices that a seated pod's claims are to get, each with its claim's key.
+    pub(crate) fn devices_of(&self, pod: &Tracked) -> Vec<(Name, posse::Grant)> {
+        devices::planned(pod, &self.world.devices)
+    }
+
     /// The latest time at which a pod or a PodGroup was made, or a pod bound.
     pub(crate) fn latest_time(&self) -> Time {
         let pods =
@@ -305,8 +317,12 @@ impl Bridge {
     fn replace(&mut self, kind: Kind, key: &Name, written: intake::Written<'_>) -> Result<(), String> {
         match kind {
             Kind::Pod => self.pods.replace(key, intake::read(written)?, &self.world, &mut self.agenda),
+            Kind::DeviceClaim => {
+                self.devices.claims.replace(key, written, &mut self.world.devices, &mut self.agenda)?
+            }
             _ => intake::replace(&mut self.world, &mut self.agenda.dirty, kind, key, written)?,
         }
+        self.agenda.dirty.catalog |= (Kind::DeviceClass..=Kind::DeviceTaintRule).contains(&kind);
         if kind.is_owner() {
             self.evictions.suspensions.note(&(kind, key.clone()), &self.world);
         }
@@ -340,11 +356,11 @@ impl Bridge {
 
     /// A taker's room shows on its pods and its nodes before any victim is asked to stop.
     fn queue_writes(&mut self) -> posse::Result<()> {
-        let Self { world, link, pods, gangs, promises, evictions, agenda, .. } = self;
+        let Self { world, link, pods, gangs, devices, promises, evictions, agenda, .. } = self;
         gangs.nominated.drain(..).for_each(|gang| promises.follow(gang, false));
         promises.has_news |= !agenda.to_review.is_empty();
         for gang in std::mem::take(&mut agenda.to_review) {
-            binding::review(&gang, gangs, pods, world, link.posse()?, agenda);
+            binding::review(&gang, gangs, pods, world, link.posse()?, devices, agenda);
         }
         promises.advance(pods, link.posse()?, agenda);
         promises.taints.advance(world, agenda);
@@ -387,7 +403,10 @@ impl Bridge {
 
     /// True if gangs were held back, so that those which an earlier leader left half-bound have the first turn.
     async fn plan(&mut self, is_first: bool) -> bool {
-        let Self { world, setup, nodes, pods, gangs, promises, agenda, .. } = self;
+        let Self { world, setup, nodes, pods, gangs, devices, promises, agenda, .. } = self;
+        if std::mem::take(&mut agenda.dirty.catalog) {
+            devices.follow_catalog(world, pods, agenda);
+        }
         let has_new_pods = !agenda.dirty.pods.is_empty() || !agenda.dirty.gangs.is_empty();
         pods.refresh(world, agenda).await;
         if has_new_pods && !pods.nominees.is_empty() {
@@ -413,8 +432,15 @@ impl Bridge {
         {
             promises.taints.note(&node, world, agenda);
         }
+        devices.follow_nodes(pods, agenda);
         nodes.plan(world, pods, agenda);
         pods.refresh(world, agenda).await;
+        // A pod's claims depend on its gang, and its wishes on its claims.
+        while !(agenda.dirty.claims.is_empty() && agenda.dirty.claim_users.is_empty()) {
+            devices::refresh(devices, pods, world, agenda);
+            pods.refresh(world, agenda).await;
+        }
+        devices.tell_holders(world, pods, nodes, agenda);
         for (at, key) in std::mem::take(&mut agenda.dirty.loners).into_iter().enumerate() {
             breathe(at).await;
             if let Some(mut pod) = pods.all.remove(&key) {
@@ -459,11 +485,12 @@ impl Bridge {
 
     /// Puts a new runtime in place of the old one, and marks everything as not told.
     async fn restart(&mut self) -> posse::Result<()> {
-        let Self { world, setup, link, nodes, pods, gangs, agenda, .. } = self;
+        let Self { world, setup, link, nodes, pods, gangs, devices, agenda, .. } = self;
         setup.rebuild(world, agenda);
         link.restart(setup).await?;
         agenda.changes.clear();
         *nodes = Nodes::default();
+        devices.forget_telling();
         pods.all.values_mut().for_each(|pod| pod.forget_telling());
         gangs.all.values_mut().for_each(|group| group.told = None);
         agenda.dirty.sweep.everyone = true;

@@ -14,7 +14,12 @@ pub(super) fn placed(task: &PlacedTask, origin: Origin, event: u64, pods: &mut P
     else {
         return;
     };
-    pod.seat = Some(Seat { node: task.node().clone(), placement: task.placement(), event });
+    pod.seat = Some(Seat {
+        node: task.node().clone(),
+        placement: task.placement(),
+        grants: task.grants().to_vec(),
+        event,
+    });
     // It was not posse that found it room there.
     if origin == Origin::Adopted && pod.node().is_some() {
         nodes.note_change(task.node(), event);

@@ -51,14 +51,27 @@ impl Nodes {
         for (name, is_changed) in std::mem::take(&mut agenda.dirty.nodes) {
             let (keys, mut used) = (pods.by_node.get(&name), Amounts::default());
             let objects = keys.clone().filter_map(|key| Some(&pods.get(key)?.object));
-            objects.filter(|pod| !pod.has_ended()).for_each(|pod| used.add(&pod.requests));
+            for pod in objects.filter(|pod| !pod.has_ended()) {
+                match &pod.extended_claim {
+                    Some(claim) => used.add(&pod.requests.without(&claim.resources)),
+                    None => used.add(&pod.requests),
+                }
+            }
             let (object, known) = (world.nodes.get(&name), self.known.get(&name));
             let is_overused = object.is_some_and(|object| node::is_overused(object, &used));
             if !(is_changed || is_overused || known.is_some_and(|known| known.is_overused)) {
                 continue;
             }
             let node = object.map(|object| {
-                let node = node::translate(object, &used, world, !pods.tolerate_cordons());
+                let bare = node::translate(object, &used, world, !pods.tolerate_cordons());
+                let mut node = world.devices.equip(bare.clone());
+                if let (Err(invalid), Ok(())) = (node.check(), bare.check()) {
+                    agenda.complain((
+                        Reference::to(Kind::Node, &object.metadata),
+                        format!("posse cannot use its devices: {invalid}"),
+                    ));
+                    node = bare;
+                }
                 pods.nominees
                     .closure(&name)
                     .into_iter()

@@ -1,7 +1,5 @@
 //! Every pod, with its gang and its wishes.
 
-use std::time::Duration;
-
 use foldhash::HashMap;
 use posse::{Change, Name, Requirement, Running, Time};
 
@@ -13,13 +11,12 @@ use super::{breathe, stand_ins};
 use crate::objects::{NODE_NAME, OwnerKey, Pod};
 use crate::originals::LIKENESS;
 use crate::plugins::{self, tolerates_cordon};
+use crate::translate::digest;
 use crate::translate::needs::{Wishes, relations};
 use crate::translate::tags::Tags;
 use crate::workloads::{self, Lineage, upkeep};
 use crate::world::World;
 
-/// How long past its grace period a pod's room is still counted on.
-const LATE_TO_STOP: Duration = Duration::from_secs(30);
 /// As much as the strongest preference.
 const SHUNNED_WEIGHT: i32 = -100;
 
@@ -77,6 +74,7 @@ impl Pods {
 
     pub(super) fn remove(&mut self, key: &Name, world: &World, agenda: &mut Agenda) {
         let Some(mut pod) = self.all.remove(key) else { return };
+        agenda.dirty.claim_users.extend(pod.may_use_devices(world).then(|| key.clone()));
         self.stand_in_if_lost(key, &mut pod, agenda);
         pod.release_drain(key, agenda);
         pod.untell(key, agenda);
@@ -133,7 +131,7 @@ impl Pods {
     }
 
     pub(super) fn wishes(&self, pod: &Tracked, world: &World, now: Time) -> Wishes {
-        let mut wishes = Wishes::of(&pod.object, pod.is_ours, world, &self.tags);
+        let mut wishes = Wishes::of(&pod.object, pod.devices.as_deref(), pod.is_ours, world, &self.tags);
         if let Some(likeness) = pod.likeness {
             wishes.needs = wishes.needs.annotate(LIKENESS, format!("{likeness:x}"));
         }
@@ -160,12 +158,10 @@ impl Pods {
         let holds_room = !pod.object.has_ended() && !pod.drains() && pod.stands_in_for.is_none();
         let node = pod.node().or(self.nominees.held_node(key)).filter(|node| holds_room && is_known(node));
         let Some(node) = node.cloned() else { return pod.untell(key, agenda) };
-        let grace = Duration::from_secs(pod.object.grace_seconds);
-        let stops_by =
-            pod.object.metadata.deleted_by.or(pod.eviction.as_ref().map(|of| of.give_up_at + grace));
-        let stops_by = stops_by.filter(|_| !world.is_silent(&node)).map(|time| time + LATE_TO_STOP);
-        let running = stops_by.into_iter().fold(Running::on(&node), Running::stops_by);
-        let told = Told::Foreign { digest: pod.digest, node, stops_by };
+        let stops_by = pod.stops_by(world);
+        let running = stops_by.into_iter().fold(pod.running_on(&node), Running::stops_by);
+        let grants = pod.devices.as_ref().map_or(0, |devices| digest(&devices.grants));
+        let told = Told::Foreign { digest: pod.digest ^ grants, node, stops_by };
         if pod.told != told {
             pod.untell(key, agenda);
             agenda.changes.push(Change::upsert_foreign(
@@ -235,6 +231,7 @@ impl Pods {
         if !pod.is_live() {
             self.stand_in_if_lost(key, pod, agenda);
         }
+        agenda.dirty.claim_users.extend(pod.may_use_devices(world).then(|| key.clone()));
         let is_nominee = !pod.is_ours && pod.is_intact() && pod.object.node.is_none();
         self.nominees.follow(
             key,

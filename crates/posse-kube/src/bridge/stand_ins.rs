@@ -14,6 +14,7 @@ pub(super) fn make(key: &Name, lost: &Tracked) -> (Name, Box<Tracked>) {
     let stand_in = Tracked {
         is_ours: true,
         gang: lost.gang.clone(),
+        devices: lost.devices.clone(),
         stands_in_for: Some(key.clone()),
         ..Tracked::new(object)
     };

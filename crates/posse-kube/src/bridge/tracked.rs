@@ -1,15 +1,20 @@
 //! One pod, with what posse has been told of it and what has been written to it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use posse::{Change, EvictionCause, Name, PlacementId, Time};
+use posse::{Change, EvictionCause, Grant, Name, PlacementId, Time};
 
 use super::agenda::{Agenda, Alarm};
+use crate::dra::requests::PodDevices;
 use crate::objects::{Kind, OwnerKey, Pod, Reference};
 use crate::translate::blueprint::Part;
+use crate::world::World;
 
 pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
+/// How long past its grace period a pod's room is still counted on.
+const LATE_TO_STOP: Duration = Duration::from_secs(30);
 
 pub(crate) struct Tracked {
     pub(crate) object: Pod,
@@ -33,6 +38,8 @@ pub(crate) struct Tracked {
     pub(super) selectors: Vec<Name>,
     /// That of its wishes.
     pub(super) digest: u64,
+    /// What its ResourceClaims add to those.
+    pub(super) devices: Option<Arc<PodDevices>>,
     /// What it was like while it last waited, if an extender is asked about it.
     pub(super) likeness: Option<u64>,
     pub(super) told: Told,
@@ -72,6 +79,7 @@ pub(super) enum Stance {
 pub(crate) struct Seat {
     pub(crate) node: Name,
     pub(super) placement: PlacementId,
+    pub(super) grants: Vec<Grant>,
     /// The number of the event that gave it.
     pub(super) event: u64,
 }
@@ -124,6 +132,7 @@ impl Tracked {
             tolerates_cordon: false,
             selectors: Vec::new(),
             digest: 0,
+            devices: None,
             likeness: None,
             told: Told::Nothing,
             seat: None,
@@ -176,6 +185,31 @@ impl Tracked {
     /// The minimum that its gang had when posse bound it.
     pub(super) fn bound_with(&self) -> Option<usize> {
         self.object.metadata.annotations.get(crate::writes::BOUND_WITH)?.parse().ok()
+    }
+
+    /// When its room should be free, if it is on its way out.
+    pub(super) fn stops_by(&self, world: &World) -> Option<Time> {
+        let grace = Duration::from_secs(self.object.grace_seconds);
+        let stops_by =
+            self.object.metadata.deleted_by.or(self.eviction.as_ref().map(|of| of.give_up_at + grace));
+        stops_by
+            .filter(|_| !self.node().is_some_and(|node| world.is_silent(node)))
+            .map(|time| time + LATE_TO_STOP)
+    }
+
+    /// Whether it has ResourceClaims, or may need one.
+    pub(super) fn may_use_devices(&self, world: &World) -> bool {
+        let Pod { device_claims, extended, extended_claim, .. } = &self.object;
+        !device_claims.is_empty()
+            || extended_claim.is_some()
+            || self.devices.is_some()
+            || (!extended.is_empty() && !world.devices.classes.is_empty())
+    }
+
+    /// On a node, with the devices that its claims have.
+    pub(super) fn running_on(&self, node: &Name) -> posse::Running {
+        let grants = self.devices.as_ref().and_then(|devices| devices.grants.clone());
+        grants.into_iter().fold(posse::Running::on(node), posse::Running::grants)
     }
 
     pub(super) fn drains(&self) -> bool {

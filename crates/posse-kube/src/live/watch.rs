@@ -102,7 +102,7 @@ pub(super) async fn follow(client: Client, kind: Kind, inbox: Sender<Seen>) -> R
         }
         let is_forbidden = code == 403 && kind.is_optional();
         if is_forbidden && !was_absent {
-            tracing::warn!(%kind, "posse may not list these, so keys on them have no effect");
+            tracing::warn!(%kind, "posse may not list these, so it schedules as if there were none");
             follower.inbox.send(Seen::Readable(kind, false)).await?;
         }
         was_absent = (code == 404 || is_forbidden)

@@ -85,12 +85,21 @@ impl Writer {
 }
 
 impl Line {
-    async fn send(self, write: Write) -> (Purpose, Outcome) {
+    async fn send(self, mut write: Write) -> (Purpose, Outcome) {
+        loop {
+            match (self.send_one(&write).await, write.then) {
+                (Outcome::Done, Some(next)) => write = *next,
+                (outcome, _) => return (write.purpose, outcome),
+            }
+        }
+    }
+
+    async fn send_one(&self, write: &Write) -> Outcome {
         let (mut backoff, mut internal_errors) = (FIRST_BACKOFF, 0);
         // A disruption budget refuses with 429 too. The bridge asks again, so that no place here is held meanwhile.
         let is_eviction = write.path.ends_with("/eviction");
-        let outcome = loop {
-            match timeout(REQUEST_TIMEOUT, self.try_once(&write).await).await {
+        loop {
+            match timeout(REQUEST_TIMEOUT, self.try_once(write).await).await {
                 Ok(Ok((status, ..))) if status.is_success() => break Outcome::Done,
                 Ok(Ok((StatusCode::NOT_FOUND | StatusCode::CONFLICT, _, cause))) => {
                     break Outcome::Outdated(cause);
@@ -121,8 +130,7 @@ impl Line {
             }
             sleep(backoff).await;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
-        };
-        (write.purpose, outcome)
+        }
     }
 
     /// Waits until a write may be sent, and returns the request. That gives the status, `Retry-After` and the cause.

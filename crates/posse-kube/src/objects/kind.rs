@@ -28,6 +28,12 @@ pub(crate) enum Kind {
     Workload,
     Queue,
     HyperNode,
+    // Those that only some clusters need begin here.
+    DeviceClass,
+    ResourceSlice,
+    DeviceClaim,
+    DeviceTaintRule,
+    ProvisioningRequest,
     // The owners of pods begin here.
     Deployment,
     ReplicaSet,
@@ -51,7 +57,7 @@ pub(crate) enum Kind {
 type Row = (&'static str, &'static [&'static str], &'static str, &'static str, bool);
 
 #[rustfmt::skip]
-const KINDS: [(Kind, Row); 33] = [
+const KINDS: [(Kind, Row); 38] = [
     (Kind::Node, ("", &["v1"], "Node", "nodes", false)),
     (Kind::Pod, ("", &["v1"], "Pod", "pods", true)),
     (Kind::Namespace, ("", &["v1"], "Namespace", "namespaces", false)),
@@ -70,6 +76,11 @@ const KINDS: [(Kind, Row); 33] = [
     (Kind::Workload, ("scheduling.k8s.io", &["v1alpha1"], "Workload", "workloads", true)),
     (Kind::Queue, ("scheduling.volcano.sh", &["v1beta1"], "Queue", "queues", false)),
     (Kind::HyperNode, ("topology.volcano.sh", &["v1alpha1"], "HyperNode", "hypernodes", false)),
+    (Kind::DeviceClass, ("resource.k8s.io", &["v1", "v1beta2"], "DeviceClass", "deviceclasses", false)),
+    (Kind::ResourceSlice, ("resource.k8s.io", &["v1", "v1beta2"], "ResourceSlice", "resourceslices", false)),
+    (Kind::DeviceClaim, ("resource.k8s.io", &["v1", "v1beta2"], "ResourceClaim", "resourceclaims", true)),
+    (Kind::DeviceTaintRule, ("resource.k8s.io", &["v1", "v1beta2", "v1alpha3"], "DeviceTaintRule", "devicetaintrules", false)),
+    (Kind::ProvisioningRequest, ("autoscaling.x-k8s.io", &["v1"], "ProvisioningRequest", "provisioningrequests", true)),
     (Kind::Deployment, ("apps", &["v1"], "Deployment", "deployments", true)),
     (Kind::ReplicaSet, ("apps", &["v1"], "ReplicaSet", "replicasets", true)),
     (Kind::StatefulSet, ("apps", &["v1"], "StatefulSet", "statefulsets", true)),
@@ -103,9 +114,9 @@ impl Kind {
         self >= Self::Deployment
     }
 
-    /// Whether it is an operator's, so that posse can do without the right to read it.
+    /// Whether posse can do without the right to read it.
     pub(crate) fn is_optional(self) -> bool {
-        self >= Self::JobSet
+        self >= Self::JobSet || (Self::DeviceClass..Self::Deployment).contains(&self)
     }
 
     pub(crate) fn has_namespaces(self) -> bool {
@@ -173,11 +184,16 @@ impl Reference {
 
     /// The API server allows only names that need no escaping here.
     pub(crate) fn path(&self, subresource: &str) -> String {
+        format!("{}/{}{subresource}", self.collection(), self.name)
+    }
+
+    /// The path of the list that it is in.
+    pub(crate) fn collection(&self) -> String {
         let (group, _, _, plural, has_namespaces) = self.kind.row();
         let api = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };
         let namespace =
             if has_namespaces { format!("namespaces/{}/", self.namespace) } else { String::new() };
-        format!("/{api}/{}/{namespace}{plural}/{}{subresource}", self.version, self.name)
+        format!("/{api}/{}/{namespace}{plural}", self.version)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Kubernetes objects, cut down to the fields that scheduling reads.
 
+pub(crate) mod devices;
 mod groups;
 mod kind;
 mod lease;
@@ -27,8 +28,8 @@ pub(crate) use kind::{Kind, Reference};
 pub(crate) use lease::{Lease, VOLCANO};
 pub(crate) use node::{Node, Taint};
 pub(crate) use owner::{Controller, Owner, OwnerKey, OwnerSpec, ReplicatedJob};
-pub(crate) use pod::{Pod, PodTerm, SpreadConstraint};
-pub(crate) use requests::Amounts;
+pub(crate) use pod::{ClaimSource, Pod, PodTerm, SpreadConstraint, Toleration};
+pub(crate) use requests::{Amounts, ContainerAsk};
 pub(crate) use selector::{LabelSelector, NODE_NAME, NodeSelector};
 pub(crate) use storage::{Claim, ClaimRef, CsiDriver, CsiNode, StorageCapacity, StorageClass, Volume};
 pub(crate) use upstream::{UpstreamGroup, Workload, WorkloadRef};

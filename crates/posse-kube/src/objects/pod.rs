@@ -1,10 +1,10 @@
 //! Pods. Their containers are added up as they are read, and not kept.
 
 use posse::{Labels, Name, Port, Time};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
-use super::requests::{Container, Containers, Requirements};
+use super::requests::{Container, ContainerAsk, Containers, Requirements};
 use super::{
     Amounts, Condition, LabelSelector, Meta, NodeSelector, Object, WorkloadRef, key, labels, nullable,
 };
@@ -31,7 +31,11 @@ pub(crate) struct Pod {
     /// The keys of its volume claims.
     pub(crate) claims: Vec<Name>,
     pub(crate) is_gated: bool,
-    pub(crate) claims_devices: bool,
+    /// Its ResourceClaims, each under the name that the pod knows it by.
+    pub(crate) device_claims: Box<[(Name, ClaimSource)]>,
+    pub(crate) extended: Box<[ContainerAsk]>,
+    /// Set once a scheduler has met some of those by a ResourceClaim.
+    pub(crate) extended_claim: Option<Box<ExtendedClaim>>,
     pub(crate) nominated: Option<Name>,
     pub(crate) deadline_seconds: Option<u64>,
     /// The name of its PodGroup, if that is of Kubernetes' own kind.
@@ -39,6 +43,24 @@ pub(crate) struct Pod {
     pub(crate) workload: Option<Box<WorkloadRef>>,
     /// Its `PodScheduled` condition.
     pub(crate) scheduled: Option<Condition>,
+}
+
+/// How a pod comes by a ResourceClaim.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ClaimSource {
+    /// It names the claim with this key.
+    Named(Name),
+    /// The claim with this key was made for it from a template.
+    Made(Name),
+    /// The claim has yet to be made from this template.
+    Awaited(Name),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ExtendedClaim {
+    pub(crate) key: Name,
+    /// The resources that it meets.
+    pub(crate) resources: Vec<Name>,
 }
 
 impl Pod {
@@ -73,7 +95,8 @@ struct Spec {
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<Mount>,
     scheduling_gates: Vec<IgnoredAny>,
-    resource_claims: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "nullable")]
+    resource_claims: Vec<ClaimEntry>,
     active_deadline_seconds: Option<u64>,
     scheduling_group: SchedulingGroup,
     workload_ref: Option<Box<WorkloadRef>>,
@@ -93,19 +116,59 @@ struct Status {
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
+    #[serde(deserialize_with = "nullable")]
+    resource_claim_statuses: Vec<ClaimEntry>,
+    extended_resource_claim_status: Option<ExtendedStatus>,
+}
+
+/// An entry of a pod's `resourceClaims`, or of their statuses.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimEntry {
+    name: Name,
+    resource_claim_name: Option<Name>,
+    resource_claim_template_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ExtendedStatus {
+    resource_claim_name: Name,
+    request_mappings: Vec<RequestMapping>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RequestMapping {
+    resource_name: Name,
+}
+
+impl ClaimEntry {
+    /// `None` if the controller has found that no claim is needed.
+    fn source(&self, namespace: &str, statuses: &[Self]) -> Option<(Name, ClaimSource)> {
+        let source =
+            match (&self.resource_claim_name, statuses.iter().find(|status| status.name == self.name)) {
+                (Some(claim), _) => ClaimSource::Named(key(namespace, claim)),
+                (None, Some(status)) => {
+                    ClaimSource::Made(key(namespace, status.resource_claim_name.as_ref()?))
+                }
+                (None, None) => ClaimSource::Awaited(self.resource_claim_template_name.clone()),
+            };
+        Some((self.name.clone(), source))
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Mount {
     name: Name,
-    persistent_volume_claim: Option<ClaimSource>,
+    persistent_volume_claim: Option<VolumeSource>,
     ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct ClaimSource {
+struct VolumeSource {
     claim_name: Name,
 }
 
@@ -128,6 +191,7 @@ impl From<Object<Spec, Status>> for Pod {
         let mut claims: Vec<Name> = spec.volumes.iter().filter_map(claim).collect();
         claims.sort_unstable();
         claims.dedup();
+        let extended = containers.extended();
         Self {
             requests: containers.requests(&spec.resources, &spec.overhead),
             ports: containers.ports(spec.host_network),
@@ -146,7 +210,22 @@ impl From<Object<Spec, Status>> for Pod {
             tolerations: spec.tolerations,
             spreads: spec.topology_spread_constraints,
             is_gated: !spec.scheduling_gates.is_empty(),
-            claims_devices: !spec.resource_claims.is_empty(),
+            device_claims: spec
+                .resource_claims
+                .iter()
+                .filter_map(|entry| entry.source(&metadata.namespace, &status.resource_claim_statuses))
+                .collect(),
+            extended,
+            extended_claim: status.extended_resource_claim_status.map(|status| {
+                Box::new(ExtendedClaim {
+                    key: key(&metadata.namespace, &status.resource_claim_name),
+                    resources: status
+                        .request_mappings
+                        .into_iter()
+                        .map(|mapping| mapping.resource_name)
+                        .collect(),
+                })
+            }),
             nominated: Some(status.nominated_node_name).filter(|node| !node.is_empty()),
             deadline_seconds: spec.active_deadline_seconds,
             scheduling_group: spec.scheduling_group.pod_group_name,
@@ -157,13 +236,28 @@ impl From<Object<Spec, Status>> for Pod {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Toleration {
     pub(crate) key: Name,
-    pub(crate) operator: Name,
-    pub(crate) value: Name,
-    pub(crate) effect: Name,
+    operator: Name,
+    value: Name,
+    effect: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    /// In posse's spelling, for taints with this key. The error says what posse lacks.
+    pub(crate) fn spelt(&self, key: &str) -> Result<String, String> {
+        let value = match self.operator.as_str() {
+            "Exists" => String::new(),
+            "Equal" | "" => format!("={}", self.value),
+            other => return Err(format!("posse does not support the toleration operator {other}")),
+        };
+        let colon = if self.effect.is_empty() { "" } else { ":" };
+        Ok(format!("{key}{value}{colon}{}", self.effect))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -19,7 +19,7 @@ impl<'de> Deserialize<'de> for Amounts {
 }
 
 /// Network volumes state sizes such as `100Pi`, which count as posse's largest quantity.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Amount(pub(super) Quantity);
 
 impl<'de> Deserialize<'de> for Amount {
@@ -46,6 +46,10 @@ impl Amounts {
 
     pub(crate) fn add(&mut self, other: &Self) {
         self.merge(other, |own, other| saturating(own.thousandths().saturating_add(other.thousandths())));
+    }
+
+    pub(crate) fn without(&self, resources: &[Name]) -> Self {
+        Self(self.0.iter().filter(|(name, _)| !resources.contains(name)).cloned().collect())
     }
 
     pub(crate) fn raise_to(&mut self, other: &Self) {
@@ -99,6 +103,16 @@ struct ContainerPort {
     host_ip: Name,
 }
 
+/// What one container asks for of an extended resource, which is one with a `/` in its name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ContainerAsk {
+    pub(crate) container: Name,
+    pub(crate) resource: Name,
+    pub(crate) count: usize,
+    /// Whether it ends before the main containers start, so that it can use their devices.
+    pub(crate) is_init: bool,
+}
+
 /// What decides a pod's requests and ports.
 pub(super) struct Containers<'a> {
     pub(super) init: &'a [Container],
@@ -129,6 +143,24 @@ impl Containers<'_> {
         peak.merge(&Amounts(vec![("pods".into(), saturating(1000))]), |_, one| one);
         peak.0.retain(|(_, amount)| *amount > Quantity::ZERO);
         peak.rounded()
+    }
+
+    /// Those of the main containers come first.
+    pub(super) fn extended(&self) -> Box<[ContainerAsk]> {
+        let mut asks = Vec::new();
+        let init = self.init.iter().map(|container| (container, !container.is_sidecar()));
+        for (container, is_init) in self.main.iter().map(|container| (container, false)).chain(init) {
+            let requests = self.requests_of(container).rounded();
+            let extended =
+                requests.iter().filter(|(name, amount)| name.contains('/') && *amount > Quantity::ZERO);
+            asks.extend(extended.map(|(resource, amount)| ContainerAsk {
+                container: container.name.clone(),
+                resource: resource.clone(),
+                count: (amount.thousandths() / 1000) as usize,
+                is_init,
+            }));
+        }
+        asks.into()
     }
 
     pub(super) fn ports(&self, has_host_network: bool) -> Vec<Port> {

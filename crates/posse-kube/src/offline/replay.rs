@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use posse::Name;
+use posse::{Grant, Name};
 use serde::Serialize;
 
 use super::{Session, line};
@@ -26,6 +26,24 @@ struct Bound {
     pod: Name,
     gang: Name,
     node: Name,
+    devices: Vec<Allocated>,
+}
+
+/// A device for one of a pod's ResourceClaims.
+#[derive(Clone, Debug, Serialize)]
+struct Allocated {
+    claim: Name,
+    request: Name,
+    driver: Name,
+    pool: Name,
+    device: Name,
+}
+
+impl Allocated {
+    fn of((claim, grant): (Name, Grant)) -> Self {
+        let [driver, pool, device] = crate::dra::allocation::address(&grant).map(Name::from);
+        Self { claim, request: grant.request, driver, pool, device }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -56,7 +74,8 @@ impl Replay {
         for (gang, pod) in pending {
             let tracked = &session.bridge.pods()[&pod];
             if let Some(seat) = &tracked.seat {
-                bound.push(Bound { pod, gang, node: seat.node.clone() });
+                let devices = session.bridge.devices_of(tracked).into_iter().map(Allocated::of).collect();
+                bound.push(Bound { pod, gang, node: seat.node.clone(), devices });
             } else {
                 let reason =
                     Wait::of_pod(tracked, waits.get(&gang)).map(|wait| wait.message).unwrap_or_default();
@@ -83,7 +102,10 @@ impl fmt::Display for Replay {
             let mut nodes: Vec<&str> = pods.iter().map(|pod| pod.node.as_str()).collect();
             nodes.sort_unstable();
             nodes.dedup();
-            format!("{}: {} on {}", pods[0].gang, count(pods.len()), some_of(&nodes))
+            let devices: Vec<&Name> = pods.iter().flat_map(|pod| &pod.devices).map(|of| &of.device).collect();
+            let with =
+                if devices.is_empty() { String::new() } else { format!(", with {}", some_of(&devices)) };
+            format!("{}: {} on {}{with}", pods[0].gang, count(pods.len()), some_of(&nodes))
         });
         section(f, "Bound", placed.collect())?;
         let victim = |of: &Evicted| {

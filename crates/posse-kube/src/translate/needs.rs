@@ -7,6 +7,7 @@ use posse::{Name, Needs, Spread};
 use super::digest;
 use super::node::CLUSTER;
 use super::tags::{PodSelector, Tags};
+use crate::dra::requests::PodDevices;
 use crate::objects::{Pod, SpreadConstraint};
 use crate::plugins::{ATTACHED, BOUND_VOLUMES, OPEN_CLAIMS};
 use crate::storage::ClaimState;
@@ -59,9 +60,19 @@ pub(crate) struct Wishes {
 }
 
 impl Wishes {
-    pub(crate) fn of(pod: &Pod, is_ours: bool, world: &World, tags: &Tags) -> Self {
-        let requests =
-            pod.requests.iter().fold(Needs::new(), |needs, (name, amount)| needs.request(name, amount));
+    pub(crate) fn of(
+        pod: &Pod,
+        devices: Option<&PodDevices>,
+        is_ours: bool,
+        world: &World,
+        tags: &Tags,
+    ) -> Self {
+        let is_replaced = |name: &Name| devices.is_some_and(|devices| devices.wishes.replaced.contains(name));
+        let requests = pod
+            .requests
+            .iter()
+            .filter(|(name, _)| !is_replaced(name))
+            .fold(Needs::new(), |needs, (name, amount)| needs.request(name, amount));
         let priority =
             pod.metadata.annotations.get("volcano.sh/task-priority").and_then(|text| text.parse().ok());
         let mut wishes = Self {
@@ -76,8 +87,9 @@ impl Wishes {
             wishes.add_nodes(pod);
             wishes.add_budget(pod, world);
         }
-        if pod.claims_devices {
-            wishes.hold = Some("it has resource claims (DRA), which posse does not support".to_owned());
+        if let Some(devices) = devices {
+            wishes.also(|needs| devices.wishes.add_to(needs));
+            wishes.hold = devices.hold.clone().or(wishes.hold);
         }
         if let Some(key) = shared_gpu(pod) {
             wishes.hold = Some(format!("it asks for a part of a GPU by {key}, which posse does not provide"));
@@ -137,17 +149,10 @@ impl Wishes {
             }
         }
         for toleration in &pod.tolerations {
-            let mut text =
-                if toleration.key.is_empty() { "*".to_owned() } else { toleration.key.to_string() };
-            match toleration.operator.as_str() {
-                "Exists" => {}
-                "Equal" | "" => text += &format!("={}", toleration.value),
-                other => self.hold = Some(format!("posse does not support the toleration operator {other}")),
+            match toleration.spelt(if toleration.key.is_empty() { "*" } else { &toleration.key }) {
+                Ok(text) => self.also(|needs| needs.tolerate(text.as_str())),
+                Err(cause) => self.hold = Some(cause),
             }
-            if !toleration.effect.is_empty() {
-                text += &format!(":{}", toleration.effect);
-            }
-            self.also(|needs| needs.tolerate(text.as_str()));
         }
     }
 

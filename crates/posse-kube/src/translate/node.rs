@@ -1,6 +1,6 @@
 //! A Node as posse's node.
 
-use posse::{Node, Serviced, Window};
+use posse::{Labels, Name, Node, Serviced, Window};
 
 use crate::objects::{self, Amounts, NODE_NAME, parse_time};
 use crate::plugins::{ATTACH_LIMIT, OVERUSED, UNSCHEDULABLE};
@@ -28,6 +28,12 @@ pub(crate) fn window(object: &objects::Node) -> Result<Option<Window>, String> {
             "annotation {MAINTENANCE}: expected two times, as in 2027-03-02T08:00:00Z/2027-03-02T12:00:00Z"
         )),
     }
+}
+
+/// The labels that a node selector can read of a node.
+pub(crate) fn labels(name: &Name, world: &World) -> Option<Labels> {
+    let own = world.nodes.get(name)?.metadata.labels.iter().map(|(key, value)| (key.as_str(), value));
+    Some(own.chain([(NODE_NAME, name)]).collect())
 }
 
 pub(crate) fn is_own_taint(taint: &objects::Taint, world: &World) -> bool {

@@ -10,8 +10,8 @@ use crate::{Device, Name, Needs, NodeId};
 
 #[derive(Clone, Default)]
 pub(super) struct Network {
-    /// Each with the number of nodes that list it.
-    devices: HashMap<Name, (Device, u32)>,
+    /// Each way in which a device is described, with the number of nodes that list it so.
+    devices: HashMap<Name, Vec<(Device, u32)>>,
     holders: HashMap<Name, Vec<PlacedTask>>,
 }
 
@@ -20,10 +20,15 @@ impl Network {
     pub(super) fn list(&mut self, set: &DeviceSet, sign: i32) -> bool {
         let mut has_changed = false;
         for device in set.networked() {
-            let (known, nodes) = self.devices.entry(device.name().clone()).or_insert((device.clone(), 0));
-            has_changed |= *nodes == 0 || (sign > 0 && std::mem::replace(known, device.clone()) != *device);
-            *nodes = nodes.saturating_add_signed(sign);
-            if *nodes == 0 {
+            let known = self.devices.entry(device.name().clone()).or_default();
+            let kinds_before = known.len();
+            match known.iter_mut().find(|(other, _)| other == device) {
+                Some((_, nodes)) => *nodes = nodes.saturating_add_signed(sign),
+                None => known.push((device.clone(), 1)),
+            }
+            known.retain(|(_, nodes)| *nodes > 0);
+            has_changed |= known.len() != kinds_before;
+            if known.is_empty() {
                 self.devices.remove(device.name());
             }
         }
@@ -31,7 +36,7 @@ impl Network {
     }
 
     pub(super) fn may_serve(&self, needs: &Needs) -> bool {
-        self.devices.values().any(|(device, _)| device.may_serve(needs))
+        self.devices.values().flatten().any(|(device, _)| device.may_serve(needs))
     }
 
     pub(super) fn add(&mut self, task: &PlacedTask) {

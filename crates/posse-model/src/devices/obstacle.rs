@@ -49,7 +49,7 @@ fn unsuitable(room: &NamedRoom, way: &Way<'_>, rules: &[DeviceRule]) -> Cause {
     if let Some(test) =
         request.selector.iter().find(|test| leaves_too_few(&|spec| test.is_met_by(&spec.attributes)))
     {
-        return Cause::new("with too few devices that match").detail(&test.describe());
+        return Cause::new("with too few devices that match").long_detail(&test.describe());
     }
     for (name, asked) in &request.capacities {
         if leaves_too_few(&|spec| portion(spec, name, *asked).is_some()) {
