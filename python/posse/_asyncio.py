@@ -152,6 +152,10 @@ class AsyncPosse(Handle):
         """When each waiting gang will start, if every gang runs for just its estimate."""
         return await _finish(self._runtime.forecast())
 
+    async def scale_up(self) -> Json:
+        """The fewest nodes of the `node_templates` that would start each waiting gang, and in which domain."""
+        return await _finish(self._runtime.scale_up())
+
     async def what_if(self, **keys: object) -> Json:
         """How `config`, `changes`, `nodes`, `nodes_like`, `gangs` or `nodes_for` would move the forecast."""
         return await _finish(self._runtime.what_if(keys))

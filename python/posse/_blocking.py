@@ -113,6 +113,10 @@ class Posse(Handle):
         """When each waiting gang will start, if every gang runs for just its estimate."""
         return self._runtime.forecast().wait()
 
+    def scale_up(self) -> Json:
+        """The fewest nodes of the `node_templates` that would start each waiting gang, and in which domain."""
+        return self._runtime.scale_up().wait()
+
     def what_if(self, **keys: object) -> Json:
         """How `config`, `changes`, `nodes`, `nodes_like`, `gangs` or `nodes_for` would move the forecast."""
         return self._runtime.what_if(keys).wait()

@@ -101,6 +101,8 @@ pub(crate) enum Command {
     Cancel(Target),
     /// Show when each of a server's waiting gangs will start
     Forecast(Remote),
+    /// Ask a server which nodes would start its waiting gangs
+    ScaleUp(Remote),
     /// List, add or remove a server's maintenance windows
     Maintain(crate::client::maintenance::Args),
     /// Show what gangs have used, lost and waited: on a server, or in a scenario

@@ -54,6 +54,7 @@ fn run(command: Command) -> Result<(), Error> {
         }
         Command::WhatIf(args) => what_if::run(&args),
         Command::Forecast(remote) => client::forecast(&remote),
+        Command::ScaleUp(remote) => client::scale_up(&remote),
         Command::Maintain(args) => client::maintenance::run(&args),
         Command::Explain(Explain { first, name, until, kube, scheduler_name, server, options }) => match name
         {

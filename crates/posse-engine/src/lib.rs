@@ -18,6 +18,7 @@ mod search;
 mod state;
 mod trial;
 
+pub use explain::Fit;
 pub use forecast::{Foresight, Premises};
 pub use plugins::{Call, Calls, PluginId, PluginSetup, Reply};
 pub use queue::{Catalog, Queue, QueueLog, Report};

@@ -170,6 +170,10 @@ pub(crate) async fn forecast(runtime: Runtime) -> Answer {
     runtime.tell(runtime.read_large(move |_| Ok(views::Forecast::of(&forecast))).await?).await
 }
 
+pub(crate) async fn scale_up(runtime: Runtime) -> Answer {
+    runtime.tell(runtime.in_turn(runtime.posse().scale_up().into_future()).await?).await
+}
+
 /// The windows that have not ended.
 pub async fn maintenance(runtime: Runtime) -> Answer {
     runtime.tell(views::Window::all(runtime.posse().maintenance().await?)).await

@@ -8,7 +8,7 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
-use posse::Name;
+use posse::{Name, ScaleUp};
 use posse_wire::views::{Explanation, Forecast, Gang, GangPage, NamedQueue, Node, Page, Window};
 
 use crate::openapi::{Api, Operation};
@@ -66,6 +66,10 @@ pub fn api() -> Api {
         .route(
             read("/v1/forecast", "Say when each waiting gang will start").json::<Forecast>(200),
             lists::forecast,
+        )
+        .route(
+            read("/v1/scale-up", "Say which nodes would start the waiting gangs").json::<ScaleUp>(200),
+            lists::scale_up,
         )
         .route(
             read("/v1/maintenance", "List the maintenance windows").json::<Vec<Window>>(200),

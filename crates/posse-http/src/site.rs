@@ -157,6 +157,12 @@ impl Runtime {
         self.pass_gate().await.and(response)
     }
 
+    /// Has a read that copies the whole runtime wait for its turn.
+    pub(crate) async fn in_turn<T>(&self, read: impl Future<Output = T>) -> T {
+        let _turn = self.0.large_reads.acquire().await;
+        read.await
+    }
+
     /// Runs work that takes time in the size of the cluster off the executor's threads.
     pub(crate) async fn read_large<T: Send + 'static>(
         &self,

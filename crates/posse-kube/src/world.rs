@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use posse::{Labels, Name, Time};
 
 use crate::dra::Catalog;
+use crate::objects::provisioning::ProvisioningRequest;
 use crate::objects::{
     Budget, CsiNode, HyperNode, Kind, Lease, Meta, Node, Owner, OwnerKey, PodGroup, PriorityClass, Queue,
     Reference, Workload,
@@ -32,6 +33,8 @@ pub(crate) struct World {
     pub(crate) queues: BTreeMap<Name, Queue>,
     pub(crate) hyper_nodes: BTreeMap<Name, HyperNode>,
     pub(crate) topology: Topology,
+    /// Only those that posse has made.
+    pub(crate) provisioning: BTreeMap<Name, ProvisioningRequest>,
     pub(crate) owners: HashMap<OwnerKey, Owner>,
     /// The kinds that posse may not list, and the kinds of owner that a dump lacks.
     pub(crate) unread: HashSet<Kind>,

@@ -44,6 +44,9 @@ pub(crate) enum Purpose {
     Suspend(OwnerKey),
     Resume(OwnerKey),
     Status(Reference),
+    /// Asks for nodes for the gang whose home this is.
+    Provision(Reference),
+    CleanUp,
     Event,
 }
 
@@ -202,9 +205,21 @@ impl Write {
     }
 
     pub(crate) fn delete(object: &Reference, purpose: Purpose) -> Self {
-        let body =
-            if object.uid.is_empty() { json!({}) } else { json!({ "preconditions": { "uid": object.uid } }) };
+        let body = json!({ "preconditions": { "uid": object.uid } });
         Self { method: Method::DELETE, ..Self::post(object.path(""), body, purpose) }
+    }
+
+    /// Makes a PodTemplate, or replaces the one that an earlier try has left.
+    pub(crate) fn put_template(namespace: &str, name: &str, body: Value, purpose: Purpose) -> Self {
+        let path = format!("{}?fieldManager=posse&force=true", template_path(namespace, name));
+        Self { media_type: "application/apply-patch+yaml", ..Self::patch(path, body, purpose) }
+    }
+
+    pub(crate) fn delete_template(namespace: &str, name: &str) -> Self {
+        Self {
+            method: Method::DELETE,
+            ..Self::post(template_path(namespace, name), json!({}), Purpose::CleanUp)
+        }
     }
 
     pub(crate) fn then(self, next: Self) -> Self {
@@ -249,7 +264,11 @@ impl Write {
     }
 }
 
-fn object_reference(object: &Reference) -> Value {
+fn template_path(namespace: &str, name: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/podtemplates/{name}")
+}
+
+pub(crate) fn object_reference(object: &Reference) -> Value {
     let (Reference { namespace, name, uid, .. }, resource) = (object, object.kind.resource(object.version));
     json!({ "apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name, "uid": uid })
 }

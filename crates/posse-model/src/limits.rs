@@ -35,6 +35,8 @@ pub const QUEUES: usize = 100_000;
 pub const QUEUE_DEPTH: usize = 32;
 /// Users, and groups, with a limit of their own in one queue.
 pub const LIMITS_PER_QUEUE: usize = 100_000;
+/// Node templates.
+pub const NODE_TEMPLATES: usize = 256;
 /// Pools.
 pub const POOLS: usize = 128;
 

@@ -174,6 +174,10 @@ impl Node {
         limits::at_most(limits::ENTRIES, self.taints.len(), "taints")
     }
 
+    pub(crate) fn unlabelled(&self, keys: &[Name]) -> Self {
+        Self { labels: self.labels.iter().filter(|(key, _)| !keys.contains(key)).collect(), ..self.clone() }
+    }
+
     fn with_named(mut self, devices: Vec<Device>, counters: BTreeMap<Name, Quantity>) -> Self {
         for (resource, _) in self.named.take().iter().flat_map(|old| old.totals.iter()) {
             self.resources.remove(resource);

@@ -212,6 +212,10 @@ impl Runtime {
         self.call(async |posse| Ok(views::Forecast::of(&posse.forecast().await?)))
     }
 
+    fn scale_up(&self) -> Call {
+        self.call(async |posse| posse.scale_up().await)
+    }
+
     fn what_if(&self, keys: Bound<'_, PyAny>) -> PyResult<Call> {
         let question = decode::<WhatIfForm>(&keys).and_then(|form| form.build(true)).map_err(refuse)?;
         Ok(self.call(async move |posse| Ok(views::Comparison::of(&posse.what_if(question).await?))))

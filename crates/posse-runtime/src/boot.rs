@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub(crate) search_allowance: Option<u32>,
     pub(crate) restore: Option<Restore>,
     pub(crate) keep_usage: Option<std::time::Duration>,
+    /// Whether it is a copy of another runtime, in which nothing really happens.
+    pub(crate) is_copy: bool,
     /// Set for a copy that makes a forecast.
     pub(crate) errand: Option<Errand>,
 }
@@ -62,7 +64,7 @@ pub(crate) async fn start(plan: Plan) -> Result<Posse> {
     let (send_thread, thread) = channel::bounded::<CoreThread>(1);
     let (send_posse, posse) = oneshot::channel();
     let (alive, ended) = channel::bounded::<()>(0);
-    let is_copy = plan.errand.is_some();
+    let is_copy = plan.is_copy;
     let run = move || {
         let _alive = alive;
         let _silence = is_copy.then(|| tracing::dispatcher::set_default(&SILENCE));

@@ -201,6 +201,7 @@ impl Builder {
                 search_allowance,
                 restore,
                 keep_usage: self.keep_usage,
+                is_copy: false,
                 errand: None,
             },
             locator,

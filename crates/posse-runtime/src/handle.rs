@@ -6,8 +6,8 @@ use std::time::Duration;
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use posse_engine::api::{
-    Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, QueueStatus, Reason, Snapshot, Usage,
-    UsageQuery, UsageRow, WindowStatus,
+    Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, QueueStatus, Reason, ScaleUp,
+    Snapshot, Usage, UsageQuery, UsageRow, WindowStatus,
 };
 use posse_engine::{Answer, Premises, Query, prepare_changes};
 use posse_model::cluster::Cluster;
@@ -263,6 +263,15 @@ impl Posse {
         Call::new(async { question.answer(self.moment().await?, self.cluster().await?).await })
     }
 
+    /// The fewest nodes of the configuration's [templates](posse_model::config::Config::node_template) that would
+    /// start each waiting gang, and in which domain. Like a forecast, it is worked out on a copy.
+    ///
+    /// # Errors
+    /// [`Error::Config`] if there are no templates.
+    pub fn scale_up(&self) -> Call<'_, ScaleUp> {
+        Call::new(async { crate::forecast::scale_up::answer(self.moment().await?).await })
+    }
+
     /// The maintenance windows that have not ended, each with the gangs that would run into it.
     pub fn maintenance(&self) -> Call<'_, Vec<WindowStatus>> {
         Call::new(self.request(1, Request::Maintenance))
@@ -445,7 +454,7 @@ impl Posse {
         }
     }
 
-    async fn query(&self, query: Query) -> Result<Answer> {
+    pub(crate) async fn query(&self, query: Query) -> Result<Answer> {
         self.request(1, |reply| Request::Query(query, reply)).await?.map(|(answer, _)| answer)
     }
 

@@ -25,18 +25,19 @@
 //! - [`Device`] and [`DeviceRequest`] are for devices that differ or overlap, such as MIG partitions.
 //! - [`Ticket`], [`Events`] and [`Explanation`] report what happened, and why.
 //! - [`Forecast`] says when each gang will start, and [`WhatIf`] asks what a change would do to that.
+//! - [`ScaleUp`] says which nodes to add.
 //! - [`plugin`] has the traits for your own filters, scores and orders.
 
 pub use posse_engine::api::{
     Change, Comparison, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, ExpectedEviction,
-    ExpectedStart, Explanation, Failure, FailureCause, Forecast, GangState, GangStatus, GangSummary,
-    LimitKind, NoEviction, Obstacle, Origin, Outcome, Progress, QueueResource, QueueStatus, Reason,
-    ReleaseCause, RoleRoom, Running, Shortfall, Snapshot, Usage, UsageBy, UsageQuery, UsageRow, Warning,
-    WindowStatus,
+    ExpectedStart, Explanation, Failure, FailureCause, Forecast, GangNodes, GangState, GangStatus,
+    GangSummary, LimitKind, NewNodes, NoEviction, Obstacle, Origin, Outcome, Progress, QueueResource,
+    QueueStatus, Reason, ReleaseCause, RoleRoom, Running, ScaleUp, Shortfall, Snapshot, Usage, UsageBy,
+    UsageQuery, UsageRow, Warning, WindowStatus,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};
-pub use posse_model::config::{Action, Config, Limit, Queue, QueueState};
+pub use posse_model::config::{Action, Config, Limit, NodeTemplate, Queue, QueueState};
 pub use posse_model::{
     Cause, Device, DeviceRequest, DeviceRule, Effect, Entitlement, Gang, GangInfo, Grant, Labels, Name,
     Needs, Node, Port, Portions, Quantity, Requirement, Resources, Role, Seconds, Serviced, Spread, Subgroup,

@@ -157,6 +157,11 @@ pub(crate) fn forecast(Remote { server, output }: &Remote) -> Result<(), Error> 
     show(*output, &Worded(forecast, text::forecast))
 }
 
+pub(crate) fn scale_up(Remote { server, output }: &Remote) -> Result<(), Error> {
+    let answer = service::run(Client::new(server)?.get::<posse::ScaleUp>(&["scale-up"], &[]))?;
+    show(*output, &Worded(answer, posse_wire::views::write_scale_up))
+}
+
 pub(crate) fn what_if(question: &impl Serialize, server: &Server) -> Result<Comparison, Error> {
     service::run(Client::new(server)?.post("what-if", question))
 }

@@ -28,6 +28,9 @@ pub struct Excess {
     /// If it is a cluster resource, how much of it there is in all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<Total>,
+    /// Whether a limit that more nodes would not raise stops the gang too, such as a capability.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_capped: bool,
 }
 
 /// Which limit an [`Excess`] is about.

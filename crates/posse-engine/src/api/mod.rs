@@ -14,6 +14,7 @@ mod meter;
 mod queue_status;
 mod reason;
 mod running;
+mod scale_up;
 mod status;
 mod usage;
 
@@ -32,5 +33,6 @@ pub use meter::{Meter, Reading, Spell};
 pub use queue_status::{QueueResource, QueueStatus, Warning};
 pub use reason::{Obstacle, Reason, Shortfall};
 pub use running::Running;
+pub use scale_up::{GangNodes, NewNodes, ScaleUp};
 pub use status::{GangState, GangStatus, GangSummary, Snapshot};
 pub use usage::{Usage, UsageBy, UsageQuery, UsageRow, UsageSum};

@@ -128,16 +128,28 @@ pub enum Reason {
 impl Reason {
     /// Whether more nodes could let the gang start, so that an autoscaler should hear of it.
     ///
-    /// They could if it lacks room, or if what it needs is used by others or guaranteed to them. They could not if a
-    /// capability, a cluster resource, a plugin or a reservation holds it back.
+    /// They could if it lacks room, if the room is reserved, or if what it needs is used by others or guaranteed to
+    /// them. They could not if a capability, a cluster resource or a plugin holds it back, or if even an empty domain
+    /// is too small for it. This takes any kind of node to be for sale, and no domain to grow past the largest.
+    /// [`ScaleUp`](super::ScaleUp) goes by node templates instead.
     pub fn would_more_nodes_help(&self) -> bool {
         match self {
-            Self::NoRoom(_) | Self::NoDomain { .. } => true,
+            Self::NoRoom(shortfall) => !shortfall.is_capped && !shortfall.outgrows_domains(),
+            Self::NoDomain { .. } | Self::Reserved { .. } => true,
             Self::QueueLimit(excess) => {
-                matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees) && excess.count.is_none()
+                matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees)
+                    && excess.count.is_none()
+                    && !excess.is_capped
             }
             _ => false,
         }
+    }
+}
+
+impl Shortfall {
+    /// Whether there are nodes that suit the gang, and no domain has enough of them.
+    pub fn outgrows_domains(&self) -> bool {
+        self.is_never && self.nearest.is_some() && self.holds > 0 && !self.is_beside_own_tasks
     }
 }
 
@@ -171,6 +183,9 @@ pub struct Shortfall {
     /// Whether the gang would not fit even with every task gone, so that no wait would help. The other fields are then
     /// about that empty cluster.
     pub is_never: bool,
+    /// Whether a limit that more nodes would not raise stops the gang too, such as a capability.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_capped: bool,
     /// The nearest name, if it asks for a resource that no node has had.
     pub hint: Option<String>,
 }

@@ -2,6 +2,7 @@
 //!
 //! An [`Inquiry`] has only a trial, so it cannot change the record.
 
+mod fit;
 mod never;
 
 use foldhash::HashMap;
@@ -22,6 +23,7 @@ use crate::search::Request;
 use crate::search::demand::{Demand, Picks, demand_of};
 use crate::state::{ClaimKind, GangRecord, charges};
 use crate::trial::Trial;
+pub use fit::Fit;
 use never::EmptyCluster;
 
 /// Gangs that are equal in this have the same outcome.

@@ -15,7 +15,11 @@ pub(crate) mod waking;
 
 use std::collections::BTreeSet;
 
+use std::cmp::Reverse;
+use std::sync::Arc;
+
 use foldhash::HashMap;
+use posse_model::spec::GangSpec;
 use posse_model::{Cause, Name, Time};
 use posse_plugin::host::Purpose;
 
@@ -442,6 +446,18 @@ impl Line {
             class.demand.stated.as_ref().and_then(|stated| accounts.refusal(payer, stated, IdleRoom::Counts));
         let refused = breach.map(|breach| accounts.reason(&breach, payer, gang.spec.info.stated_resources()));
         refused.or_else(|| class.failure.as_deref().cloned())
+    }
+
+    /// The gangs that wait for their minimum, by their queues' priorities and then by their turns.
+    pub(crate) fn in_order(&self, record: &Record) -> Vec<Arc<GangSpec>> {
+        let waiting = self.waiters.iter().filter_map(|(id, waiter)| {
+            let gang = record.gangs.get(*id).filter(|gang| gang.is_below_minimum())?;
+            let queue = record.accounts.find(gang.spec.info.queue())?;
+            Some((Reverse(record.accounts[queue].settings.priority), waiter.turn.as_ref()?, &gang.spec))
+        });
+        let mut waiting: Vec<_> = waiting.collect();
+        waiting.sort_unstable_by_key(|(priority, turn, _)| (*priority, *turn));
+        waiting.into_iter().map(|(.., spec)| spec.clone()).collect()
     }
 
     /// A gang's place, from 1, among those of its queue that wait for their minimum.

@@ -116,6 +116,16 @@ impl Accounts {
         self.tightest(payer, dimension, 0, true).left
     }
 
+    /// Whether a limit that more nodes would not raise refuses `ask`.
+    pub(crate) fn is_capped(&self, payer: &Payer, ask: &Amounts) -> bool {
+        self.start_breach(payer).is_some()
+            || ask.iter().any(|(dimension, needed)| {
+                let is_count = self.dimensions.is_cluster_resource(dimension);
+                let tightest = self.tightest(payer, dimension, needed, is_count);
+                tightest.left < needed && (is_count || tightest.queue != QueueId::ROOT)
+            })
+    }
+
     /// Whether no nodes could hold this much, whatever the limits.
     pub(crate) fn exceeds_idle(&self, ask: &Amounts) -> bool {
         ask.iter().any(|(dimension, amount)| amount > self.idle(dimension))
@@ -211,6 +221,7 @@ impl Accounts {
             user,
             group,
             is_pinned: payer.is_pinned,
+            is_capped: false,
             resource: self.dimensions.name(breach.dimension).or(unknown).cloned(),
             needed: total(breach.needed),
             left: total(breach.left),

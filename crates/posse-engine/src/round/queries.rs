@@ -8,9 +8,9 @@ use posse_model::{Invalid, Name, NodeSet};
 
 use super::Saved;
 use super::confirms::Confirms;
-use crate::api::{Explanation, NoEviction, Outcome, QueueStatus, Reason};
+use crate::api::{Explanation, LimitKind, NoEviction, Outcome, QueueStatus, Reason};
 use crate::decide::passing;
-use crate::explain::Inquiry;
+use crate::explain::{Fit, Inquiry};
 use crate::ids::GangId;
 use crate::index::{Freshness, Index, ShapeId};
 use crate::line::Line;
@@ -27,6 +27,10 @@ pub enum Query {
     DryRun(Arc<GangSpec>),
     /// The reason of every gang that is below its minimum, or of those among these.
     Reasons(Option<Vec<Name>>),
+    /// The gangs that wait for their minimum, in the order of their turns.
+    Line,
+    /// Whether this gang fits in idle room, behind the reservations of only these gangs.
+    Fit(Name, Vec<Name>),
     /// Every queue's status.
     Queues,
     /// What this queue order has learnt.
@@ -46,6 +50,10 @@ pub enum Answer {
     Explained(Option<Explanation>),
     /// The gangs in the order of submission.
     Reasons(Vec<(Name, Reason)>),
+    /// First come those of the queues with the highest priority.
+    Line(Vec<Arc<GangSpec>>),
+    /// What a turn would find.
+    Fit(Fit),
     /// Each queue is followed by those below it.
     Queues(Vec<QueueStatus>),
     /// The history, which is empty after a restore, or why there is none.
@@ -129,6 +137,10 @@ impl Pending {
             Query::Reasons(among) => {
                 inquire(false, &|explainer| Answer::Reasons(explainer.reasons(among.as_deref())))
             }
+            Query::Fit(gang, earlier) => {
+                inquire(false, &|explainer| Answer::Fit(explainer.fit(gang, earlier)))
+            }
+            Query::Line => Some(Answer::Line(line.in_order(record))),
             Query::Queues => Some(Answer::Queues(record.setup.queue_statuses(&mut record.accounts))),
             // The allocator takes these out first.
             Query::SaveEverything => None,
@@ -172,9 +184,29 @@ impl Explainer<'_> {
         Some(Explanation { place_in_line: self.line.position(gangs, gang), ..self.explain(gang) })
     }
 
+    fn fit(&mut self, name: &str, earlier: &[Name]) -> Fit {
+        let (gangs, claims) = (self.inquiry.trial.gangs, self.inquiry.trial.claims);
+        let waits = |gang: &&GangRecord| {
+            gang.is_below_minimum() && gang.standby().is_none() && claims.promised_wait(gang.id).is_none()
+        };
+        let Some(gang) = gangs.find(name).map(|id| &gangs[id]).filter(waits) else { return Fit::Barred };
+        match self.line.known_reason(&self.inquiry.trial, gang) {
+            _ if self.inquiry.is_capped(gang) => Fit::Barred,
+            Some(Reason::QueueLimit(_)) if gang.lacks_tasks() => Fit::NoAdmission,
+            Some(Reason::QueueLimit(_)) | None => {
+                let owners = claims.reservations().map(|(owner, _)| owner);
+                let is_later =
+                    |owner: &GangId| gangs.get(*owner).is_some_and(|owner| !earlier.contains(owner.name()));
+                self.inquiry.fit(self.line.examinee(gang), &owners.filter(is_later).collect::<Vec<_>>())
+            }
+            Some(_) => Fit::Barred,
+        }
+    }
+
     fn dry_run(&mut self, spec: &Arc<GangSpec>) -> Explanation {
         let gang = GangRecord::new(GangId::default(), spec.clone(), 0, self.inquiry.trial.now);
-        self.inquiry.examine(self.line.examinee(&gang))
+        let explanation = self.inquiry.examine(self.line.examinee(&gang));
+        self.with_cap(&gang, explanation)
     }
 
     fn reasons(&mut self, among: Option<&[Name]>) -> Vec<(Name, Reason)> {
@@ -193,6 +225,25 @@ impl Explainer<'_> {
     }
 
     fn explain(&mut self, gang: &GangRecord) -> Explanation {
+        let explanation = self.find_outcome(gang);
+        self.with_cap(gang, explanation)
+    }
+
+    /// Notes if a gang that lacks room, or a part of the cluster's total, is at a limit of its own too.
+    fn with_cap(&mut self, gang: &GangRecord, mut explanation: Explanation) -> Explanation {
+        match &mut explanation.outcome {
+            Outcome::Waits(Reason::NoRoom(shortfall)) => shortfall.is_capped = self.inquiry.is_capped(gang),
+            Outcome::Waits(Reason::QueueLimit(excess))
+                if matches!(excess.limit, LimitKind::Total | LimitKind::Guarantees) =>
+            {
+                excess.is_capped = excess.count.is_none() && self.inquiry.is_capped(gang);
+            }
+            _ => {}
+        }
+        explanation
+    }
+
+    fn find_outcome(&mut self, gang: &GangRecord) -> Explanation {
         let (trial, claims) = (&self.inquiry.trial, self.inquiry.trial.claims);
         if let Some(reason) = gang.standby_reason() {
             return Explanation::waits(reason);

@@ -89,6 +89,7 @@ impl Search<'_> {
             is_beside_own_tasks: !self.trial.placed().is_empty(),
             gave_up: self.gave_up,
             is_never: false,
+            is_capped: false,
             hint: None,
         }))
     }

@@ -4,6 +4,7 @@ use posse::{Labels, Name};
 use serde::de::DeserializeOwned;
 
 use super::agenda::Dirty;
+use crate::objects::provisioning::ProvisioningRequest;
 use crate::objects::{self, Bare, Kind, Meta, Owner, PodGroup, Reference, decode};
 use crate::workloads::{self, keys};
 use crate::world::World;
@@ -89,7 +90,11 @@ pub(super) fn replace(
             world.devices.is_outdated |= store!(world.devices.taint_rules, key, read(written)?)
         }
         Kind::ResourceSlice => world.devices.put_slice(key, read(written)?),
-        Kind::ProvisioningRequest => {}
+        Kind::ProvisioningRequest => {
+            let new =
+                read::<ProvisioningRequest>(written)?.filter(|of| of.gang(&world.scheduler_names).is_some());
+            store!(world.provisioning, key, new);
+        }
         Kind::HyperNode => {
             dirty.topology |= store!(world.hyper_nodes, key, read::<objects::HyperNode>(written)?)
         }

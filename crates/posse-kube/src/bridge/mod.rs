@@ -229,6 +229,10 @@ impl Bridge {
                 agenda.dirty.sweep.storage = true;
             }
             (Purpose::Devices(claim), outcome) => devices.allocator.settle(&claim, outcome, pods, agenda),
+            (Purpose::Provision(home), Outcome::Outdated(cause) | Outcome::Refused(cause)) => {
+                agenda.complain((home, format!("its ProvisioningRequest could not be made: {cause}")))
+            }
+            (Purpose::CleanUp, Outcome::Refused(cause)) => tracing::warn!("cannot clean up: {cause}"),
             (Purpose::Nominate, _) => promises.settle_nomination(),
             (Purpose::Taint(node), outcome) => promises.taints.settle(&node, &outcome, agenda),
             (Purpose::Suspend(owner), outcome) => {
@@ -239,7 +243,7 @@ impl Bridge {
             }
             (Purpose::Status(object), outcome) => agenda.outbox.settle_status(&object, &outcome),
             (Purpose::Event, Outcome::Refused(cause)) => tracing::debug!("an event was refused: {cause}"),
-            (Purpose::Claim(..) | Purpose::Event, _) => {}
+            (Purpose::Claim(..) | Purpose::Provision(_) | Purpose::CleanUp | Purpose::Event, _) => {}
         }
     }
 
@@ -323,6 +327,7 @@ impl Bridge {
             _ => intake::replace(&mut self.world, &mut self.agenda.dirty, kind, key, written)?,
         }
         self.agenda.dirty.catalog |= (Kind::DeviceClass..=Kind::DeviceTaintRule).contains(&kind);
+        self.agenda.outbox.has_news |= kind == Kind::ProvisioningRequest;
         if kind.is_owner() {
             self.evictions.suspensions.note(&(kind, key.clone()), &self.world);
         }

@@ -8,8 +8,8 @@ use posse_model::config::Settings;
 use super::agenda::Agenda;
 use crate::objects::{Kind, Reference};
 use crate::plugins;
-use crate::translate::queues;
 use crate::translate::topology::Topology;
+use crate::translate::{node, queues};
 use crate::world::World;
 
 /// The ending of the closed leaf that keeps counting what ran in a queue before that had children.
@@ -63,6 +63,9 @@ impl Setup {
         let config = plugins::NAMES
             .into_iter()
             .fold(self.base.clone().topology(world.topology.levels()), Config::plugin);
+        let templates = Settings::of(&self.base).node_templates.iter();
+        let config = templates
+            .fold(config, |config, (name, of)| config.node_template(name, node::template(of.clone())));
         self.config =
             self.queues.iter().fold(config, |config, (name, queue)| config.queue(name, queue.clone()));
         (agenda.dirty.queues, agenda.dirty.all_gangs) = (false, true);

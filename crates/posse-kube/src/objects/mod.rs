@@ -7,6 +7,7 @@ mod lease;
 mod node;
 mod owner;
 mod pod;
+pub(crate) mod provisioning;
 mod requests;
 mod selector;
 mod storage;

@@ -1,6 +1,6 @@
 //! A Node as posse's node.
 
-use posse::{Labels, Name, Node, Serviced, Window};
+use posse::{Labels, Name, Node, NodeTemplate, Serviced, Window};
 
 use crate::objects::{self, Amounts, NODE_NAME, parse_time};
 use crate::plugins::{ATTACH_LIMIT, OVERUSED, UNSCHEDULABLE};
@@ -11,6 +11,10 @@ pub(super) const CLUSTER: &str = "posse.dev/cluster";
 
 /// The key of the taint that keeps other schedulers off a node while it is cleared. Its value names the scheduler.
 pub(crate) const CLEARING: &str = "posse.dev/clearing";
+
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The kubelet's default.
+const PODS_PER_NODE: u32 = 110;
 
 const MAINTENANCE: &str = "posse.dev/maintenance";
 
@@ -28,6 +32,12 @@ pub(crate) fn window(object: &objects::Node) -> Result<Option<Window>, String> {
             "annotation {MAINTENANCE}: expected two times, as in 2027-03-02T08:00:00Z/2027-03-02T12:00:00Z"
         )),
     }
+}
+
+/// A node template whose nodes have what every node here has.
+pub(crate) fn template(stated: NodeTemplate) -> NodeTemplate {
+    let base = Node::new("template").label(CLUSTER, "").resource("pods", PODS_PER_NODE);
+    stated.based_on(base).name_label(NODE_NAME).name_label(HOSTNAME)
 }
 
 /// The labels that a node selector can read of a node.

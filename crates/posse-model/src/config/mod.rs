@@ -5,6 +5,7 @@ mod pools;
 mod queue;
 mod queue_edits;
 mod queues;
+mod template;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use pools::{AnyOf, PoolId, Pools};
 pub use queue::{Limit, LimitSettings, Queue, QueueSettings, QueueState, Quota};
 pub use queue_edits::{QueueEdits, QueueKeys};
 pub use queues::Queues;
+pub use template::NodeTemplate;
 
 use crate::forms::Retries;
 use crate::{Invalid, Name, Quantity, Resources, Seconds, limits};
@@ -108,6 +110,12 @@ impl Config {
         self
     }
 
+    /// Adds a kind of node that an autoscaler can add, or replaces the one of its name.
+    pub fn node_template(mut self, name: impl Into<Name>, template: NodeTemplate) -> Self {
+        self.0.node_templates.insert(name.into(), template);
+        self
+    }
+
     /// Each cluster resource, with how much of it there is.
     pub fn resources(&self) -> impl Iterator<Item = (&Name, Quantity)> {
         self.0.resources.iter().map(|(name, amount)| (name, *amount))
@@ -135,16 +143,18 @@ impl Config {
     }
 
     pub(crate) fn check_level(&self, level: Option<&Name>) -> Result<(), Invalid> {
+        Self::check_among(self.levels(), level)
+    }
+
+    fn check_among(levels: &[Name], level: Option<&Name>) -> Result<(), Invalid> {
         match level {
-            Some(level) if self.levels().is_empty() => {
+            Some(level) if levels.is_empty() => {
                 let level = posse_input::printable(level, 80);
                 Err(Invalid::new(format!(
                     "unknown topology level `{level}`; list it in the configuration's `topology.levels`"
                 )))
             }
-            Some(level) if !self.levels().contains(level) => {
-                Err(Invalid::unknown("topology level", level, self.levels()))
-            }
+            Some(level) if !levels.contains(level) => Err(Invalid::unknown("topology level", level, levels)),
             _ => Ok(()),
         }
     }
@@ -167,6 +177,9 @@ pub struct Settings {
     pub pools: Pools,
     /// Counts that belong to no node, such as licences. Tasks request them like any other resource.
     pub resources: BTreeMap<Name, Quantity>,
+    /// The kinds of node that an autoscaler can add, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_templates: BTreeMap<Name, NodeTemplate>,
     /// How long a gang that was admitted before it had tasks holds its quota.
     pub admission_hold: Seconds,
     /// How long a gang may run below its minimum after a loss, before it is evicted and waits again.
@@ -227,6 +240,9 @@ impl Default for Serve {
 pub struct Kubernetes {
     /// Evicts a gang that is not repaired in time even if its owner would not survive that.
     pub requeue_all: bool,
+    /// Asks for the nodes of each gang by a ProvisioningRequest of this class. It needs `node_templates`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provisioning_class: Option<Name>,
 }
 
 impl Default for Settings {
@@ -247,6 +263,7 @@ impl Default for Settings {
             queues: Queues::default(),
             pools: Pools::default(),
             resources: BTreeMap::new(),
+            node_templates: BTreeMap::new(),
             admission_hold: Seconds(Duration::from_secs(300)),
             repair_timeout: Seconds(Duration::from_secs(60)),
             retry_backoff: Seconds(Duration::from_secs(10)),
@@ -292,6 +309,15 @@ impl Settings {
         limits::at_most(limits::ENTRIES, self.resources.len(), "resources")?;
         for name in self.resources.keys() {
             self.check_cluster_resource(name).map_err(|invalid| invalid.under(name).under("resources"))?;
+        }
+        limits::at_most(limits::NODE_TEMPLATES, self.node_templates.len(), "node_templates")?;
+        for (name, template) in &self.node_templates {
+            let checked = name.check().and_then(|()| template.check(levels));
+            checked.map_err(|invalid| invalid.under(name).under("node_templates"))?;
+        }
+        if self.kubernetes.provisioning_class.is_some() && self.node_templates.is_empty() {
+            let cause = Invalid::new("it needs `node_templates`, which say what can be asked for");
+            return Err(cause.under("provisioning_class").under("kubernetes"));
         }
         if !(self.reclaim_ratio > 0.0 && self.reclaim_ratio.is_finite()) {
             return Err(Invalid::new("expected a number above 0").under("reclaim_ratio"));

@@ -9,10 +9,10 @@ use crate::devices::whole;
 use crate::{Device, DeviceRequest, Invalid, Name, Portions, Quantity, Requirement, limits};
 
 /// A named device of a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-pub(super) struct DeviceForm {
+pub(crate) struct DeviceForm {
     /// Unique on its node.
     name: Name,
     /// Makes so many devices, called `name-0`, `name-1` and so on.
@@ -53,7 +53,7 @@ pub(super) struct DeviceForm {
 }
 
 impl DeviceForm {
-    pub(super) fn of(Device(spec): &Device) -> Result<Self, Invalid> {
+    pub(crate) fn of(Device(spec): &Device) -> Result<Self, Invalid> {
         spec.flaw.check()?;
         Ok(Self {
             name: spec.name.clone(),
@@ -73,7 +73,7 @@ impl DeviceForm {
     }
 
     /// The devices of a node's list. An error names the entry as it was written, before any `count`.
-    pub(super) fn build_all(forms: &[Self]) -> Result<Vec<Device>, Invalid> {
+    pub(crate) fn build_all(forms: &[Self]) -> Result<Vec<Device>, Invalid> {
         let count: usize = forms.iter().map(|form| form.count.unwrap_or(1) as usize).sum();
         limits::at_most(limits::DEVICES_PER_NODE as usize, count, "devices")?;
         let mut devices = Vec::with_capacity(count);

@@ -11,6 +11,7 @@ mod role;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+pub(crate) use device::DeviceForm;
 pub use gang::{GangForm, Retries};
 pub use node::NodeForm;
 pub use placed::PlacedTaskForm;

@@ -17,7 +17,7 @@ use super::Errand;
 use crate::actors::node_cache::{FromHost, NodeCache, Request};
 use crate::boot::{self, Plan, Restore};
 use crate::recipes::Cookbook;
-use crate::{Error, Result};
+use crate::{Error, Posse, Result};
 
 /// A runtime that can be copied. A handle does not keep it, since that would keep the plugins' factories after a shutdown.
 #[derive(Clone)]
@@ -50,6 +50,21 @@ impl Original {
 impl Moment {
     /// Runs a copy forward, with another configuration if one is given. Dropping the future stops the copy.
     pub(crate) async fn forecast(self, premises: Premises, config: Option<Config>) -> Result<Forecast> {
+        let (reply, forecast) = oneshot::channel();
+        let errand = Errand { premises, is_in_real_time: self.original.is_in_real_time, reply };
+        let (_copy, left_out) = self.copy(config, Some(errand)).await?;
+        let mut forecast = forecast.await.map_err(|_| Error::Stopped)?;
+        forecast.left_out = left_out.iter().map(|plugin| Name::clone(&plugin)).collect();
+        forecast.left_out.sort();
+        Ok(forecast)
+    }
+
+    /// Starts a copy, which is paused unless it has an errand. The set gets the plugins that it leaves out.
+    pub(super) async fn copy(
+        self,
+        config: Option<Config>,
+        errand: Option<Errand>,
+    ) -> Result<(Posse, Arc<DashSet<Name>>)> {
         let Self { original, saved } = self;
         let loaded = config.unwrap_or_else(|| saved.record.config().clone());
         let config = saved.record.with_queue_edits(loaded.clone());
@@ -60,7 +75,6 @@ impl Moment {
             Arc::new(InCopy { name: name.clone(), own, stand_in, left_out: left_out.clone() })
         });
         let recipes = cookbook.recipes(&config).map_err(Error::Config)?;
-        let (reply, forecast) = oneshot::channel();
         let plan = Plan {
             config,
             cookbook,
@@ -68,21 +82,19 @@ impl Moment {
             threads: 1,
             has_manual_clock: true,
             is_lockstep: false,
-            is_paused: false,
+            is_paused: errand.is_none(),
+            is_copy: true,
             event_buffer: 0,
             search_allowance: original.search_allowance,
             restore: Some(Restore { saved, loaded, usage: None }),
             keep_usage: None,
-            errand: Some(Errand { premises, is_in_real_time: original.is_in_real_time, reply }),
+            errand,
         };
-        let _copy = boot::start(plan).await.map_err(|error| match error {
+        let copy = boot::start(plan).await.map_err(|error| match error {
             Error::Restore(invalid) => Error::Config(Invalid::new(invalid.cause())),
             other => other,
         })?;
-        let mut forecast = forecast.await.map_err(|_| Error::Stopped)?;
-        forecast.left_out = left_out.iter().map(|plugin| Name::clone(&plugin)).collect();
-        forecast.left_out.sort();
-        Ok(forecast)
+        Ok((copy, left_out))
     }
 }
 

@@ -7,6 +7,8 @@
 mod copy;
 mod player;
 mod recent;
+pub(crate) mod scale_up;
+mod sites;
 mod what_if;
 
 pub(crate) use copy::{Moment, Original};

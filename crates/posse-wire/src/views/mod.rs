@@ -6,6 +6,7 @@ mod forecast;
 mod gang;
 mod node;
 mod queue;
+mod scale_up;
 mod window;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub use node::Node;
 pub use posse_engine::api::EventForm as Event;
 pub use posse_model::forms::PlacedTaskForm as Task;
 pub use queue::{NamedQueue, Queue};
+pub use scale_up::write_scale_up;
 pub use window::Window;
 
 /// Kubernetes quantities by resource.

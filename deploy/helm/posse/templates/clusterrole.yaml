@@ -21,6 +21,25 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, devicetaintrules]
+    verbs: [list, watch]
+  # A ResourceClaim gets a finalizer, and one is made for a pod's extended resources.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, patch, create, delete]
+  # From Kubernetes 1.36 on, writing an allocation takes the second too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch{{ if .Values.provisioningRequests }}, create, delete{{ end }}]
+  {{- if .Values.provisioningRequests }}
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create, patch, delete]
+  {{- end }}
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses, podgroups, workloads]
     verbs: [list, watch]

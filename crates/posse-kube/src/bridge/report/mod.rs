@@ -1,7 +1,9 @@
 //! Works out the status that pods, PodGroups and Queues should show.
 
 mod groups;
+mod provisioning;
 mod queues;
+mod scale_ups;
 mod starts;
 mod waits;
 
@@ -25,7 +27,9 @@ use crate::objects::{Kind, Reference, timestamp};
 use crate::translate::digest;
 use crate::world::World;
 use crate::writes::{Note, Write};
+use provisioning::Provisioning;
 use queues::QueueReporter;
+use scale_ups::ScaleUps;
 use starts::Starts;
 use waits::{UNSCHEDULABLE, gist};
 
@@ -61,6 +65,8 @@ pub(super) struct Reporter {
     said: HashMap<Name, Said>,
     queues: QueueReporter,
     starts: Starts,
+    scale_ups: ScaleUps,
+    provisioning: Provisioning,
 }
 
 #[derive(Default)]
@@ -83,6 +89,7 @@ impl Reporter {
         let mut waits = waits(view, &gangs, EXPLAINED_AT_ONCE, agenda.now).await?;
         self.add_details(view, &mut waits, agenda).await?;
         self.add_starts(view, &mut waits, agenda);
+        self.add_nodes(view, &mut waits, agenda);
         for name in gangs {
             self.report_gang(view, &name, waits.get(&name), agenda);
         }
@@ -137,6 +144,14 @@ impl Reporter {
         waits.iter_mut().for_each(|(gang, wait)| wait.message += &self.starts.detail(gang));
     }
 
+    fn add_nodes(&mut self, view: &View<'_>, waits: &mut HashMap<Name, Wait>, agenda: &mut Agenda) {
+        if !view.setup.settings().node_templates.is_empty() {
+            agenda.outbox.has_news |= self.scale_ups.follow(view.posse, waits);
+            waits.iter_mut().for_each(|(gang, wait)| self.scale_ups.apply(gang, wait));
+        }
+        self.provisioning.follow(view, &self.scale_ups.verdicts, waits, agenda);
+    }
+
     fn report_gang(&mut self, view: &View<'_>, name: &Name, wait: Option<&Wait>, agenda: &mut Agenda) {
         let Some(group) = view.gangs.all.get(name) else { return };
         let pods: Vec<&Tracked> =
@@ -182,7 +197,8 @@ fn offer_all(updates: Vec<(Reference, Option<Update>)>, agenda: &mut Agenda) {
 
 fn pod_update(pod: &Tracked, wait: Option<&Wait>, now: Time) -> Option<Update> {
     // The API server gives a gated pod its condition.
-    let Wait { reason, message, .. } = Wait::of_pod(pod, wait).filter(|_| !pod.object.is_gated)?;
+    let Wait { reason, message, provisioning, .. } =
+        Wait::of_pod(pod, wait).filter(|_| !pod.object.is_gated)?;
     let shown = pod.object.scheduled.as_ref().filter(|shown| shown.status == "False");
     let is_minor =
         shown.is_some_and(|shown| shown.reason == reason && gist(&shown.message) == gist(&message));
@@ -193,8 +209,16 @@ fn pod_update(pod: &Tracked, wait: Option<&Wait>, now: Time) -> Option<Update> {
     let condition = json!({ "type": "PodScheduled", "status": "False", "reason": reason, "message": message, "lastTransitionTime": since });
     // The version keeps this from landing after a bind.
     let version = Some(&pod.object.metadata.resource_version.0);
+    let mut write = Write::status(pod.reference(), version, json!({ "conditions": [condition] }));
+    // In the same write, so that no autoscaler sees the pod as one to add a node for by itself.
+    if let Some((request, class)) = provisioning {
+        write.body["metadata"]["annotations"] = json!({
+            "autoscaling.x-k8s.io/consume-provisioning-request": request,
+            "autoscaling.x-k8s.io/provisioning-class-name": class,
+        });
+    }
     Some(Update {
-        write: Write::status(pod.reference(), version, json!({ "conditions": [condition] })),
+        write,
         digest: digest((reason, &message)),
         note: (!is_minor).then(|| warning(pod.reference(), "FailedScheduling", message, now)),
         object: pod.reference(),

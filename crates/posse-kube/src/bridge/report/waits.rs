@@ -13,7 +13,7 @@ use crate::workloads::{Lineage, upkeep};
 
 /// Autoscalers add nodes for the pods that have this reason, and for no others.
 pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
-const WAITING: &str = "Waiting";
+pub(super) const WAITING: &str = "Waiting";
 /// It comes between a reason and each of its details.
 pub(super) const BEFORE_DETAIL: &str = ". ";
 
@@ -25,6 +25,10 @@ pub(crate) struct Wait {
     /// Whether posse has been asked, so that it can say more.
     pub(super) has_details: bool,
     pub(super) has_promise: bool,
+    /// Whether posse has the gang, and its minimum waits.
+    pub(super) is_for_minimum: bool,
+    /// The ProvisioningRequest that its pods' nodes come by, and the class of that.
+    pub(super) provisioning: Option<(Name, Name)>,
 }
 
 impl Wait {
@@ -41,6 +45,8 @@ impl Wait {
             has_details: !has_promise
                 && !matches!(reason, Reason::TooFewTasks { .. } | Reason::Draining { .. }),
             has_promise,
+            is_for_minimum: !has_promise,
+            provisioning: None,
         }
     }
 
@@ -57,7 +63,14 @@ impl Wait {
     }
 
     fn for_now(message: &str) -> Self {
-        Self { reason: WAITING, message: message.to_owned(), has_details: false, has_promise: false }
+        Self {
+            reason: WAITING,
+            message: message.to_owned(),
+            has_details: false,
+            has_promise: false,
+            is_for_minimum: false,
+            provisioning: None,
+        }
     }
 }
 
@@ -98,7 +111,8 @@ pub(in crate::bridge) async fn waits(
     let mut elastic: Vec<&Name> = elastic.map(|(name, _)| *name).collect();
     // Each report takes others, so that all get their turn.
     elastic.sort_by_cached_key(|name| digest((name, now)));
-    for name in elastic.into_iter().take(explained) {
+    elastic.truncate(explained);
+    for name in elastic.iter().copied() {
         if let Outcome::Waits(reason) = view.posse.explain_without_forecast(name).await?.outcome {
             reasons.insert(name.clone(), reason);
         }
@@ -119,7 +133,7 @@ pub(in crate::bridge) async fn waits(
             (_, Some(reason)) if has_nodes_out => Wait::of(reason).without_never(),
             (_, Some(reason)) => Wait::of(reason),
         };
-        Some((name.clone(), wait))
+        Some((name.clone(), Wait { is_for_minimum: wait.is_for_minimum && !elastic.contains(&name), ..wait }))
     };
     Ok(groups.into_iter().filter_map(wait).collect())
 }
