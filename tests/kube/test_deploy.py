@@ -9,7 +9,7 @@ from harness.case import KubeTest
 from harness.cluster import CHART, HOME, render_chart
 from harness.objects import COSCHEDULING_GROUP, GROUP, QUEUE, exactly, hypernode, matching, pod_group, queue
 
-# Verbs, API group and resources.
+# Verbs, API group and resources, with `provisioningRequests` on.
 CLUSTER_RIGHTS = [
     ("list watch", "", "nodes pods namespaces persistentvolumes persistentvolumeclaims"),
     ("list watch", "storage.k8s.io", "storageclasses csinodes csidrivers csistoragecapacities"),
@@ -23,6 +23,11 @@ CLUSTER_RIGHTS = [
     ("list watch", "kubeflow.org", "pytorchjobs tfjobs mpijobs"),
     ("list watch", "ray.io", "rayclusters rayjobs"),
     ("list watch", "batch.volcano.sh", "jobs"),
+    ("list watch", "resource.k8s.io", "deviceclasses resourceslices devicetaintrules"),
+    ("list watch patch create delete", "resource.k8s.io", "resourceclaims"),
+    ("patch", "resource.k8s.io", "resourceclaims/status resourceclaims/binding"),
+    ("list watch create delete", "autoscaling.x-k8s.io", "provisioningrequests"),
+    ("create patch delete", "", "podtemplates"),
     ("patch", "batch", "jobs jobs/status"),
     ("patch", "scheduling.k8s.io", "podgroups/status"),
     ("list watch", "scheduling.volcano.sh", "podgroups queues"),
@@ -64,6 +69,11 @@ class Chart(KubeTest):
                  for verb in ["create", "get", "list", "watch", "update"]}
         self.assertEqual(self.rights(self.cluster.token, "default") - everyones, anywhere)
         self.assertEqual(self.rights(self.cluster.token, HOME) - everyones, anywhere | lease | kept)
+
+    def test_by_default_it_cannot_ask_for_nodes(self):
+        rules = {resource: rule["verbs"] for rule in self.accepted()["ClusterRole"]["rules"]
+                 for resource in rule["resources"]}
+        self.assertEqual((rules["provisioningrequests"], rules.get("podtemplates")), (["list", "watch"], None))
 
     def test_the_default_is_two_unprivileged_replicas(self):
         self.assertEqual(self.accepted()["Deployment"]["spec"]["replicas"], 2)

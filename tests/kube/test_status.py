@@ -42,10 +42,10 @@ class Reasons(KubeTest):
             self.assertEqual(event["involvedObject"]["uid"], self.get(POD, name)["metadata"]["uid"])
             self.assertEqual(condition(self.get(POD, name), "PodScheduled")["status"], "True")
 
-    def test_a_pod_with_a_resource_claim_is_not_bound_blindly(self):
+    def test_a_pod_whose_resource_claim_is_missing_waits(self):
         self.create(node("n"), pod("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "device"}]))
         self.start()
-        self.assertEqual(self.until_waiting("dra", "(?i)resource ?claim|DRA claim")["reason"], "Waiting")
+        self.assertEqual(self.until_waiting("dra", "ResourceClaim .* does not exist")["reason"], "Waiting")
         self.settle()
         self.assertEqual(self.bound("dra"), {})
 

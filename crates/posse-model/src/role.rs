@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{NamedTasks, RoleSpec, TaskSpec};
-use crate::{DeviceRequest, Invalid, Name, Needs, Quantity};
+use crate::{DeviceRequest, DeviceRule, Invalid, Name, Needs, Quantity};
 
 /// Tasks that are placed whole and, if it names a level, inside one domain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -101,6 +101,11 @@ impl Role {
     /// Short for [`Needs::device`].
     pub fn device(self, request: DeviceRequest) -> Self {
         self.also(|needs| needs.device(request))
+    }
+
+    /// Short for [`Needs::device_rule`].
+    pub fn device_rule(self, rule: DeviceRule) -> Self {
+        self.also(|needs| needs.device_rule(rule))
     }
 
     /// Short for [`Needs::select`].

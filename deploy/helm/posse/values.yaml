@@ -44,6 +44,10 @@ serviceMonitor:
 # other scheduler uses posse's nodes.
 taintNodes: true
 
+# Gives posse the right to make and delete ProvisioningRequests and their PodTemplates. `config` then needs
+# `kubernetes.provisioning_class` and `node_templates`.
+provisioningRequests: false
+
 # The dashboard and the status API, on health.host. They are on if tokenSecret names a Secret in the release's
 # namespace, whose key `token` is what clients have to send.
 http:

@@ -18,6 +18,9 @@ from . import ROOT, kube_bin, output_of
 CHART = ROOT / "deploy/helm/posse"
 CRDS = ROOT / "deploy/crds"
 HOME = "posse-system"
+# These are alpha in Kubernetes 1.34.
+DRA_FEATURES = ["PartitionableDevices", "DeviceTaints", "ConsumableCapacity", "ExtendedResource", "DeviceBindingConditions"]
+DRA_GATES = "--feature-gates=" + ",".join(f"DRA{feature}=true" for feature in DRA_FEATURES)
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -60,7 +63,7 @@ class Cluster:
         # With this label, the API server warns of a Deployment that asks for any privilege.
         labels = {"pod-security.kubernetes.io/warn": "restricted"}
         self.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": HOME, "labels": labels}})
-        self.kubectl("create", "-f", "-", stdin=render_chart())
+        self.kubectl("create", "-f", "-", stdin=render_chart("--set=provisioningRequests=true"))
         deployment = self.api.call("GET", f"/apis/apps/v1/namespaces/{HOME}/deployments/posse")
         pod = deployment["spec"]["template"]["spec"]
         self.container: Json = pod["containers"][0]
@@ -88,14 +91,15 @@ class Cluster:
 
 
 @contextmanager
-def cluster_without_crds() -> Iterator[Cluster]:
+def cluster_without_crds(*apiserver_flags: str) -> Iterator[Cluster]:
     # SIGTERM would otherwise leave the servers running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="audit-") as directory:
         policy, log = Path(directory, "policy.json"), Path(directory, "audit.log")
         policy.write_text(json.dumps(AUDIT_POLICY))
         log.touch()
-        with control_plane(kube_bin(), [f"--audit-policy-file={policy}", f"--audit-log-path={log}"]) as plane:
+        flags = [f"--audit-policy-file={policy}", f"--audit-log-path={log}", *apiserver_flags]
+        with control_plane(kube_bin(), flags) as plane:
             yield Cluster(plane, log)
 
 
@@ -103,6 +107,6 @@ def cluster_without_crds() -> Iterator[Cluster]:
 def shared_cluster() -> Cluster:
     stack = ExitStack()
     atexit.register(stack.close)
-    cluster = stack.enter_context(cluster_without_crds())
+    cluster = stack.enter_context(cluster_without_crds(DRA_GATES))
     cluster.install_crds()
     return cluster

@@ -18,11 +18,12 @@ CONTROLLERS = [
     "statefulset",
     "disruption",
     "garbagecollector",
+    "resourceclaim-controller",
     "nodelifecycle",
     "taint-eviction-controller",
 ]
-# `operators` plays the controllers of these.
-OPERATORS_KINDS = ["JobSet", "LeaderWorkerSet", "PyTorchJob", "RayCluster"]
+# `operators` and the stories play the controllers of these.
+OPERATORS_KINDS = ["JobSet", "LeaderWorkerSet", "PyTorchJob", "RayCluster", "ComputeDomain", "ProvisioningRequest"]
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Pod:
 
     @property
     def gpus(self) -> int:
-        return int(self.raw["spec"]["containers"][0]["resources"]["requests"].get(GPU, 0))
+        return int(self.raw["spec"]["containers"][0]["resources"].get("requests", {}).get(GPU, 0))
 
     @property
     def is_deleted(self) -> bool:

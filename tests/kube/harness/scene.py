@@ -5,7 +5,7 @@ import re
 import signal
 import time
 import unittest
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from control_plane import Json
@@ -14,6 +14,7 @@ from .cluster import HOME
 from .controllers import Stage, shared_stage
 from .kubelet import Pod, now
 from .manifests import COLLECTIONS, GPU, UNREACHABLE, collection, pod, template
+from .proxy import Proxy, Rule
 from .replica import Replica
 
 CONFIG = 'actions = ["enqueue", "allocate", "preempt", "reclaim", "backfill"]\ntopology.levels = ["ib"]\n'
@@ -64,9 +65,10 @@ class Scene:
 
     # Processes
 
-    def posse(self, config: str = "", base: str = CONFIG) -> Replica:
-        """Start a replica under the chart's RBAC, with `config` on top of `base`."""
-        replica = Replica(self.cluster, self.api.port, base + config, "posse.toml", [])
+    def posse(self, config: str = "", base: str = CONFIG, flags: Sequence[str] = (), via: Rule | None = None) -> Replica:
+        """Start a replica under the chart's RBAC, with `config` on top of `base`. Its requests may pass a rule."""
+        port = self._processes.enter_context(closing(Proxy(self.cluster, via))).server_port if via else self.api.port
+        replica = Replica(self.cluster, port, base + config, "posse.toml", list(flags))
         self._processes.callback(replica.kill)
         self._replicas.append(replica)
         return replica
@@ -147,6 +149,9 @@ class Scene:
 
     def get(self, kind: str, name: str) -> Json:
         return self.api.call("GET", f"{collection(kind, self.namespace)}/{name}")
+
+    def all(self, kind: str) -> list[Json]:
+        return list(self.api.call("GET", collection(kind, self.namespace))["items"])
 
     def status(self, kind: str, name: str) -> Json:
         return dict(self.get(kind, name).get("status", {}))

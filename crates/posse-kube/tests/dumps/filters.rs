@@ -2,21 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{feasible, labelled, node, object, on, pod, replay, spec, with};
+use crate::support::{disagreements, feasible, labelled, node, object, on, pod, replay, spec, with};
 
 /// The file is what `benches/kube/oracle.py --seed 1` gets from kube-scheduler 1.34.3.
 #[test]
 fn feasible_nodes_are_those_of_kube_scheduler() {
-    let cases: Vec<Value> = include_str!("oracle.jsonl").lines().map(|line| line.parse().unwrap()).collect();
-    let differs = |case: &&Value| {
-        let items =
-            ["nodes", "bound"].iter().flat_map(|key| case[key].as_array().unwrap()).chain([&case["pod"]]);
-        let key = format!("{}/pending", case["pod"]["metadata"]["namespace"].as_str().unwrap());
-        let found = feasible(&items.cloned().collect::<Vec<_>>(), &key);
-        json!(found.split_whitespace().collect::<Vec<_>>()) != case["feasible"]
-    };
-    let wrong: Vec<&Value> = cases.iter().filter(differs).map(|case| &case["name"]).collect();
-    assert_eq!((cases.len(), wrong), (400, vec![]));
+    assert_eq!(disagreements(include_str!("oracle.jsonl")), (400, vec![]));
 }
 
 fn claim(name: &str, spec: Value) -> Value {
@@ -121,8 +112,11 @@ fn what_the_oracle_leaves_out_is_judged_as_in_kubernetes() {
         ),
         ("gated", vec![node("a0"), spec(pod("p", 1), json!({ "schedulingGates": [{ "name": "g" }] }))], ""),
         (
-            "device claim",
-            vec![node("a0"), spec(pod("p", 1), json!({ "resourceClaims": [{ "name": "c" }] }))],
+            "missing device claim",
+            vec![
+                node("a0"),
+                spec(pod("p", 1), json!({ "resourceClaims": [{ "name": "c", "resourceClaimName": "c" }] })),
+            ],
             "",
         ),
         ("pod-level request", vec![node("a0"), spec(needs_cpu(), cpus("65"))], ""),

@@ -30,6 +30,18 @@ pub fn feasible(items: &[Value], pod: &str) -> String {
     explanation.feasible().iter().map(|node| node.as_str()).collect::<Vec<_>>().join(" ")
 }
 
+/// For recorded answers of kube-scheduler: how many cases there are, and the names of those where posse differs.
+pub fn disagreements(recording: &str) -> (usize, Vec<Value>) {
+    let cases: Vec<Value> = recording.lines().map(|line| line.parse().unwrap()).collect();
+    let differs = |case: &&Value| {
+        let lists = ["nodes", "bound", "resources"].iter().filter_map(|key| case[key].as_array());
+        let items: Vec<Value> = lists.flatten().chain([&case["pod"]]).cloned().collect();
+        let key = format!("{}/pending", case["pod"]["metadata"]["namespace"].as_str().unwrap());
+        json!(feasible(&items, &key).split_whitespace().collect::<Vec<_>>()) != case["feasible"]
+    };
+    (cases.len(), cases.iter().filter(differs).map(|case| case["name"].clone()).collect())
+}
+
 pub struct Played(pub Value);
 
 pub fn replay(config: &str, items: &[Value]) -> Played {

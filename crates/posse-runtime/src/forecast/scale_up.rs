@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
             pairs.filter(|(main, other)| main.blank != other.blank).take(PAIRS_TRIED).collect();
         for (main, other) in pairs {
             let [mut main, mut other] = [main, other].map(|site| Batch { site: site.clone(), count: 0 });
-            let most = other.site.room.min(spec.least_tasks()).min(MOST_NODES);
+            let most = other.site.room.min(minimum(spec)).min(MOST_NODES);
             self.resize(&mut other, most).await?;
             if self.fewest(spec, &mut main, MOST_NODES).await?.is_some()
                 && self.fewest(spec, &mut other, most).await?.is_some()
@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
 
     /// The fewest nodes of a batch, up to `most`, with which the gang fits. It leaves the batch at that size.
     async fn fewest(&self, spec: &GangSpec, batch: &mut Batch<'_>, most: u32) -> Result<Option<u32>> {
-        let (name, tasks) = (spec.info.name(), spec.least_tasks().max(1));
+        let (name, tasks) = (spec.info.name(), minimum(spec));
         let most = most.min(batch.site.room).min(tasks.saturating_add(NODES_FOR_GUARANTEES));
         // With a node for each task, more room is of no use. More quota may be.
         let (mut too_few, mut enough) = (0, most.min(tasks));
@@ -224,6 +224,11 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// How many tasks a gang starts with.
+fn minimum(spec: &GangSpec) -> u32 {
+    spec.least_tasks().max(spec.roles.iter().map(|role| role.min()).sum())
+}
+
 fn needs_of(spec: &GangSpec) -> impl Iterator<Item = &Needs> {
     spec.roles.iter().flat_map(|role| {
         let named = role.named.iter().flat_map(|named| named.iter()).map(|(_, task)| Some(task));
@@ -247,7 +252,7 @@ fn size(node: &Node) -> [Quantity; 3] {
 
 /// A gang that has only stated its resources, with those split evenly among the tasks of its minimum.
 fn with_equal_tasks(spec: &GangSpec) -> Option<Gang> {
-    let (stated, tasks) = (spec.info.stated_resources()?, spec.least_tasks().max(1));
+    let (stated, tasks) = (spec.info.stated_resources()?, minimum(spec));
     let request = |role: Role, (name, all): (&Name, Quantity)| {
         let (all, tasks) = (all.thousandths().unsigned_abs(), u64::from(tasks));
         // A launcher among the tasks must not turn the workers' 8 GPUs into 7.5.
