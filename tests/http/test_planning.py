@@ -123,3 +123,13 @@ class Planning(ServeTest):
         for args, words in [(["n-0", "--from", "0800"], "1970-01-01T00:13:20Z, which has passed"), (["rack=r1,rack=r2"], "twice")]:
             self.assertIn(words, self.posse("maintain", *args, "--to", "2h", "--server", server.url, status=2).stderr)
         self.assertIn("no such window", self.posse("maintain", "n-0", "--cancel", "--server", server.url, status=2).stderr)
+
+    def test_a_scale_up_says_which_nodes_would_start_each_gang(self):
+        server = self.start('topology.levels = ["ib"]\nnode_templates.h100 = { resources.gpu = 8, domain_nodes.ib = 4 }')
+        gangs = [gang(size, name=name, topology={"required": "ib"}) for name, size in [("train", 4), ("huge", 5)]]
+        server.batch(nodes=[node(ib="b") | {"name": "n", "count": 3}], gangs=gangs)
+        nodes = {"template": "h100", "count": 1, "domain": "b", "new_domain": False, "labels": {"ib": "b"},
+                 "load": {"gpu": "8"}}
+        self.assertEqual(server.get("/v1/scale-up"),
+                         {"gangs": [{"gang": "train", "nodes": [nodes]}], "hopeless": ["huge"], "unexamined": []})
+        self.assertRegex(self.posse("scale-up", "--server", server.url).stdout, r"train +1 +h100 +b\n")

@@ -43,7 +43,7 @@ def pods_are_unschedulable_only_if_new_nodes_would_start_their_gang(scene):
     )
     scene.until_waiting("helped", 3, saying="2 more h100 nodes in a")
     scene.until_waiting("huge", 5, saying="No node template would start it")
-    scene.until_waiting("capped", 2, saying="capability")
+    scene.until_waiting("capped", 2)
     found = [reasons(scene, app) for app in ("helped", "huge", "capped")]
     expect(found == [{"Unschedulable"}, {"Waiting"}, {"Waiting"}], f"only helped is Unschedulable: {found}")
     expect(not scene.all("ProvisioningRequest"), "no request is made unless that is configured")

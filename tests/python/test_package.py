@@ -46,6 +46,16 @@ class Blocking(unittest.TestCase):
         with self.assertRaisesRegex(posse.PosseError, "nodes_like"):
             scheduler.what_if(nodes_lik=[])
 
+    def test_named_devices_are_granted_and_a_scale_up_adds_more(self):
+        devices = [{"name": "part", "count": 2, "resource": "gpu", "amount": 0.5}]
+        with posse.Posse({"node_templates": {"mig": {"devices": devices}}}) as scheduler:
+            scheduler.put_nodes({"name": "n", "devices": devices})
+            role = {"name": "worker", "devices": [{"resource": "gpu", "amount": 0.5}]}
+            scheduler.submit({"name": "one", "roles": [role]}, {"name": "four", "roles": [role | {"replicas": 4}]})
+            self.assertEqual([grant["device"] for grant in scheduler.placed("one")[0]["grants"]], ["part-0"])
+            [needed] = scheduler.scale_up()["gangs"]
+            self.assertEqual((needed["gang"], needed["nodes"][0]["count"]), ("four", 2))
+
     def test_a_gang_is_placed_saved_restored_and_counted(self):
         first = self.start({"queues": {"team": {}}}, manual_clock=True)
         first.submit(gang("job", replicas=2, queue="team", user="ada"), gang("next", after=["job"]))

@@ -33,7 +33,7 @@ fn the_readme_shows_what_the_commands_print() {
 
 #[test]
 fn the_pages_show_what_their_scenarios_print() {
-    let pages = ["docs/queues.md", "docs/eviction.md", "docs/planning.md"]
+    let pages = ["docs/queues.md", "docs/eviction.md", "docs/planning.md", "docs/devices.md"]
         .map(|page| fs::read_to_string(root().join(page)).unwrap());
     let page = pages.concat().replace("\r\n", "\n");
     let commands: Vec<_> = page.split("```console\n$ posse ").skip(1).collect();

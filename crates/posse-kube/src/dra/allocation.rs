@@ -118,14 +118,8 @@ fn result(grant: &Grant, option: &RequestOption, entry: &Entry) -> Value {
         result["tolerations"] = json!(option.tolerations);
     }
     if written.allow_multiple_allocations {
-        let spelt = |size: &posse::Quantity| match size.thousandths() {
-            thousandths if thousandths % 1000 == 0 => (thousandths / 1000).to_string(),
-            thousandths => format!("{thousandths}m"),
-        };
-        let consumed: BTreeMap<&Name, String> =
-            grant.capacities.iter().map(|(name, size)| (name, spelt(size))).collect();
         (result["shareID"], result["consumedCapacity"]) =
-            (json!(uuid::Uuid::new_v4().to_string()), json!(consumed));
+            (json!(uuid::Uuid::new_v4().to_string()), json!(grant.capacities));
     }
     if !written.binding_conditions.is_empty() {
         result["bindingConditions"] = json!(written.binding_conditions);
