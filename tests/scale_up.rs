@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use posse::{Change, DeviceRequest, Error, Gang, Role};
+use posse::{Change, Device, DeviceRequest, Error, Gang, Role, Subgroup};
 
 use crate::support::{Fixture, gang, gpu_node, ib_cluster, workers};
 
@@ -24,7 +24,7 @@ fn answer(cluster: &Fixture) -> Vec<String> {
         });
         format!("{}:{}", gang.gang, batches.collect::<String>())
     });
-    helped.chain(answer.hopeless.iter().map(|gang| format!("{gang}: hopeless"))).collect()
+    helped.chain(answer.hopeless.iter().map(|of| format!("{}: hopeless", of.gang))).collect()
 }
 
 #[test]
@@ -96,6 +96,51 @@ fn a_template_is_like_its_nodes_and_stops_at_its_most() {
     let cluster = Fixture::new(config, [gpu_node("n", 4).label("model", "h100")]);
     cluster.submit([gang("fits", 3, 4), gang("over", 2, 4)]);
     assert_eq!(answer(&cluster), ["fits: 2 h100", "over: hopeless"]);
+}
+
+#[test]
+fn a_template_is_not_like_a_node_that_has_lost_a_gpu_or_has_a_tainted_one() {
+    let devices = |taint: Option<&str>| [taint.into_iter().fold(Device::new("0", "mig"), Device::taint)];
+    let nodes = [gpu_node("a", 7), gpu_node("b", 8)]
+        .map(|node| node.label("model", "h100").devices(devices(Some("xid:NoSchedule"))));
+    let cluster = Fixture::new("node_templates.h100.labels.model = 'h100'", nodes);
+    cluster.submit([Gang::new("g").role(workers(2, 8).device(DeviceRequest::new("mig")))]);
+    assert_eq!(answer(&cluster), ["g: 2 h100"]);
+}
+
+#[test]
+fn a_subgroup_or_a_selector_says_which_domain_has_to_grow() {
+    let config =
+        "topology.levels = ['zone', 'ib']\nnode_templates.big = { resources.gpu = 8, domain_nodes.ib = 4 }";
+    for gang in [
+        gang("g", 4, 8).within("ib"),
+        Gang::new("g").role(workers(4, 8).subgroups(Subgroup::of(4).within("ib"))),
+        Gang::new("g").role(workers(4, 8).select("ib", "a")),
+    ] {
+        let cluster = Fixture::new(config, ib_cluster("a", 3).map(|node| node.label("zone", "z")));
+        cluster.submit([gang]);
+        assert_eq!(answer(&cluster), ["g: 1 big in z/a"]);
+    }
+}
+
+#[test]
+fn a_hopeless_gang_is_told_what_stands_in_the_way() {
+    for (template, expected) in [
+        ("labels.model = 'typo'", "t: no node has its labels"),
+        ("labels.ib = 'a', max_nodes = 3", "t: it has its `max_nodes`"),
+        ("resources.gpu = 8", "t: the level that the gang requires is in neither"),
+        ("labels.ib = 'a', domain_nodes.ib = 3", "t: its domains are full"),
+        ("resources.gpu = 8, domain_nodes.ib = 4, taints = ['spot:NoSchedule']", "untolerated taint spot"),
+    ] {
+        let config = format!("topology.levels = ['zone', 'ib']\nnode_templates.t = {{ {template} }}");
+        let cluster = Fixture::new(&config, ib_cluster("a", 3).map(|node| node.label("zone", "z")));
+        cluster.submit([gang("g", 4, 8).within("ib")]);
+        let answer = cluster.0.scale_up().wait().unwrap();
+        assert!(
+            answer.hopeless.first().is_some_and(|of| of.why.contains(expected)),
+            "{template}: {answer:?}"
+        );
+    }
 }
 
 #[test]

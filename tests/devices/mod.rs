@@ -118,6 +118,60 @@ fn a_capability_holds_for_what_the_devices_really_count_as() {
     assert_eq!(cluster.running(), ["b"]);
 }
 
+fn whole_or_half() -> DeviceRequest {
+    DeviceRequest::new("gpu").or_else(part("half", 0.5))
+}
+
+#[test]
+fn the_smallest_device_that_will_do_is_found_on_any_node() {
+    let cluster = Fixture::new("", [whole_gpus("a", 1), partitioned("b", 2)]);
+    cluster.submit([asking("g", [DeviceRequest::new("gpu").amount(0.1)])]);
+    assert_eq!(usage(&cluster, "default", "gpu"), 0.25);
+}
+
+#[test]
+fn a_limit_leads_to_cheaper_devices_and_not_to_a_wait_or_an_eviction() {
+    let cluster =
+        Fixture::new("queues.default.capability.gpu = 1", [partitioned("a", 1), partitioned("b", 1)]);
+    cluster.submit([asking("low", [part("half", 0.5)])]);
+    cluster.advance_to(1000);
+    cluster.submit([asking("high", [whole_or_half()]).priority(1)]);
+    assert_eq!(cluster.running(), ["low", "high"]);
+}
+
+#[test]
+fn a_gang_that_can_afford_only_a_half_starts_when_one_comes_free() {
+    let config = "actions = ['enqueue', 'allocate']\nqueues.small.capability.gpu = 0.5";
+    let cluster = Fixture::new(config, [Node::new("n").devices([gpu(0), gpu(1).amount(0.5)])]);
+    let half = |name: &str| asking(name, [DeviceRequest::new("gpu").amount(0.5)]);
+    cluster.submit([half("holder")]);
+    cluster.submit([half("waits").queue("small")]);
+    assert_eq!(cluster.running(), ["holder"]);
+    finish(&cluster, "holder");
+    assert_eq!(held(&cluster, "waits"), ["n:gpu-1"]);
+}
+
+#[test]
+fn a_guarantee_reclaims_the_alternative_that_it_covers() {
+    let config = "queues.owner = { guarantee.gpu = 0.5, lend = true }\nqueues.borrower = {}";
+    let cluster = Fixture::new(config, [partitioned("n", 1)]);
+    cluster.submit([gang("whole", 1, 1).queue("borrower").grace(Duration::ZERO)]);
+    cluster.advance_to(1000);
+    cluster.submit([asking("owns", [whole_or_half()]).queue("owner")]);
+    cluster.advance_to(2000);
+    assert_eq!((cluster.running(), usage(&cluster, "owner", "gpu")), (vec!["owns".to_owned()], 0.5));
+}
+
+#[test]
+fn an_alternative_is_found_behind_a_request_with_too_many_arrangements() {
+    let draws = |at: u32| gpu(at).draws("power", 1).draws(format!("own-{at}"), 1);
+    let counters = (0..40).map(|at| (format!("own-{at}"), 1)).chain([("power".to_owned(), 10)]);
+    let cluster = Fixture::new("", [Node::new("n").counters(counters).devices((0..40).map(draws))]);
+    let request = DeviceRequest::new("gpu").count(11).or_else(DeviceRequest::new("gpu").count(2));
+    cluster.submit([Gang::new("g").role(Role::new("w").replicas(2).device(request))]);
+    assert_eq!(held(&cluster, "g").len(), 4);
+}
+
 #[test]
 fn devices_count_in_their_pool() {
     let config = "pools.h100.selector.model = 'h100'\nqueues.default.capability.'h100/gpu' = 1";
@@ -215,6 +269,8 @@ fn the_reason_names_the_selector_the_taint_the_rule_or_the_counter() {
             one(DeviceRequest::any("any")),
             "tainted xid",
         ),
+        (partitioned("n", 1), one(part("half", 1.0)), "count as less than its amount, 1"),
+        (gpu_node("n", 8), one(DeviceRequest::new("gpu")), "without named devices"),
         (
             partitioned("n", 1),
             one(part("whole", 0.0).named("a")).device(part("half", 0.0).named("b")),
@@ -277,7 +333,7 @@ fn a_bad_device_or_request_is_refused_with_its_place() {
     let one = || DeviceRequest::new("gpu");
     let ruled = Role::new("w").device(one()).device_rule(DeviceRule::same("x").among(["gpus"]));
     for (change, expected) in [
-        (node(vec![gpu(0), gpu(0)]), "gpu-0"),
+        (node(vec![gpu(0), gpu(0)]), "two are called `gpu-0`"),
         (node(vec![gpu(0).amount(2)]), "at most 1"),
         (node(vec![gpu(0).draws("absent", 1)]), "absent"),
         (Change::upsert_node(whole_gpus("n", 1).resource("gpu", 8)), "gpu"),

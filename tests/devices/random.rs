@@ -131,7 +131,7 @@ impl Job {
 }
 
 /// Returns the names of the gangs that run.
-fn check(cluster: &Fixture, nodes: &[Vec<Card>], jobs: &[Job]) -> Vec<String> {
+fn check(cluster: &Fixture, nodes: &[Vec<Card>], jobs: &[Job], capability: Option<u32>) -> Vec<String> {
     let gangs = cluster.0.snapshot().wait().unwrap().gangs;
     let job_of = |gang: &posse::GangStatus| &jobs[gang.name.parse::<usize>().unwrap()];
     let (mut taken, mut quarters) = (vec![Vec::new(); nodes.len()], 0);
@@ -146,8 +146,22 @@ fn check(cluster: &Fixture, nodes: &[Vec<Card>], jobs: &[Job]) -> Vec<String> {
     }
     let usage = cluster.queue("default").resources["gpu"].usage.thousandths();
     assert_eq!(usage as u32, quarters * 250);
+    assert!(capability.is_none_or(|most| quarters <= most));
     for gang in gangs.iter().filter(|gang| matches!(gang.state, GangState::Pending | GangState::Admitted)) {
         let job = job_of(gang);
+        if let Some(capability) = capability {
+            let cost =
+                |cards: &[Card], own: &Vec<usize>| own.iter().map(|at| cards[*at].quarters).sum::<u32>();
+            let is_affordable = |(cards, taken): (&Vec<Card>, &Vec<usize>)| {
+                job.choices(cards, taken).iter().any(|own| quarters + cost(cards, own) <= capability)
+            };
+            assert!(
+                job.replicas > 1 || !nodes.iter().zip(&taken).any(is_affordable),
+                "{} waits for quota",
+                gang.name
+            );
+            continue;
+        }
         let room = nodes.iter().zip(&taken).map(|(cards, taken)| job.most_tasks(cards, taken, job.replicas));
         assert!(room.sum::<u32>() < job.replicas, "{} waits: {}", gang.name, cluster.reason(&gang.name));
     }
@@ -175,22 +189,24 @@ proptest! {
     fn grants_are_right_nobody_waits_needlessly_and_victims_make_a_start(
         nodes in vec(vec(card(), 1..7), 1..4),
         steps in vec((job(), weighted(0.3, any::<usize>())), 1..8),
+        capability in weighted(0.4, 1..12_u32),
     ) {
-        let config = "threads = 1\nactions = ['enqueue', 'allocate', 'preempt']";
-        let cluster = Fixture::new(config, nodes.iter().enumerate().map(|(at, cards)| node(at, cards)));
+        let quota = capability.map(|quarters| format!("queues.default.capability.gpu = {}", f64::from(quarters) / 4.0));
+        let config = format!("threads = 1\nactions = ['enqueue', 'allocate', 'preempt']\n{}", quota.unwrap_or_default());
+        let cluster = Fixture::new(&config, nodes.iter().enumerate().map(|(at, cards)| node(at, cards)));
         let jobs: Vec<Job> = steps.iter().map(|(job, _)| job.clone()).collect();
         let mut running: Vec<String> = Vec::new();
         for (at, (job, ending)) in steps.iter().enumerate() {
             cluster.submit([job.gang(at)]);
             cluster.advance_to(at as u64 * 2000 + 1000);
-            let before = std::mem::replace(&mut running, check(&cluster, &nodes, &jobs));
+            let before = std::mem::replace(&mut running, check(&cluster, &nodes, &jobs, capability));
             let has_lost = before.iter().any(|gang| !running.contains(gang));
             assert!(!has_lost || running.iter().any(|gang| !before.contains(gang)), "an eviction started nobody");
             if let Some(gang) = ending.and_then(|pick| running.get(pick % running.len().max(1))) {
                 cluster.apply([Change::finish(gang, cluster.placement(gang))]);
             }
             cluster.advance_to(at as u64 * 2000 + 2000);
-            running = check(&cluster, &nodes, &jobs);
+            running = check(&cluster, &nodes, &jobs, capability);
         }
     }
 }

@@ -16,7 +16,7 @@ class Devices(ServeTest):
 
     def test_a_task_has_its_device_after_a_crash_and_its_agent_is_told(self):
         server = self.start()
-        server.batch(nodes=[{"name": "n", "resources": {"cpu": 8}, "devices": GPUS}],
+        server.batch(nodes=[{"name": "n",  "devices": GPUS}],
                      gangs=[wanting("picky", selector={"model": "h100"})])
         self.assertEqual(self.held(server, "picky"), ["h100"])
         server.kill()

@@ -130,6 +130,7 @@ class Planning(ServeTest):
         server.batch(nodes=[node(ib="b") | {"name": "n", "count": 3}], gangs=gangs)
         nodes = {"template": "h100", "count": 1, "domain": "b", "new_domain": False, "labels": {"ib": "b"},
                  "load": {"gpu": "8"}}
-        self.assertEqual(server.get("/v1/scale-up"),
-                         {"gangs": [{"gang": "train", "nodes": [nodes]}], "hopeless": ["huge"], "unexamined": []})
+        answer = server.get("/v1/scale-up")
+        self.assertEqual(answer["gangs"], [{"gang": "train", "nodes": [nodes]}])
+        self.assertEqual([(of["gang"], "4 of 5" in of["why"]) for of in answer["hopeless"]], [("huge", True)])
         self.assertRegex(self.posse("scale-up", "--server", server.url).stdout, r"train +1 +h100 +b\n")

@@ -175,6 +175,23 @@ def a_gang_is_bound_once_its_devices_are_attached_and_leaves_one_that_fails(scen
     expect_own_devices(scene, "train", 1)
 
 
+@suite.story
+def a_claim_that_several_pods_share_goes_to_one_that_fits(scene):
+    start(scene)
+    add_nodes(scene, "a0", "a1")
+    shared = claim_template("shared") | {"kind": "ResourceClaim"}
+    uses = {"gpus": 0, "resourceClaims": [{"name": "gpus", "resourceClaimName": "shared"}]}
+    scene.create(shared | {"spec": shared["spec"]["spec"]}, pod(template("astray", nodeSelector={"ib": "x"}, **uses)))
+    scene.posse()
+    scene.until_waiting("astray", 1)
+    scene.create(job(3, template("train", **uses), gang(3)))
+    train = scene.until_running("train", 3, extra_seconds=30)
+    expect_own_devices(scene, "train", 1)
+    scene.end(train[:1])
+    scene.settle()
+    expect(len(scene.running("train")) == 2, "the others run on")
+
+
 def run_example(scene, file):
     expect(f"examples/kubernetes/nvidia/{file}" in (ROOT / "docs/nvidia.md").read_text(), f"the page links to {file}")
     scene.posse(base=(EXAMPLES / "posse.toml").read_text())

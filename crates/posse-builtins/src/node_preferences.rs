@@ -1,8 +1,8 @@
-//! Prefers the nodes that a task would rather have, those that meet its better alternatives for devices, and those
+//! Prefers the nodes that a task would rather have, those whose named devices suit it best, and those
 //! without a `PreferNoSchedule` taint.
 
 use posse_model::relations::Relations;
-use posse_model::{DeviceRequest, Effect, NodeId, Requirement, TaskInfo};
+use posse_model::{Effect, NodeId, Requirement, TaskInfo};
 use posse_plugin::{Context, NoArguments, NodeScore, Plugin, PluginResult};
 
 use crate::taints::untolerated;
@@ -11,8 +11,12 @@ use crate::taints::untolerated;
 pub(crate) const POINT: i32 = 10_000;
 /// As in kube-scheduler, a taint outweighs the strongest preference by half.
 const TAINT_WEIGHT: i32 = -150;
-/// Each alternative that is passed over outweighs all that `binpack` can see in a node.
-const ALTERNATIVE_WEIGHT: i32 = -400;
+/// For each thousandth of a device that a task would be charged beyond what it asks for. A tenth of a device outweighs
+/// all that `binpack` can see in a node.
+const SURPLUS_WEIGHT: i32 = -4;
+/// Passing over an alternative is worse than any surplus.
+const MOST_SURPLUS: i64 = 2000;
+const ALTERNATIVE_WEIGHT: i32 = SURPLUS_WEIGHT * (MOST_SURPLUS as i32 + 1);
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     // The tolerations are part of every shape.
@@ -38,11 +42,12 @@ impl NodeScore for NodePreferences {
         scores: &mut [i32],
     ) -> PluginResult {
         let (cluster, terms) = (cx.cluster(), preferred(task));
-        let has_alternatives = task.needs().device_requests().iter().any(DeviceRequest::has_alternatives);
+        let weighs_devices = cluster.has_named_devices() && task.needs().may_have_surplus();
         for (node, score) in nodes.iter().zip(scores) {
-            if has_alternatives {
-                let passed = cluster.alternatives_passed(*node, task.needs()).unwrap_or(0) as i32;
-                *score = passed.saturating_mul(ALTERNATIVE_WEIGHT * POINT);
+            if weighs_devices && let Some(fit) = cluster.device_fit(*node, task.needs()) {
+                let passed = (fit.alternatives_passed as i32).saturating_mul(ALTERNATIVE_WEIGHT);
+                let surplus = fit.surplus.clamp(0, MOST_SURPLUS) as i32 * SURPLUS_WEIGHT;
+                *score = passed.saturating_add(surplus).saturating_mul(POINT);
             }
             if terms.is_empty() && !cluster.tainted().contains(*node) {
                 continue;

@@ -151,6 +151,22 @@ impl Needs {
         })
     }
 
+    /// Whether named devices could count as more than it asks for: a whole GPU, say, where a half would do.
+    #[doc(hidden)]
+    pub fn may_have_surplus(&self) -> bool {
+        let is_fraction = |(_, amount): (&Name, Quantity)| amount < crate::devices::whole();
+        self.plain_requests().devices().is_some_and(is_fraction)
+            || self.device_requests().iter().any(DeviceRequest::may_have_surplus)
+    }
+
+    pub(crate) fn most_surplus(&self) -> Option<i64> {
+        self.named.as_ref()?.most_surplus
+    }
+
+    pub(crate) fn with_most_surplus(&self, thousandths: i64) -> Self {
+        self.clone().with_named(|named| named.most_surplus = Some(thousandths))
+    }
+
     /// The requirements that a node must all meet.
     pub fn selector(&self) -> &[Requirement] {
         &self.selector

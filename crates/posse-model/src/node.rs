@@ -174,6 +174,14 @@ impl Node {
         limits::at_most(limits::ENTRIES, self.taints.len(), "taints")
     }
 
+    /// The same node with no taint on any device.
+    pub(crate) fn with_sound_devices(self) -> Self {
+        match self.named_devices().iter().map(Device::untainted).collect::<Vec<_>>() {
+            devices if devices.is_empty() => self,
+            devices => self.devices(devices),
+        }
+    }
+
     pub(crate) fn unlabelled(&self, keys: &[Name]) -> Self {
         Self { labels: self.labels.iter().filter(|(key, _)| !keys.contains(key)).collect(), ..self.clone() }
     }

@@ -129,7 +129,7 @@ impl Entry for NodeForm {
         }
         let entry: Self = decode(&body)?;
         entry.refuse_scenario_keys()?;
-        if body.get("resources").is_none() {
+        if body.get("resources").is_none() && body.get("devices").is_none() {
             let cause = "it is missing, and this replaces the whole node; to cordon one, POST to /v1/nodes/{name}/cordon";
             return Err(Invalid::new(cause).under("resources"));
         }

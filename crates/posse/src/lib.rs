@@ -31,9 +31,9 @@
 pub use posse_engine::api::{
     Change, Comparison, DomainRoom, Event, EventKind, Evicted, EvictionCause, Excess, ExpectedEviction,
     ExpectedStart, Explanation, Failure, FailureCause, Forecast, GangNodes, GangState, GangStatus,
-    GangSummary, LimitKind, NewNodes, NoEviction, Obstacle, Origin, Outcome, Progress, QueueResource,
-    QueueStatus, Reason, ReleaseCause, RoleRoom, Running, ScaleUp, Shortfall, Snapshot, Usage, UsageBy,
-    UsageQuery, UsageRow, Warning, WindowStatus,
+    GangSummary, Hopeless, LimitKind, NewNodes, NoEviction, Obstacle, Origin, Outcome, Progress,
+    QueueResource, QueueStatus, Reason, ReleaseCause, RoleRoom, Running, ScaleUp, Shortfall, Snapshot, Usage,
+    UsageBy, UsageQuery, UsageRow, Warning, WindowStatus,
 };
 pub use posse_input::{FileError, Invalid};
 pub use posse_model::cluster::{PlacedTask, PlacementId};

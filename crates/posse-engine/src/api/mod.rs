@@ -33,6 +33,6 @@ pub use meter::{Meter, Reading, Spell};
 pub use queue_status::{QueueResource, QueueStatus, Warning};
 pub use reason::{Obstacle, Reason, Shortfall};
 pub use running::Running;
-pub use scale_up::{GangNodes, NewNodes, ScaleUp};
+pub use scale_up::{GangNodes, Hopeless, NewNodes, ScaleUp};
 pub use status::{GangState, GangStatus, GangSummary, Snapshot};
 pub use usage::{Usage, UsageBy, UsageQuery, UsageRow, UsageSum};

@@ -11,7 +11,7 @@ pub struct ScaleUp {
     /// The gangs that new nodes would start, in the order of their turns. Each counts on the nodes of those before it.
     pub gangs: Vec<GangNodes>,
     /// The gangs that lack room, and that no template's nodes would start.
-    pub hopeless: Vec<Name>,
+    pub hopeless: Vec<Hopeless>,
     /// The waiting gangs past the first 1,000, which were not looked at.
     pub unexamined: Vec<Name>,
 }
@@ -25,6 +25,17 @@ pub struct GangNodes {
     pub gang: Name,
     /// Empty if it fits in what the gangs before it leave of their new nodes.
     pub nodes: Vec<NewNodes>,
+}
+
+/// A gang that no template's nodes would start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Hopeless {
+    /// The gang.
+    pub gang: Name,
+    /// What stands in the way, for each of the first templates.
+    pub why: String,
 }
 
 /// So many nodes of one template.

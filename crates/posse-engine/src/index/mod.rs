@@ -66,6 +66,8 @@ pub(crate) struct Shape {
     view: Option<Box<View>>,
     /// Set if it is another shape kept to one pool. It then has no verdicts of its own.
     pub(crate) pool: Option<PoolId>,
+    /// Set if it is another shape kept to the named devices that count as at most so many thousandths more than it asks for.
+    most_surplus: Option<i64>,
     last_used: u64,
 }
 
@@ -74,8 +76,12 @@ impl Shape {
     pub(crate) fn renew_footprint(&mut self, store: &Store) {
         if self.footprints_version != store.footprints_version() {
             self.footprints_version = store.footprints_version();
-            self.footprint = store.footprint(&self.task);
+            self.footprint = self.current_footprint(store);
         }
+    }
+
+    pub(crate) fn current_footprint(&self, store: &Store) -> Footprint {
+        store.footprint(&self.task).with_most_surplus(self.most_surplus)
     }
 
     /// The shape's room. [`Shapes::open_view`] must have been called in this search.
@@ -127,12 +133,21 @@ pub(crate) struct Index {
     pub(crate) examined: std::cell::Cell<usize>,
 }
 
+/// How a copy of a shape differs from it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Variant {
+    InPool(PoolId),
+    /// It has the nodes that victims would open too.
+    Widened,
+    /// See [`Shape::most_surplus`].
+    Cheaper(i64),
+}
+
 #[derive(Default)]
 pub(crate) struct Shapes {
     shapes: SlotMap<ShapeId, Shape>,
     by_key: HashMap<Box<[u8]>, ShapeId>,
-    /// Copies of a shape for other nodes: for those of a pool or, with `None`, for those that victims would open.
-    variants: HashMap<(ShapeId, Option<PoolId>), ShapeId>,
+    variants: HashMap<(ShapeId, Variant), ShapeId>,
     pub(crate) cache: VerdictCache,
     scratch: Key,
     twins: twins::Twins,
@@ -205,6 +220,7 @@ impl Shapes {
             fold: gather::Fold::default(),
             view: None,
             pool: None,
+            most_surplus: None,
             last_used: 0,
         };
         for (plugin, span) in spans {
@@ -225,7 +241,15 @@ impl Shapes {
     pub(crate) fn in_pool(&mut self, id: ShapeId, pool: PoolId, nodes: &Nodes) -> ShapeId {
         let mut eligible = self[id].eligible.clone();
         eligible.intersect_with(nodes.pools.nodes(pool));
-        self.variant(id, Some(pool), eligible)
+        self.variant(id, Variant::InPool(pool), eligible)
+    }
+
+    /// The shape as its verdicts are now, kept to named devices that count as little more than it asks for.
+    pub(crate) fn cheaper(&mut self, id: ShapeId, most_surplus: i64) -> ShapeId {
+        if !self[id].footprint.seeks_named_devices() {
+            return id;
+        }
+        self.variant(id, Variant::Cheaper(most_surplus), self[id].eligible.clone())
     }
 
     /// The shape with those of these nodes too that a filter calls "not now".
@@ -233,7 +257,7 @@ impl Shapes {
         let mut eligible = self.hopeful_nodes(id, nodes);
         eligible.intersect_with(open);
         eligible.union_with(&self[id].eligible);
-        self.variant(id, None, eligible)
+        self.variant(id, Variant::Widened, eligible)
     }
 
     /// The nodes that are eligible, or that only a "not now" keeps from being so.
@@ -278,24 +302,31 @@ impl Shapes {
             fold: gather::Fold::default(),
             view: None,
             pool: None,
+            most_surplus: None,
             last_used: 0,
         })
     }
 
-    fn variant(&mut self, id: ShapeId, pool: Option<PoolId>, eligible: NodeSet) -> ShapeId {
-        let variant = *self.variants.entry((id, pool)).or_insert_with(|| {
-            let Shape { task, plugins, stages, footprint, footprints_version, .. } = &self.shapes[id];
+    fn variant(&mut self, id: ShapeId, variant: Variant, eligible: NodeSet) -> ShapeId {
+        let variant = *self.variants.entry((id, variant)).or_insert_with(|| {
+            let original = &self.shapes[id];
+            let (pool, most_surplus) = match variant {
+                Variant::InPool(pool) => (Some(pool), original.most_surplus),
+                Variant::Widened => (None, original.most_surplus),
+                Variant::Cheaper(most) => (original.pool, Some(most)),
+            };
             self.shapes.insert(Shape {
-                task: task.clone(),
-                plugins: *plugins,
-                stages: stages.clone(),
-                footprint: footprint.clone(),
-                footprints_version: *footprints_version,
+                task: original.task.clone(),
+                plugins: original.plugins,
+                stages: original.stages.clone(),
+                footprint: original.footprint.clone().with_most_surplus(most_surplus),
+                footprints_version: original.footprints_version,
                 eligible: NodeSet::new(),
                 given: Vec::new(),
                 fold: gather::Fold::default(),
                 view: None,
                 pool,
+                most_surplus,
                 last_used: 0,
             })
         });

@@ -246,7 +246,8 @@ impl Search<'_> {
         self.start_over();
         let aim = if best.is_some() { Aim::Better } else { Aim::First };
         let problem = Problem { scope, caps, most_spread, aim, assumed: &[] };
-        self.solve(&problem).is_some_and(|layout| self.apply(&layout) && self.improve(best))
+        let is_whole = |search: &Self| search.demand.is_met_by(&search.units());
+        self.solve(&problem).is_some_and(|layout| self.apply(&layout) && is_whole(self) && self.improve(best))
     }
 
     /// Tasks that may run anywhere make a search walk the whole cluster, so the others are tried alone first.

@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use foldhash::HashSet;
 use posse_model::cluster::{PlacedTask, Seat};
 use posse_model::config::PoolId;
+use posse_model::{Name, Quantity};
 use smallvec::{SmallVec, smallvec};
 
 use crate::api::{self, Explanation};
@@ -25,13 +26,15 @@ const MAX_NARROWINGS: usize = 4096;
 const MAX_NARROWED_TASKS: usize = 1 << 18;
 const UNBOUNDED: Worth = (u32::MAX, Reverse(0));
 
-/// A demand, narrowed by caps on its units and by pools for its roles.
+/// A demand, narrowed by caps on its units, by pools for its roles and by what its devices may cost.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Choice {
     /// The most units of each kind.
     caps: Units,
     /// The pool of each role that is tied to one. It may be shorter than the roles.
     pools: Vec<Option<PoolId>>,
+    /// The most thousandths that a task's named devices may count as beyond what it asks for.
+    most_surplus: Option<i64>,
 }
 
 impl Choice {
@@ -109,8 +112,11 @@ impl<'a> LimitedSearch<'a> {
         let step = if demand.is_growth { self.step } else { u32::MAX };
         let pools = if step < u32::MAX { self.pools_for_steps() } else { demand.pools.clone() };
         for caps in self.first_in_order().into_iter().chain([demand.all_units()]) {
-            let choice =
-                Choice { caps: caps.iter().map(|cap| step.min(*cap)).collect(), pools: pools.clone() };
+            let choice = Choice {
+                caps: caps.iter().map(|cap| step.min(*cap)).collect(),
+                pools: pools.clone(),
+                most_surplus: None,
+            };
             if let Some(tasks) = self.explore(choice, &mut shortage) {
                 return Ok(tasks);
             }
@@ -135,7 +141,8 @@ impl<'a> LimitedSearch<'a> {
             .zip(self.payer)
             .map(|(breach, payer)| self.trial.accounts.reason(breach, payer, None));
         let pools = crowded.map_or(&self.request.demand.pools, |(_, choice)| &choice.pools).clone();
-        let demand = self.narrow(&Choice { caps: self.request.demand.all_units(), pools });
+        let demand =
+            self.narrow(&Choice { caps: self.request.demand.all_units(), pools, most_surplus: None });
         let mut search = Search::new(&mut self.trial, Request { demand: &demand, ..self.request });
         search.gave_up = shortage.is_some_and(|shortage| shortage.gave_up);
         let outcome = match found {
@@ -149,7 +156,7 @@ impl<'a> LimitedSearch<'a> {
     /// The pools that all of a gang's extra replicas would go to. One step alone could not tell which is best.
     fn pools_for_steps(&mut self) -> Vec<Option<PoolId>> {
         let demand = self.request.demand;
-        let mut whole = Choice { caps: demand.all_units(), pools: demand.pools.clone() };
+        let mut whole = Choice { caps: demand.all_units(), pools: demand.pools.clone(), most_surplus: None };
         if self.trial.nodes.pools.config.is_empty()
             || demand.parts.iter().all(|part| whole.pool(part.role).is_some())
         {
@@ -239,7 +246,8 @@ impl<'a> LimitedSearch<'a> {
             (search.broken_plugin(), shortage.gave_up || (search.gave_up && !is_found));
         if !is_found || shortage.broken.is_some() {
             let is_whole = demand.useful(&choice.caps) == demand.useful(&demand.all_units())
-                && choice.pools == demand.pools;
+                && choice.pools == demand.pools
+                && choice.most_surplus.is_none();
             let holds = if is_whole { u32::MAX } else { search.most_held() };
             shortage.is_for_all |= is_whole;
             shortage.crowded =
@@ -263,6 +271,7 @@ impl<'a> LimitedSearch<'a> {
                 false => Attempt::Candidate(worth),
             });
         }
+        let largest_surplus = search.trial.placed().iter().map(surplus).max().filter(|surplus| *surplus > 0);
         drop(search);
         shortage.is_pooled |= loose.is_some();
         Some(Attempt::Narrowed(match (loose, breach) {
@@ -273,9 +282,12 @@ impl<'a> LimitedSearch<'a> {
                 let breach = breach?;
                 shortage.note(&breach);
                 // The first of these that works will do.
+                let thriftier =
+                    largest_surplus.map(|most| Choice { most_surplus: Some(most - 1), ..choice.clone() });
                 let choices = self
                     .cheaper(&choice, &units, &breach)
                     .into_iter()
+                    .chain(thriftier)
                     .map(|choice| (choice, (1, Reverse(u32::MAX))));
                 shortage.breach.get_or_insert(breach);
                 choices.filter(|(choice, _)| demand.is_met_by(&choice.caps)).collect()
@@ -389,8 +401,19 @@ impl<'a> LimitedSearch<'a> {
                     self.trial.shapes.in_pool(part.shape, pool, &self.trial.nodes);
             }
         }
-        demand
+        match choice.most_surplus {
+            Some(most) => Cow::Owned(demand.cheaper(self.trial.shapes, most)),
+            None => demand,
+        }
     }
+}
+
+/// The thousandths that a task's named devices count as beyond what it asks for.
+fn surplus(task: &PlacedTask) -> i64 {
+    let beyond = |(name, used): (&Name, Quantity)| {
+        used.thousandths() - task.needs().requests().get(name).thousandths()
+    };
+    task.uses().iter().map(beyond).sum()
 }
 
 /// Finds a role that has to be tied to one pool, and returns it with the pool of its first task.

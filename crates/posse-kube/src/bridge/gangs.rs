@@ -242,6 +242,7 @@ impl Planner<'_> {
                 has_succeeded: pod.has_succeeded,
                 is_task: stance.is_some(),
                 is_stand_in: pod.stands_in_for.is_some(),
+                bears_shared_claim: pod.devices.as_ref().is_some_and(|devices| devices.bears_shared_claim),
             })
             .collect();
         let has_started = (matches!(group.progress, Progress::Unseen) || group.progress.has_started())

@@ -33,6 +33,8 @@ pub(crate) struct PodDevices {
     pub(crate) grants: Option<Vec<Grant>>,
     /// Why no node may be chosen for it yet.
     pub(crate) hold: Option<String>,
+    /// Whether it is the bearer of a claim that other pods use too.
+    pub(crate) bears_shared_claim: bool,
 }
 
 impl DeviceWishes {
@@ -62,7 +64,10 @@ impl DeviceWishes {
             match options.reduce(DeviceRequest::or_else) {
                 Some(request) => self.requests.push(request),
                 None => {
-                    fault = Some(format!("has a request {} of a kind that posse does not know", request.name))
+                    fault = Some(format!(
+                        "has a request {} with neither `exactly` nor `firstAvailable`",
+                        request.name
+                    ))
                 }
             }
         }

@@ -28,6 +28,8 @@ pub(crate) struct Member<'a> {
     pub(crate) is_task: bool,
     /// Whether it only keeps the room of a lost pod.
     pub(crate) is_stand_in: bool,
+    /// Whether it asks for the devices of a claim that other pods use too, and so has to run if they do.
+    pub(crate) bears_shared_claim: bool,
 }
 
 /// Why a gang cannot be scheduled.

@@ -106,7 +106,7 @@ impl Parts {
         let mut split: BTreeMap<Name, SplitRole> = BTreeMap::new();
         for (member @ Member { pod, .. }, part) in pods.iter().zip(&mut self.parts) {
             let is_anywhere = keys::has_flag(&pod.metadata, keys::ANYWHERE);
-            let rank = match keys::has_flag(&pod.metadata, keys::ESSENTIAL) {
+            let rank = match keys::has_flag(&pod.metadata, keys::ESSENTIAL) || member.bears_shared_claim {
                 _ if workloads::is_head(&pod.metadata) => HEAD,
                 true => ESSENTIAL,
                 false => "",

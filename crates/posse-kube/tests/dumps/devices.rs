@@ -145,3 +145,17 @@ fn pods_that_share_a_claim_are_on_the_node_of_its_device() {
     );
     assert!(["m m", "n n"].contains(&played.all("bound", "node").as_str()), "{}", played.0);
 }
+
+#[test]
+fn no_pod_of_a_shared_claim_is_bound_without_its_devices() {
+    let member = |name| annotated(user(name, "shared"), "scheduling.k8s.io/group-name", "g");
+    let gang = vec![
+        group("g", json!({ "minMember": 2 })),
+        claim("shared", json!({ "count": 2 })),
+        member("a"),
+        member("b"),
+        member("c"),
+    ];
+    let played = replay("", &[cluster("n", vec![gpu(0, "80Gi")]), gang].concat());
+    assert_eq!(played.all("bound", "pod"), "");
+}

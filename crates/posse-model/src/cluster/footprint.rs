@@ -132,6 +132,16 @@ impl Footprint {
         }
     }
 
+    /// Accepts only named devices that count as at most so many thousandths more than the task asks for.
+    pub fn with_most_surplus(mut self, thousandths: Option<i64>) -> Self {
+        if let (Some(Named::Asks(needs) | Named::AsksNetworked(needs)), Some(most)) =
+            (&mut self.named, thousandths)
+        {
+            *needs = Arc::new(needs.with_most_surplus(most));
+        }
+        self
+    }
+
     /// Whether it can matter which devices the task gets.
     #[inline]
     pub fn has_choice_of_devices(&self) -> bool {

@@ -140,9 +140,10 @@ impl Cluster {
         self.named(node).is_some_and(|named| named.has_opened_device_for(needs))
     }
 
-    /// How many alternatives of its requests for named devices a task would pass over on a node. `None` if the node's devices do not hold it.
-    pub fn alternatives_passed(&self, node: NodeId, needs: &Needs) -> Option<usize> {
-        self.named(node)?.alternatives_passed(needs)
+    /// How well a node's named devices suit a task. `None` if it has none, or they do not hold the task.
+    #[doc(hidden)]
+    pub fn device_fit(&self, node: NodeId, needs: &Needs) -> Option<crate::devices::DeviceFit> {
+        self.named(node)?.fit(needs)
     }
 
     #[inline]

@@ -99,7 +99,7 @@ impl NodeTemplate {
     pub fn blank(&self, model: Option<&Node>, levels: &[Name]) -> Node {
         let mut node = model
             .or(self.base.as_ref())
-            .map_or_else(|| Node::new("template"), |model| model.unlabelled(levels));
+            .map_or_else(|| Node::new("template"), |model| model.unlabelled(levels).with_sound_devices());
         node = self.labels.iter().fold(node, |node, (key, value)| node.label(key, value));
         if !self.devices.is_empty() && node.named_devices().is_empty() {
             match DeviceForm::build_all(&self.devices) {
@@ -128,6 +128,9 @@ impl NodeTemplate {
             return Err(Invalid::new(
                 "expected the `labels` of the nodes that it stands for, or their `resources`",
             ));
+        }
+        if self.max_nodes.is_some() && self.labels.is_empty() {
+            return Err(Invalid::new("it needs `labels`, which say what nodes count").under("max_nodes"));
         }
         limits::at_most(limits::LEVELS, self.domain_nodes.len(), "domain_nodes")?;
         for (level, nodes) in &self.domain_nodes {

@@ -115,6 +115,10 @@ impl Device {
         &self.0.attributes
     }
 
+    pub(crate) fn untainted(&self) -> Self {
+        self.clone().with(|spec| spec.taints.clear())
+    }
+
     pub(crate) fn renamed(self, name: Name) -> Self {
         self.with(|spec| spec.name = name)
     }
@@ -152,6 +156,9 @@ impl DeviceSpec {
         limits::at_most(limits::ENTRIES, self.draws.len(), "draws")?;
         if self.amount > whole() {
             return Err(Invalid::new("a device counts as at most 1").under("amount"));
+        }
+        if !self.is_shared && !self.portions.is_empty() {
+            return Err(Invalid::new("only a `shared` device is given out in portions").under("portions"));
         }
         for (name, portions) in &self.portions {
             let checked = match self.capacities.contains_key(name) {

@@ -17,6 +17,7 @@ pub(crate) use request::DeviceNeeds;
 pub use request::{DeviceRequest, DeviceRule};
 pub(crate) use room::NamedRoom;
 pub(crate) use set::DeviceSet;
+pub use solver::DeviceFit;
 
 use crate::Quantity;
 use crate::resources::DEVICE;

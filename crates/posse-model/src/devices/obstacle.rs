@@ -2,7 +2,7 @@
 
 use super::device::DeviceSpec;
 use super::solver::{Board, Solver, Style, free_count};
-use super::ways::{Way, Ways, is_of_kind, portion};
+use super::ways::{Way, Ways, portion};
 use super::{DeviceRule, NamedRoom};
 use crate::Cause;
 
@@ -43,13 +43,23 @@ fn unsuitable(room: &NamedRoom, way: &Way<'_>, rules: &[DeviceRule]) -> Cause {
         left.retain(|spec| passes(spec));
         left.len() < way.count
     };
-    if leaves_too_few(&|spec| is_of_kind(spec, request, way.is_plain)) {
+    if room.set.devices.is_empty() {
+        return Cause::new("without named devices");
+    }
+    if leaves_too_few(&|spec| request.resource.as_ref().is_none_or(|resource| *resource == spec.resource)) {
         return Cause::new("with too few devices for").detail(way.name);
+    }
+    if way.is_plain && leaves_too_few(&|spec| !spec.is_on_request) {
+        return Cause::new("where only a device request or a claim gets").detail(way.name);
     }
     if let Some(test) =
         request.selector.iter().find(|test| leaves_too_few(&|spec| test.is_met_by(&spec.attributes)))
     {
         return Cause::new("with too few devices that match").long_detail(&test.describe());
+    }
+    if leaves_too_few(&|spec| spec.amount >= request.least_amount()) {
+        let amount = format!("{:#}", request.least_amount());
+        return Cause::new("whose devices that match count as less than its amount,").detail(&amount);
     }
     for (name, asked) in &request.capacities {
         if leaves_too_few(&|spec| portion(spec, name, *asked).is_some()) {

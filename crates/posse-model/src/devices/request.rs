@@ -103,6 +103,11 @@ impl DeviceRequest {
         !self.alternatives.is_empty()
     }
 
+    /// Whether the devices that meet it can count as more than the least that would.
+    pub(crate) fn may_have_surplus(&self) -> bool {
+        self.has_alternatives() || self.count.is_none() || self.least_amount() < whole()
+    }
+
     /// What a plain amount of a resource asks of a node whose named devices provide that resource.
     pub(super) fn plain(resource: &Name, amount: Quantity) -> Self {
         let (count, rest) =
@@ -127,7 +132,7 @@ impl DeviceRequest {
     }
 
     /// What it costs at least, whichever alternative it gets.
-    fn least(&self) -> Option<(&Name, i64)> {
+    pub(super) fn least(&self) -> Option<(&Name, i64)> {
         let resource = self.resource.as_ref()?;
         let cost = |(_, option): (_, &Self)| match option.resource == self.resource && !option.is_admin {
             true => option.least_amount().thousandths().saturating_mul(option.count.unwrap_or(1).into()),
@@ -212,6 +217,8 @@ pub(crate) struct DeviceNeeds {
     pub(crate) rules: Vec<DeviceRule>,
     /// What the task asks for by amount alone.
     pub(crate) plain: Resources,
+    /// Set while a search looks for cheaper devices: the most thousandths that they may count as beyond the least.
+    pub(crate) most_surplus: Option<i64>,
 }
 
 impl DeviceNeeds {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::set::consumed;
-use super::solver::{Board, Solver, Style};
+use super::solver::{Board, DeviceFit, Solver, Style};
 use super::ways::{Ways, plain_requests};
 use super::{DeviceSet, Grant, Grants, obstacle};
 use crate::{Cause, Needs};
@@ -99,7 +99,7 @@ impl NamedRoom {
     pub(crate) fn pack(&self, needs: &Needs, tasks: u32) -> Vec<Grants> {
         self.with_ways(needs, |ways| {
             let mut solver = Solver::new(self, ways, Style::Best);
-            if (1..tasks).contains(&solver.one_by_one(tasks)) {
+            if solver.one_by_one(tasks) < tasks {
                 solver = Solver::new(self, ways, Style::Thrifty);
                 solver.most(tasks);
             }
@@ -110,14 +110,20 @@ impl NamedRoom {
     /// Some of the ways to give one task its devices, best first.
     pub(crate) fn choices(&self, needs: &Needs) -> Vec<Grants> {
         let choices = self.with_ways(needs, |ways| Solver::new(self, ways, Style::Best).choices());
+        if choices.is_empty() {
+            // The search for the best gave up. That for any may not.
+            return self.pack(needs, 1);
+        }
         choices.into_iter().map(|grants| Grants::new(grants, needs)).collect()
     }
 
-    /// How many alternatives one task would pass over. `None` if it does not fit.
-    pub(crate) fn alternatives_passed(&self, needs: &Needs) -> Option<usize> {
+    /// `None` if the task does not fit.
+    pub(crate) fn fit(&self, needs: &Needs) -> Option<DeviceFit> {
         self.with_ways(needs, |ways| {
-            let mut solver = Solver::new(self, ways, Style::Best);
-            (solver.one_by_one(1) == 1).then(|| solver.alternatives_passed())
+            [Style::Best, Style::Thrifty].into_iter().find_map(|style| {
+                let mut solver = Solver::new(self, ways, style);
+                (solver.one_by_one(1) == 1).then(|| solver.fit())
+            })
         })
     }
 

@@ -101,7 +101,7 @@ impl DeviceSet {
             let checked = match spec.draws.keys().find(|name| !self.counters.contains_key(*name)) {
                 Some(name) => Err(Invalid::unknown("counter", name, self.counters.keys()).under("draws")),
                 None if self.find(&spec.name) != Some(at) => {
-                    Err(Invalid::new(format!("two devices are called `{}`", spec.name)).under("name"))
+                    return Err(Invalid::new(format!("two are called `{}`", spec.name)).under("devices"));
                 }
                 None => spec.check(),
             };

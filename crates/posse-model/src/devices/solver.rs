@@ -4,16 +4,17 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::ways::{Candidate, Way, Ways};
-use super::{DeviceSet, Grant, NamedRoom};
+use super::{DeviceRule, DeviceSet, Grant, NamedRoom};
 use crate::{Quantity, limits};
 
-/// Devices that may be tried, to place tasks one by one.
-const STEPS: u32 = 100_000;
-/// Devices that may be tried after that, to make room for more tasks by choosing otherwise for the first.
-const STEPS_FOR_MORE: u32 = 1_000;
+/// Devices that may be looked at, to place tasks one by one.
+const STEPS: u32 = 2_000_000;
+/// Devices that may be looked at after that, to make room for more tasks by choosing otherwise for the first.
+const STEPS_FOR_MORE: u32 = 20_000;
 /// That second search recurses for each device, so it is left out past so many.
 const DEVICES_REARRANGED: usize = 128;
 /// No node is counted as holding more tasks that take devices.
@@ -122,6 +123,15 @@ pub(super) enum Style {
     Thrifty,
 }
 
+/// How well a node's named devices suit a task.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceFit {
+    /// How many of its alternatives come before those that it would get.
+    pub alternatives_passed: usize,
+    /// The thousandths that it would be charged beyond what it asks for.
+    pub surplus: i64,
+}
+
 #[derive(Clone, Copy)]
 struct Taken<'a> {
     task: u32,
@@ -150,7 +160,9 @@ impl<'a> Solver<'a> {
         let board = Board::of(room);
         let open_ways = |request: &'a Vec<Way<'a>>| {
             let is_open = |way: &&Way<'_>| {
-                way.count <= limits::NAMED_DEVICES_PER_TASK && free_count(&board, way) >= way.count
+                way.count <= limits::NAMED_DEVICES_PER_TASK
+                    && free_count(&board, way) >= way.count
+                    && has_enough_values(way, ways.rules)
             };
             let mut open: SmallVec<[&Way<'_>; 2]> = request.iter().filter(is_open).collect();
             if style == Style::Thrifty {
@@ -224,8 +236,11 @@ impl<'a> Solver<'a> {
         tasks
     }
 
-    pub(super) fn alternatives_passed(&self) -> usize {
-        self.taken.chunk_by(|a, b| std::ptr::eq(a.way, b.way)).map(|alike| alike[0].way.rank).sum()
+    /// How well the first task has been served.
+    pub(super) fn fit(&self) -> DeviceFit {
+        let ranks = self.taken.chunk_by(|a, b| std::ptr::eq(a.way, b.way)).map(|alike| alike[0].way.rank);
+        let charged: i64 = self.taken.iter().map(|taken| taken.candidate.charge()).sum();
+        DeviceFit { alternatives_passed: ranks.sum(), surplus: charged - self.ways.least }
     }
 
     fn grant(&self, Taken { way, candidate, .. }: &Taken<'_>) -> Grant {
@@ -235,7 +250,7 @@ impl<'a> Solver<'a> {
             device: spec.name.clone(),
             request: way.name.clone(),
             resource: spec.resource.clone(),
-            amount: Quantity::at_least_zero(if candidate.is_admin { 0 } else { candidate.takes[0] }),
+            amount: Quantity::at_least_zero(candidate.charge()),
             capacities: spec.capacities.keys().cloned().zip(consumed).collect(),
             admin_access: candidate.is_admin,
             networked: spec.is_networked,
@@ -323,7 +338,7 @@ impl<'a> Solver<'a> {
             && let Some(at) = self.next_candidate(way, left, is_out)
         {
             let candidate = &way.candidates[at];
-            (self.steps, is_out[at]) = (self.steps - 1, true);
+            is_out[at] = true;
             tried.push(at);
             self.board.hold(candidate, 1);
             self.taken.push(Taken { task: self.tasks, way, candidate });
@@ -345,9 +360,14 @@ impl<'a> Solver<'a> {
 
     /// `None` if fewer than `left` can still be had.
     fn next_candidate(&mut self, way: &Way<'_>, left: usize, is_out: &[bool]) -> Option<usize> {
+        self.spend(way.candidates.len());
+        let affordable = self.ways.most - self.of_task().map(|taken| taken.candidate.charge()).sum::<i64>();
         let usable = (0..way.candidates.len()).filter(|at| {
             let candidate = &way.candidates[*at];
-            !is_out[*at] && self.board.is_free(candidate) && self.keeps_rules(way, candidate)
+            !is_out[*at]
+                && candidate.charge() <= affordable
+                && self.board.is_free(candidate)
+                && self.keeps_rules(way, candidate)
         });
         let enough = if self.style == Style::Thrifty { left } else { usize::MAX };
         let usable: SmallVec<[usize; 16]> = usable.take(enough).collect();
@@ -359,18 +379,46 @@ impl<'a> Solver<'a> {
         let size =
             |at: usize| (set.spec(way.candidates[at].device).is_last_resort, way.candidates[at].takes[0]);
         let smallest = usable.into_iter().take_while(|at| size(*at) == size(first));
-        smallest.min_by_key(|at| self.board.harm(&way.candidates[*at]))
+        let mut weighed: SmallVec<[u64; 16]> = SmallVec::new();
+        let mut best = None;
+        for at in smallest {
+            let candidate = &way.candidates[at];
+            if !weighed.contains(&candidate.likeness) && (best.is_none() || !self.has_given_up()) {
+                weighed.push(candidate.likeness);
+                self.spend(set.groups[set.facts[candidate.device].group].len());
+                let harm = (self.board.harm(candidate), at);
+                best = Some(best.map_or(harm, |best| harm.min(best)));
+            }
+        }
+        best.map(|(_, at)| at)
+    }
+
+    fn spend(&mut self, devices: usize) {
+        self.steps = self.steps.saturating_sub(devices as u32);
+    }
+
+    /// The devices so far of the task that is being placed.
+    fn of_task(&self) -> impl Iterator<Item = &Taken<'a>> {
+        self.taken.iter().rev().take_while(|taken| taken.task == self.tasks)
     }
 
     fn keeps_rules(&self, way: &Way<'_>, candidate: &Candidate<'_>) -> bool {
         way.rules.iter().zip(&candidate.values).all(|(rule, value)| {
-            let of_task = self.taken.iter().rev().take_while(|taken| taken.task == self.tasks);
-            let mut values = of_task.filter_map(|taken| {
+            let mut values = self.of_task().filter_map(|taken| {
                 Some(taken.candidate.values[taken.way.rules.iter().position(|own| own == rule)?])
             });
             values.all(|other| (other == *value) == self.ways.rules[*rule].wants_same())
         })
     }
+}
+
+/// Whether its devices have as many different values as each of its `distinct` rules needs.
+fn has_enough_values(way: &Way<'_>, rules: &[DeviceRule]) -> bool {
+    let mut distinct = way.rules.iter().enumerate().filter(|(_, rule)| !rules[**rule].wants_same());
+    distinct.all(|(at, _)| {
+        let values: HashSet<_> = way.candidates.iter().map(|candidate| candidate.values[at]).collect();
+        values.len() >= way.count
+    })
 }
 
 pub(super) fn free_count(board: &Board<'_>, way: &Way<'_>) -> usize {

@@ -14,6 +14,9 @@ pub(super) struct Ways<'a> {
     /// For each request, itself and its alternatives, best first.
     pub(super) requests: Vec<Vec<Way<'a>>>,
     pub(super) rules: &'a [DeviceRule],
+    /// The thousandths that one task's devices count as at least, and the most that they may.
+    pub(super) least: i64,
+    pub(super) most: i64,
 }
 
 /// One way to meet a request.
@@ -61,7 +64,10 @@ impl<'a> Ways<'a> {
         };
         let named = needs.device_requests().iter().map(|request| of_request(request, false));
         let requests = named.chain(plain.iter().map(|request| of_request(request, true))).collect();
-        let mut ways = Self { requests, rules };
+        let costs = needs.device_requests().iter().chain(plain).filter_map(DeviceRequest::least);
+        let least = costs.map(|(_, cost)| cost).fold(0, i64::saturating_add);
+        let most = needs.most_surplus().map_or(i64::MAX, |surplus| least.saturating_add(surplus));
+        let mut ways = Self { requests, rules, least, most };
         ways.sort_candidates(set);
         ways
     }
@@ -78,8 +84,10 @@ impl<'a> Ways<'a> {
         for way in self.requests.iter_mut().flatten() {
             for candidate in &mut way.candidates {
                 let device = candidate.device;
-                let is_unique = set.spec(device).is_shared || !set.facts[device].draws.is_empty();
-                candidate.likeness = if is_unique { device as u64 } else { marks[device].1.finish() };
+                let mut likeness = marks[device].1.clone();
+                (&set.facts[device].draws, candidate.takes[0], set.spec(device).is_shared.then_some(device))
+                    .hash(&mut likeness);
+                candidate.likeness = likeness.finish();
             }
             way.candidates.sort_by_cached_key(|candidate| {
                 let spec = set.spec(candidate.device);
@@ -117,8 +125,15 @@ impl<'a> Way<'a> {
     }
 }
 
+impl Candidate<'_> {
+    /// The thousandths that its task would be charged for it.
+    pub(super) fn charge(&self) -> i64 {
+        if self.is_admin { 0 } else { self.takes[0] }
+    }
+}
+
 /// Whether a device is of a request's resource, and large enough.
-pub(super) fn is_of_kind(spec: &DeviceSpec, request: &DeviceRequest, is_plain: bool) -> bool {
+fn is_of_kind(spec: &DeviceSpec, request: &DeviceRequest, is_plain: bool) -> bool {
     request.resource.as_ref().is_none_or(|resource| *resource == spec.resource)
         && spec.amount >= request.least_amount()
         && !(is_plain && spec.is_on_request)

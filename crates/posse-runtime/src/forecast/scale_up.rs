@@ -3,10 +3,10 @@
 //! So the real filters, limits and search have their say. A gang that is given nodes is put on them, so that no room
 //! is counted twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use posse_engine::api::{Change, GangNodes, NewNodes, Running, ScaleUp};
+use posse_engine::api::{Change, GangNodes, Hopeless, NewNodes, Running, ScaleUp};
 use posse_engine::{Answer, Fit, Query};
 use posse_model::cluster::{Cluster, PlacedTask};
 use posse_model::config::{NodeTemplate, Settings};
@@ -14,7 +14,7 @@ use posse_model::spec::GangSpec;
 use posse_model::{Gang, Invalid, Name, Needs, Node, Quantity, Resources, Role};
 
 use super::Moment;
-use super::sites::{NEW, Site, Survey};
+use super::sites::{NEW, Site, Survey, size};
 use crate::{Error, Posse, Result};
 
 const MOST_GANGS: usize = 1000;
@@ -24,6 +24,9 @@ const MOST_NODES: u32 = 1 << 16;
 const NODES_FOR_GUARANTEES: u32 = 4096;
 /// For a gang that no one template starts, so many pairs of sites are tried.
 const PAIRS_TRIED: usize = 64;
+
+/// A hopeless gang is told what stands in the way of so many templates.
+const TEMPLATES_EXPLAINED: usize = 3;
 
 pub(crate) async fn answer(moment: Moment) -> Result<ScaleUp> {
     let templates = Settings::of(moment.saved.record.config()).node_templates.clone();
@@ -75,7 +78,11 @@ impl<'a> Planner<'a> {
             fit = self.fit(&name).await?;
         }
         let Fit::Fits(tasks) = fit else {
-            answer.hopeless.extend(lacks_room.then(|| name.clone()));
+            if lacks_room {
+                let mut hopeless = Hopeless::default();
+                (hopeless.gang, hopeless.why) = (name.clone(), self.why_not(&spec).await?);
+                answer.hopeless.push(hopeless);
+            }
             self.unserved.push(name);
             return Ok(());
         };
@@ -97,10 +104,14 @@ impl<'a> Planner<'a> {
     /// Leaves the nodes in the copy. Empty if none would do.
     async fn find_nodes(&mut self, spec: &GangSpec) -> Result<Vec<Batch<'a>>> {
         let (cluster, name) = (self.copy.cluster().await?, spec.info.name());
-        let mut sites = self.sites(spec, &cluster, spec.info.required_level())?;
+        let mut sites = Vec::new();
+        for depth in self.depths(spec) {
+            sites.extend(self.sites(spec, &cluster, depth)?.into_iter().flatten().flatten());
+        }
         // A gang that needs no devices gets nodes that have some only if no others will do.
         let wants_devices = needs_of(spec).any(|needs| needs.main_devices().is_some());
         let wastes_devices = |site: &Site<'_>| !wants_devices && has_devices(&site.blank);
+        // Of two templates that take as many nodes, the smaller is chosen.
         sites.sort_by_key(|site| (wastes_devices(site), size(&site.blank)));
         let mut best: Option<Batch<'a>> = None;
         for site in &sites {
@@ -126,7 +137,7 @@ impl<'a> Planner<'a> {
         if all_needs.next().is_none_or(|first| all_needs.all(|other| other == first)) {
             return Ok(Vec::new());
         }
-        let mut others = self.sites(spec, &cluster, None)?;
+        let mut others: Vec<_> = self.sites(spec, &cluster, 0)?.into_iter().flatten().flatten().collect();
         others.sort_by_key(|site| (has_devices(&site.blank), size(&site.blank)));
         let pairs = sites.iter().flat_map(|main| others.iter().map(move |other| (main, other)));
         let pairs: Vec<_> =
@@ -147,8 +158,55 @@ impl<'a> Planner<'a> {
         Ok(Vec::new())
     }
 
-    fn sites(&mut self, spec: &GangSpec, cluster: &Cluster, level: Option<&Name>) -> Result<Vec<Site<'a>>> {
-        let depth = self.levels.iter().position(|known| Some(known) == level).map_or(0, |at| at + 1);
+    /// What stands in the way of each of the first templates, with as many of its nodes as could help.
+    async fn why_not(&mut self, spec: &GangSpec) -> Result<String> {
+        let (cluster, depth) = (self.copy.cluster().await?, self.depth_of(spec.info.required_level()));
+        let sites = self.sites(spec, &cluster, depth)?;
+        let mut causes = Vec::new();
+        for (template, sites) in self.templates.keys().zip(sites).take(TEMPLATES_EXPLAINED) {
+            let cause = match sites.map(|sites| sites.into_iter().max_by_key(|site| site.room)) {
+                Ok(Some(site)) => {
+                    let count = site.room.min(minimum(spec)).min(MOST_NODES);
+                    let mut batch = Batch { site, count: 0 };
+                    self.resize(&mut batch, count).await?;
+                    let reason = self.copy.reasons_of([spec.info.name()]).await?.pop();
+                    self.resize(&mut batch, 0).await?;
+                    let reason = reason.map(|(_, reason)| reason.to_string()).unwrap_or_default();
+                    format!("with {count} more, {reason}")
+                }
+                Ok(None) => continue,
+                Err(cause) => cause.to_owned(),
+            };
+            causes.push(format!("{template}: {cause}"));
+        }
+        Ok(causes.join(". "))
+    }
+
+    fn depth_of(&self, level: Option<&Name>) -> usize {
+        self.levels.iter().position(|known| Some(known) == level).map_or(0, |at| at + 1)
+    }
+
+    /// The depths at which it can matter where a gang's nodes are, deepest first: that of its required level, and
+    /// any below it that a subgroup requires or a selector names.
+    fn depths(&self, spec: &GangSpec) -> Vec<usize> {
+        let required = self.depth_of(spec.info.required_level());
+        let named = spec.roles.iter().flat_map(|role| role.named.iter().flat_map(|named| named.iter()));
+        let subgroups = named.filter_map(|(_, task)| Some(&task.subgroup.as_deref()?.1));
+        let subgroups = subgroups.chain(spec.roles.iter().filter_map(|role| role.subgroup.as_deref()));
+        let selected = needs_of(spec).flat_map(Needs::selector).map(|test| Some(test.key()));
+        let levels = subgroups.map(|subgroup| subgroup.level()).chain(selected);
+        let depths: BTreeSet<usize> =
+            levels.map(|level| self.depth_of(level).max(required)).chain([required]).collect();
+        depths.into_iter().rev().collect()
+    }
+
+    /// For each template, its sites or why it has none.
+    fn sites(
+        &mut self,
+        spec: &GangSpec,
+        cluster: &Cluster,
+        depth: usize,
+    ) -> Result<Vec<Result<Vec<Site<'a>>, &'static str>>> {
         let status = self.copy.status(spec.info.name())?;
         let is_bound =
             |task: &&PlacedTask| spec.find_role(task.role()).is_some_and(|role| !spec.roles[role].anywhere);
@@ -160,9 +218,9 @@ impl<'a> Planner<'a> {
             cluster,
             depth,
             resource: main.map(|(name, _)| name),
-            anchor: anchor.filter(|_| depth > 0),
+            anchor: anchor.filter(|_| depth > 0 && depth == self.depth_of(spec.info.required_level())),
         };
-        Ok(self.templates.iter().flat_map(|template| survey.sites(template, &mut self.serial)).collect())
+        Ok(self.templates.iter().map(|template| survey.sites(template, &mut self.serial)).collect())
     }
 
     /// The fewest nodes of a batch, up to `most`, with which the gang fits. It leaves the batch at that size.
@@ -238,16 +296,6 @@ fn needs_of(spec: &GangSpec) -> impl Iterator<Item = &Needs> {
 
 fn has_devices(node: &Node) -> bool {
     node.resources().devices().is_some() || !node.named_devices().is_empty()
-}
-
-/// Of two templates that take as many nodes, the smaller is chosen.
-fn size(node: &Node) -> [Quantity; 3] {
-    let resources = node.resources();
-    [
-        resources.devices().map_or(Quantity::ZERO, |(_, count)| count),
-        resources.get("cpu"),
-        resources.get("memory"),
-    ]
 }
 
 /// A gang that has only stated its resources, with those split evenly among the tasks of its minimum.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use posse_engine::api::NewNodes;
 use posse_model::cluster::Cluster;
 use posse_model::config::NodeTemplate;
-use posse_model::{Name, Node, NodeId, NodeSet, Requirement};
+use posse_model::{Name, Node, NodeId, NodeSet, Quantity, Requirement};
 
 /// What the names of the nodes and domains that do not exist begin with.
 pub(super) const NEW: &str = "scale-up.";
@@ -39,33 +39,42 @@ pub(super) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    /// Those in domains that exist come first. Each takes the next serial number.
+    /// Those in domains that exist come first. Each takes the next serial number. The error says why there are none.
     pub(super) fn sites<'t>(
         &self,
         (name, template): (&'t Name, &'t NodeTemplate),
         serial: &mut usize,
-    ) -> Vec<Site<'t>> {
+    ) -> Result<Vec<Site<'t>>, &'static str> {
         let (cluster, (sizes, max_nodes)) = (self.cluster, template.limits());
         let own = self.with_labels(template.labels().iter());
         let real = || own.iter().filter(|node| !cluster.node(*node).name().starts_with(NEW));
         let models = real().map(|node| cluster.node(node)).filter(|_| !template.labels().is_empty());
-        // The plainest is least likely to have a taint or a label for a passing trouble.
-        let blank = template.blank(
-            models.min_by_key(|node| {
-                (!node.takes_tasks(), node.taints().len(), node.labels().iter().len(), node.name())
-            }),
-            cluster.levels(),
-        );
+        // The largest and plainest is least likely to show a passing trouble.
+        let model = models.min_by_key(|node| {
+            (Reverse(size(node)), node.taints().len(), node.labels().iter().len(), node.name())
+        });
+        let blank = template.blank(model, cluster.levels());
+        if blank.resources().iter().next().is_none() {
+            return Err("no node has its labels, and it states no resources");
+        }
+        let left = max_nodes.map_or(u32::MAX, |most| most.saturating_sub(own.len() as u32));
+        if left == 0 {
+            return Err("it has its `max_nodes`");
+        }
         let levels = &cluster.levels()[..self.depth];
-        let can_have = |(level, value): (&Name, &Name)| match template.labels().get(level) {
-            Some(own) => own == value,
-            None => sizes.contains_key(level),
-        };
+        let is_known = |level: &Name| template.labels().contains_key(level) || sizes.contains_key(level);
+        if !levels.last().is_none_or(is_known) {
+            return Err("the level that the gang requires is in neither its `labels` nor its `domain_nodes`");
+        }
+        let can_have =
+            |(level, value): (&Name, &Name)| template.labels().get(level).is_none_or(|own| own == value);
         let mut paths: Vec<Vec<Name>> = match self.anchor {
             Some(anchor) => self.path_of(anchor).into_iter().collect(),
             None => self.roomiest(real()),
         };
-        if self.anchor.is_none() {
+        let is_tied_to_one =
+            !paths.is_empty() && levels.last().is_some_and(|level| template.labels().contains_key(level));
+        if self.anchor.is_none() && !is_tied_to_one {
             let new = Name::from(format!("{NEW}{serial}"));
             paths.push(
                 levels.iter().map(|level| template.labels().get(level).unwrap_or(&new).clone()).collect(),
@@ -73,7 +82,6 @@ impl<'a> Survey<'a> {
         }
         let mut sites: Vec<Site<'t>> = Vec::new();
         for path in paths.into_iter().filter(|path| levels.iter().zip(path).all(can_have)) {
-            let left = max_nodes.map_or(u32::MAX, |most| most.saturating_sub(own.len() as u32));
             let room = self.room_in(&path, template).min(left);
             if room > 0 && sites.len() <= DOMAINS_TRIED && sites.iter().all(|site| site.path != path) {
                 sites.push(Site { name, template, blank: blank.clone(), path, room, serial: *serial });
@@ -81,7 +89,7 @@ impl<'a> Survey<'a> {
             }
         }
         *serial += 1;
-        sites
+        if sites.is_empty() { Err("its domains are full") } else { Ok(sites) }
     }
 
     /// The domains of these nodes, by how much is free in them.
@@ -107,7 +115,7 @@ impl<'a> Survey<'a> {
     fn room_in(&self, path: &[Name], template: &NodeTemplate) -> u32 {
         let levels = self.cluster.levels().iter().enumerate();
         let fixed =
-            levels.map_while(|(at, level)| Some((level, path.get(at).or(template.labels().get(level))?)));
+            levels.filter_map(|(at, level)| Some((level, path.get(at).or(template.labels().get(level))?)));
         let fixed: Vec<(&Name, &Name)> = fixed.collect();
         let left = |depth: usize| {
             let size = template.limits().0.get(fixed[depth].0)?;
@@ -153,4 +161,14 @@ impl Site<'_> {
         }
         nodes
     }
+}
+
+/// What nodes are compared by.
+pub(super) fn size(node: &Node) -> [Quantity; 3] {
+    let resources = node.resources();
+    [
+        resources.devices().map_or(Quantity::ZERO, |(_, count)| count),
+        resources.get("cpu"),
+        resources.get("memory"),
+    ]
 }

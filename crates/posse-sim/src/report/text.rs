@@ -11,7 +11,7 @@ use super::{GangReport, Report, seconds};
 const MAX_NODES_LISTED: usize = 4;
 
 impl Report {
-    /// The narrowest domain that holds all these tasks, and their nodes.
+    /// The narrowest domain that holds all these tasks, their nodes, and any named devices.
     pub(super) fn whereabouts(&self, tasks: &[PlacedTask]) -> String {
         let mut seen = HashSet::new();
         let nodes: Vec<&Name> =
@@ -34,7 +34,19 @@ impl Report {
         } else {
             String::new()
         };
-        format!("{domain}{}{listed}{more}", if domain.is_empty() { "" } else { ": " })
+        let granted: Vec<&Name> =
+            tasks.iter().flat_map(PlacedTask::grants).map(|grant| &grant.device).collect();
+        let devices = match granted.len() {
+            0 => String::new(),
+            1..=MAX_NODES_LISTED => {
+                format!(
+                    " ({})",
+                    granted.iter().map(|name| printable(name, 24)).collect::<Vec<_>>().join(", ")
+                )
+            }
+            many => format!(" ({many} devices)"),
+        };
+        format!("{domain}{}{listed}{more}{devices}", if domain.is_empty() { "" } else { ": " })
     }
 
     fn write_headline(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

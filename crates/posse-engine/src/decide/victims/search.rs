@@ -18,7 +18,7 @@ use crate::decide::blocked::NoVictims;
 use crate::decide::{EvictionRules, Seeker};
 use crate::ids::GangId;
 use crate::quota::{Amounts, Breach, IdleRoom};
-use crate::search::demand::Demand;
+use crate::search::demand::{Demand, Part};
 use crate::search::limits::LimitedSearch;
 use crate::state::{Doubt, Eviction};
 use crate::trial::Trial;
@@ -176,7 +176,25 @@ impl<'a> VictimSearch<'a> {
     }
 
     fn in_best_pool(&mut self, demand: &Demand) -> Option<Proposal> {
-        self.by_pool(demand)
+        let found = self
+            .by_pool(demand)
+            .iter()
+            .filter_map(|demand| self.for_demand(demand))
+            .min_by_key(|found| found.cost);
+        found.or_else(|| self.on_cheapest_devices(demand))
+    }
+
+    /// A share or a guarantee may cover the least that a gang asks for, and not the larger devices that it would rather have.
+    fn on_cheapest_devices(&mut self, demand: &Demand) -> Option<Proposal> {
+        let may_have_surplus = |part: &Part| {
+            let shape = &self.trial.shapes[part.shape];
+            shape.footprint.seeks_named_devices() && shape.task.needs().may_have_surplus()
+        };
+        if !self.rules.reclaims || !demand.parts.iter().any(may_have_surplus) {
+            return None;
+        }
+        let cheapest = demand.cheaper(self.trial.shapes, 0);
+        self.by_pool(&cheapest)
             .iter()
             .filter_map(|demand| self.for_demand(demand))
             .min_by_key(|found| found.cost)

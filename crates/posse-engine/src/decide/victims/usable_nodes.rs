@@ -71,7 +71,7 @@ impl<'a> UsableNodes<'a> {
         let nodes = homes.iter().map(|(node, _)| *node).collect();
         Self {
             requests: shape.task.needs().requests(),
-            footprint: trial.nodes.store.footprint(&shape.task),
+            footprint: shape.current_footprint(&trial.nodes.store),
             nodes,
             homes,
             wanted,

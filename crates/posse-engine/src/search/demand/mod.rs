@@ -131,6 +131,13 @@ impl Demand {
         demand
     }
 
+    /// The same demand on named devices that count as at most so many thousandths more than each task asks for.
+    pub(crate) fn cheaper(&self, shapes: &mut Shapes, most_surplus: i64) -> Self {
+        let mut demand = self.clone();
+        demand.parts.iter_mut().for_each(|part| part.shape = shapes.cheaper(part.shape, most_surplus));
+        demand
+    }
+
     /// The least that placing it costs, or what it stated.
     pub(crate) fn least(&self, shapes: &Shapes, dimensions: &Dimensions) -> Amounts {
         if let Some(stated) = &self.stated {

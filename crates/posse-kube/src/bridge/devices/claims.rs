@@ -32,6 +32,8 @@ pub(super) struct TrackedClaim {
     pub(super) standing: Standing,
     pub(super) bearer: Option<Name>,
     pub(super) bearer_gang: Option<Name>,
+    /// While pods of several gangs wait for it: when the next gang gets to bear it.
+    pub(super) turn_ends: Option<Time>,
     /// Whether more than one pod uses it.
     pub(super) is_shared: bool,
     /// When its allocation was first seen.
@@ -128,6 +130,7 @@ impl TrackedClaim {
             standing: Standing::Open,
             bearer: None,
             bearer_gang: None,
+            turn_ends: None,
             is_shared: false,
             allocated_at: None,
             leaves_by: None,

@@ -19,6 +19,8 @@ use crate::world::World;
 
 /// How long the controller may take to deallocate the claim of a pod that has gone.
 const CONTROLLER_LAG: Duration = Duration::from_secs(30);
+/// A bearer that finds no room hands its claim on after so long, if pods of other gangs wait for it.
+const BEARERS_TURN: Duration = Duration::from_secs(30);
 /// The API server reserves a claim for no more pods.
 const MAX_RESERVATIONS: usize = 256;
 
@@ -96,7 +98,7 @@ fn link(
 }
 
 /// Sets a claim's standing and its bearer. True if its pods have to hear of it.
-fn judge(claims: &mut Claims, key: &Name, pods: &Pods, world: &World, agenda: &Agenda) -> bool {
+fn judge(claims: &mut Claims, key: &Name, pods: &Pods, world: &World, agenda: &mut Agenda) -> bool {
     let Some(claim) = claims.all.get_mut(key) else { return false };
     let users: Vec<(&Name, &Tracked)> =
         claims.users.get(key).filter_map(|key| Some((key, pods.get(key)?))).collect();
@@ -121,9 +123,21 @@ fn judge(claims: &mut Claims, key: &Name, pods: &Pods, world: &World, agenda: &A
         _ => Standing::Held,
     };
     let candidates = users.iter().filter(|(_, pod)| pod.is_ours && standing != Standing::Held);
+    let has_had_its_turn = claim.turn_ends.is_some_and(|time| time <= agenda.now)
+        && candidates.clone().all(|(_, pod)| pod.seat.is_none());
     let best = candidates.min_by_key(|(key, pod)| {
-        (pod.node().is_none(), !pod.is_live(), pod.object.is_gated, claim.bearer.as_ref() != Some(*key))
+        // The gangs take turns in the order of their names.
+        let comes_later = match has_had_its_turn {
+            true => pod.gang <= claim.bearer_gang,
+            false => claim.bearer.as_ref() != Some(*key),
+        };
+        (pod.node().is_none(), !pod.is_live(), pod.object.is_gated, comes_later, &pod.gang)
     });
+    let is_contested = standing == Standing::Open && users.iter().any(|(_, pod)| pod.gang != users[0].1.gang);
+    claim.turn_ends = claim.turn_ends.filter(|time| is_contested && agenda.now < *time);
+    if is_contested && claim.turn_ends.is_none() {
+        agenda.set_alarm(*claim.turn_ends.insert(agenda.now + BEARERS_TURN), Alarm::Claim(key.clone()));
+    }
     let (bearer, gang) = (best.map(|(key, _)| (*key).clone()), best.and_then(|(_, pod)| pod.gang.clone()));
     claim.allocated_at = claim.allocated_at.or(Some(agenda.now)).filter(|_| claim.is_allocated());
     let verdict = (standing, bearer, gang, users.len() > 1);
@@ -228,6 +242,7 @@ impl PodReader<'_> {
         let (catalog, is_bearer) = (&self.world.devices, claim.bearer.as_ref() == Some(self.key));
         let mut fault = None;
         if is_bearer {
+            devices.bears_shared_claim |= claim.is_shared;
             fault = devices.wishes.add_claim(name, &claim.object, catalog).err();
         }
         match claim.standing {

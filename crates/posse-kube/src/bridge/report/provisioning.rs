@@ -95,7 +95,9 @@ impl Provisioning {
                 }
                 (None, _) => {}
             }
-            wait.provisioning = (wait.reason == UNSCHEDULABLE).then(|| (name, class.clone()));
+            // The autoscaler passes over the consumers of a request, so there has to be one.
+            let is_requested = request.is_some() || matches!(verdicts.get(gang), Some(Verdict::Nodes(_)));
+            wait.provisioning = (is_requested && wait.reason == UNSCHEDULABLE).then(|| (name, class.clone()));
         }
     }
 
@@ -139,9 +141,9 @@ fn is_over(
         Some(stage) if stage.r#type == "Failed" => {
             stage.since.is_none_or(|since| since + PAUSE_AFTER_FAILURE <= now)
         }
-        Some(stage) => stage.r#type != "Provisioned",
+        Some(stage) if stage.r#type != "Provisioned" => true,
         // Nodes that have come and are not ready yet can make it look hopeless.
-        None => verdict == Some(&Verdict::Unconcerned),
+        _ => verdict == Some(&Verdict::Unconcerned),
     }
 }
 

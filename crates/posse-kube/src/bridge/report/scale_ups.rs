@@ -17,8 +17,8 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) enum Verdict {
     /// These would start it. With none, it fits in what the gangs before it leave of theirs.
     Nodes(Vec<NewNodes>),
-    /// It lacks room, and no template's nodes would start it.
-    Hopeless,
+    /// It lacks room, and no template's nodes would start it, for this reason.
+    Hopeless(String),
     /// It waits for something else.
     Unconcerned,
     /// It is too far back in line.
@@ -71,9 +71,9 @@ impl ScaleUps {
                 wait.reason = UNSCHEDULABLE;
                 wait.message += &format!("{BEFORE_DETAIL}It would start {}", describe(nodes));
             }
-            Some(Verdict::Hopeless) => {
+            Some(Verdict::Hopeless(why)) => {
                 wait.reason = WAITING;
-                wait.message += &format!("{BEFORE_DETAIL}No node template would start it");
+                wait.message += &format!("{BEFORE_DETAIL}No node template would start it: {why}");
             }
             Some(Verdict::Unexamined) => {}
             Some(Verdict::Unconcerned) | None => wait.reason = WAITING,
@@ -87,7 +87,7 @@ fn verdicts(
 ) -> HashMap<Name, Verdict> {
     let unconcerned = asked.into_iter().map(|gang| (gang, Verdict::Unconcerned));
     let helped = gangs.into_iter().map(|of| (of.gang, Verdict::Nodes(of.nodes)));
-    let hopeless = hopeless.into_iter().map(|gang| (gang, Verdict::Hopeless));
+    let hopeless = hopeless.into_iter().map(|of| (of.gang, Verdict::Hopeless(of.why)));
     let unexamined = unexamined.into_iter().map(|gang| (gang, Verdict::Unexamined));
     unconcerned.chain(helped).chain(hopeless).chain(unexamined).collect()
 }
