@@ -41,7 +41,7 @@ fn main() {
         });
 
         for (name, shape) in [("room for whole GPUs", 1), ("room for GPU shares", 2)] {
-            let footprint = store.footprint(needs(shape).requests());
+            let footprint = store.footprint_for(&needs(shape).into());
             measure(name, &|| store.nodes().iter().map(|node| store.slots(node, &footprint) as usize).sum());
         }
 

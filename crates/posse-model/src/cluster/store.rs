@@ -227,8 +227,9 @@ impl Store {
         self.footprint_for(&task.needs)
     }
 
+    /// The same for any task with these needs.
     #[inline]
-    pub(super) fn footprint_for(&self, needs: &Arc<Needs>) -> Footprint {
+    pub fn footprint_for(&self, needs: &Arc<Needs>) -> Footprint {
         let Cluster { resources, named_resources, network, .. } = &self.cluster;
         let (plain, has_named) = (needs.plain_requests(), !named_resources.is_empty());
         let seeks_named = !needs.device_requests().is_empty()
