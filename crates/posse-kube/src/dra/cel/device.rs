@@ -103,9 +103,9 @@ impl Facts {
     pub(super) fn variable(&self) -> (Box<dyn Val>, SharedReads) {
         let reads = SharedReads::default();
         let section = |section: &'static str| -> Box<dyn Val> {
-            let mut domains: BTreeMap<&Name, Vec<(&str, Box<dyn Val>)>> = BTreeMap::new();
+            let mut domains: BTreeMap<&Name, Vec<_>> = BTreeMap::new();
             for ((_, domain, name), fact) in self.values.iter().filter(|(path, _)| path.0 == section) {
-                domains.entry(domain).or_default().push((name, fact.value()));
+                domains.entry(domain).or_default().push((name.as_str(), fact.value()));
             }
             let domains = domains.into_iter().map(|(domain, entries)| {
                 let watched = WatchedMap::new(section, Some(domain.clone()), entries, &reads);
