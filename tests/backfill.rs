@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use posse::plugin::Verdict;
-use posse::{Cause, Change, Gang, GangState, Time};
+use posse::{Cause, Change, Gang, GangState, Node, Role, Time};
 use posse_sim::Simulator;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::support::{Fixture, filter, gang, ib_cluster, plugin, seeded};
+use crate::support::{Fixture, filter, gang, gpu_node, ib_cluster, plugin, seeded};
 
 fn lasting(name: &str, replicas: u32, seconds: u64) -> Gang {
     gang(name, replicas, 8).estimate(Duration::from_secs(seconds))
@@ -194,5 +194,28 @@ fn after_a_hold_none_begins_for_three_times_what_it_idled() {
         fixture.submit([gang(name, 1, 8)]);
         assert_eq!(fixture.state(name), state);
         fixture.apply([Change::cancel(name)]);
+    }
+}
+
+/// So many gangs run that only those on the emptiest nodes are read. A launcher's node is not among those.
+#[test]
+fn on_a_large_cluster_a_hold_keeps_the_emptiest_node_and_any_other_that_its_gang_needs() {
+    for has_launcher in [false, true] {
+        let config = "reserve_after = 0\nactions = ['enqueue', 'allocate', 'backfill']";
+        let nodes = (0..200).map(|at| gpu_node(&format!("n-{at}"), 8));
+        let cluster = Fixture::new(config, nodes.chain([Node::new("head").resource("cpu", 1)]));
+        let launcher = || Role::new("launcher").request("cpu", 1);
+        let small = (0..1600).map(|at| gang(&format!("small-{at}"), 1, 1));
+        cluster.submit(small.chain([Gang::new("data").role(launcher())]));
+        let on_node: Vec<String> =
+            cluster.running().into_iter().filter(|name| cluster.nodes(name) == ["n-123"]).collect();
+        cluster.apply(on_node[..5].iter().map(Change::cancel));
+
+        let large = gang("large", 1, 8);
+        cluster.submit([if has_launcher { large.role(launcher()) } else { large }]);
+        cluster.submit([gang("late", 1, 1)]);
+        assert!(cluster.reason("late").contains("reserved for large"), "{}", cluster.reason("late"));
+        cluster.apply(on_node[5..].iter().map(Change::cancel).chain([Change::cancel("data")]));
+        assert_eq!(cluster.nodes("large").pop().unwrap(), "n-123");
     }
 }

@@ -244,3 +244,20 @@ fn a_task_that_finished_before_a_restart_is_not_run_again() {
     let tasks = fixture.0.status("job").unwrap().tasks;
     assert_eq!(tasks.iter().map(|task| task.name()).collect::<Vec<_>>(), ["worker-1"]);
 }
+
+#[test]
+fn the_status_of_a_large_gang_follows_each_task_that_ends() {
+    let cluster = Fixture::new("", [Node::new("n").resource("cpu", 2000)]);
+    let role = |name: &str| Role::new(name).replicas(700).request("cpu", 1);
+    cluster.advance_to(5000);
+    cluster.submit([Gang::new("g").role(role("a")).role(role("b"))]);
+    let mut expected: Vec<String> =
+        ["a", "b"].iter().flat_map(|role| (0..700).map(move |at| format!("{role}-{at}"))).collect();
+    for task in ["a-699", "b-256", "a-0", "b-511"] {
+        cluster.apply([Change::finish_task("g", cluster.placement("g"), task)]);
+        expected.retain(|other| other != task);
+        let status = cluster.0.status("g").unwrap();
+        assert_eq!(status.tasks.iter().map(|task| task.name().to_string()).collect::<Vec<_>>(), expected);
+        assert_eq!(status.started, Some(Time::from_millis(5000)));
+    }
+}

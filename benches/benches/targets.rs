@@ -4,7 +4,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use posse::plugin::{NoArguments, Plugin};
 use posse::{Change, Config, Gang, GangState, Needs, Posse, Queue, Result};
+use posse_benches::costly::Costly;
 use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, shown};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -12,6 +14,7 @@ use rand_chacha::ChaCha8Rng;
 const GANGS: usize = 20_000;
 const SHAPES: usize = 16;
 const BATCH: usize = 256;
+const COSTLY_FILTERS: usize = 4;
 /// Tasks, and the GPUs of each. Those of one task are twice as common.
 const SIZES: [(u32, u32); 12] =
     [(1, 1), (1, 1), (1, 2), (1, 2), (1, 4), (1, 4), (1, 8), (1, 8), (2, 8), (4, 8), (8, 8), (16, 8)];
@@ -30,6 +33,9 @@ struct Args {
     /// In place of the rows: submit and finish so many gangs, and watch the memory
     #[arg(long, value_name = "GANGS")]
     churn: Option<usize>,
+    /// In place of the rows: print the chart of a gang's cost against the number of nodes
+    #[arg(long)]
+    chart: bool,
     /// Fills a cluster with gangs of so many tasks, in a process of its own
     #[arg(long, hide = true)]
     fill: Option<u32>,
@@ -48,8 +54,11 @@ fn main() -> Result<()> {
     }
     let flat = Config::default;
     let fabric = || Config::default().topology(["ib", "rack"]);
+    if args.chart {
+        return chart(fabric, args.runs.max(1));
+    }
     type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Duration>);
-    let cases: [Case<'_>; 18] = [
+    let cases: [Case<'_>; 22] = [
         ("a gang on 5,000 nodes", &|| cost(flat(), 5_000, 0)),
         ("a gang on 50,000 nodes", &|| cost(flat(), 50_000, 0)),
         ("a gang beside 100,000 sleeping", &|| cost(flat(), 5_000, 100_000)),
@@ -57,8 +66,12 @@ fn main() -> Result<()> {
         ("a gang on 50,000 nodes, two levels", &|| cost(fabric(), 50_000, 0)),
         ("a gang with a shape of its own", &|| cost_of(flat(), 5_000, 0, GANGS, unique)),
         ("a gang that avoids its job's others", &|| cost_of(flat(), 5_000, 0, GANGS / 10, apart)),
-        ("a gang on a full cluster, 20,000 waiting", &|| turnover(fabric())),
+        ("a gang on a full cluster, 20,000 waiting", &|| turnover(fabric(), 5_000)),
         ("4,000 tasks in one of 40 groups", &|| large_gang(fabric())),
+        ("one task ends, in a gang of 2,000", &|| task_by_task(2_000)),
+        ("one task ends, in a gang of 40,000", &|| task_by_task(40_000)),
+        ("costly filters: on one thread", &|| costly_filters(1)),
+        ("costly filters: on a thread each", &|| costly_filters(COSTLY_FILTERS)),
         ("victims for 64 nodes: preempt", &|| victims(fabric(), 1, "default")),
         ("victims for 64 nodes: reclaim", &|| victims(fabric(), 1, "other")),
         ("victims for 64 nodes: gangs of 20", &|| victims(fabric(), 20, "default")),
@@ -96,6 +109,23 @@ fn main() -> Result<()> {
     }
     for tasks in ["10", "1"].into_iter().filter(|_| "memory".contains(&args.only)) {
         assert!(Command::new(std::env::current_exe()?).args(["--fill", tasks]).status()?.success());
+    }
+    Ok(())
+}
+
+/// Prints it for Mermaid, with a line for an empty cluster and one for a full cluster.
+fn chart(config: fn() -> Config, runs: usize) -> Result<()> {
+    const NODES: [usize; 5] = [5_000, 10_000, 20_000, 50_000, 100_000];
+    println!("xychart-beta\n    x-axis nodes {:?}", NODES.map(|nodes| nodes.to_string()));
+    println!("    y-axis \"µs for a gang\"");
+    for is_full in [false, true] {
+        let median = |nodes: &usize| {
+            let run = |_| if is_full { turnover(config(), *nodes) } else { cost(config(), *nodes, 0) };
+            let mut times = (0..runs).map(run).collect::<Result<Vec<_>>>()?;
+            times.sort_unstable();
+            Ok(times[runs / 2].as_secs_f64() * 1e6)
+        };
+        println!("    line {:.1?}", NODES.iter().map(median).collect::<Result<Vec<_>>>()?);
     }
     Ok(())
 }
@@ -214,21 +244,21 @@ fn cost_of(
 }
 
 /// Gangs of whole nodes end in batches, and as many of the backlog take their places.
-fn turnover(config: Config) -> Result<Duration> {
-    const NODES: usize = 5_000;
-    let posse = cluster(config, NODES)?;
+fn turnover(config: Config, nodes: usize) -> Result<Duration> {
+    const ENDS: usize = 5_000;
+    let posse = cluster(config, nodes)?;
     let whole =
         |index: usize| gang(format!("gang-{index}"), 1, needs(index % SHAPES * 5 + 1).request("gpu", 8));
-    submit_all(&posse, batches((0..NODES + GANGS).map(whole)))?;
-    let ends: Vec<Change> = (0..NODES).map(|index| Change::cancel(format!("gang-{index}"))).collect();
+    submit_all(&posse, batches((0..nodes + GANGS).map(whole)))?;
+    let ends: Vec<Change> = (0..ENDS).map(|index| Change::cancel(format!("gang-{index}"))).collect();
 
     let started = Instant::now();
     submit_all(&posse, ends.chunks(BATCH).map(<[Change]>::to_vec))?;
     let elapsed = started.elapsed();
 
-    assert_eq!(count(&posse, GangState::Running)?, NODES);
+    assert_eq!(count(&posse, GangState::Running)?, nodes);
     posse.shutdown().wait()?;
-    Ok(elapsed / NODES as u32)
+    Ok(elapsed / ENDS as u32)
 }
 
 /// Gangs of ever new shapes, users and names come and finish. It prints the peak memory after each tenth.
@@ -267,6 +297,48 @@ fn large_gang(config: Config) -> Result<Duration> {
     assert_eq!(placement.map(|placement| placement.tasks().len()), Some(4000));
     posse.shutdown().wait()?;
     Ok(elapsed)
+}
+
+/// The host tells of 2,000 of a gang's tasks, one at a time, that they have finished.
+fn task_by_task(tasks: u32) -> Result<Duration> {
+    const ENDS: u32 = 2_000;
+    let posse = cluster(Config::default(), 5_000)?;
+    let large = gang("large".to_owned(), tasks, Needs::new().request("cpu", 1));
+    let placement = posse.submit(large).wait()?.placed().wait()?.expect("it fits").id();
+
+    let started = Instant::now();
+    for index in 0..ENDS {
+        posse.apply([Change::finish_task("large", placement, format!("worker-{index}"))]).wait()?;
+    }
+    let elapsed = started.elapsed();
+
+    assert_eq!(posse.status("large")?.tasks.len() as u32, tasks - ENDS);
+    posse.shutdown().wait()?;
+    Ok(elapsed / ENDS)
+}
+
+/// A gang of a new shape on 5,000 nodes, with the work of four costly filters dealt to so many plugins. Each plugin has a thread.
+fn costly_filters(plugins: usize) -> Result<Duration> {
+    const GANGS: usize = 32;
+    let names: Vec<String> = (0..plugins).map(|at| format!("costly-{at}")).collect();
+    let mut builder =
+        Posse::builder().config(Config::from_toml(&format!("tiers = [{{ plugins = {names:?} }}]"))?);
+    for name in &names {
+        let filters = COSTLY_FILTERS / plugins;
+        builder = builder.register(name, move |_: NoArguments| Ok(Plugin::new().filter(Costly { filters })));
+    }
+    let posse = builder.start().wait()?;
+    posse.upsert_nodes((0..5_000).map(node)).wait()?;
+
+    let started = Instant::now();
+    for index in 0..GANGS {
+        submit_all(&posse, [vec![Change::submit(gang(format!("gang-{index}"), 1, unique(index)))]])?;
+    }
+    let elapsed = started.elapsed();
+
+    assert_eq!(count(&posse, GangState::Running)?, GANGS);
+    posse.shutdown().wait()?;
+    Ok(elapsed / GANGS as u32)
 }
 
 /// On 5,000 full nodes with 40,000 tasks: from submission until the victims are evicted and the taker is placed.

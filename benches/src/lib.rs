@@ -1,5 +1,6 @@
 //! Clusters, gangs and process figures that the benchmarks share.
 
+pub mod costly;
 pub mod watcher;
 
 use posse::{Gang, Needs, Node, Role};

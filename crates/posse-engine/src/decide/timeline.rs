@@ -8,7 +8,9 @@ use posse_model::{NodeId, NodeSet, Time};
 use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
-use super::victims::{Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes};
+use super::victims::{
+    Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes, gangs_on_emptiest_nodes,
+};
 use super::{Blocked, Precedence, Refusals, Seeker};
 use crate::api::change::NEVER;
 use crate::ids::GangId;
@@ -154,26 +156,41 @@ impl Timeline<'_> {
     fn after_open_ended(&self, trial: &mut Trial<'_>, hold: Hold) -> Option<Reservation> {
         let (usable, mut trial) = (self.usable_nodes(trial)?, trial.nested());
         trial.end_drains();
+        let now = trial.now;
+        for (_, gang) in self.known_ends(&trial, &usable).filter(|(end, _)| *end > now) {
+            trial.lift_whole(gang);
+        }
+        let near = gangs_on_emptiest_nodes(&trial, &self.seeker.request());
+        near.and_then(|near| self.after_some_of(&mut trial, near, &usable, hold)).or_else(|| {
+            let all = trial.gangs.with_tasks().collect();
+            self.after_some_of(&mut trial, all, &usable, hold)
+        })
+    }
+
+    /// A hold that waits for some of these running gangs, or for takers. Those with a known end have been lifted.
+    fn after_some_of<'t>(
+        &self,
+        trial: &mut Trial<'t>,
+        mut holding: Vec<&'t GangRecord>,
+        usable: &NodeSet,
+        hold: Hold,
+    ) -> Option<Reservation> {
         let (gangs, claims, mut victims) = (trial.gangs, trial.claims, Victims::default());
-        let mut holding: Vec<&GangRecord> = gangs
-            .with_tasks()
-            .chain(claims.takers().map(|id| &gangs[id]).filter(|gang| !gang.is_running()))
-            .collect();
-        let could_help = self.could_help(&trial, &usable);
-        holding.retain(|gang| could_help(gang));
+        holding.extend(claims.takers().map(|id| &gangs[id]).filter(|gang| !gang.is_running()));
+        let could_help = self.could_help(trial, usable);
+        holding.retain(|gang| {
+            gang.expected_end(trial.now).is_none_or(|end| end <= trial.now) && could_help(gang)
+        });
         holding.sort_unstable_by_key(|gang| gang.sequence);
+        holding.dedup_by_key(|gang| gang.sequence);
         for gang in holding {
-            if gang.expected_end(trial.now).is_some_and(|end| end > trial.now) {
-                trial.lift_whole(gang);
-                continue;
-            }
-            add_whole(&mut victims, &trial, gang, |victims, tasks| {
+            add_whole(&mut victims, trial, gang, |victims, tasks| {
                 let size = tasks.iter().map(|task| victims.size(task, &trial.accounts)).sum();
                 Cost::new(Severity { is_whole: true, ..Severity::default() }, size, gang.sequence)
             });
         }
-        let (order, fewest) = self.cheapest_first(&trial, &victims)?;
-        let mut lifting = Lifting::new(&mut trial, self.seeker, &victims, &self.suspects, order);
+        let (order, fewest) = self.cheapest_first(trial, &victims)?;
+        let mut lifting = Lifting::new(trial, self.seeker, &victims, &self.suspects, order);
         let tasks = lifting.place_with_fewest(fewest)?;
         let open_ended = lifting.lifted().iter().map(|victim| victims[*victim].gang);
         let mut awaited: HashSet<GangId> = open_ended.collect();

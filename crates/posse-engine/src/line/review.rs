@@ -321,10 +321,24 @@ impl QuickTests<'_> {
         let mut is_entitled = || match key.entitlement {
             Entitlement::Guarantee => self.rules.reclaims && accounts.has_unused_guarantee(queue),
             Entitlement::Priority => self.rules.preempts || self.rules.reclaims,
-            _ if self.rules.reclaims && accounts.has_unused_guarantee(queue) => true,
+            _ if self.rules.reclaims && self.might_be_covered(queue, class, accounts) => true,
             _ => !self.surplus.is_empty() && self.might_reclaim_its_share(queue, class, accounts),
         };
         key.evicts && ((self.rules.preempts && (outranks_some || has_elastic_equals)) || is_entitled())
+    }
+
+    /// Whether a guarantee of a queue, or of an ancestor, could cover what a class asks for.
+    fn might_be_covered(&self, queue: QueueId, class: &mut Class, accounts: &Accounts) -> bool {
+        // In these cases the search asks for something other than the least of the whole demand.
+        let may_ask_otherwise = class.demand.is_growth
+            || !self.record.nodes.pools.config.is_empty()
+            || accounts.dimensions.has_cluster_resources();
+        accounts.has_unused_guarantee(queue)
+            && (may_ask_otherwise || {
+                let ask =
+                    class.least.get_or_insert_with(|| class.demand.least(self.shapes, &accounts.dimensions));
+                accounts.ends_covered(&accounts.side(queue, QueueId::ROOT), ask)
+            })
     }
 
     /// Whether some queue has too much of what a class asks for, and this one could end within its share.

@@ -35,7 +35,7 @@ impl QueueId {
     pub(crate) const ROOT: Self = Self(0);
 }
 
-pub(crate) type Side = smallvec::SmallVec<[QueueId; 4]>;
+pub(crate) type Side = smallvec::SmallVec<[QueueId; 8]>;
 
 /// Whoever a gang's tasks are charged to. Equal payers meet equal limits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -249,7 +249,17 @@ impl Accounts {
 
     /// A leaf and its ancestors, below the one that it has in common with another leaf.
     pub(crate) fn side(&self, leaf: QueueId, other: QueueId) -> Side {
-        self.path(leaf).take_while(|queue| !self.path(other).any(|shared| shared == *queue)).collect()
+        // Parents come before their children, so the later of two queues is no ancestor of the other.
+        let (mut side, mut own, mut other) = (Side::new(), leaf, other);
+        while own != other {
+            if own > other {
+                side.push(own);
+                own = self[own].parent.unwrap_or(QueueId::ROOT);
+            } else {
+                other = self[other].parent.unwrap_or(QueueId::ROOT);
+            }
+        }
+        side
     }
 
     /// A queue and its ancestors, the root last.

@@ -9,6 +9,7 @@ use posse_model::{Name, Needs, Time};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::task_states::TaskStates;
 use crate::api::{Evicted, Failures, GangState, Progress, Reason};
 use crate::ids::GangId;
 
@@ -94,6 +95,12 @@ pub(crate) enum TaskPhase {
 }
 
 impl TaskState {
+    /// The task with its start, if it runs.
+    #[inline]
+    pub(super) fn running(&self) -> Option<(&PlacedTask, Time)> {
+        if let Self::Running(task, since) = self { Some((task, *since)) } else { None }
+    }
+
     fn phase(&self) -> TaskPhase {
         match self {
             Self::Pending => TaskPhase::Pending,
@@ -105,8 +112,7 @@ impl TaskState {
 
 #[derive(Default)]
 pub(crate) struct RoleState {
-    /// By index. Tasks past the end are pending.
-    pub(crate) tasks: SmallVec<[TaskState; 1]>,
+    pub(crate) tasks: TaskStates,
     pub(crate) running: u32,
     pub(crate) finished: u32,
 }
@@ -280,13 +286,10 @@ impl GangRecord {
 
     pub(crate) fn set_task_state(&mut self, key: TaskKey, state: TaskState) {
         let role = &mut self.roles[usize::from(key.role)];
-        if role.tasks.len() <= key.index as usize {
-            role.tasks.resize(key.index as usize + 1, TaskState::Pending);
-        }
         if let Some(count) = role.counter(&state) {
             *count += 1;
         }
-        let before = std::mem::replace(&mut role.tasks[key.index as usize], state);
+        let before = role.tasks.replace(key.index as usize, state);
         if let Some(count) = role.counter(&before) {
             *count -= 1;
         }
@@ -294,7 +297,7 @@ impl GangRecord {
 
     /// Whether some task of a placement, or of any, still runs or has finished.
     pub(crate) fn has_placement(&self, id: Option<PlacementId>) -> bool {
-        self.roles.iter().flat_map(|role| &role.tasks).any(|state| match state {
+        self.roles.iter().flat_map(|role| role.tasks.iter()).any(|state| match state {
             TaskState::Running(task, _) => id.is_none_or(|id| task.placement() == id),
             TaskState::Finished(placement) => id.is_none_or(|id| *placement == id),
             TaskState::Pending => false,
@@ -433,9 +436,6 @@ impl GangRecord {
     }
 
     pub(crate) fn running_since(&self) -> impl Iterator<Item = (&PlacedTask, Time)> {
-        self.roles.iter().flat_map(|role| &role.tasks).filter_map(|state| match state {
-            TaskState::Running(task, since) => Some((task, *since)),
-            _ => None,
-        })
+        self.roles.iter().flat_map(|role| role.tasks.iter()).filter_map(TaskState::running)
     }
 }

@@ -79,6 +79,10 @@ impl Gangs {
         self.all().filter(|gang| !gang.has_ended())
     }
 
+    pub(crate) fn running_count(&self) -> usize {
+        self.with_tasks.len()
+    }
+
     /// Those that run, in no order.
     pub(crate) fn with_tasks(&self) -> impl Iterator<Item = &GangRecord> {
         self.with_tasks.iter().map(|id| &self.records[*id])

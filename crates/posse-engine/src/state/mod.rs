@@ -29,6 +29,7 @@ mod retries;
 mod saved;
 mod setup;
 mod status;
+mod task_states;
 mod tasks;
 
 use std::collections::BTreeSet;

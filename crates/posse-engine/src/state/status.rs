@@ -8,7 +8,8 @@ use posse_model::{GangInfo, Time};
 use smallvec::SmallVec;
 
 use super::gang::Ending;
-use super::{ClaimKind, Claims, GangRecord, Life};
+use super::task_states::TaskStates;
+use super::{ClaimKind, Claims, GangRecord, Life, TaskState};
 use crate::api::{Evicted, Failures, GangState, GangStatus, GangSummary, Progress};
 
 /// A gang's status in the small form in which one is kept for every gang.
@@ -19,12 +20,40 @@ pub struct Published {
     state: GangState,
     fits_limits: Option<Arc<AtomicBool>>,
     arrived: Time,
-    /// When its oldest running task started, and when its run did.
-    started: Time,
     run_started: Option<Time>,
     ending: Option<Arc<Ending>>,
-    tasks: SmallVec<[PlacedTask; 2]>,
+    tasks: RunningTasks,
     setbacks: Option<Box<Setbacks>>,
+}
+
+enum RunningTasks {
+    /// With the start of the oldest.
+    Listed(SmallVec<[PlacedTask; 2]>, Time),
+    /// By role. A large gang's are listed only when somebody reads them.
+    Shared(Vec<TaskStates>),
+}
+
+impl RunningTasks {
+    fn of(gang: &GangRecord) -> Self {
+        if gang.roles.iter().any(|role| role.tasks.has_shared_pages()) {
+            return Self::Shared(gang.roles.iter().map(|role| role.tasks.clone()).collect());
+        }
+        let mut tasks = SmallVec::with_capacity(gang.running_count() as usize);
+        gang.running().for_each(|task| tasks.push(task.clone()));
+        Self::Listed(tasks, gang.started().unwrap_or_default())
+    }
+
+    /// The tasks, and when the oldest started.
+    fn list(&self) -> (Vec<PlacedTask>, Time) {
+        match self {
+            Self::Listed(tasks, started) => (tasks.to_vec(), *started),
+            Self::Shared(roles) => {
+                let running = || roles.iter().flat_map(TaskStates::iter).filter_map(TaskState::running);
+                let started = running().map(|(_, since)| since).min();
+                (running().map(|(task, _)| task.clone()).collect(), started.unwrap_or_default())
+            }
+        }
+    }
 }
 
 /// What few gangs have.
@@ -39,12 +68,6 @@ struct Setbacks {
 
 impl Published {
     pub(crate) fn of(gang: &GangRecord, claims: &Claims) -> Self {
-        let mut tasks = SmallVec::with_capacity(gang.running_count() as usize);
-        let mut started: Option<Time> = None;
-        for (task, since) in gang.running_since() {
-            tasks.push(task.clone());
-            started = Some(started.map_or(since, |first| first.min(since)));
-        }
         let (evicted, repair_by) = (gang.evicted(), claims.repair_by(gang.id));
         let promised = claims.promised_wait(gang.id).map_or(&[][..], |_| claims.promised(gang.id));
         let has_setbacks = !promised.is_empty()
@@ -75,10 +98,10 @@ impl Published {
             state,
             fits_limits: gang.fits_limits.clone(),
             arrived: gang.arrived,
-            started: started.unwrap_or_default(),
+
             run_started: gang.run_started,
             ending: gang.ending.as_ref().filter(|_| gang.has_ended()).cloned(),
-            tasks,
+            tasks: RunningTasks::of(gang),
             setbacks,
         }
     }
@@ -102,7 +125,8 @@ impl Published {
     pub fn status(&self) -> GangStatus {
         let Setbacks { draining, promised, evicted, repair_by, failures } =
             self.setbacks.as_deref().cloned().unwrap_or_default();
-        let (is_running, ended) = (!self.tasks.is_empty(), self.ending.as_ref().map(|ending| ending.time));
+        let (tasks, started) = self.tasks.list();
+        let (is_running, ended) = (!tasks.is_empty(), self.ending.as_ref().map(|ending| ending.time));
         let nodes = self.ending.as_ref().map(|ending| ending.nodes.to_vec()).unwrap_or_default();
         let retries = failures.as_ref().map_or(0, |failures| failures.retries);
         let stops_at = self.run_started.zip(self.info.time_limit()).map(|(started, limit)| started + limit);
@@ -112,8 +136,8 @@ impl Published {
             is_waiting: self.is_waiting,
             state: self.state(),
             arrived: self.arrived,
-            started: if is_running { Some(self.started) } else { ended.and(self.run_started) },
-            tasks: self.tasks.to_vec(),
+            started: if is_running { Some(started) } else { ended.and(self.run_started) },
+            tasks,
             draining,
             promised,
             evicted,

@@ -65,7 +65,8 @@ impl UsagePage {
     pub(super) fn has_equal(&self, at: usize, other: &Self, other_at: usize) -> bool {
         let mut resources = (0..self.columns.len().max(other.columns.len()) as u32).map(ResourceId);
         self.doors[at] == other.doors[other_at]
-            && self.free_devices[at] == other.free_devices[other_at]
+            // For a few numbers, a loop is quicker than the call to `memcmp` that `==` makes.
+ && self.free_devices(at).eq(other.free_devices(other_at))
             && self.named(at) == other.named(other_at)
             && resources.all(|resource| self.account(resource, at) == other.account(resource, other_at))
     }

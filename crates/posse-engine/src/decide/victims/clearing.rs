@@ -76,10 +76,17 @@ impl<'a> Clearing<'a> {
         let store = &trial.nodes.store;
         let (tasks, footprints) = tasks_by_node(victims, &nodes, store);
         let mut by_holder = tasks.chunk_by(|a, b| (a.node, a.victim) == (b.node, b.victim)).peekable();
-        let (mut sites, mut holdings) = (Vec::with_capacity(homes.len()), Vec::with_capacity(tasks.len()));
+        let (mut sites, mut holdings) =
+            (Vec::with_capacity(homes.len().min(tasks.len())), Vec::with_capacity(tasks.len()));
         let mut domains: BTreeMap<DomainId, Vec<u32>> = BTreeMap::new();
         let mut spans = vec![SmallVec::new(); victims.list.len()];
         for (node, domain) in homes {
+            // Where only a shortlist is read, most nodes are full and have no victim.
+            let is_full =
+                || main_task.amounts().any(|(resource, amount)| store.free(node, resource) < amount);
+            if by_holder.peek().is_none_or(|tasks| tasks[0].node != node) && is_full() {
+                continue;
+            }
             let (free, first) = (store.pooled_room(node, [&main_task]), holdings.len());
             while let Some(tasks) = by_holder.next_if(|tasks| tasks[0].node == node) {
                 let (victim, mut room) = (tasks[0].victim, free.emptied());

@@ -31,6 +31,17 @@ enum Right {
     ClusterResource,
 }
 
+/// What the taker's side would be with its ask. It is the same against all givers that share as many ancestors with it.
+#[derive(Clone, Copy)]
+struct Standing {
+    /// Whether a guarantee entitles it, whatever the shares are.
+    is_covered: bool,
+    is_within_share: bool,
+}
+
+/// By the length of the side.
+type Standings = SmallVec<[Option<Standing>; 8]>;
+
 /// Judges each victim by the shares and guarantees.
 ///
 /// It reads the accounts while no gang is lifted, so the taker's own victims count as still running.
@@ -103,7 +114,8 @@ impl Fairness {
         trial.divide_shares();
         let mut leaves: Vec<QueueId> =
             trial.accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).collect();
-        leaves.retain(|giver| match self.right(trial, *giver) {
+        let mut standings = Standings::new();
+        leaves.retain(|giver| match self.right(trial, *giver, &mut standings) {
             Ok(right) => {
                 self.givers.insert(*giver, right);
                 true
@@ -123,8 +135,13 @@ impl Fairness {
     }
 
     /// The error has no reason if the giver has nothing to give, since that is not worth telling.
-    fn right(&self, trial: &mut Trial<'_>, giver: QueueId) -> Result<Right, Option<NoEviction>> {
-        let right = self.right_to_room(trial, giver);
+    fn right(
+        &self,
+        trial: &mut Trial<'_>,
+        giver: QueueId,
+        standings: &mut Standings,
+    ) -> Result<Right, Option<NoEviction>> {
+        let right = self.right_to_room(trial, giver, standings);
         right.or_else(|obstacle| {
             self.owed(&trial.accounts, giver).map(|_| Right::ClusterResource).ok_or(obstacle)
         })
@@ -148,15 +165,30 @@ impl Fairness {
         self.given.get(&queue).map_or(0, |given| given.get(of))
     }
 
-    fn right_to_room(&self, trial: &mut Trial<'_>, giver: QueueId) -> Result<Right, Option<NoEviction>> {
+    fn standing(&self, accounts: &Accounts, side: &[QueueId]) -> Standing {
+        // A guarantee of GPUs gives no right to another queue's licence.
+        let owns_the_scarce = self.scarce.is_empty() || accounts.ends_covered(side, &self.scarce);
+        let ends_within =
+            |queue: &QueueId| self.ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
+        Standing {
+            is_covered: self.entitlement == Entitlement::Share
+                && owns_the_scarce
+                && accounts.ends_covered(side, &self.ask),
+            is_within_share: side.iter().all(ends_within),
+        }
+    }
+
+    fn right_to_room(
+        &self,
+        trial: &mut Trial<'_>,
+        giver: QueueId,
+        standings: &mut Standings,
+    ) -> Result<Right, Option<NoEviction>> {
         let accounts = &*trial.accounts;
         let side = accounts.side(self.taker, giver);
-        // A guarantee of GPUs gives no right to another queue's licence.
-        let owns_the_scarce = self.scarce.is_empty() || accounts.ends_covered(&side, &self.scarce);
-        if self.entitlement == Entitlement::Share
-            && owns_the_scarce
-            && accounts.ends_covered(&side, &self.ask)
-        {
+        standings.resize(standings.len().max(side.len() + 1), None);
+        let standing = *standings[side.len()].get_or_insert_with(|| self.standing(accounts, &side));
+        if standing.is_covered {
             return Ok(Right::Guarantee);
         }
         if !self.ask.iter().any(|(dimension, _)| self.excess(accounts, giver, dimension) > 0) {
@@ -168,9 +200,7 @@ impl Fairness {
                 .then_some(Right::Guarantee)
                 .ok_or(Some(NoEviction::AboveShare));
         }
-        let ends_within =
-            |queue: &QueueId| self.ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
-        if !side.iter().all(ends_within) {
+        if !standing.is_within_share {
             return Err(Some(NoEviction::AboveShare));
         }
         match (accounts.side(giver, self.taker).last(), side.last()) {
@@ -296,7 +326,7 @@ impl Fairness {
         }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);
         for loss in losses.iter().filter(|loss| loss.queue != taker) {
-            match self.right(trial, loss.queue) {
+            match self.right(trial, loss.queue, &mut Standings::new()) {
                 Ok(right) => self.givers.insert(loss.queue, right),
                 Err(obstacle) => return obstacle.or(Some(NoEviction::NotEnough)),
             };

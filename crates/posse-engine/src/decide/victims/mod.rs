@@ -6,6 +6,7 @@
 mod candidates;
 mod clearing;
 mod doubts;
+mod emptiest;
 mod fairness;
 mod lifting;
 mod moves;
@@ -32,6 +33,7 @@ use search::{Proposal, VictimSearch};
 pub(super) use clearing::Clearing;
 
 pub(super) use doubts::{Suspects, doubtful_nodes};
+pub(super) use emptiest::gangs_on_emptiest_nodes;
 pub(super) use lifting::Lifting;
 pub(super) use units::{Cost, Severity, Victims};
 

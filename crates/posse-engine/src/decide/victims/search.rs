@@ -113,6 +113,10 @@ impl<'a> VictimSearch<'a> {
         // Each step would wait out a grace of its own, so it then takes all that it may at once.
         let has_grace = |of: &Eviction| !self.trial.gangs[of.gang].spec.info.grace().is_zero();
         let mut most = if found.evictions.iter().any(has_grace) { lacking } else { units };
+        // Where `many` were too many, a search for each of the rest would take quadratic time.
+        if many > units {
+            most = most.max(many - 1);
+        }
         while units < most {
             let middle = (units + most).div_ceil(2);
             match self.in_best_pool(&demand.only(kind, middle)) {

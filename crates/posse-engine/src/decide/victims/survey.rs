@@ -125,6 +125,8 @@ impl Survey<'_> {
     fn rows(&self, candidates: &[Candidate], takes_whole: bool) -> (Vec<Row>, Vec<TaskSize>) {
         let (now, mut rows) = (self.trial.now, Vec::with_capacity(candidates.len()));
         let (mut known, mut sizes) = (HashMap::<*const Needs, u32>::default(), Vec::new());
+        // Neighbours mostly have the same needs, and then no lookup is needed.
+        let mut last: (*const Needs, u32) = (std::ptr::null(), 0);
         for (&Candidate { gang, priority, .. }, candidate) in candidates.iter().zip(0..) {
             if (candidate as usize).is_multiple_of(READ_AHEAD) {
                 self.read_ahead(&candidates[candidate as usize..]);
@@ -135,12 +137,17 @@ impl Survey<'_> {
             let saved = record.checkpoint();
             let mut whole = 0.0;
             for ((task, since), at) in record.running_since().zip(0..) {
-                let size = *known.entry(task.needs()).or_insert_with(|| {
-                    sizes.push(self.size_of(task));
-                    sizes.len() as u32 - 1
-                });
+                if last.0 != std::ptr::from_ref(task.needs()) {
+                    let size = known.entry(task.needs()).or_insert_with(|| {
+                        sizes.push(self.size_of(task));
+                        sizes.len() as u32 - 1
+                    });
+                    last = (task.needs(), *size);
+                }
+                let size = last.1;
                 let (node, is_core) = (Seat::of(task).node, at < cores);
-                let work = sizes[size as usize].share * ((now - saved.max(since)).as_secs_f32() + 0.001);
+                let millis = now.as_millis().saturating_sub(saved.max(since).as_millis());
+                let work = sizes[size as usize].share * (millis + 1) as f32;
                 whole += work;
                 if self.usable.nodes.contains(node)
                     && self.rules.evictable_from(since) <= now
@@ -192,7 +199,7 @@ impl Survey<'_> {
     fn read_ahead(&self, candidates: &[Candidate]) {
         let entries = candidates.iter().take(READ_AHEAD).map(|candidate| &self.trial.gangs[candidate.gang]);
         let firsts = entries
-            .filter_map(|record| Some((record.history.is_some(), record.roles.first()?.tasks.first()?)));
+            .filter_map(|record| Some((record.history.is_some(), record.roles.first()?.tasks.get(0)?)));
         let firsts: SmallVec<[(bool, &TaskState); READ_AHEAD]> = firsts.collect();
         std::hint::black_box(&firsts);
         for (_, slot) in firsts {
@@ -223,6 +230,9 @@ impl Survey<'_> {
                     offers.push(Offer { severity: row.severity(), work: work / tasks as f32, tasks, node });
                     (room, work) = (room + tasks, 0.0);
                 }
+                if room >= self.usable.wanted {
+                    break;
+                }
             }
         }
         domains
@@ -231,7 +241,14 @@ impl Survey<'_> {
 
 /// What it takes to give a domain room for `wanted` tasks: the severity, the work lost, and the offers to look into.
 fn lead(wanted: u32, mut room: u64, mut offers: Vec<Offer>) -> Option<(Severity, f32, Vec<Offer>)> {
-    offers.sort_unstable_by_key(|offer| (offer.severity, offer.work.to_bits(), offer.node));
+    // Each offer is of at least one task, so no more than these can be listed.
+    let (order, most) =
+        (|offer: &Offer| (offer.severity, offer.work.to_bits(), offer.node), listed(wanted as usize));
+    if offers.len() > most {
+        offers.select_nth_unstable_by_key(most, order);
+        offers.truncate(most);
+    }
+    offers.sort_unstable_by_key(order);
     let (mut taken, mut work) = (0, 0.0);
     while room < wanted.into() {
         let offer = offers.get(taken)?;
@@ -239,8 +256,12 @@ fn lead(wanted: u32, mut room: u64, mut offers: Vec<Offer>) -> Option<(Severity,
             (room + u64::from(offer.tasks), work + offer.work * offer.tasks as f32, taken + 1);
     }
     let severity = offers[..taken].last()?.severity;
-    offers.truncate(taken + taken / 4 + SPARE_OFFERS);
+    offers.truncate(listed(taken));
     Some((severity, work, offers))
+}
+
+fn listed(needed: usize) -> usize {
+    needed + needed / 4 + SPARE_OFFERS
 }
 
 /// Counting sort: a comparison sort of one row per running gang was the hot spot.

@@ -58,7 +58,13 @@ impl<'a> UsableNodes<'a> {
             };
             Some((node, topology.domain_of(node, depth).filter(|_| anchors.iter().all(is_within))?))
         };
-        let homes: Vec<(NodeId, DomainId)> = nodes.iter().filter_map(home).collect();
+        let mut homes = Vec::with_capacity(nodes.len());
+        for node in nodes.clone().iter() {
+            match home(node) {
+                Some(home) => homes.push(home),
+                None => nodes.set(node, false),
+            }
+        }
 
         let wanted = units * part.count;
         let needed = if demand.kinds.iter().filter(|kind| kind.units > 0).count() == 1 {
@@ -68,7 +74,7 @@ impl<'a> UsableNodes<'a> {
         } else {
             0
         };
-        let nodes = homes.iter().map(|(node, _)| *node).collect();
+
         Self {
             requests: shape.task.needs().requests(),
             footprint: shape.current_footprint(&trial.nodes.store),

@@ -63,7 +63,7 @@ fn number(record: &Record, id: GangId) -> Option<u64> {
 fn gang(gang: &GangRecord) -> SavedGang {
     let (mut running, mut finished) = (Vec::with_capacity(gang.running_count() as usize), Vec::new());
     for (role, state) in (0..).zip(&gang.roles) {
-        for (index, task) in (0..).zip(&state.tasks) {
+        for (index, task) in (0..).zip(state.tasks.iter()) {
             match task {
                 TaskState::Running(task, since) => running.push((SavedTask::Shared(task.clone()), *since)),
                 TaskState::Finished(placement) => finished.push((role, index, *placement)),
