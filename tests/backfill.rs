@@ -197,25 +197,36 @@ fn after_a_hold_none_begins_for_three_times_what_it_idled() {
     }
 }
 
-/// So many gangs run that only those on the emptiest nodes are read. A launcher's node is not among those.
-#[test]
-fn on_a_large_cluster_a_hold_keeps_the_emptiest_node_and_any_other_that_its_gang_needs() {
-    for has_launcher in [false, true] {
-        let config = "reserve_after = 0\nactions = ['enqueue', 'allocate', 'backfill']";
-        let nodes = (0..200).map(|at| gpu_node(&format!("n-{at}"), 8));
-        let cluster = Fixture::new(config, nodes.chain([Node::new("head").resource("cpu", 1)]));
-        let launcher = || Role::new("launcher").request("cpu", 1);
-        let small = (0..1600).map(|at| gang(&format!("small-{at}"), 1, 1));
-        cluster.submit(small.chain([Gang::new("data").role(launcher())]));
-        let on_node: Vec<String> =
-            cluster.running().into_iter().filter(|name| cluster.nodes(name) == ["n-123"]).collect();
-        cluster.apply(on_node[..5].iter().map(Change::cancel));
+/// 1,600 gangs of one GPU fill 200 nodes, so that a hold reads only those on the emptiest. `data` fills the node `head`.
+fn crowded() -> Fixture {
+    let config = "reserve_after = 0\nactions = ['enqueue', 'allocate', 'backfill']";
+    let nodes = (0..200).map(|at| gpu_node(&format!("n-{at}"), 8));
+    let cluster = Fixture::new(config, nodes.chain([Node::new("head").resource("cpu", 1)]));
+    let small = (0..1600).map(|at| gang(&format!("small-{at}"), 1, 1));
+    cluster.submit(small.chain([Gang::new("data").role(one_cpu())]));
+    cluster
+}
 
-        let large = gang("large", 1, 8);
-        cluster.submit([if has_launcher { large.role(launcher()) } else { large }]);
-        cluster.submit([gang("late", 1, 1)]);
-        assert!(cluster.reason("late").contains("reserved for large"), "{}", cluster.reason("late"));
-        cluster.apply(on_node[5..].iter().map(Change::cancel).chain([Change::cancel("data")]));
-        assert_eq!(cluster.nodes("large").pop().unwrap(), "n-123");
-    }
+fn one_cpu() -> Role {
+    Role::new("main").request("cpu", 1)
+}
+
+#[test]
+fn among_many_gangs_a_hold_keeps_the_emptiest_node() {
+    let cluster = crowded();
+    let mut on_node = cluster.running();
+    on_node.retain(|name| cluster.nodes(name) == ["n-123"]);
+    cluster.apply(on_node[..5].iter().map(Change::cancel));
+    cluster.submit([gang("large", 1, 8), gang("late", 1, 1)]);
+    assert!(cluster.reason("late").contains("reserved for large"), "{}", cluster.reason("late"));
+    cluster.apply(on_node[5..].iter().map(Change::cancel));
+    assert_eq!(cluster.nodes("large"), ["n-123"]);
+}
+
+#[test]
+fn among_many_gangs_a_hold_keeps_a_launchers_node_too() {
+    let cluster = crowded();
+    cluster.submit([gang("large", 1, 8).role(one_cpu()), Gang::new("late").role(one_cpu())]);
+    cluster.apply([Change::cancel("data")]);
+    assert!(cluster.reason("late").contains("reserved for large"), "{}", cluster.reason("late"));
 }

@@ -44,8 +44,6 @@ pub(super) fn first_of(block: usize, word: usize) -> NodeId {
 struct TwinSet {
     nodes: usize,
     fingerprint: u64,
-    /// Sets of one family are twins of each other too. A new set joins that of its like in the block before.
-    family: u64,
 }
 
 #[derive(Default)]
@@ -58,23 +56,17 @@ struct TwinBlock {
 #[derive(Default)]
 pub(super) struct Twins {
     blocks: Vec<TwinBlock>,
-    families: u64,
     journal_position: u64,
 }
 
 impl Twins {
-    /// The sets of twins, as words and each with its family, among those of a block's nodes that may have room on their devices.
+    /// The sets of twins, as words, among those of a block's nodes that may have room on their devices.
     #[inline]
-    pub(super) fn sets(
-        &self,
-        block: usize,
-        among: usize,
-        ask: DeviceAsk,
-    ) -> impl Iterator<Item = (usize, u64)> {
+    pub(super) fn sets(&self, block: usize, among: usize, ask: DeviceAsk) -> impl Iterator<Item = usize> {
         let TwinBlock { sets, with_free_devices } = &self.blocks[block];
         let among = if ask == DeviceAsk::None { among } else { among & with_free_devices };
         let sets = if among == 0 { &[] } else { &sets[..] };
-        sets.iter().map(move |set| (set.nodes & among, set.family)).filter(|(set, _)| *set != 0)
+        sets.iter().map(move |set| set.nodes & among).filter(|set| *set != 0)
     }
 
     pub(super) fn follow(&mut self, nodes: &Nodes) {
@@ -86,9 +78,12 @@ impl Twins {
             let (block, bit) = block_and_bit(node);
             changed[block] |= bit;
         });
-        for (block, changed) in changed.into_iter().enumerate().filter(|(_, changed)| *changed != 0) {
-            let (earlier, rest) = self.blocks.split_at_mut(block);
-            let TwinBlock { sets, with_free_devices } = &mut rest[0];
+        for (block, (TwinBlock { sets, with_free_devices }, changed)) in
+            self.blocks.iter_mut().zip(changed).enumerate()
+        {
+            if changed == 0 {
+                continue;
+            }
             *with_free_devices &= !changed;
             sets.retain_mut(|set| {
                 set.nodes &= !changed;
@@ -97,22 +92,12 @@ impl Twins {
             for node in nodes_of(block, changed & Store::word(store.nodes(), block)) {
                 let (fingerprint, (_, bit)) = (store.fingerprint(node), block_and_bit(node));
                 *with_free_devices |= if store.may_have_free_devices(node) { bit } else { 0 };
-                let is_twin = |block: usize, set: &TwinSet| {
+                let is_twin = |set: &&mut TwinSet| {
                     set.fingerprint == fingerprint && store.are_twins(first_of(block, set.nodes), node)
                 };
-                match sets.iter_mut().find(|set| is_twin(block, set)) {
+                match sets.iter_mut().find(is_twin) {
                     Some(set) => set.nodes |= bit,
-                    None => {
-                        let like = earlier
-                            .last()
-                            .and_then(|before| before.sets.iter().find(|set| is_twin(block - 1, set)));
-                        self.families += 1;
-                        sets.push(TwinSet {
-                            nodes: bit,
-                            fingerprint,
-                            family: like.map_or(self.families, |like| like.family),
-                        });
-                    }
+                    None => sets.push(TwinSet { nodes: bit, fingerprint }),
                 }
             }
         }

@@ -11,7 +11,6 @@ use crate::state::Nodes;
 
 /// Nodes whose states are read together.
 const RUN: usize = 32;
-const FAMILIES_KEPT: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct NodeState {
@@ -63,20 +62,15 @@ impl View {
         };
         view.grow(store);
         let mut cell = 0;
-        // The latest families that were counted, each in the place that its number gives it.
-        let mut counted: [Option<(u64, Option<NodeState>)>; FAMILIES_KEPT] = [None; _];
         for block in 0..view.has_room.len() {
             let open = Store::word(eligible, block) & !Store::word(&nodes.hidden, block);
-            for (set, family) in twins.sets(block, open, footprint.devices) {
-                let known = &mut counted[family as usize % FAMILIES_KEPT];
-                if known.is_none_or(|(known, _)| known != family) {
-                    let first = first_of(block, set);
-                    let slots = store.slots(first, footprint);
-                    *known = Some((family, (slots > 0).then(|| view.state_of(store, first, slots, cell))));
-                }
-                if let Some((_, Some(state))) = *known {
+            for set in twins.sets(block, open, footprint.devices) {
+                let first = first_of(block, set);
+                let slots = store.slots(first, footprint);
+                if slots > 0 {
+                    let state = view.state_of(store, first, slots, cell);
                     cell = state.cell;
-                    view.add_room(store, state, i64::from(state.slots) * i64::from(set.count_ones()));
+                    view.add_room(store, state, i64::from(slots) * i64::from(set.count_ones()));
                     runs_of(block, set).for_each(|run| view.nodes[run].fill(state));
                     view.has_room[block] |= set;
                     view.ranks.add_twins(block, set, cell);

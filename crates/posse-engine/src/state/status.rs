@@ -39,8 +39,12 @@ impl RunningTasks {
             return Self::Shared(gang.roles.iter().map(|role| role.tasks.clone()).collect());
         }
         let mut tasks = SmallVec::with_capacity(gang.running_count() as usize);
-        gang.running().for_each(|task| tasks.push(task.clone()));
-        Self::Listed(tasks, gang.started().unwrap_or_default())
+        let mut started: Option<Time> = None;
+        gang.running_since().for_each(|(task, since)| {
+            tasks.push(task.clone());
+            started = Some(started.map_or(since, |first| first.min(since)));
+        });
+        Self::Listed(tasks, started.unwrap_or_default())
     }
 
     /// The tasks, and when the oldest started.

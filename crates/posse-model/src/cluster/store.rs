@@ -250,7 +250,8 @@ impl Store {
     }
 
     /// How many more such tasks fit on a node, whatever the filters say.
-    #[inline]
+    // A view calls it for node after node. As a call of its own it was a tenth of a new shape's cost.
+    #[inline(always)]
     pub fn slots(&self, node: NodeId, footprint: &Footprint) -> u32 {
         let (page, at) = locate(node);
         self.cluster.usage[page].slots(at, footprint)

@@ -91,7 +91,7 @@ impl UsagePage {
         self.doors[at] == Door::Overfull
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn slots(&self, at: usize, footprint: &Footprint) -> u32 {
         if self.doors[at] != Door::Open {
             return 0;
