@@ -16,7 +16,7 @@ const DOMAINS_LISTED: usize = 2;
 const SPARE_NODES: usize = 8;
 
 /// A node on which a main task could go.
-struct Site {
+struct NodeSpace {
     node: NodeId,
     /// Its free room and its whole room, in main tasks. The first has a fraction.
     free: f64,
@@ -38,7 +38,7 @@ pub(crate) fn gangs_on_emptiest_nodes<'a>(
     let (store, wanted) = (&trial.nodes.store, usable.wanted as usize);
     let columns: Vec<_> =
         usable.requests.iter().map(|(name, amount)| (store.column(name), amount.thousandths())).collect();
-    let mut domains: HashMap<DomainId, Vec<Site>> = HashMap::default();
+    let mut domains: HashMap<DomainId, Vec<NodeSpace>> = HashMap::default();
     for neighbours in usable.homes.chunk_by(|a, b| a.1 == b.1) {
         let site = |&(node, _): &(NodeId, DomainId)| {
             let (mut free, mut capacity) = (f64::MAX, f64::MAX);
@@ -46,14 +46,14 @@ pub(crate) fn gangs_on_emptiest_nodes<'a>(
                 free = free.min(column.free(node).thousandths() as f64 / *amount as f64);
                 capacity = capacity.min(column.capacity(node).thousandths() as f64 / *amount as f64);
             }
-            Site { node, free, capacity: capacity.min(wanted as f64) as u64 }
+            NodeSpace { node, free, capacity: capacity.min(wanted as f64) as u64 }
         };
         let sites = neighbours.iter().map(site).filter(|site| site.capacity > 0);
         domains.entry(neighbours[0].1).or_default().extend(sites);
     }
     trial.count_examined(usable.homes.len() / 8);
 
-    let mut leads: Vec<(f64, DomainId, Vec<Site>)> = Vec::new();
+    let mut leads: Vec<(f64, DomainId, Vec<NodeSpace>)> = Vec::new();
     for (domain, mut sites) in domains {
         if sites.iter().map(|site| site.capacity).sum::<u64>() >= wanted as u64 {
             keep_emptiest(&mut sites, 2 * wanted + SPARE_NODES);
@@ -66,8 +66,8 @@ pub(crate) fn gangs_on_emptiest_nodes<'a>(
 }
 
 /// Leaves so many, the emptiest first.
-fn keep_emptiest(sites: &mut Vec<Site>, count: usize) {
-    let emptier = |a: &Site, b: &Site| b.free.total_cmp(&a.free).then(a.node.cmp(&b.node));
+fn keep_emptiest(sites: &mut Vec<NodeSpace>, count: usize) {
+    let emptier = |a: &NodeSpace, b: &NodeSpace| b.free.total_cmp(&a.free).then(a.node.cmp(&b.node));
     if sites.len() > count {
         sites.select_nth_unstable_by(count, emptier);
         sites.truncate(count);

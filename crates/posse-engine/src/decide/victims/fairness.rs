@@ -33,14 +33,14 @@ enum Right {
 
 /// What the taker's side would be with its ask. It is the same against all givers that share as many ancestors with it.
 #[derive(Clone, Copy)]
-struct Standing {
+struct SideStatus {
     /// Whether a guarantee entitles it, whatever the shares are.
     is_covered: bool,
     is_within_share: bool,
 }
 
 /// By the length of the side.
-type Standings = SmallVec<[Option<Standing>; 8]>;
+type SideStatuses = SmallVec<[Option<SideStatus>; 8]>;
 
 /// Judges each victim by the shares and guarantees.
 ///
@@ -114,8 +114,8 @@ impl Fairness {
         trial.divide_shares();
         let mut leaves: Vec<QueueId> =
             trial.accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).collect();
-        let mut standings = Standings::new();
-        leaves.retain(|giver| match self.right(trial, *giver, &mut standings) {
+        let mut statuses = SideStatuses::new();
+        leaves.retain(|giver| match self.right(trial, *giver, &mut statuses) {
             Ok(right) => {
                 self.givers.insert(*giver, right);
                 true
@@ -139,9 +139,9 @@ impl Fairness {
         &self,
         trial: &mut Trial<'_>,
         giver: QueueId,
-        standings: &mut Standings,
+        statuses: &mut SideStatuses,
     ) -> Result<Right, Option<NoEviction>> {
-        let right = self.right_to_room(trial, giver, standings);
+        let right = self.right_to_room(trial, giver, statuses);
         right.or_else(|obstacle| {
             self.owed(&trial.accounts, giver).map(|_| Right::ClusterResource).ok_or(obstacle)
         })
@@ -165,12 +165,12 @@ impl Fairness {
         self.given.get(&queue).map_or(0, |given| given.get(of))
     }
 
-    fn standing(&self, accounts: &Accounts, side: &[QueueId]) -> Standing {
+    fn side_status(&self, accounts: &Accounts, side: &[QueueId]) -> SideStatus {
         // A guarantee of GPUs gives no right to another queue's licence.
         let owns_the_scarce = self.scarce.is_empty() || accounts.ends_covered(side, &self.scarce);
         let ends_within =
             |queue: &QueueId| self.ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
-        Standing {
+        SideStatus {
             is_covered: self.entitlement == Entitlement::Share
                 && owns_the_scarce
                 && accounts.ends_covered(side, &self.ask),
@@ -182,13 +182,13 @@ impl Fairness {
         &self,
         trial: &mut Trial<'_>,
         giver: QueueId,
-        standings: &mut Standings,
+        statuses: &mut SideStatuses,
     ) -> Result<Right, Option<NoEviction>> {
         let accounts = &*trial.accounts;
         let side = accounts.side(self.taker, giver);
-        standings.resize(standings.len().max(side.len() + 1), None);
-        let standing = *standings[side.len()].get_or_insert_with(|| self.standing(accounts, &side));
-        if standing.is_covered {
+        statuses.resize(statuses.len().max(side.len() + 1), None);
+        let side_status = *statuses[side.len()].get_or_insert_with(|| self.side_status(accounts, &side));
+        if side_status.is_covered {
             return Ok(Right::Guarantee);
         }
         if !self.ask.iter().any(|(dimension, _)| self.excess(accounts, giver, dimension) > 0) {
@@ -200,7 +200,7 @@ impl Fairness {
                 .then_some(Right::Guarantee)
                 .ok_or(Some(NoEviction::AboveShare));
         }
-        if !standing.is_within_share {
+        if !side_status.is_within_share {
             return Err(Some(NoEviction::AboveShare));
         }
         match (accounts.side(giver, self.taker).last(), side.last()) {
@@ -326,7 +326,7 @@ impl Fairness {
         }
         let (mut left, taker): (Vec<(&Loss, Vec<PlacedTask>)>, _) = (Vec::new(), self.taker);
         for loss in losses.iter().filter(|loss| loss.queue != taker) {
-            match self.right(trial, loss.queue, &mut Standings::new()) {
+            match self.right(trial, loss.queue, &mut SideStatuses::new()) {
                 Ok(right) => self.givers.insert(loss.queue, right),
                 Err(obstacle) => return obstacle.or(Some(NoEviction::NotEnough)),
             };
