@@ -271,7 +271,8 @@ impl<'a> LimitedSearch<'a> {
                 false => Attempt::Candidate(worth),
             });
         }
-        let largest_surplus = search.trial.placed().iter().map(surplus).max().filter(|surplus| *surplus > 0);
+        let with_grants = search.trial.placed().iter().filter(|task| !task.grants().is_empty());
+        let largest_surplus = with_grants.map(surplus).max().filter(|surplus| *surplus > 0);
         drop(search);
         shortage.is_pooled |= loose.is_some();
         Some(Attempt::Narrowed(match (loose, breach) {

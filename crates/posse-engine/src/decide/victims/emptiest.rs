@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use posse_model::NodeId;
 use posse_model::cluster::DomainId;
 
+use super::keep_first;
 use super::usable_nodes::UsableNodes;
 use crate::search::Request;
 use crate::state::GangRecord;
@@ -56,21 +57,13 @@ pub(crate) fn gangs_on_emptiest_nodes<'a>(
     let mut leads: Vec<(f64, DomainId, Vec<NodeSpace>)> = Vec::new();
     for (domain, mut sites) in domains {
         if sites.iter().map(|site| site.capacity).sum::<u64>() >= wanted as u64 {
-            keep_emptiest(&mut sites, 2 * wanted + SPARE_NODES);
+            keep_first(&mut sites, 2 * wanted + SPARE_NODES, |a, b| {
+                b.free.total_cmp(&a.free).then(a.node.cmp(&b.node))
+            });
             leads.push((sites.iter().take(wanted).map(|site| site.free).sum(), domain, sites));
         }
     }
     leads.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
     let (gangs, sites) = (trial.gangs, leads.iter().take(DOMAINS_LISTED).flat_map(|(.., sites)| sites));
     Some(sites.flat_map(|site| store.tasks_on(site.node)).filter_map(|task| gangs.running(task)).collect())
-}
-
-/// Leaves so many, the emptiest first.
-fn keep_emptiest(sites: &mut Vec<NodeSpace>, count: usize) {
-    let emptier = |a: &NodeSpace, b: &NodeSpace| b.free.total_cmp(&a.free).then(a.node.cmp(&b.node));
-    if sites.len() > count {
-        sites.select_nth_unstable_by(count, emptier);
-        sites.truncate(count);
-    }
-    sites.sort_unstable_by(emptier);
 }

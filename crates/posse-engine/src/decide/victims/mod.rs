@@ -169,3 +169,12 @@ pub(crate) fn admit(trial: &mut Trial<'_>, seeker: Seeker<'_>, rules: EvictionRu
     let mut search = VictimSearch::new(trial, seeker, rules);
     if search.could_afford() { Ok(()) } else { Err(Blocked::NoVictims(Box::new(search.findings))) }
 }
+
+/// Leaves the first `count` in this order, sorted. The rest are dropped without being sorted.
+fn keep_first<T>(items: &mut Vec<T>, count: usize, order: impl Fn(&T, &T) -> std::cmp::Ordering) {
+    if items.len() > count {
+        items.select_nth_unstable_by(count, &order);
+        items.truncate(count);
+    }
+    items.sort_unstable_by(order);
+}

@@ -180,16 +180,18 @@ impl<'a> VictimSearch<'a> {
     }
 
     fn in_best_pool(&mut self, demand: &Demand) -> Option<Proposal> {
-        let found = self
-            .by_pool(demand)
-            .iter()
-            .filter_map(|demand| self.for_demand(demand))
-            .min_by_key(|found| found.cost);
-        found.or_else(|| self.on_cheapest_devices(demand))
+        let search = |search: &mut Self, demand: &Demand| {
+            let pools = search.by_pool(demand);
+            pools.iter().filter_map(|demand| search.for_demand(demand)).min_by_key(|found| found.cost)
+        };
+        search(self, demand).or_else(|| {
+            let cheapest = self.on_cheapest_devices(demand)?;
+            search(self, &cheapest)
+        })
     }
 
     /// A share or a guarantee may cover the least that a gang asks for, and not the larger devices that it would rather have.
-    fn on_cheapest_devices(&mut self, demand: &Demand) -> Option<Proposal> {
+    fn on_cheapest_devices(&mut self, demand: &Demand) -> Option<Demand> {
         let may_have_surplus = |part: &Part| {
             let shape = &self.trial.shapes[part.shape];
             shape.footprint.seeks_named_devices() && shape.task.needs().may_have_surplus()
@@ -197,11 +199,7 @@ impl<'a> VictimSearch<'a> {
         if !self.rules.reclaims || !demand.parts.iter().any(may_have_surplus) {
             return None;
         }
-        let cheapest = demand.cheaper(self.trial.shapes, 0);
-        self.by_pool(&cheapest)
-            .iter()
-            .filter_map(|demand| self.for_demand(demand))
-            .min_by_key(|found| found.cost)
+        Some(demand.cheaper(self.trial.shapes, 0))
     }
 
     fn for_demand(&mut self, demand: &Demand) -> Option<Proposal> {

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::candidates::Candidate;
 use super::doubts::doubtful_nodes;
+use super::keep_first;
 use super::units::{Severity, SpareTasks};
 use super::usable_nodes::UsableNodes;
 use crate::decide::EvictionRules;
@@ -242,13 +243,8 @@ impl Survey<'_> {
 /// What it takes to give a domain room for `wanted` tasks: the severity, the work lost, and the offers to look into.
 fn lead(wanted: u32, mut room: u64, mut offers: Vec<Offer>) -> Option<(Severity, f32, Vec<Offer>)> {
     // Each offer is of at least one task, so no more than these can be listed.
-    let (order, most) =
-        (|offer: &Offer| (offer.severity, offer.work.to_bits(), offer.node), listed(wanted as usize));
-    if offers.len() > most {
-        offers.select_nth_unstable_by_key(most, order);
-        offers.truncate(most);
-    }
-    offers.sort_unstable_by_key(order);
+    let order = |offer: &Offer| (offer.severity, offer.work.to_bits(), offer.node);
+    keep_first(&mut offers, listed(wanted as usize), |a, b| order(a).cmp(&order(b)));
     let (mut taken, mut work) = (0, 0.0);
     while room < wanted.into() {
         let offer = offers.get(taken)?;
