@@ -1,4 +1,4 @@
-//! The plugin `fragmentation`.
+//! The plugins `tight-fit`, which is the default, and `fragmentation`.
 
 use posse::{Gang, Node, Role};
 
@@ -44,5 +44,44 @@ fn a_task_that_runs_anywhere_spares_the_model_that_others_need() {
         let fixture = after(config, &task("picky", 1.0, |role| role.select("model", "new")), nodes);
         fixture.submit([task("any", 1.0, |role| role)]);
         assert_eq!(fixture.nodes("any"), [node], "{config}");
+    }
+}
+
+/// A node of so many GPUs and cores, and what each task that runs on it asks for of those.
+type UsedNode = (u32, u32, &'static [(f64, u32)]);
+
+#[test]
+fn by_default_a_task_goes_where_it_wastes_the_least() {
+    let cases: [(&str, (f64, u32), UsedNode, UsedNode); 7] = [
+        ("the tightest device", (0.3, 1), (2, 64, &[(1.0, 1), (0.2, 1)]), (8, 64, &[(0.7, 1)])),
+        ("no GPU is left without cores", (1.0, 16), (8, 64, &[(4.0, 48)]), (8, 64, &[(2.0, 2)])),
+        ("cores without a GPU are taken first", (0.0, 8), (8, 64, &[(4.0, 48)]), (8, 64, &[(8.0, 8)])),
+        (
+            "spare cores do not draw it to the emptier node",
+            (1.0, 2),
+            (8, 64, &[(1.0, 2)]),
+            (8, 64, &[(7.0, 14)]),
+        ),
+        ("a whole node stays whole", (1.0, 16), (1, 16, &[]), (8, 64, &[(4.0, 48)])),
+        ("the smallest whole node is opened", (1.0, 8), (8, 64, &[]), (2, 64, &[])),
+        ("without GPUs, the fullest node", (0.0, 8), (0, 64, &[(0.0, 8)]), (0, 64, &[(0.0, 40)])),
+    ];
+    let needs = |(gpu, cpu): (f64, u32)| posse::Needs::new().request("gpu", gpu).request("cpu", cpu);
+    for (case, asked, worse, better) in cases {
+        for nodes in [[("worse", worse), ("better", better)], [("better", better), ("worse", worse)]] {
+            let fixture =
+                Fixture::new("", nodes.map(|(name, (gpu, cpu, _))| gpu_node(name, gpu).resource("cpu", cpu)));
+            for (name, (.., tasks)) in nodes {
+                fixture.apply(tasks.iter().enumerate().map(|(at, task)| {
+                    posse::Change::upsert_foreign(
+                        format!("{name}-{at}"),
+                        needs(*task),
+                        posse::Running::on(name),
+                    )
+                }));
+            }
+            fixture.submit([Gang::new("new").role(Role::new("main").needs(needs(asked)))]);
+            assert_eq!(fixture.nodes("new"), ["better"], "{case}");
+        }
     }
 }

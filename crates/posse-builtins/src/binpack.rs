@@ -16,7 +16,7 @@ pub(crate) fn plugin(arguments: Arguments) -> PluginResult<Plugin> {
         .key(|_, _| {}))
 }
 
-struct LeastRoom;
+pub(crate) struct LeastRoom;
 
 impl GroupScore for LeastRoom {
     fn score(

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use posse_model::cluster::Cluster;
 use posse_model::{Name, NodeId, TaskInfo};
 use posse_plugin::{Context, NodeScore, PluginResult};
 use serde::Deserialize;
 
 /// The score of a full node.
-const FULL: f64 = 1_000_000.0;
+pub(crate) const FULL: f64 = 1_000_000.0;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,6 +18,7 @@ pub(crate) struct Arguments {
     resources: BTreeMap<Name, u32>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Prefer {
     Fullest,
     Emptiest,
@@ -41,48 +43,64 @@ impl NodeScore for Fullness {
         nodes: &[NodeId],
         scores: &mut [i32],
     ) -> PluginResult {
-        let (cluster, requests) = (cx.cluster(), task.needs().requests());
         let weight = |name: &Name| f64::from(self.weights.get(name).copied().unwrap_or(1));
-        let all_weights = requests.iter().map(|(name, _)| weight(name)).sum::<f64>().max(1.0);
-        for (name, amount) in requests.iter() {
-            let (column, scale) = (cluster.column(name), FULL * weight(name) / all_weights);
-            for (node, score) in nodes.iter().zip(&mut *scores) {
-                let left = column.free(*node).thousandths() - amount.thousandths();
-                let empty = left as f64 / column.capacity(*node).thousandths() as f64;
-                *score +=
-                    (scale * if matches!(self.prefer, Prefer::Fullest) { 1.0 - empty } else { empty }) as i32;
-            }
-        }
-        // A node whose devices are all free can still take the largest task. Packing takes it last, and spreading first.
-        if let Some((devices, _)) = task.needs().main_devices() {
-            let column = cluster.column(devices);
-            for (node, score) in nodes.iter().zip(&mut *scores) {
-                let is_partly_used = column.free(*node) < column.capacity(*node);
-                *score += if is_partly_used == matches!(self.prefer, Prefer::Fullest) {
-                    FULL as i32 + 1
-                } else {
-                    0
-                };
-            }
-        }
-        // So it is with a partition, and a GPU that has none in use.
-        if matches!(self.prefer, Prefer::Fullest) && cluster.has_named_devices() {
-            for (node, score) in nodes.iter().zip(&mut *scores) {
-                *score +=
-                    if cluster.has_opened_device_for(*node, task.needs()) { FULL as i32 + 1 } else { 0 };
-            }
-        }
-        // A task that needs no device should not strand one, however well it would fit beside it.
-        if task.needs().main_devices().is_none() {
-            for (node, score) in nodes.iter().zip(scores) {
-                *score += if cluster.has_devices(*node) { 0 } else { FULL as i32 + 1 };
-            }
-        }
+        add_fullness(cx.cluster(), task, nodes, scores, weight, self.prefer);
+        add_sparing(cx.cluster(), task, nodes, scores, self.prefer);
         Ok(())
     }
 
     fn reads_only_room(&self, _: &TaskInfo) -> bool {
         true
+    }
+}
+
+/// Adds up to [`FULL`] for the weighted mean of how full, or how empty, each resource that the task asks for would be.
+pub(crate) fn add_fullness(
+    cluster: &Cluster,
+    task: &TaskInfo,
+    nodes: &[NodeId],
+    scores: &mut [i32],
+    weight: impl Fn(&Name) -> f64,
+    prefer: Prefer,
+) {
+    let requests = task.needs().requests();
+    let all_weights = requests.iter().map(|(name, _)| weight(name)).sum::<f64>().max(1.0);
+    for (name, amount) in requests.iter() {
+        let (column, scale) = (cluster.column(name), FULL * weight(name) / all_weights);
+        for (node, score) in nodes.iter().zip(&mut *scores) {
+            let left = column.free(*node).thousandths() - amount.thousandths();
+            let empty = left as f64 / column.capacity(*node).thousandths() as f64;
+            *score += (scale * if prefer == Prefer::Fullest { 1.0 - empty } else { empty }) as i32;
+        }
+    }
+}
+
+/// Adds more than [`FULL`] for each way in which a node spares devices that others could use.
+#[inline]
+pub(crate) fn add_sparing(
+    cluster: &Cluster,
+    task: &TaskInfo,
+    nodes: &[NodeId],
+    scores: &mut [i32],
+    prefer: Prefer,
+) {
+    let mut reward = |spares: &dyn Fn(NodeId) -> bool| {
+        for (node, score) in nodes.iter().zip(&mut *scores) {
+            *score += if spares(*node) { FULL as i32 + 1 } else { 0 };
+        }
+    };
+    match task.needs().main_devices() {
+        // A node whose devices are all free can still take the largest task. Packing takes it last, and spreading first.
+        Some((devices, _)) => {
+            let column = cluster.column(devices);
+            reward(&|node| (column.free(node) < column.capacity(node)) == (prefer == Prefer::Fullest));
+        }
+        // A task that needs no device should not strand one, however well it would fit beside it.
+        None => reward(&|node| !cluster.has_devices(node)),
+    }
+    // A partition goes on a GPU that has others in use, so that whole GPUs stay whole.
+    if prefer == Prefer::Fullest && cluster.has_named_devices() {
+        reward(&|node| cluster.has_opened_device_for(node, task.needs()));
     }
 }
 

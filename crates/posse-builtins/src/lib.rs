@@ -21,6 +21,7 @@ mod sla;
 mod spread;
 mod state_aware;
 mod taints;
+mod tight_fit;
 
 use posse_model::Name;
 use posse_model::config::PluginEntry;
@@ -73,6 +74,7 @@ pub fn registry() -> Registry {
         .register("state-aware", state_aware::plugin)
         .register("strict-fifo", fifo::strict_plugin)
         .register("taints", taints::plugin)
+        .register("tight-fit", tight_fit::plugin)
 }
 
 /// The keys of a built-in plugin's `queues` argument, each of which has to be a leaf queue.

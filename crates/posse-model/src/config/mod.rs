@@ -258,7 +258,7 @@ impl Default for Settings {
                 Action::Reclaim,
                 Action::Backfill,
             ],
-            tiers: vec![tier(&["priority", "conformance"]), tier(&["predicates", "proportion", "binpack"])],
+            tiers: vec![tier(&["priority", "conformance"]), tier(&["predicates", "proportion", "tight-fit"])],
             topology: Topology::default(),
             queues: Queues::default(),
             pools: Pools::default(),

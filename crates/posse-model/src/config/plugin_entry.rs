@@ -106,7 +106,7 @@ impl<'de> de::Visitor<'de> for EntryVisitor {
 scalar_schema!(PluginEntry, {
     "description": "A plugin's name, or a table with its name and arguments.",
     "type": ["string", "object"],
-    "examples": ["priority", "fifo", "predicates", "proportion", "fairshare", "binpack", "spread"],
+    "examples": ["priority", "fifo", "predicates", "proportion", "fairshare", "tight-fit", "binpack", "spread"],
     "required": ["name"],
     "properties": {
         "name": { "type": "string" },

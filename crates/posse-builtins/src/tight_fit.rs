@@ -1,0 +1,125 @@
+//! Takes the node on which a task leaves the least room that no other task could use.
+//!
+//! The score follows from the task and the node alone. So it is the same in a forecast and after a restart, and
+//! equal nodes are scored once.
+
+use posse_model::cluster::{Cluster, Column, DeviceAsk};
+use posse_model::{NodeId, Quantity, TaskInfo};
+use posse_plugin::{Context, NoArguments, NodeScore, Plugin, PluginResult};
+use smallvec::SmallVec;
+
+use crate::binpack::LeastRoom;
+use crate::fullness::{self, FULL, Prefer};
+
+/// What a device that stays free counts for, beside one that is wasted. Of equal nodes, the fullest so comes first.
+const FREE_DEVICE: f64 = 0.01;
+
+pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
+    // Only the requests matter, and they are part of every shape.
+    Ok(Plugin::new().node_score(TightFit).group_score(LeastRoom).key(|_, _| {}))
+}
+
+struct TightFit;
+
+/// A resource that a task asks for beside its devices.
+struct OtherResource<'a> {
+    column: Column<'a>,
+    asked: f64,
+    /// The task's devices for each thousandth that it asks for.
+    devices_per_unit: f64,
+}
+
+/// What a task would waste on a node, counted in devices. `None` if the node has no devices that are all alike.
+#[inline]
+fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResource<'_>]) -> Option<f64> {
+    let ((count, share), devices) = (ask.count_and_share(), cluster.free_devices(node));
+    let all = f64::from(u32::try_from(devices.len()).ok().filter(|all| *all > 0)?);
+    let free: u32 = devices.sum();
+    if free == 0 {
+        return Some(0.0);
+    }
+    let (before, after) = (in_devices(free), in_devices(free.saturating_sub(count * share)));
+
+    // What is left on the device of which it takes a share.
+    let sliver = match ask {
+        DeviceAsk::Share(_) => cluster.free_devices(node).filter_map(|free| free.checked_sub(share)).min(),
+        DeviceAsk::None | DeviceAsk::Whole(_) => None,
+    };
+    // A node whose devices were all free could have taken the largest task.
+    let spoilt = if before == all && count > 0 { after } else { 0.0 };
+
+    let (mut served_before, mut served_after) = (f64::MAX, f64::MAX);
+    for OtherResource { column, asked, devices_per_unit } in others {
+        let (own_proportion, free) = (all / number(column.capacity(node)), number(column.free(node)));
+        // Later tasks are taken to ask for as much with each device as this one, up to the node's own proportion.
+        let tasks_proportion = devices_per_unit.max(own_proportion);
+        // A surplus is no merit, or small tasks would be drawn to the emptier of two equal nodes.
+        let served = |devices: f64, free: f64| {
+            (free * tasks_proportion).min(devices * tasks_proportion / own_proportion)
+        };
+        served_before = served_before.min(served(before, free));
+        served_after = served_after.min(served(after, free - asked));
+    }
+    let stranded = at_risk(after, served_after) - at_risk(before, served_before);
+    Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + FREE_DEVICE * after)
+}
+
+/// How many free devices may be stranded, if the scarcest other resource would serve `served`: all of them if that is 0,
+/// and half if it is just enough.
+#[inline]
+fn at_risk(free: f64, served: f64) -> f64 {
+    if free > 0.0 { free * free / (free + served) } else { 0.0 }
+}
+
+#[inline]
+fn in_devices(thousandths: u32) -> f64 {
+    f64::from(thousandths) / 1000.0
+}
+
+#[inline]
+fn number(amount: Quantity) -> f64 {
+    amount.thousandths() as f64
+}
+
+impl NodeScore for TightFit {
+    fn score(
+        &mut self,
+        cx: &Context<'_>,
+        task: &TaskInfo,
+        nodes: &[NodeId],
+        scores: &mut [i32],
+    ) -> PluginResult {
+        let (cluster, requests) = (cx.cluster(), task.needs().plain_requests());
+        let (devices, ask) = (requests.devices(), DeviceAsk::of(requests));
+        let own_devices = devices.map_or(0.0, |(_, amount)| number(amount) / 1000.0);
+        let mut others: SmallVec<[OtherResource<'_>; 4]> = SmallVec::new();
+        for (name, asked) in requests.iter().filter(|(name, _)| devices.is_none_or(|(own, _)| own != *name)) {
+            let (column, asked) = (cluster.column(name), number(asked));
+            others.push(OtherResource { column, asked, devices_per_unit: own_devices / asked });
+        }
+
+        let (mut rest, mut places) = (Vec::new(), Vec::new());
+        for (at, node) in nodes.iter().enumerate() {
+            match waste(cluster, *node, ask, &others) {
+                // This keeps the order of the wastes, and stays between 0 and `FULL`.
+                Some(waste) => scores[at] = (FULL / 2.0 * (1.0 - waste / (1.0 + waste.abs()))) as i32,
+                None => {
+                    rest.push(*node);
+                    places.push(at);
+                }
+            }
+        }
+        // The other nodes are packed by how full they are.
+        if !rest.is_empty() {
+            let mut fullness = vec![0; rest.len()];
+            fullness::add_fullness(cluster, task, &rest, &mut fullness, |_| 1.0, Prefer::Fullest);
+            places.into_iter().zip(fullness).for_each(|(at, score)| scores[at] = score);
+        }
+        fullness::add_sparing(cluster, task, nodes, scores, Prefer::Fullest);
+        Ok(())
+    }
+
+    fn reads_only_room(&self, _: &TaskInfo) -> bool {
+        true
+    }
+}
