@@ -21,6 +21,9 @@ use args::{Cli, Command, Explain, FileKind, Trace};
 use error::Error;
 use output::{print, show, warn};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {

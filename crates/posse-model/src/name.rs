@@ -2,14 +2,14 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
 
+use ecow::EcoString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use smol_str::SmolStr;
 
 use crate::{Invalid, limits};
 
 /// An immutable string that is cheap to clone. It dereferences to `str`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(SmolStr);
+pub struct Name(EcoString);
 
 impl Name {
     /// The name as a string slice.
@@ -69,7 +69,7 @@ impl From<String> for Name {
 
 impl From<&String> for Name {
     fn from(text: &String) -> Self {
-        Self(text.into())
+        Self(text.as_str().into())
     }
 }
 

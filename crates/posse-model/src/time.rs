@@ -29,11 +29,13 @@ impl Time {
     }
 
     /// The instant so many milliseconds after zero.
+    #[inline]
     pub const fn from_millis(millis: u64) -> Self {
         Self(millis)
     }
 
     /// Milliseconds since zero.
+    #[inline]
     pub const fn as_millis(self) -> u64 {
         self.0
     }
@@ -42,6 +44,7 @@ impl Time {
 impl Add<Duration> for Time {
     type Output = Self;
     /// Saturates.
+    #[inline]
     fn add(self, later: Duration) -> Self {
         Self(self.0.saturating_add(later.as_millis().try_into().unwrap_or(u64::MAX)))
     }
@@ -50,6 +53,7 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
     /// Zero if `earlier` is later.
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

@@ -79,6 +79,7 @@ impl Cluster {
     }
 
     /// The nodes that have a taint.
+    #[inline]
     pub fn tainted(&self) -> &NodeSet {
         &self.tainted
     }
