@@ -194,11 +194,29 @@ fn json_errors_name_the_line_too() {
         ),
         ("{\"until\": 1,\n\"until\": 2}", ":2:1: the key `until` is repeated"),
         (&"[".repeat(10_000), "nesting depth"),
+        (
+            "{/* a */ config: {}, // b\n'nodes': [{name: 'm', labels: {}},\n{name: 'n\\u0041', count: -1,}]}",
+            ":3:19: nodes[1].count = -1: expected a whole number",
+        ),
+        (
+            "{\"gangs\": [{\"name\": \"g\", \"roles\": [{\"name\": \"a\",\n\"name\": \"b\"}]}]}",
+            ":2:1: the key `name` is repeated",
+        ),
+        ("\n{\"until\": 1e999}", ":2:11: Number is out of range"),
+        ("// nothing", "the file holds no JSON value"),
     ] {
         std::fs::write(&path, text).unwrap();
         let error = Simulator::new().scenario(&path).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn toml_has_a_lower_limit_of_size_than_json() {
+    let padding = " ".repeat(24 << 20);
+    let error = Simulator::new().scenario_from_toml(&format!("until = 1{padding}")).unwrap_err().to_string();
+    assert_eq!(error, "scenario: the file is above the limit of 24 MiB for TOML");
+    assert!(Simulator::new().scenario_from_json(&format!("{{\"until\": 1}}{padding}")).is_ok());
 }
 
 #[test]

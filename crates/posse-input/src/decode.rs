@@ -2,17 +2,18 @@
 
 use std::fmt::Display;
 
+use serde::Deserialize;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 use serde_json::Value;
 
 use crate::invalid::Step;
-use crate::tree::Tree;
+use crate::tree::{Children, Item, Tree};
 use crate::{Invalid, printable};
 
 /// Reads a typed value out of a parsed one.
 pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Invalid> {
-    T::deserialize(Reader(&value.into()))
+    T::deserialize(Reader(&Tree::deserialize(value).map_err(Invalid::new)?, 0))
 }
 
 /// For a table that someone else has already taken `keys` from: a misspelt key may have meant one of those.
@@ -66,15 +67,25 @@ impl de::Error for Invalid {
     }
 }
 
-pub(crate) struct Reader<'de>(pub(crate) &'de Tree);
+/// Reads the value at one place of a tree.
+pub(crate) struct Reader<'de>(pub(crate) &'de Tree, pub(crate) usize);
+
+impl<'de> Reader<'de> {
+    fn item(&self) -> Item {
+        self.0.item(self.1)
+    }
+
+    fn entries(&self) -> Entries<'de> {
+        Entries { rest: self.0.children(self.1), key: 0 }
+    }
+}
 
 /// Programs that write JSON often write 4 as `4.0`.
 macro_rules! whole_numbers {
     ($($method:ident)+) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-            let real = if let Tree::Number(number) = self.0 { number.as_f64() } else { None };
-            match real {
-                Some(real) if real == f64::from(real as i32) => visitor.visit_i64(real as i64),
+            match self.item() {
+                Item::Real(real) if real == f64::from(real as i32) => visitor.visit_i64(real as i64),
                 _ => self.deserialize_any(visitor),
             }
         }
@@ -85,22 +96,20 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     type Error = Invalid;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-        match self.0 {
-            Tree::Null => visitor.visit_unit(),
-            Tree::Bool(value) => visitor.visit_bool(*value),
-            Tree::Number(number) => match (number.as_u64(), number.as_i64()) {
-                (Some(unsigned), _) => visitor.visit_u64(unsigned),
-                (_, Some(signed)) => visitor.visit_i64(signed),
-                _ => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
-            },
-            Tree::Text(text) => visitor.visit_borrowed_str(text),
-            Tree::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            Tree::Table(table) => visitor.visit_map(Entries { rest: table.iter(), current: None }),
+        match self.item() {
+            Item::Null => visitor.visit_unit(),
+            Item::Bool(flag) => visitor.visit_bool(flag),
+            Item::Unsigned(number) => visitor.visit_u64(number),
+            Item::Signed(number) => visitor.visit_i64(number),
+            Item::Real(number) => visitor.visit_f64(number),
+            Item::Text { .. } => visitor.visit_borrowed_str(self.0.text(self.1)),
+            Item::List { .. } => visitor.visit_seq(Items { rest: self.0.children(self.1), index: 0 }),
+            Item::Table { .. } => visitor.visit_map(self.entries()),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-        if matches!(self.0, Tree::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
+        if matches!(self.item(), Item::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Invalid> {
@@ -114,19 +123,16 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         visitor: V,
     ) -> Result<V::Value, Invalid> {
         // Left alone, serde would fill a struct from a list, by position.
-        match self.0 {
-            Tree::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
+        match self.item() {
+            Item::List { .. } => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
             _ => self.deserialize_any(visitor),
         }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Invalid> {
-        match self.0 {
-            Tree::Text(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
-            Tree::Table(table) => {
-                let entries = Entries { rest: table.iter(), current: None };
-                visitor.visit_enum(de::value::MapAccessDeserializer::new(entries))
-            }
+        match self.item() {
+            Item::Text { .. } => visitor.visit_enum(BorrowedStrDeserializer::new(self.0.text(self.1))),
+            Item::Table { .. } => visitor.visit_enum(de::value::MapAccessDeserializer::new(self.entries())),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -140,35 +146,48 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     }
 }
 
-struct Items<'de>(std::iter::Enumerate<std::slice::Iter<'de, Tree>>);
+struct Items<'de> {
+    rest: Children<'de>,
+    index: usize,
+}
 
 impl<'de> de::SeqAccess<'de> for Items<'de> {
     type Error = Invalid;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
-        let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(Reader(item)).map(Some).map_err(|invalid| invalid.at_index(index))
+        let Some(item) = self.rest.next() else { return Ok(None) };
+        self.index += 1;
+        seed.deserialize(Reader(self.rest.tree, item))
+            .map(Some)
+            .map_err(|invalid| invalid.at_index(self.index - 1))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.rest.clone().count())
     }
 }
 
 struct Entries<'de> {
-    rest: std::slice::Iter<'de, (String, Tree)>,
-    current: Option<&'de (String, Tree)>,
+    rest: Children<'de>,
+    /// The place of the latest key.
+    key: usize,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'de> {
     type Error = Invalid;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
-        self.current = self.rest.next();
-        let Some((key, _)) = self.current else { return Ok(None) };
+        let Some(place) = self.rest.next() else { return Ok(None) };
+        self.key = place;
+        let key = self.rest.tree.text(place);
         seed.deserialize(BorrowedStrDeserializer::new(key))
             .map(Some)
             .map_err(|invalid: Invalid| invalid.under(key))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Invalid> {
-        let (key, value) = self.current.take().ok_or_else(|| Invalid::new("a value has no key"))?;
-        seed.deserialize(Reader(value)).map_err(|invalid| invalid.under(key))
+        let (value, tree) =
+            (self.rest.next().ok_or_else(|| Invalid::new("a value has no key"))?, self.rest.tree);
+        seed.deserialize(Reader(tree, value)).map_err(|invalid| invalid.under(tree.text(self.key)))
     }
 }

@@ -1,47 +1,43 @@
-use std::collections::HashSet;
+use std::ops::Range;
 
-use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast, parse_to_ast};
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{ParseOptions, Scanner, ScannerOptions, parse_to_serde_value};
 
+use crate::document::{Syntax, SyntaxError};
 use crate::tree::Tree;
-use crate::walk::{SyntaxError, Walk};
 
-pub(crate) fn parse(text: &str, walk: &mut Walk<'_>) -> Result<Tree, SyntaxError> {
+/// Its densest text, a list of zeros, takes ten times its size in memory.
+pub(crate) const JSON: Syntax = Syntax { name: "JSON", max_mib: 256, parse, span };
+
+fn parse(text: &str) -> Result<Tree, SyntaxError> {
     // Comments and trailing commas have one reading. A missing comma is more likely a slip.
-    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let parsed = parse_to_ast(text, &CollectOptions::default(), &options)
+    let options = ParseOptions {
+        allow_missing_commas: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        ..ParseOptions::default()
+    };
+    let tree: Tree = parse_to_serde_value(text, &options)
         .map_err(|error| (error.range().start, error.kind().to_string()))?;
-    value(&parsed.value.ok_or((0, "the file holds no JSON value".to_owned()))?, walk)
+    span(text, 0).ok_or((0, "the file holds no JSON value".to_owned()))?;
+    match tree.repeated_key() {
+        Some(key) => Err((
+            span(text, key).unwrap_or_default().start,
+            format!("the key `{}` is repeated", tree.text(key)),
+        )),
+        None => Ok(tree),
+    }
 }
 
-fn value(item: &ast::Value<'_>, walk: &mut Walk<'_>) -> Result<Tree, SyntaxError> {
-    match item {
-        ast::Value::NullKeyword(_) => Ok(Tree::Null),
-        ast::Value::BooleanLit(flag) => Ok(Tree::Bool(flag.value)),
-        ast::Value::StringLit(text) => Ok(Tree::Text(text.value.to_string())),
-        ast::Value::NumberLit(number) => {
-            let parsed = number.value.parse().map(Tree::Number);
-            parsed.map_err(|_| (item.start(), format!("{} is not a JSON number in range", number.value)))
-        }
-        ast::Value::Array(list) => {
-            let items = list.elements.iter().enumerate();
-            items
-                .map(|(index, item)| walk.item(index, item.start()..item.end(), |walk| value(item, walk)))
-                .collect::<Result<_, _>>()
-                .map(Tree::List)
-        }
-        ast::Value::Object(object) => {
-            let (mut table, mut keys) = (Vec::new(), HashSet::new());
-            for entry in &object.properties {
-                let (key, item) = (entry.name.as_str(), &entry.value);
-                let converted =
-                    walk.key(key, entry.start(), item.start()..item.end(), |walk| value(item, walk))?;
-                table.push((key.to_owned(), converted));
-                if !keys.insert(key) {
-                    return Err((entry.start(), format!("the key `{key}` is repeated")));
-                }
-            }
-            Ok(Tree::Table(table))
-        }
-    }
+/// Each item of the tree begins with one token, and they are in the same order.
+fn span(text: &str, place: usize) -> Option<Range<usize>> {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    let tokens =
+        std::iter::from_fn(|| Some((scanner.scan().ok()??, scanner.token_start()..scanner.token_end())));
+    let begins_item = |(token, _): &(Token<'_>, _)| {
+        let is_punctuation =
+            matches!(token, Token::CloseBrace | Token::CloseBracket | Token::Comma | Token::Colon);
+        !is_punctuation && !matches!(token, Token::CommentLine(_) | Token::CommentBlock(_))
+    };
+    tokens.filter(begins_item).nth(place).map(|(_, span)| span)
 }

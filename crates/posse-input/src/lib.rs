@@ -10,7 +10,6 @@ mod json_syntax;
 mod source;
 mod toml_syntax;
 mod tree;
-mod walk;
 
 pub use decode::{also_allowing, decode};
 pub use document::Document;

@@ -31,7 +31,10 @@ impl Source {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take((max_mib << 20) + 1).read_to_end(&mut bytes))
+            .and_then(|file| {
+                bytes.reserve_exact(file.metadata()?.len().min(max_mib << 20) as usize + 1);
+                file.take((max_mib << 20) + 1).read_to_end(&mut bytes)
+            })
             .map_err(|error| FileError::whole(&name, format!("cannot read the file: {error}")))?;
         if bytes.len() as u64 > max_mib << 20 {
             return Err(FileError::whole(&name, format!("the file is above the limit of {max_mib} MiB")));

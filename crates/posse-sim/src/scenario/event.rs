@@ -32,8 +32,8 @@ const ACTIONS: [&str; 16] = [
 pub(super) struct EventTable(Map<String, Value>);
 
 impl EventTable {
-    pub(super) fn read(&self) -> Result<(Seconds, ChangeForm), Invalid> {
-        let mut keys = self.0.clone();
+    pub(super) fn read(self) -> Result<(Seconds, ChangeForm), Invalid> {
+        let mut keys = self.0;
         let at = keys.remove("at").map(|at| posse_input::decode(&at).map_err(|invalid| invalid.under("at")));
         let change = ChangeForm::read(keys.into(), Some(&ACTIONS));
         let change = change.map_err(|invalid| posse_input::also_allowing(invalid, &["at", "action"]))?;

@@ -5,6 +5,7 @@ use posse_model::forms::{GangForm, NodeForm};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::entries::Entries;
 use super::event::EventTable;
 
 /// A cluster, the gangs that come to it, and what happens on the way.
@@ -19,10 +20,13 @@ pub(super) struct ScenarioFile {
     /// The scheduler's configuration. `--config` replaces it.
     pub(super) config: Option<Config>,
     #[serde(default)]
-    pub(super) nodes: Vec<NodeForm>,
+    #[schemars(with = "Vec<NodeForm>")]
+    pub(super) nodes: Entries<NodeForm>,
     #[serde(default)]
-    pub(super) gangs: Vec<GangForm>,
+    #[schemars(with = "Vec<GangForm>")]
+    pub(super) gangs: Entries<GangForm>,
     /// Changes on the way. Those of one instant happen in file order.
     #[serde(default)]
-    pub(super) events: Vec<EventTable>,
+    #[schemars(with = "Vec<EventTable>")]
+    pub(super) events: Entries<EventTable>,
 }

@@ -8,7 +8,6 @@ use posse_model::forms::GangForm;
 use posse_model::spec::GangSpec;
 use posse_wire::ChangeForm;
 
-use super::event::EventTable;
 use super::file::ScenarioFile;
 use super::names::Names;
 use super::queue_events::check_queue_events;
@@ -29,31 +28,28 @@ pub(crate) fn load(
         Err(posse::Error::Config(invalid)) => return Err(document.locate(&invalid.under("config")).into()),
         other => other?,
     }
-    build(&file, config, registry).map_err(|invalid| document.locate(&invalid).into())
+    build(file, config, registry).map_err(|invalid| document.locate(&invalid).into())
 }
 
-fn build(file: &ScenarioFile, config: Config, registry: &Registry) -> Result<Scenario, Invalid> {
-    let node_names = Names::new("node", file.nodes.iter().map(|node| (&node.name, node.count)))?;
-    let gang_names = Names::new("gang", file.gangs.iter().map(|gang| (&gang.name, gang.count)))?;
-    let nodes = each("nodes", &file.nodes, |entry| {
-        entry.refuse_library_keys()?;
-        let node = entry.build();
+fn build(file: ScenarioFile, config: Config, registry: &Registry) -> Result<Scenario, Invalid> {
+    let (nodes, jobs) = (file.nodes.0?, file.gangs.0?);
+    let node_names = Names::new("node", nodes.iter().map(|batch| (batch.template.name(), batch.count)))?;
+    let gang_names =
+        Names::new("gang", jobs.iter().map(|batch| (batch.template.gang.info().name(), batch.count)))?;
+    each("nodes", &nodes, |Batch { template: node, count, .. }| {
         node.check()?;
-        node.clone().renamed(longest_name(&entry.name, entry.count)).check()?;
-        Ok(Batch { template: node, count: entry.count, at: Time::ZERO + entry.at.0 })
+        longest_name(node.name(), *count).map_or(Ok(()), |name| node.clone().renamed(name).check())
     })?;
-    let jobs = each("gangs", &file.gangs, |entry| {
-        let gang = build_gang(entry)?;
+    each("gangs", &jobs, |Batch { template: Job { gang, .. }, count, .. }| {
         gang.check(&config)?;
-        gang.clone().renamed(longest_name(&entry.name, entry.count)).check(&config)?;
-        let job = Job { gang, duration: entry.duration.map(|duration| duration.0) };
-        Ok(Batch { template: job, count: entry.count, at: Time::ZERO + entry.at.0 })
+        longest_name(gang.info().name(), *count)
+            .map_or(Ok(()), |name| gang.clone().renamed(name).check(&config))
     })?;
-    let reader = EventReader { node_names, gang_names, gangs: &file.gangs, config: &config };
+    let reader = EventReader { node_names, gang_names, gangs: &jobs, config: &config };
     for (at, batch) in jobs.iter().enumerate() {
         reader.check_after(at, &batch.template.gang).map_err(|invalid| invalid.under_item("gangs", at))?;
     }
-    let changes = each("events", &file.events, EventTable::read)?;
+    let changes = file.events.0?;
     let events = each("events", &changes, |(at, change)| Ok((Time::from(*at), reader.read(change)?)))?;
     check_queue_events(&changes, &config, &jobs, registry)?;
     let notes = windows_without_nodes(&events, &nodes);
@@ -74,14 +70,6 @@ fn windows_without_nodes(events: &[(Time, Happening)], nodes: &[Batch<Node>]) ->
         .collect()
 }
 
-fn build_gang(form: &GangForm) -> Result<Gang, Invalid> {
-    if form.duration.is_some_and(|duration| duration.0.is_zero()) {
-        return Err(Invalid::new("a duration is above 0; leave it out to run for ever").under("duration"));
-    }
-    form.refuse_library_keys()?;
-    Ok(form.build()?.grace(form.grace.unwrap_or_default().0))
-}
-
 fn each<T, U>(key: &str, items: &[T], build: impl Fn(&T) -> Result<U, Invalid>) -> Result<Vec<U>, Invalid> {
     items
         .iter()
@@ -90,14 +78,15 @@ fn each<T, U>(key: &str, items: &[T], build: impl Fn(&T) -> Result<U, Invalid>) 
         .collect()
 }
 
-fn longest_name(base: &Name, count: Option<u32>) -> Name {
-    count.map_or_else(|| base.clone(), |count| format!("{base}-{}", count.saturating_sub(1)).into())
+/// That of the last copy, if there are copies.
+fn longest_name(base: &Name, count: Option<u32>) -> Option<Name> {
+    count.map(|count| format!("{base}-{}", count.saturating_sub(1)).into())
 }
 
 struct EventReader<'a> {
     node_names: Names,
     gang_names: Names,
-    gangs: &'a [GangForm],
+    gangs: &'a [Batch<Job>],
     config: &'a Config,
 }
 
@@ -118,7 +107,8 @@ impl EventReader<'_> {
 
     fn read(&self, form: &ChangeForm) -> Result<Happening, Invalid> {
         let change = form.clone().build(false)?;
-        let gang_form = |gang: &Name| self.gang_names.find(gang).map(|batch| &self.gangs[batch]);
+        let find_gang =
+            |gang: &Name| self.gang_names.find(gang).map(|batch| &self.gangs[batch].template.gang);
         Ok(match form {
             ChangeForm::RemoveNode { node } => {
                 Happening::RemoveNode(node.clone(), self.node_names.find(node)?)
@@ -142,9 +132,9 @@ impl EventReader<'_> {
             ChangeForm::Cancel { gang, .. } => {
                 Happening::Cancel(gang.clone(), self.gang_names.find(gang)?, change)
             }
-            ChangeForm::Checkpoint { gang, .. } => gang_form(gang).map(|_| Happening::Other(change))?,
+            ChangeForm::Checkpoint { gang, .. } => find_gang(gang).map(|_| Happening::Other(change))?,
             ChangeForm::Fail { gang, task, .. } => {
-                let spec = GangSpec::from(build_gang(gang_form(gang)?)?);
+                let spec = GangSpec::from(find_gang(gang)?.clone());
                 if let Some(task) = task.as_ref().filter(|task| spec.find_former_task(task).is_none()) {
                     let firsts = spec.roles.iter().map(|role| format!("{}-0", role.name));
                     return Err(Invalid::unknown("task", task, firsts).under("task"));
@@ -152,7 +142,7 @@ impl EventReader<'_> {
                 Happening::Other(change)
             }
             ChangeForm::Resize { gang, role, replicas, min, .. } => {
-                self.check_size(gang_form(gang)?.clone(), role, *replicas, *min)?;
+                self.check_size(GangForm::of(find_gang(gang)?)?, role, *replicas, *min)?;
                 Happening::Edit(gang.clone(), change)
             }
             ChangeForm::Edit { gang, queue, .. } => {
@@ -161,10 +151,10 @@ impl EventReader<'_> {
                     .iter()
                     .try_for_each(|queue| queues.check_leaf(queue))
                     .map_err(|invalid| invalid.under("queue"))?;
-                gang_form(gang).map(|_| Happening::Edit(gang.clone(), change))?
+                find_gang(gang).map(|_| Happening::Edit(gang.clone(), change))?
             }
             ChangeForm::Hold { gang } | ChangeForm::ReleaseHold { gang } => {
-                gang_form(gang).map(|_| Happening::Edit(gang.clone(), change))?
+                find_gang(gang).map(|_| Happening::Edit(gang.clone(), change))?
             }
             _ => Happening::Other(change),
         })

@@ -1,5 +1,6 @@
 //! A cluster, the gangs that come to it, and what happens on the way.
 
+mod entries;
 mod event;
 mod file;
 mod load;
