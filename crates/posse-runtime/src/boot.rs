@@ -25,8 +25,9 @@ use crate::needs_pool::NeedsPool;
 use crate::recipes::{Cookbook, Recipe};
 use crate::usage::UsageLog;
 use crate::worker::tokio_runtime;
-use crate::{Error, Posse, Result};
+use crate::{Error, Posse, Result, guest};
 
+const CORE_THREAD: &str = "posse-core";
 /// The exact search recurses, most deeply in a debug build.
 const CORE_STACK_BYTES: usize = 16 << 20;
 
@@ -81,10 +82,30 @@ pub(crate) async fn start(plan: Plan) -> Result<Posse> {
             let _ = system.run();
         }
     };
-    let name = if is_copy { "posse-forecast" } else { "posse-core" };
+    let name = if is_copy { "posse-forecast" } else { CORE_THREAD };
     let handle = std::thread::Builder::new().name(name.into()).stack_size(CORE_STACK_BYTES).spawn(run)?;
     let _ = send_thread.send(CoreThread { handle: Some(handle).into(), ended });
     posse.await.map_err(|_| Error::Stopped)?
+}
+
+/// Starts a runtime, runs `host` on its core thread, and shuts it down.
+pub(crate) fn start_with_guest<T: Send>(plan: Plan, host: impl FnOnce(&Posse) -> T + Send) -> Result<T> {
+    let run = move || {
+        let runtime = tokio_runtime()?;
+        let system = System::with_tokio_rt(|| runtime);
+        // The host has no other thread to wait for.
+        let thread = CoreThread { handle: None.into(), ended: channel::bounded(0).1 };
+        let posse = system.block_on(start_actors(plan, Some(thread)))?;
+        Ok(guest::visit(system, || {
+            let result = host(&posse);
+            posse.begin_shutdown();
+            result
+        }))
+    };
+    std::thread::scope(|scope| {
+        let core = std::thread::Builder::new().name(CORE_THREAD.into()).stack_size(CORE_STACK_BYTES);
+        core.spawn_scoped(scope, run)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {

@@ -163,6 +163,13 @@ impl Builder {
         })
     }
 
+    /// Starts a runtime for as long as `host` runs. `host` shares the core thread, so it has to use [`Call::wait`].
+    #[doc(hidden)]
+    pub fn run_with<T: Send>(self, host: impl FnOnce(&Posse) -> T + Send) -> Result<T> {
+        let (plan, locator) = self.plan()?;
+        boot::start_with_guest(plan, host).map_err(|error| locator.locate(error))
+    }
+
     fn plan(&self) -> Result<(Plan, Locator)> {
         let document =
             self.saved.as_ref().map(|text| Document::read(&text.0)).transpose().map_err(Error::Restore)?;

@@ -22,7 +22,7 @@ impl<'a, T> Call<'a, T> {
     /// Those of the call.
     pub fn wait(self) -> Result<T> {
         // Inside a tokio task, a used-up budget would otherwise never be refilled.
-        pollster::block_on(tokio::task::coop::unconstrained(self.0))
+        crate::guest::block_on(tokio::task::coop::unconstrained(self.0))
     }
 }
 

@@ -472,6 +472,10 @@ impl Posse {
         reloaded.map_err(|error| locator.locate(error))
     }
 
+    pub(crate) fn begin_shutdown(&self) {
+        self.0.begin_shutdown();
+    }
+
     async fn request<T>(
         &self,
         weight: usize,

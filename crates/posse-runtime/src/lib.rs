@@ -12,6 +12,7 @@ mod document;
 mod error;
 mod events;
 mod forecast;
+mod guest;
 mod handle;
 mod lockstep;
 mod metrics;

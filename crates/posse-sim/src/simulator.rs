@@ -106,11 +106,11 @@ impl Simulator {
     /// # Errors
     /// As for [`Simulator::run`].
     pub fn run_with_usage(&self, scenario: &Scenario, query: UsageQuery) -> Result<(Report, Usage), Error> {
-        Self::on_runtime(self.builder(scenario).keep_usage(Duration::MAX), |posse| {
+        self.builder(scenario).keep_usage(Duration::MAX).run_with(|posse| {
             let report = self.play(scenario, posse, None, None)?.finish()?;
             posse.apply([Change::pause(), Change::advance_clock(report.end)]).wait()?;
             Ok((report, posse.usage(query).wait()?))
-        })
+        })?
     }
 
     /// Runs a scenario to its end, with a forecast at the first instant of each period of this length.
@@ -211,12 +211,12 @@ impl Simulator {
         self.config.clone().unwrap_or_default()
     }
 
-    fn with_runtime<T>(
+    fn with_runtime<T: Send>(
         &self,
         scenario: &Scenario,
-        work: impl FnOnce(&Posse) -> Result<T, Error>,
+        work: impl FnOnce(&Posse) -> Result<T, Error> + Send,
     ) -> Result<T, Error> {
-        Self::on_runtime(self.builder(scenario), work)
+        self.builder(scenario).run_with(work)?
     }
 
     fn builder(&self, scenario: &Scenario) -> posse::Builder {
@@ -226,16 +226,6 @@ impl Simulator {
             .fold(builder, posse::Builder::threads)
             .manual_clock()
             .event_buffer(usize::MAX)
-    }
-
-    fn on_runtime<T>(
-        builder: posse::Builder,
-        work: impl FnOnce(&Posse) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let posse = builder.start().wait()?;
-        let result = work(&posse);
-        posse.shutdown().wait()?;
-        result
     }
 
     /// With `pause_at`, stops at that instant, after its changes and before its placements.
