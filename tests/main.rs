@@ -13,6 +13,7 @@ mod explanations;
 mod fairshare;
 mod forecast;
 mod forms;
+mod full_cluster;
 mod fuzz;
 mod gangs;
 mod handle;

@@ -56,6 +56,8 @@ pub(crate) enum Help {
     Quota(QueueId),
     /// Its queue's barrier is no longer ahead of it. This never wakes all its sleepers at once.
     Barrier,
+    /// The gangs change of the lane that it sleeps behind. This never wakes all its sleepers at once either.
+    Leader,
     /// Any task or node comes, goes or changes.
     TaskChange,
     /// The plugin answers, or is due to be asked again.

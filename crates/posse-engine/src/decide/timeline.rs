@@ -8,9 +8,7 @@ use posse_model::{NodeId, NodeSet, Time};
 use posse_plugin::host::Purpose;
 use smallvec::SmallVec;
 
-use super::victims::{
-    Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes, gangs_on_emptiest_nodes,
-};
+use super::victims::{Clearing, Cost, Lifting, Severity, Suspects, Victims, doubtful_nodes, emptiest_nodes};
 use super::{Blocked, Precedence, Refusals, Seeker};
 use crate::api::change::NEVER;
 use crate::ids::GangId;
@@ -160,22 +158,28 @@ impl Timeline<'_> {
         for (_, gang) in self.known_ends(&trial, &usable).filter(|(end, _)| *end > now) {
             trial.lift_whole(gang);
         }
-        let near = gangs_on_emptiest_nodes(&trial, &self.seeker.request());
-        near.and_then(|near| self.after_some_of(&mut trial, near, &usable, hold)).or_else(|| {
-            let all = trial.gangs.with_tasks().collect();
-            self.after_some_of(&mut trial, all, &usable, hold)
-        })
+        let near = emptiest_nodes(&trial, &self.seeker.request());
+        near.and_then(|near| self.after_some_on(&mut trial, Some(near), &usable, hold))
+            .or_else(|| self.after_some_on(&mut trial, None, &usable, hold))
     }
 
-    /// A hold that waits for some of these running gangs, or for takers. Those with a known end have been lifted.
-    fn after_some_of<'t>(
+    /// A hold that waits for takers, or for some gangs that run on these nodes or on any. Those with a known end have been lifted.
+    fn after_some_on(
         &self,
-        trial: &mut Trial<'t>,
-        mut holding: Vec<&'t GangRecord>,
+        trial: &mut Trial<'_>,
+        near: Option<NodeSet>,
         usable: &NodeSet,
         hold: Hold,
     ) -> Option<Reservation> {
         let (gangs, claims, mut victims) = (trial.gangs, trial.claims, Victims::default());
+        let mut holding: Vec<&GangRecord> = match &near {
+            Some(near) => {
+                let tasks = near.iter().flat_map(|node| trial.nodes.store.tasks_on(node));
+                tasks.filter_map(|task| gangs.running(task)).collect()
+            }
+            None => gangs.with_tasks().collect(),
+        };
+        victims.near = near;
         holding.extend(claims.takers().map(|id| &gangs[id]).filter(|gang| !gang.is_running()));
         let could_help = self.could_help(trial, usable);
         holding.retain(|gang| {

@@ -59,6 +59,12 @@ pub(super) struct Fold {
 }
 
 impl Shape {
+    /// The nodes that the filters accept, if they have judged every node as it is now.
+    pub(crate) fn accepted_nodes(&self, nodes: &Nodes) -> Option<&NodeSet> {
+        let is_current = self.fold.stamp.is_some_and(|stamp| stamp.specs == nodes.specs.position());
+        (is_current && !self.fold.has_unjudged).then_some(&self.eligible)
+    }
+
     /// Whether the filters are known to refuse the node as it is now.
     pub(crate) fn is_ruled_out(&self, node: NodeId, nodes: &Nodes) -> bool {
         let is_current =

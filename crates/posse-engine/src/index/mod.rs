@@ -3,6 +3,7 @@
 mod cache;
 mod gather;
 mod heap;
+mod node_states;
 mod ranker;
 mod ranks;
 mod twins;
@@ -31,7 +32,7 @@ use crate::api::Reason;
 use crate::plugins::{GivenScores, PluginId, PluginSet, Plugins};
 use crate::state::Nodes;
 
-/// How many nodes all views may cover together, at about 32 bytes each.
+/// How many nodes all views may cover together, at about 28 bytes each.
 const VIEW_BUDGET_NODES: usize = 8 << 20;
 /// Views that only one search has used are dropped early, so that shapes which never return reuse the same memory.
 const NEW_VIEWS_KEPT: usize = 4;

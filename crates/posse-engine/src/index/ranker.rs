@@ -3,15 +3,15 @@
 use posse_model::NodeId;
 
 use super::Shape;
+use super::node_states::NodeStates;
 use super::ranks::Ranks;
 use super::twins::block_and_bit;
-use super::view::NodeState;
 use crate::plugins::{NodeRank, Plugins, Scorers};
 use crate::state::Nodes;
 
 pub(crate) struct NodeRanker<'a> {
     ranks: &'a mut Ranks,
-    nodes: &'a [NodeState],
+    nodes: &'a NodeStates,
     plugins: &'a mut Plugins,
     scorers: Scorers<'a>,
     /// No node ranks higher.
@@ -33,7 +33,7 @@ impl Shape {
     /// The rank that a [`NodeRanker`] gave to a node with room.
     #[inline]
     pub(crate) fn rank_of(&self, node: NodeId) -> Option<NodeRank> {
-        self.view().ranks.of(node, self.view().nodes[node.index()].cell)
+        self.view().ranks.of(node, self.view().nodes.cell_of(node))
     }
 }
 
@@ -55,7 +55,7 @@ impl NodeRanker<'_> {
     /// `None` if the node has no room.
     #[inline]
     pub(crate) fn rank(&mut self, node: NodeId) -> Option<NodeRank> {
-        let cell = Some(self.nodes[node.index()]).filter(|state| state.slots > 0)?.cell;
+        let cell = self.nodes.cell(Some(self.nodes.get(node)).filter(|state| state.slots() > 0)?);
         self.ranks.part_twins(block_and_bit(node).0, self.nodes);
         self.best_in(cell);
         self.ranks.of(node, cell)

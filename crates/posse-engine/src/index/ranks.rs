@@ -3,8 +3,8 @@
 use posse_model::NodeId;
 
 use super::heap::{Heap, Positions};
+use super::node_states::NodeStates;
 use super::twins::{BLOCK, block_and_bit, first_of, nodes_of};
-use super::view::NodeState;
 use crate::plugins::{NodeRank, Plugins, Scorers};
 
 /// Nodes per call to a scorer, so that its scratch space stays in the processor's cache.
@@ -57,20 +57,20 @@ impl Ranks {
 
     /// Gives each node of a block a rank of its own from now on.
     #[inline]
-    pub(super) fn part_twins(&mut self, block: usize, nodes: &[NodeState]) {
+    pub(super) fn part_twins(&mut self, block: usize, nodes: &NodeStates) {
         if self.blocks[block].shadowed != 0 {
             self.part(block, nodes);
         }
     }
 
     #[cold]
-    fn part(&mut self, block: usize, nodes: &[NodeState]) {
+    fn part(&mut self, block: usize, nodes: &NodeStates) {
         for node in nodes_of(block, std::mem::take(&mut self.blocks[block].shadowed)) {
-            self.outdate(node, nodes[node.index()].cell);
+            self.outdate(node, nodes.cell_of(node));
         }
     }
 
-    pub(super) fn part_all_twins(&mut self, nodes: &[NodeState]) {
+    pub(super) fn part_all_twins(&mut self, nodes: &NodeStates) {
         (0..self.blocks.len()).for_each(|block| self.part_twins(block, nodes));
     }
 
@@ -103,7 +103,7 @@ impl Ranks {
         &mut self,
         plugins: &mut Plugins,
         scorers: &Scorers<'_>,
-        nodes: &[NodeState],
+        nodes: &NodeStates,
     ) -> NodeRank {
         if let Some((_, ceiling)) = self.epoch.filter(|(epoch, _)| *epoch == plugins.score_epoch) {
             return ceiling;
@@ -127,7 +127,7 @@ impl Ranks {
         cell: u32,
         plugins: &mut Plugins,
         scorers: &Scorers<'_>,
-        nodes: &[NodeState],
+        nodes: &NodeStates,
     ) {
         let order = &mut self.orders[cell as usize];
         let mut to_score = std::mem::take(&mut order.to_score);
@@ -138,7 +138,7 @@ impl Ranks {
             }));
         }
         to_score.retain(|node| {
-            let ((block, bit), has_room) = (block_and_bit(*node), nodes[node.index()].slots > 0);
+            let ((block, bit), has_room) = (block_and_bit(*node), nodes.get(*node).slots() > 0);
             self.blocks[block].to_score &= !bit;
             if !has_room {
                 order.heap.remove(*node, &mut self.positions);

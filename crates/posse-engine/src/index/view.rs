@@ -5,20 +5,13 @@ use posse_model::cluster::{DomainId, Footprint, Store};
 use posse_model::{NodeId, NodeSet};
 use smallvec::SmallVec;
 
+use super::node_states::{NodeState, NodeStates};
 use super::ranks::Ranks;
 use super::twins::{BLOCK, Twins, block_and_bit, first_of, runs_of};
 use crate::state::Nodes;
 
 /// Nodes whose states are read together.
 const RUN: usize = 32;
-
-#[derive(Clone, Copy)]
-pub(super) struct NodeState {
-    pub(super) slots: u32,
-    home: DomainId,
-    pub(super) cell: u32,
-    has_used_devices: bool,
-}
 
 /// The nodes of one widest-level domain, or of none, that have devices or lack them.
 pub(crate) struct Cell {
@@ -31,7 +24,7 @@ pub(crate) struct Cell {
 }
 
 pub(crate) struct View {
-    pub(super) nodes: Vec<NodeState>,
+    pub(super) nodes: NodeStates,
     /// By domain: on nodes without devices, and on those with.
     room: Vec<[u64; 2]>,
     cells: Vec<Cell>,
@@ -50,7 +43,7 @@ impl View {
         let store = &nodes.store;
         let (journal_position, topology_sweeps) = (nodes.room.position(), store.topology().sweeps());
         let mut view = Self {
-            nodes: Vec::new(),
+            nodes: NodeStates::default(),
             room: Vec::new(),
             cells: Vec::new(),
             cell_ids: HashMap::default(),
@@ -61,17 +54,17 @@ impl View {
             ranks: Ranks::default(),
         };
         view.grow(store);
-        let mut cell = 0;
+
         for block in 0..view.has_room.len() {
             let open = Store::word(eligible, block) & !Store::word(&nodes.hidden, block);
             for set in twins.sets(block, open, footprint.devices) {
                 let first = first_of(block, set);
                 let slots = store.slots(first, footprint);
                 if slots > 0 {
-                    let state = view.state_of(store, first, slots, cell);
-                    cell = state.cell;
+                    let state = NodeState::of(store, first, slots);
+                    let cell = view.open_cell(store, state);
                     view.add_room(store, state, i64::from(slots) * i64::from(set.count_ones()));
-                    runs_of(block, set).for_each(|run| view.nodes[run].fill(state));
+                    runs_of(block, set).for_each(|run| view.nodes.set(run, state));
                     view.has_room[block] |= set;
                     view.ranks.add_twins(block, set, cell);
                 }
@@ -89,7 +82,7 @@ impl View {
     /// How many tasks fit on a node that passed every filter.
     #[inline]
     pub(crate) fn slots(&self, node: NodeId) -> u32 {
-        self.nodes[node.index()].slots
+        self.nodes.get(node).slots()
     }
 
     /// The nodes on which a task fits.
@@ -161,10 +154,7 @@ impl View {
     #[inline]
     fn grow(&mut self, store: &Store) {
         if self.nodes.len() < store.id_bound() || self.room.len() < store.topology().id_bound() {
-            self.nodes.resize(
-                store.id_bound(),
-                NodeState { slots: 0, home: DomainId::ROOT, cell: 0, has_used_devices: false },
-            );
+            self.nodes.grow(store);
             self.room.resize(store.topology().id_bound(), [0; 2]);
             self.has_room.resize(store.id_bound().div_ceil(BLOCK), 0);
             self.ranks.grow(store.id_bound());
@@ -190,7 +180,7 @@ impl View {
     #[inline]
     fn update(&mut self, store: &Store, counts: &[(NodeId, u32)]) {
         // With many shapes these reads miss the processor's cache. In a loop of their own, the misses overlap.
-        let states: SmallVec<[_; RUN]> = counts.iter().map(|(node, _)| self.nodes[node.index()]).collect();
+        let states: SmallVec<[_; RUN]> = counts.iter().map(|(node, _)| self.nodes.get(*node)).collect();
         for ((node, slots), before) in counts.iter().zip(states) {
             self.set_slots(store, *node, *slots, before);
         }
@@ -201,23 +191,20 @@ impl View {
         let (block, bit) = block_and_bit(node);
         self.has_room[block] = self.has_room[block] & !bit | if slots > 0 { bit } else { 0 };
         self.ranks.part_twins(block, &self.nodes);
-        let after = match slots {
-            0 => NodeState { slots, ..before },
-            _ => self.state_of(store, node, slots, before.cell),
-        };
-        if (before.home, before.cell, before.has_used_devices)
-            == (after.home, after.cell, after.has_used_devices)
-        {
-            self.add_room(store, after, i64::from(slots) - i64::from(before.slots));
+        let after = if slots == 0 { before.full() } else { NodeState::of(store, node, slots) };
+        let (cell_before, has_moved) = (self.nodes.cell(before), !before.has_same_place(after));
+        let cell = if before.slots() > 0 && !has_moved { cell_before } else { self.open_cell(store, after) };
+        if !has_moved && before.has_used_devices() == after.has_used_devices() {
+            self.add_room(store, after, i64::from(slots) - i64::from(before.slots()));
         } else {
-            self.add_room(store, before, -i64::from(before.slots));
+            self.add_room(store, before, -i64::from(before.slots()));
             self.add_room(store, after, slots.into());
         }
-        if (before.home, before.cell) != (after.home, after.cell) {
-            self.ranks.remove(node, before.cell);
+        if has_moved {
+            self.ranks.remove(node, cell_before);
         }
-        self.ranks.outdate(node, after.cell);
-        self.nodes[node.index()] = after;
+        self.ranks.outdate(node, cell);
+        self.nodes.set(node.index()..node.index() + 1, after);
     }
 
     #[inline]
@@ -226,10 +213,10 @@ impl View {
             return;
         }
         let add = |room: &mut u64| *room = room.wrapping_add_signed(change);
-        let cell = &mut self.cells[state.cell as usize];
+        let cell = &mut self.cells[self.nodes.cell(state) as usize];
         let half = usize::from(cell.has_devices);
         add(&mut cell.room);
-        if state.has_used_devices {
+        if state.has_used_devices() {
             add(&mut cell.room_beside_others);
         }
         add(&mut self.room[DomainId::ROOT.index()][half]);
@@ -237,21 +224,21 @@ impl View {
         path.iter().for_each(|domain| add(&mut self.room[domain.index()][half]));
     }
 
-    /// `guess` is the cell that the node is likely to be in.
+    /// The cell of a node that has room. It is made if no other node has needed it.
     #[inline]
-    fn state_of(&mut self, store: &Store, node: NodeId, slots: u32, guess: u32) -> NodeState {
-        let (home, has_devices) = (store.topology().home(node), store.has_devices(node));
-        let domain = store.topology().ancestor(home, 1).unwrap_or(DomainId::ROOT);
-        let has_used_devices = store.has_used_devices(node);
+    fn open_cell(&mut self, store: &Store, state: NodeState) -> u32 {
+        let (known, has_devices) = (self.nodes.cell(state), state.has_devices());
+        let domain = store.topology().ancestor(state.home, 1).unwrap_or(DomainId::ROOT);
         let is_right = |cell: &Cell| (cell.domain, cell.has_devices) == (domain, has_devices);
-        if self.cells.get(guess as usize).is_some_and(is_right) {
-            return NodeState { slots, home, cell: guess, has_used_devices };
+        if self.cells.get(known as usize).is_some_and(is_right) {
+            return known;
         }
         let cell = *self.cell_ids.entry((domain, has_devices)).or_insert_with(|| {
             self.cells.push(Cell { domain, has_devices, room: 0, room_beside_others: 0 });
             self.ranks.add_cell();
             self.cells.len() as u32 - 1
         });
-        NodeState { slots, home, cell, has_used_devices }
+        self.nodes.set_cell(state, cell);
+        cell
     }
 }

@@ -61,8 +61,6 @@ pub(crate) struct Class {
     pub(super) lack: u64,
     /// Set while it sleeps because a plugin failed on it. Searching again, even to explain, would break the plugin.
     pub(crate) failure: Option<Box<Reason>>,
-    /// Whether no empty domain could hold it, with the position in the journal of nodes at which that was found.
-    pub(super) is_too_large: Option<(u64, bool)>,
     /// The least that it costs, once that has been needed.
     pub(super) least: Option<Amounts>,
     /// How many of its gangs have each estimate. One that passes all reservations counts as taking no time.
@@ -82,7 +80,7 @@ impl Class {
             has_slept: false,
             lack: 0,
             failure: None,
-            is_too_large: None,
+
             least: None,
             estimates: BTreeMap::new(),
         }

@@ -9,6 +9,7 @@ use posse_model::{Name, Time};
 use slotmap::SlotMap;
 
 use super::lane::{Class, ClassId, Lane, LaneId, LaneKey, Sleep, Sleeper};
+use super::leaders::{Applicant, Leaders};
 use super::turns::{KeyReader, Turns};
 use crate::decide::Help;
 use crate::ids::GangId;
@@ -71,6 +72,9 @@ pub(crate) struct Lanes {
     barred: BTreeMap<(QueueId, Turn), LaneId>,
     /// Classes that woke since their verdicts were last asked for. Their unlisted lanes wait for [`Lanes::list_lanes_of`].
     pub(crate) woken: Vec<ClassId>,
+    /// Lanes whose earliest gang is not the one that the roster knows. Some may have gone.
+    pub(super) changed: Vec<LaneId>,
+    leaders: Leaders,
 }
 
 impl Lanes {
@@ -192,14 +196,56 @@ impl Lanes {
                 self.classes[class].unlisted.insert(id);
             }
         }
+        if self.lanes[id].earliest().is_none_or(|(earliest, _)| turn < *earliest) {
+            self.note_changed(id);
+        }
         self.lanes[id].members.insert(turn, gang, estimate);
+        self.part_from_leaders(id);
         self.classes[class].count_estimate(&self.lanes[id].key, estimate, 1);
         self.unbar_if_changed(id);
         self.relist(id);
         id
     }
 
+    #[inline]
+    fn note_changed(&mut self, id: LaneId) {
+        if self.changed.last() != Some(&id) {
+            self.changed.push(id);
+        }
+    }
+
+    /// Has a lane that found no idle room sleep behind one that is ahead of it and no larger. False if there is none.
+    pub(super) fn follow_leader(
+        &mut self,
+        id: LaneId,
+        applicant: impl FnOnce(&Self) -> Option<Applicant>,
+    ) -> bool {
+        if !self.leaders.knows(id) {
+            let Some(applicant) = applicant(self) else { return false };
+            self.leaders.add(id, applicant);
+        }
+        let has_leader = self.leaders.find_leader(id);
+        if has_leader {
+            self.sleep(Sleeper::Lane(id), vec![Help::Leader]);
+        }
+        has_leader
+    }
+
+    /// A lane whose gangs have changed neither leads nor follows, until it has had another turn.
+    #[inline]
+    fn part_from_leaders(&mut self, id: LaneId) {
+        for follower in self.leaders.remove(id) {
+            if self.lanes[follower].barred.is_none() {
+                self.wake(Sleeper::Lane(follower));
+            }
+        }
+    }
+
     pub(super) fn leave(&mut self, id: LaneId, turn: &Turn) {
+        if self.lanes[id].earliest().is_some_and(|(earliest, _)| earliest == turn) {
+            self.note_changed(id);
+        }
+        self.part_from_leaders(id);
         let lane = &mut self.lanes[id];
         let estimate = lane.members.remove(turn);
         self.classes[lane.class].count_estimate(&lane.key, estimate, -1);
@@ -374,11 +420,6 @@ impl Lanes {
 
     pub(super) fn sleepers_for(&self, help: Help) -> usize {
         self.sleepers.get(&help).map_or(0, BTreeSet::len)
-    }
-
-    pub(super) fn sleeping_shapes(&self) -> impl Iterator<Item = ShapeId> {
-        let shape = |help: &Help| if let Help::Room(shape) = help { Some(*shape) } else { None };
-        self.sleepers.keys().filter_map(shape)
     }
 
     fn renew(&mut self, id: ClassId) {

@@ -5,11 +5,14 @@ mod allowance;
 pub(crate) mod backfill;
 mod lane;
 mod lanes;
+mod leaders;
 mod members;
+mod node_masks;
 mod retries;
 pub(crate) mod review;
+mod roster;
 mod saved;
-mod starving;
+mod size_limits;
 mod turns;
 pub(crate) mod waking;
 
@@ -33,7 +36,7 @@ use crate::explain::Examinee;
 use crate::ids::GangId;
 use crate::index::Index;
 use crate::queue::{Barrier, Report, Standing, TaskRanks, Turn};
-use crate::quota::{Accounts, IdleRoom};
+use crate::quota::{Accounts, IdleRoom, QueueId};
 use crate::search::demand::{Demand, Picks, demand_of};
 use crate::state::{ClaimKind, GangRecord, Gangs, Plan, Record, charges, promises};
 use crate::trial::Trial;
@@ -85,6 +88,8 @@ pub(crate) struct Line {
     pub(crate) backfill: Backfill,
     admission: Admission,
     seen: Seen,
+    masks: node_masks::NodeMasks,
+
     /// By gang number, until those gangs have joined their lanes.
     saved_lanes: HashMap<u64, saved::SavedLane>,
 }
@@ -104,6 +109,7 @@ impl Line {
             backfill: Backfill::new(Allowance::of(allowance)),
             admission: Admission::default(),
             seen: Seen::default(),
+            masks: node_masks::NodeMasks::default(),
             saved_lanes: HashMap::default(),
         }
     }
@@ -118,7 +124,9 @@ impl Line {
     pub(crate) fn refile_all(&mut self, record: &mut Record, index: &mut Index) {
         self.lanes.start_over(&record.accounts);
         self.guaranteed_growth.clear();
-        (self.admission, self.review) = (Admission::default(), Review::new(self.review.allowance));
+        self.masks = node_masks::NodeMasks::default();
+        self.admission = Admission::default();
+        self.review.start_over(&record.accounts);
         self.backfill.begin_pass(record);
         let mut gangs: Vec<GangId> = self.waiters.keys().copied().collect();
         gangs.sort_by_cached_key(|gang| record.gangs.get(*gang).map(|gang| gang.sequence));
@@ -289,7 +297,7 @@ impl Line {
                 let is_guaranteed = demand.is_growth
                     && accounts.path(key.payer.queue).any(|queue| accounts.has_guarantee(queue));
                 let lane = self.lanes.join((id, estimate), turn.clone(), demand, key);
-                self.review.note_join(lane, &self.lanes.lanes[lane].key, &turn);
+                self.review.outdate();
                 self.guaranteed_growth.extend(is_guaranteed.then_some(lane));
                 saved::restore_lane(self, lane, record.gangs[id].sequence);
                 Place::InLane(lane, picks)
@@ -327,6 +335,13 @@ impl Line {
         let is_unlike_others = claims.has(id, ClaimKind::Booking) || self.retries.refusals(id).is_some();
         demand.owner = is_unlike_others.then_some(id);
         Ok((demand, picks))
+    }
+
+    /// Notes that the figures of a queue, or of a user in it, have changed.
+    #[inline]
+    pub(crate) fn touch(&mut self, queue: QueueId, user: Option<&Name>) {
+        self.lanes.touch(queue, user);
+        self.review.roster.touch(queue);
     }
 
     /// The lane whose turn it is, or would be but for a barrier.

@@ -111,7 +111,12 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn new(accounts: &Accounts) -> Self {
-        let mut turns = Self { splits_users: accounts.splits_users, ..Self::default() };
+        Self { splits_users: accounts.splits_users, ..Self::of_queues(accounts) }
+    }
+
+    /// Turns in which the users of a leaf are not told apart.
+    pub(super) fn of_queues(accounts: &Accounts) -> Self {
+        let mut turns = Self::default();
         for queue in [QueueId::ROOT].into_iter().chain(accounts.ids()) {
             let parent = accounts[queue].parent.map(|parent| turns.queues[parent.0]);
             turns.queues.push(turns.parties.insert(Party::new(queue, None, parent)));

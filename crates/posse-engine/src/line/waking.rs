@@ -11,18 +11,25 @@ use posse_model::{Name, NodeId, Time};
 use super::allowance::Allowance;
 use super::lane::{ClassId, LaneId, Sleeper};
 use super::lanes::Alarm;
-use super::{Line, backfill};
+use super::leaders::Applicant;
+use super::node_masks::NodeMask;
+use super::{Line, backfill, review};
 use crate::decide::{Blocked, Help, passing};
 use crate::ids::GangId;
 use crate::index::{Index, ShapeId};
 use crate::plugins::PluginId;
+use crate::search::demand::Demand;
 use crate::state::{Record, deadlines, reservations};
+
+/// Up to so many classes are all tried. Beside a reservation, a larger gang now and then finds a way that a smaller one has missed.
+const FEW_CLASSES: usize = 16;
 
 /// How far the line has followed the record.
 #[derive(Default)]
 pub(super) struct Seen {
     /// Positions in the journals of those names.
     pub(super) gains: u64,
+    specs: u64,
     tasks: u64,
     totals_version: u64,
     revision: u64,
@@ -39,6 +46,12 @@ pub(crate) fn sleep(
     has_unjudged_nodes: bool,
 ) {
     let class = line.lanes.lanes[lane].class;
+    // A class with several lanes sleeps more cheaply as one.
+    let classes = &line.lanes.classes;
+    let may_follow = blocked.concerns_room() && classes[class].lanes == 1 && classes.len() > FEW_CLASSES;
+    if may_follow && line.lanes.follow_leader(lane, |lanes| Applicant::of(lane, lanes, record, index)) {
+        return;
+    }
     let is_for_all = blocked.is_for_all()
         || (matches!(blocked, Blocked::Reserved) && backfill::holds_back_class(line, record, lane));
     let sleeper = if is_for_all { Sleeper::Class(class) } else { Sleeper::Lane(lane) };
@@ -91,7 +104,16 @@ fn put_to_sleep(
     if let Some(gang) = demand.owner.filter(|_| could_use_refused_nodes) {
         line.retries.forgive_later(gang, record.now, &mut line.lanes);
     }
+    note_shapes(line, record, index, &demand);
     line.lanes.sleep(sleeper, blocked.helps(&demand, index, has_unjudged_nodes));
+}
+
+/// Notes which nodes could give room to a demand that is about to sleep.
+fn note_shapes(line: &mut Line, record: &Record, index: &Index, demand: &Demand) {
+    for part in &demand.parts {
+        let accepted = index.shapes[part.shape].accepted_nodes(&record.nodes);
+        line.masks.set(part.shape, accepted.map_or(NodeMask::ALL, |nodes| NodeMask::of(nodes.iter())));
+    }
 }
 
 /// Gives the turn of a lane whose first gang would run for too long to the next that might not. False if there is none.
@@ -106,7 +128,9 @@ pub(crate) fn pass_to_shorter(
     let gang = lane.first().filter(|_| lane.members.len() > 1 && blocked.depends_on_estimate());
     let Some(estimate) = gang.and_then(|gang| record.gangs[gang].spec.info.estimate()) else { return false };
     let Some(longest) = passing::next_shorter(record.present(), estimate) else { return false };
-    let helps = blocked.helps(&line.lanes.classes[lane.class].demand, index, false);
+    let demand = line.lanes.classes[lane.class].demand.clone();
+    note_shapes(line, record, index, &demand);
+    let helps = blocked.helps(&demand, index, false);
     let barrier = line.barrier_of(&record.accounts, id).map(|barrier| barrier.turn.clone());
     line.lanes.pass_over_longer(id, longest, barrier.as_ref(), helps)
 }
@@ -236,7 +260,7 @@ pub(crate) fn begin_round(line: &mut Line, record: &mut Record, index: &mut Inde
     on_gains(line, record, index);
     on_task_change(line, record);
     follow_record(line, record);
-    line.review.hurry();
+    review::begin_round(line, record, &index.shapes);
 }
 
 /// Room that evictions leave over is there for others at once.
@@ -336,6 +360,14 @@ fn on_gains(line: &mut Line, record: &mut Record, index: &mut Index) {
     nodes.gains.each_since(since, |node| gained.push(node));
     list_takers(record, &gained);
     let nodes = &record.nodes;
+    let since = std::mem::replace(&mut line.seen.specs, nodes.specs.position());
+    if since != line.seen.specs {
+        line.masks.widen_all(NodeMask::of(
+            gained.iter().copied().filter(|node| nodes.specs.has_changed(*node, since)),
+        ));
+    }
+    let sleeps = |shape| line.lanes.is_waiting_for(Help::Room(shape));
+    let shapes = line.masks.meeting(NodeMask::of(gained.iter().copied()), sleeps);
     // Most sleepers ask for more of something than any of these nodes has, which is quick to see.
     let mut most_free: HashMap<ResourceId, i64> = HashMap::default();
     let gain = |id: ShapeId| {
@@ -351,6 +383,6 @@ fn on_gains(line: &mut Line, record: &mut Record, index: &mut Index) {
         };
         could_fit.then(|| (id, gained.iter().map(slots).sum())).filter(|(_, tasks)| *tasks > 0)
     };
-    let gains: Vec<(ShapeId, u64)> = line.lanes.sleeping_shapes().filter_map(gain).collect();
+    let gains: Vec<(ShapeId, u64)> = shapes.into_iter().filter_map(gain).collect();
     gains.into_iter().for_each(|(shape, tasks)| line.lanes.gain(shape, tasks));
 }

@@ -71,7 +71,7 @@ pub(super) struct Balance {
 }
 
 impl Balance {
-    pub(super) fn new(dimension: Dimension) -> Self {
+    pub(super) const fn new(dimension: Dimension) -> Self {
         let (held, entitled, deserved) = (0, 0, 0);
         Self {
             dimension,

@@ -41,15 +41,6 @@ impl Accounts {
         self.evictable_priorities.keys().next().copied()
     }
 
-    /// Makes every share current.
-    pub(crate) fn divide_all(&mut self) {
-        for queue in (0..self.queues.len()).map(QueueId) {
-            if !self[queue].children.is_empty() {
-                self.divide(queue);
-            }
-        }
-    }
-
     /// The leaves that have work which other queues could evict.
     pub(crate) fn reclaimable_leaves(&self) -> impl Iterator<Item = QueueId> {
         self.ids().filter(|queue| !self[*queue].evictable.is_empty() && self[*queue].settings.reclaimable)
@@ -75,22 +66,6 @@ impl Accounts {
         };
         let mut verdicts = ask.iter().filter_map(fits).peekable();
         verdicts.peek().is_some() && verdicts.all(|fits| fits)
-    }
-
-    /// 1 for each resource that a reclaimable leaf has too much of, in the whole cluster or in some pool.
-    pub(crate) fn surplus(&mut self) -> Amounts {
-        let mut surplus = Amounts::default();
-        if self.has_contenders() && !self.evictable_priorities.is_empty() {
-            self.divide_all();
-            let balances = self.reclaimable_leaves().flat_map(|queue| &self[queue].balances);
-            for whole in balances
-                .filter(|balance| balance.below.usage > balance.deserved)
-                .map(|of| self.dimensions.whole(of.dimension))
-            {
-                surplus.add(whole, 1 - surplus.get(whole));
-            }
-        }
-        surplus
     }
 
     /// Whether a queue has a guarantee of one of the `main` resources, and with `more` is within all its guarantees of them.

@@ -4,9 +4,12 @@ use posse_model::config::{LimitSettings, QueueState};
 use posse_model::{Name, Resources};
 
 use super::amounts::total;
-use super::balance::{Balance, UNLIMITED};
+use super::balance::{Balance, Sums, UNLIMITED};
 use super::{Account, Accounts, Amounts, Dimension, MemberUsage, Payer, QueueId, UserOrGroup};
 use crate::api::{Excess, LimitKind, Reason};
+
+/// Stands for the balance of a queue that has never had a resource.
+static NO_BALANCE: Balance = Balance::new(Dimension::UNKNOWN);
 
 /// A limit that is in the way.
 #[derive(Clone, Debug)]
@@ -167,26 +170,35 @@ impl Accounts {
         };
         // `reserve` is the guarantee that the queues on the path so far hold and do not use. The queues above them
         // already count it as taken, so the payer may use it whatever they have left.
-        let (mut reserve, mut pinned_reserve, empty) = (0, 0, Balance::new(dimension));
+        let (mut reserve, mut pinned_reserve) = (0, 0);
         for queue in self.path(payer.queue) {
             let account = &self[queue];
-            let balance = account.balance(dimension).unwrap_or(&empty);
-            let own = balance.outward();
-            reserve += own.claim - balance.below.claim;
-            pinned_reserve += own.pinned_claim - balance.below.pinned_claim;
+            let balance = account.balance(dimension).unwrap_or(&NO_BALANCE);
+            let Sums { usage, pinned, claim, pinned_claim, .. } = &balance.below;
+            reserve += (balance.held - claim).max(0);
+            pinned_reserve += (balance.guarantee - pinned_claim).max(0);
             let (limit, kind) = match queue {
                 QueueId::ROOT => (balance.deserved, LimitKind::Total),
                 _ => (balance.capability, LimitKind::Capability),
             };
             let counts = limit < UNLIMITED && (counts_root || queue != QueueId::ROOT);
             if counts {
-                offer(limit - own.usage, queue, kind, None);
-                offer(reserve + (limit - own.claim).max(0), queue, LimitKind::Guarantees, None);
+                offer(limit - usage, queue, kind, None);
+                offer(
+                    reserve + (limit - balance.held.max(*claim)).max(0),
+                    queue,
+                    LimitKind::Guarantees,
+                    None,
+                );
             }
             // Pinned work may not borrow a guarantee even if evictions free the room. So this limit is named also where
             // the search would otherwise report a lack of room.
-            if payer.is_pinned && (counts || (limit < UNLIMITED && needed <= limit - own.pinned)) {
-                offer(pinned_reserve + (limit - own.pinned_claim).max(0), queue, LimitKind::Guarantees, None);
+            if payer.is_pinned && (counts || (limit < UNLIMITED && needed <= limit - pinned)) {
+                let claimed = balance.guarantee.max(*pinned_claim);
+                offer(pinned_reserve + (limit - claimed).max(0), queue, LimitKind::Guarantees, None);
+            }
+            if payer.user.is_none() && payer.group.is_none() {
+                continue;
             }
             for (member, limit, tally) in account.member_limits(payer) {
                 if let Some(limit) =

@@ -3,6 +3,7 @@
 mod amounts;
 mod balance;
 mod eviction;
+mod givers;
 #[cfg(debug_assertions)]
 mod invariants;
 mod limits;
@@ -20,6 +21,7 @@ use posse_model::config::{QueueSettings, QueueState, Settings};
 use posse_model::{GangInfo, Name};
 
 pub(crate) use amounts::{Amounts, Dimension, Dimensions, Lot, least};
+pub(crate) use givers::Givers;
 pub(crate) use limits::{Breach, IdleRoom};
 
 use crate::ids::GangId;
@@ -155,6 +157,10 @@ impl Account {
 
     #[inline]
     fn find(&self, dimension: Dimension) -> Result<usize, usize> {
+        // Without pools, most accounts have every dimension.
+        if self.balances.get(dimension.index()).is_some_and(|balance| balance.dimension == dimension) {
+            return Ok(dimension.index());
+        }
         self.balances.binary_search_by_key(&dimension, |balance| balance.dimension)
     }
 

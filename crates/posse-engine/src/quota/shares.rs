@@ -15,12 +15,28 @@ impl Accounts {
         if let Some(parent) = self[queue].parent {
             self.divide(parent);
         }
+        self.divide_own(queue);
+        self[queue].division
+    }
+
+    /// Makes every share current.
+    pub(crate) fn divide_all(&mut self) {
+        // Parents come before their children.
+        for queue in (0..self.queues.len()).map(QueueId) {
+            if !self[queue].children.is_empty() {
+                self.divide_own(queue);
+            }
+        }
+    }
+
+    /// Divides a share that is current among the queue's children.
+    #[inline]
+    fn divide_own(&mut self, queue: QueueId) {
         for at in 0..self[queue].balances.len() {
             if std::mem::take(&mut self.queues[queue.0].balances[at].is_stale) {
                 self.divide_balance(queue, at);
             }
         }
-        self[queue].division
     }
 
     fn divide_balance(&mut self, queue: QueueId, at: usize) {

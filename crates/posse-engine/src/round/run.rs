@@ -106,7 +106,7 @@ impl Round<'_> {
                 continue;
             }
 
-            review::run_if_due(self.line, self.record, &self.index.shapes);
+            review::run_if_due(self.line, self.record, self.index);
             if !self.line.lanes.has_minimums() {
                 waking::on_task_change(self.line, self.record);
             }
@@ -142,7 +142,7 @@ impl Round<'_> {
             line.lanes.wake_all(Help::Quota(queue));
         }
         while let Some((queue, user)) = record.accounts.take_changed() {
-            line.lanes.touch(queue, user.as_ref());
+            line.touch(queue, user.as_ref());
             if !index.plugins.kinds.follow_queues.is_empty() {
                 contenders.tell_of(record, &mut index.plugins, (record.accounts[queue].name.clone(), user));
             }

@@ -118,6 +118,9 @@ fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_
         counted,
         Counting { as_running: runs, as_evictable: is_evictable, as_elastic: is_elastic, ..*counted },
     );
+    if before.as_elastic != is_elastic {
+        record.nodes.victim_bounds.outdate(record.gangs[id].running());
+    }
     if (before.as_running, before.as_evictable, before.as_elastic) != (runs, is_evictable, is_elastic)
         && let Some(payer) = payer(record, id)
     {

@@ -97,7 +97,7 @@ pub(crate) enum TaskPhase {
 impl TaskState {
     /// The task with its start, if it runs.
     #[inline]
-    pub(super) fn running(&self) -> Option<(&PlacedTask, Time)> {
+    pub(crate) fn running(&self) -> Option<(&PlacedTask, Time)> {
         if let Self::Running(task, since) = self { Some((task, *since)) } else { None }
     }
 

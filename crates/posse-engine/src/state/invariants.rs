@@ -19,6 +19,7 @@ pub(super) fn check(record: &Record) {
         check_claims(record, gang);
     }
     check_nodes(record);
+    record.nodes.victim_bounds.check(&record.nodes.store, &record.gangs);
     record.accounts.check_against(&recounted_accounts(record), record.nodes.to_count.is_empty());
 }
 

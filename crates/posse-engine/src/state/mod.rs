@@ -31,6 +31,7 @@ mod setup;
 mod status;
 mod task_states;
 mod tasks;
+mod victim_bounds;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -51,6 +52,7 @@ pub(crate) use reservation::{Hold, Present, Reservation, Start, Validity};
 pub use saved::SavedRecord;
 pub use setup::Policies;
 pub use status::Published;
+pub(crate) use victim_bounds::Severity;
 
 use crate::api::{Change, Event, EventKind, GangStatus, Snapshot};
 use crate::ids::GangId;

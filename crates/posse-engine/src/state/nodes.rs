@@ -9,6 +9,7 @@ use posse_model::{Name, Node, NodeId, NodeSet, Resources};
 use super::journal::Journal;
 use super::maintenance::Maintenance;
 use super::pools::PoolMap;
+use super::victim_bounds::VictimBounds;
 use super::{ClaimKind, Claims};
 use crate::ids::{ClaimId, GangId};
 use crate::plugins::Plugins;
@@ -38,6 +39,7 @@ pub(crate) struct Nodes {
     /// Nodes that may now take a task which they could not take before.
     pub(crate) gains: Journal,
     pub(crate) maintenance: Maintenance,
+    pub(crate) victim_bounds: VictimBounds,
     /// Nodes that have changed in a way that no reservation has foreseen. Kept only while there are reservations.
     pub(super) surprises: Option<Vec<NodeId>>,
     /// Nodes that searches keep off: those in a maintenance window, and those that the trials under way have hidden.
@@ -66,6 +68,7 @@ impl Nodes {
             room: Journal::default(),
             gains: Journal::default(),
             maintenance: Maintenance::default(),
+            victim_bounds: VictimBounds::default(),
             surprises: None,
             hidden: NodeSet::new(),
             lifted: HashMap::default(),
@@ -82,7 +85,10 @@ impl Nodes {
         for node in uncordoned.iter() {
             empty.store.put_node(Arc::new(self.store.node(node).clone().cordoned(false)));
         }
-        self.store.nodes().iter().for_each(|node| empty.room.note(node));
+        for node in self.store.nodes().iter() {
+            empty.room.note(node);
+            empty.victim_bounds.open(node, true);
+        }
         empty
     }
 
@@ -91,6 +97,7 @@ impl Nodes {
         self.store = store;
         for id in self.store.nodes().clone().iter() {
             self.note_largest(&self.store.node(id).clone());
+            self.victim_bounds.open(id, false);
             self.note_spec(id);
         }
     }
@@ -116,6 +123,9 @@ impl Nodes {
         });
         self.note_largest(&node);
         let id = self.store.put_node(node);
+        if home.is_none() {
+            self.victim_bounds.open(id, true);
+        }
         self.note_moves_on(id, true);
         self.note_spec(id);
         if home.is_some_and(|home| home != self.store.topology().home(id)) {
@@ -197,6 +207,11 @@ impl Nodes {
             self.largest.get(name).unwrap_or(&0).checked_div(asked.thousandths())
         });
         most.min().map_or(u64::MAX, i64::unsigned_abs)
+    }
+
+    /// Goes up whenever [`Nodes::most_on_a_node`] may have another answer.
+    pub(crate) fn sum_of_largest(&self) -> i128 {
+        self.largest.values().map(|amount| i128::from(*amount)).sum()
     }
 
     /// What tasks use, in the whole cluster and in the pools of their nodes.

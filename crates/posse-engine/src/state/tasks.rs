@@ -38,6 +38,7 @@ pub(super) fn start(
     gang.life = Life::Started;
     gang.allocations = gang.allocations.saturating_add(1);
     gang.fits_limits = None;
+    record.nodes.victim_bounds.add(gang, &tasks, since);
     record.gangs.list_end(id);
     charges::post_usage(record, id, &tasks, 1);
     promises::end_booking(record, id);
@@ -77,6 +78,7 @@ pub(super) fn leave_gang(
     state: impl Fn(&PlacedTask) -> TaskState,
 ) {
     charges::post_usage(record, id, tasks, -1);
+    record.nodes.victim_bounds.outdate(tasks);
     retries::forgive_if_steady(record, id);
     charges::change_tasks(record, id, |gang| {
         tasks.iter().for_each(|task| gang.set_task_state(Seat::of(task).key, state(task)));

@@ -12,7 +12,8 @@ use crate::decide::EvictionRules;
 use crate::decide::Seeker;
 use crate::decide::blocked::NoVictims;
 use crate::ids::GangId;
-use crate::quota::{IdleRoom, QueueId};
+use crate::quota::{Accounts, IdleRoom, Listed, QueueId};
+use crate::state::GangRecord;
 use crate::trial::Trial;
 
 /// A running gang that the taker's priority or its queue's share lets it look at.
@@ -21,6 +22,64 @@ pub(super) struct Candidate {
     pub(super) queue: QueueId,
     pub(super) gang: GangId,
     pub(super) priority: i32,
+}
+
+/// The running gangs that a taker may look at: which queues they are in, and how high their priority may be.
+pub(super) struct Reach {
+    taker: GangId,
+    own: QueueId,
+    /// In its own queue, the gangs of a lower priority than this.
+    own_below: i64,
+    /// There also the gangs of just this priority that have extra replicas.
+    own_elastic: Option<i32>,
+    /// Whether the `spared` are spared there too.
+    spares_own: bool,
+    /// By ascending id.
+    others: Vec<QueueId>,
+    others_below: i64,
+    /// Gangs whose evictions have led to the taker's. Reclaiming from them would close a cycle.
+    spared: HashSet<GangId>,
+}
+
+impl Reach {
+    /// Those of its own queue first.
+    pub(super) fn candidates<'a>(&'a self, trial: &'a Trial<'_>) -> impl Iterator<Item = Candidate> + 'a {
+        let accounts: &Accounts = &trial.accounts;
+        let of = |queue| move |&(priority, _, gang): &Listed| Candidate { queue, gang, priority };
+        let below = move |queue: QueueId, limit: i64| {
+            accounts[queue]
+                .evictable
+                .iter()
+                .take_while(move |(priority, ..)| i64::from(*priority) < limit)
+                .map(of(queue))
+        };
+        let elastic =
+            accounts[self.own].elastic.iter().filter(|(priority, ..)| Some(*priority) == self.own_elastic);
+        below(self.own, self.own_below)
+            .chain(elastic.map(of(self.own)))
+            .chain(self.others.iter().flat_map(move |queue| below(*queue, self.others_below)))
+            .filter(|candidate| !self.is_spared(candidate))
+    }
+
+    /// The gang as one of [`Reach::candidates`], if it is one.
+    #[inline]
+    pub(super) fn candidate(&self, trial: &Trial<'_>, gang: &GangRecord) -> Option<Candidate> {
+        let info = &gang.spec.info;
+        let (queue, priority) = (trial.accounts.find(info.queue())?, info.priority());
+        let is_reached = if queue == self.own {
+            i64::from(priority) < self.own_below
+                || (Some(priority) == self.own_elastic && gang.has_extra_replicas())
+        } else {
+            i64::from(priority) < self.others_below && self.others.binary_search(&queue).is_ok()
+        };
+        let candidate = Candidate { queue, gang: gang.id, priority };
+        (is_reached && info.is_preemptible() && !self.is_spared(&candidate)).then_some(candidate)
+    }
+
+    #[inline]
+    fn is_spared(&self, Candidate { queue, gang, .. }: &Candidate) -> bool {
+        *gang == self.taker || ((*queue != self.own || self.spares_own) && self.spared.contains(gang))
+    }
 }
 
 /// Tasks that go together, each with its start.
@@ -38,50 +97,35 @@ pub(super) struct Eligibility<'s, 'a> {
 
 impl Eligibility<'_, '_> {
     /// The gangs of the taker's queue that it may preempt, and those of the queues that it may reclaim from.
-    pub(super) fn candidates(&mut self, fairness: &mut Fairness) -> Vec<Candidate> {
+    pub(super) fn reach(&mut self, fairness: &mut Fairness) -> Reach {
         let (own, priority) = (self.seeker.payer.queue, self.seeker.gang.spec.info.priority());
-        if self.seeker.gang.spec.info.entitlement() == Entitlement::Priority {
-            return self.outranked(fairness);
+        let nobody = Reach {
+            taker: self.seeker.gang.id,
+            own,
+            own_below: i64::MIN,
+            own_elastic: None,
+            spares_own: false,
+            others: Vec::new(),
+            others_below: i64::MAX,
+            spared: self.spared.clone(),
+        };
+        if self.seeker.gang.spec.info.entitlement() != Entitlement::Priority {
+            return Reach {
+                others: fairness.givers(self.trial, self.findings),
+                own_below: if self.rules.preempts { priority.into() } else { i64::MIN },
+                own_elastic: (self.rules.preempts && !self.seeker.demand.is_growth).then_some(priority),
+                ..nobody
+            };
         }
-        let givers = fairness.givers(self.trial, self.findings);
-        let of = |queue| move |&(priority, _, gang)| Candidate { queue, gang, priority };
-        let lower = self.trial.accounts[own]
-            .evictable
-            .iter()
-            .take_while(|(of, ..)| self.rules.preempts && *of < priority);
-        let mut candidates: Vec<Candidate> = lower.map(of(own)).collect();
-        if self.rules.preempts && !self.seeker.demand.is_growth {
-            let equal = self.trial.accounts[own]
-                .elastic
-                .iter()
-                .filter(|(of, _, gang)| *of == priority && *gang != self.seeker.gang.id);
-            candidates.extend(equal.map(of(own)));
-        }
-        for queue in givers {
-            let theirs =
-                self.trial.accounts[queue].evictable.iter().filter(|(.., gang)| !self.spared.contains(gang));
-            candidates.extend(theirs.map(of(queue)));
-        }
-        candidates
-    }
-
-    /// For an entitlement by priority: the gangs of no higher priority, in any queue.
-    fn outranked(&mut self, fairness: &Fairness) -> Vec<Candidate> {
-        let (accounts, own) = (&*self.trial.accounts, self.seeker.payer.queue);
-        // Such an entitlement is to room on nodes. It frees no quota.
+        // An entitlement by priority is to room on nodes, from gangs of no higher priority in any queue. It frees no quota.
+        let accounts = &*self.trial.accounts;
         if accounts.refusal(self.seeker.payer, fairness.ask(), IdleRoom::IsSearched).is_some() {
             self.findings.note(NoEviction::AboveShare);
-            return Vec::new();
+            return nobody;
         }
-        let (highest, mut candidates) = (self.seeker.gang.spec.info.priority(), Vec::new());
-        for queue in accounts.reclaimable_leaves().filter(|queue| *queue != own).chain([own]) {
-            let outranked =
-                accounts[queue].evictable.iter().take_while(|(priority, ..)| *priority <= highest);
-            let others =
-                outranked.filter(|(.., gang)| *gang != self.seeker.gang.id && !self.spared.contains(gang));
-            candidates.extend(others.map(|&(priority, _, gang)| Candidate { queue, gang, priority }));
-        }
-        candidates
+        let (others, above) =
+            (accounts.reclaimable_leaves().filter(|queue| *queue != own), i64::from(priority) + 1);
+        Reach { others: others.collect(), own_below: above, others_below: above, spares_own: true, ..nobody }
     }
 
     /// What the taker may evict of these gangs, each taken by itself.

@@ -71,9 +71,19 @@ impl<'a> Clearing<'a> {
         victims: &'a Victims,
         suspects: &'a Suspects,
     ) -> Self {
-        let UsableNodes { footprint: main_task, nodes, homes, wanted, needed, .. } =
-            UsableNodes::of(trial, request, suspects.keys().copied());
-        let store = &trial.nodes.store;
+        let (mut usable, store) =
+            (UsableNodes::of(trial, request, suspects.keys().copied()), &trial.nodes.store);
+        if let Some(near) = &victims.near {
+            let own = victims.list.iter().flat_map(|victim| &victim.tasks).map(|task| Seat::of(task).node);
+            usable.nodes.intersect_with(&near.iter().chain(own).collect());
+        }
+        let homes: Vec<(NodeId, DomainId)> = usable
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node, usable.home(node, store.topology())?)))
+            .collect();
+        let nodes = homes.iter().map(|(node, _)| *node).collect();
+        let UsableNodes { footprint: main_task, wanted, needed, .. } = usable;
         let (tasks, footprints) = tasks_by_node(victims, &nodes, store);
         let mut by_holder = tasks.chunk_by(|a, b| (a.node, a.victim) == (b.node, b.victim)).peekable();
         let (mut sites, mut holdings) =
@@ -81,7 +91,7 @@ impl<'a> Clearing<'a> {
         let mut domains: BTreeMap<DomainId, Vec<u32>> = BTreeMap::new();
         let mut spans = vec![SmallVec::new(); victims.list.len()];
         for (node, domain) in homes {
-            // Where only a shortlist is read, most nodes are full and have no victim.
+            // A full node that has no victim is of no use.
             let is_full =
                 || main_task.amounts().any(|(resource, amount)| store.free(node, resource) < amount);
             if by_holder.peek().is_none_or(|tasks| tasks[0].node != node) && is_full() {
@@ -120,6 +130,15 @@ impl<'a> Clearing<'a> {
         // The other roles may do without the main one.
         domains.extend((domains.is_empty() && self.needed == 0).then(Vec::new));
         domains
+    }
+
+    /// False if no domain would have the room that is needed, even with all these victims gone.
+    pub(super) fn might_suffice(&self, domains: &[Vec<u32>], victims: &[u32]) -> bool {
+        let mut is_gone = vec![false; self.fates.len()];
+        victims.iter().for_each(|victim| is_gone[*victim as usize] = true);
+        let room =
+            |site: &u32| u64::from(self.slots(&self.free_with(*site, |victim| is_gone[victim as usize])));
+        domains.iter().any(|sites| sites.iter().map(room).sum::<u64>() >= self.needed.into())
     }
 
     /// The gangs whose victims alone would give one of these domains the room that is needed, each as its victims.

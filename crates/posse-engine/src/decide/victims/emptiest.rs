@@ -1,17 +1,14 @@
-//! On a large cluster, picks the gangs that a hold is likely to wait for: those on the nodes with the most free room.
+//! On a large cluster, picks the nodes that a hold is likely to wait for: those with the most free room.
 
-use foldhash::HashMap;
-use posse_model::NodeId;
-use posse_model::cluster::DomainId;
+use posse_model::{NodeId, NodeSet};
 
-use super::keep_first;
+use super::sort_first;
 use super::usable_nodes::UsableNodes;
 use crate::search::Request;
-use crate::state::GangRecord;
 use crate::trial::Trial;
 
 /// Up to so many running gangs are all read.
-const FEW_GANGS: usize = 1024;
+const FEW_GANGS: usize = 256;
 /// The list has this many domains. In each it has a node for every main task, as many again, and `SPARE_NODES`.
 const DOMAINS_LISTED: usize = 2;
 const SPARE_NODES: usize = 8;
@@ -24,11 +21,8 @@ struct NodeSpace {
     capacity: u64,
 }
 
-/// Each gang once for each of its tasks there. `None` if there are few gangs, or if free amounts say too little.
-pub(crate) fn gangs_on_emptiest_nodes<'a>(
-    trial: &Trial<'a>,
-    request: &Request<'_>,
-) -> Option<Vec<&'a GangRecord>> {
+/// `None` if there are few gangs, or if free amounts say too little.
+pub(crate) fn emptiest_nodes(trial: &Trial<'_>, request: &Request<'_>) -> Option<NodeSet> {
     if trial.gangs.running_count() <= FEW_GANGS {
         return None;
     }
@@ -37,33 +31,39 @@ pub(crate) fn gangs_on_emptiest_nodes<'a>(
         return None;
     }
     let (store, wanted) = (&trial.nodes.store, usable.wanted as usize);
-    let columns: Vec<_> =
-        usable.requests.iter().map(|(name, amount)| (store.column(name), amount.thousandths())).collect();
-    let mut domains: HashMap<DomainId, Vec<NodeSpace>> = HashMap::default();
-    for neighbours in usable.homes.chunk_by(|a, b| a.1 == b.1) {
-        let site = |&(node, _): &(NodeId, DomainId)| {
-            let (mut free, mut capacity) = (f64::MAX, f64::MAX);
-            for (column, amount) in &columns {
-                free = free.min(column.free(node).thousandths() as f64 / *amount as f64);
-                capacity = capacity.min(column.capacity(node).thousandths() as f64 / *amount as f64);
-            }
-            NodeSpace { node, free, capacity: capacity.min(wanted as f64) as u64 }
-        };
-        let sites = neighbours.iter().map(site).filter(|site| site.capacity > 0);
-        domains.entry(neighbours[0].1).or_default().extend(sites);
-    }
-    trial.count_examined(usable.homes.len() / 8);
-
-    let mut leads: Vec<(f64, DomainId, Vec<NodeSpace>)> = Vec::new();
-    for (domain, mut sites) in domains {
+    let columns: Vec<_> = usable
+        .requests
+        .iter()
+        .map(|(name, amount)| (store.column(name), amount.thousandths() as f64))
+        .collect();
+    let space = |node: NodeId| {
+        let (mut free, mut capacity) = (f64::MAX, wanted as f64);
+        for (column, amount) in &columns {
+            free = free.min(column.free(node).thousandths() as f64 / amount);
+            capacity = capacity.min(column.capacity(node).thousandths() as f64 / amount);
+        }
+        NodeSpace { node, free, capacity: capacity as u64 }
+    };
+    let mut leads: Vec<(f64, Vec<NodeSpace>)> = Vec::new();
+    for nodes in usable.by_domain(trial).into_values() {
+        trial.count_examined(nodes.len() / 8);
+        let mut sites: Vec<NodeSpace> = nodes.into_iter().map(space).collect();
+        sites.retain(|site| site.capacity > 0);
         if sites.iter().map(|site| site.capacity).sum::<u64>() >= wanted as u64 {
-            keep_first(&mut sites, 2 * wanted + SPARE_NODES, |a, b| {
-                b.free.total_cmp(&a.free).then(a.node.cmp(&b.node))
-            });
-            leads.push((sites.iter().take(wanted).map(|site| site.free).sum(), domain, sites));
+            sort_first(&mut sites, wanted, emptier_first);
+            leads.push((sites.iter().take(wanted).map(|site| site.free).sum(), sites));
         }
     }
-    leads.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    let (gangs, sites) = (trial.gangs, leads.iter().take(DOMAINS_LISTED).flat_map(|(.., sites)| sites));
-    Some(sites.flat_map(|site| store.tasks_on(site.node)).filter_map(|task| gangs.running(task)).collect())
+    leads.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let listed = leads.into_iter().take(DOMAINS_LISTED).flat_map(|(_, mut sites)| {
+        let count = 2 * wanted + SPARE_NODES;
+        sort_first(&mut sites, count, emptier_first);
+        sites.into_iter().take(count).map(|site| site.node)
+    });
+    Some(listed.collect())
+}
+
+#[inline]
+fn emptier_first(one: &NodeSpace, other: &NodeSpace) -> std::cmp::Ordering {
+    other.free.total_cmp(&one.free).then(one.node.cmp(&other.node))
 }

@@ -114,6 +114,13 @@ impl Fairness {
         trial.divide_shares();
         let mut leaves: Vec<QueueId> =
             trial.accounts.reclaimable_leaves().filter(|queue| *queue != self.taker).collect();
+        let accounts = &*trial.accounts;
+        // Only a guarantee reaches a leaf that has too much of nothing, and most leaves are such.
+        if self.scarce.is_empty()
+            && !accounts.ends_covered(&accounts.side(self.taker, QueueId::ROOT), &self.ask)
+        {
+            leaves.retain(|giver| self.has_too_much(accounts, *giver));
+        }
         let mut statuses = SideStatuses::new();
         leaves.retain(|giver| match self.right(trial, *giver, &mut statuses) {
             Ok(right) => {
@@ -191,7 +198,7 @@ impl Fairness {
         if side_status.is_covered {
             return Ok(Right::Guarantee);
         }
-        if !self.ask.iter().any(|(dimension, _)| self.excess(accounts, giver, dimension) > 0) {
+        if !self.has_too_much(accounts, giver) {
             return Err(None);
         }
         if self.entitlement == Entitlement::Guarantee {
@@ -203,12 +210,21 @@ impl Fairness {
         if !side_status.is_within_share {
             return Err(Some(NoEviction::AboveShare));
         }
-        match (accounts.side(giver, self.taker).last(), side.last()) {
+        let theirs = accounts.side(giver, self.taker);
+        if !theirs.iter().all(|queue| self.has_too_much(accounts, *queue)) {
+            return Err(Some(NoEviction::WithinShare));
+        }
+        match (theirs.last(), side.last()) {
             (Some(theirs), Some(own)) if is_put_ahead(trial, *theirs, *own) => {
                 Err(Some(NoEviction::QueueComesLater))
             }
             _ => Ok(Right::Share),
         }
+    }
+
+    #[inline]
+    fn has_too_much(&self, accounts: &Accounts, queue: QueueId) -> bool {
+        self.ask.iter().any(|(of, _)| self.excess(accounts, queue, of) > 0)
     }
 
     /// How much more a queue uses than it may keep from the taker.

@@ -10,6 +10,7 @@ mod emptiest;
 mod fairness;
 mod lifting;
 mod moves;
+mod offers;
 mod reprieve;
 mod search;
 mod survey;
@@ -33,7 +34,7 @@ use search::{Proposal, VictimSearch};
 pub(super) use clearing::Clearing;
 
 pub(super) use doubts::{Suspects, doubtful_nodes};
-pub(super) use emptiest::gangs_on_emptiest_nodes;
+pub(super) use emptiest::emptiest_nodes;
 pub(super) use lifting::Lifting;
 pub(super) use units::{Cost, Severity, Victims};
 
@@ -122,10 +123,10 @@ fn by_evicting(
         return Err(Blocked::no_victims(NoEviction::Draining));
     }
     let mut search = VictimSearch::new(trial, seeker, rules);
+    search.asks_admission = asks_admission;
     // Room that drains is as good as free, since a taker waits for its victims anyway.
     let drains_by = search.trial.end_drains();
     let Some(Proposal { tasks, evictions, doubts, .. }) = search.run(drains_by) else {
-        search.findings.could_afford = asks_admission && search.could_afford();
         return Err(Blocked::NoVictims(Box::new(search.findings)));
     };
     let findings = std::mem::take(&mut search.findings);
@@ -170,11 +171,8 @@ pub(crate) fn admit(trial: &mut Trial<'_>, seeker: Seeker<'_>, rules: EvictionRu
     if search.could_afford() { Ok(()) } else { Err(Blocked::NoVictims(Box::new(search.findings))) }
 }
 
-/// Leaves the first `count` in this order, sorted. The rest are dropped without being sorted.
-fn keep_first<T>(items: &mut Vec<T>, count: usize, order: impl Fn(&T, &T) -> std::cmp::Ordering) {
-    if items.len() > count {
-        items.select_nth_unstable_by(count, &order);
-        items.truncate(count);
-    }
-    items.sort_unstable_by(order);
+/// Puts the first `count` in this order, and leaves the rest unsorted after them.
+fn sort_first<T>(items: &mut [T], count: usize, order: impl Fn(&T, &T) -> std::cmp::Ordering) {
+    let first = if items.len() > count { items.select_nth_unstable_by(count, &order).0 } else { items };
+    first.sort_unstable_by(order);
 }

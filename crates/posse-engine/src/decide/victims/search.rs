@@ -46,6 +46,8 @@ pub(super) struct VictimSearch<'a> {
     pub(super) findings: NoVictims,
     /// Whether a guard has refused a victim for the sake of others that were chosen.
     has_met_budget: bool,
+    /// Whether a search that fails should find out if its victims would free enough quota.
+    pub(super) asks_admission: bool,
 }
 
 impl<'a> VictimSearch<'a> {
@@ -58,6 +60,7 @@ impl<'a> VictimSearch<'a> {
             spared,
             findings: NoVictims::default(),
             has_met_budget: false,
+            asks_admission: false,
         }
     }
 
@@ -81,6 +84,7 @@ impl<'a> VictimSearch<'a> {
         }
         if let Some(obstacle) = self.ban() {
             self.findings.note(obstacle);
+            self.findings.could_afford = self.asks_admission && self.could_afford();
             return None;
         }
         let demand = self.seeker.demand;
@@ -133,22 +137,43 @@ impl<'a> VictimSearch<'a> {
     }
 
     fn could_afford_in_pool(&mut self, demand: &Demand) -> bool {
-        let payer = self.seeker.payer;
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
-        let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
-        if is_allowed(&self.trial) || self.ban().is_some() {
-            return is_allowed(&self.trial);
+        let is_allowed = self.trial.accounts.refusal(self.seeker.payer, &ask, IdleRoom::Counts).is_none();
+        if is_allowed || self.ban().is_some() {
+            return is_allowed;
         }
-        let mut fairness = self.fairness_for(ask.clone());
-        let candidates = self.eligibility().candidates(&mut fairness);
+        let mut fairness = self.fairness_for(ask);
+        let reach = self.eligibility().reach(&mut fairness);
+        let candidates: Vec<Candidate> = reach.candidates(&self.trial).collect();
         let victims = self.eligibility().victims(&fairness, &candidates);
-        let mut order = Vec::new();
-        self.extend_order(&victims, &mut fairness, &mut order);
-        let mut trial = self.trial.nested();
-        order.into_iter().any(|victim| {
-            trial.lift(victims[victim].gang, &victims[victim].tasks);
-            is_allowed(&trial)
-        })
+        self.could_afford_without(&victims, &mut fairness)
+    }
+
+    /// Takes the most helpful victims, until the limits allow the ask.
+    fn could_afford_without(&mut self, victims: &Victims, fairness: &mut Fairness) -> bool {
+        let (payer, ask) = (self.seeker.payer, fairness.ask().clone());
+        let is_allowed = |trial: &Trial<'_>| trial.accounts.refusal(payer, &ask, IdleRoom::Counts).is_none();
+        if is_allowed(&self.trial) {
+            return true;
+        }
+        let (mut order, mut rest) = (Vec::new(), self.most_helpful_first(victims, &ask).into_iter());
+        // The victims are judged while none is lifted, so they are lifted in batches that double.
+        let mut could_afford = false;
+        while !could_afford && rest.len() > 0 {
+            let before = order.len();
+            while order.len() <= 2 * before
+                && let Some(victim) = rest.next()
+            {
+                self.admit_victim(victims, fairness, victim, &mut order);
+            }
+            let mut trial = self.trial.nested();
+            could_afford = order.iter().any(|victim| {
+                trial.lift(victims[*victim].gang, &victims[*victim].tasks);
+                is_allowed(&trial)
+            });
+        }
+        self.forget_order(victims, fairness, &order);
+        could_afford
     }
 
     fn entitlement(&self) -> Entitlement {
@@ -206,15 +231,26 @@ impl<'a> VictimSearch<'a> {
         let seeker = Seeker { demand, ..self.seeker };
         let ask = demand.least(self.trial.shapes, &self.trial.accounts.dimensions);
         let mut fairness = self.fairness_for(ask.clone());
-        let mut candidates = self.eligibility().candidates(&mut fairness);
-        let shortlist = survey::shortlist(&self.trial, &seeker.request(), self.rules, &candidates);
-        if let Some(Shortlist { candidates, hope }) = shortlist
-            && let Some(found) = self.among(&candidates, &mut fairness, seeker)
-            && found.cost.severity <= hope
+        let reach = self.eligibility().reach(&mut fairness);
+        if let Some(Shortlist { candidates, nodes, hope }) =
+            survey::shortlist(&self.trial, &seeker.request(), self.rules, &reach)
         {
-            return Some(found);
+            let mut victims = self.eligibility().victims(&fairness, &candidates);
+            victims.near = Some(nodes);
+            let found = self.among_victims(&victims, !candidates.is_empty(), &mut fairness, seeker);
+            if found.as_ref().is_some_and(|found| found.cost.severity <= hope) {
+                return found;
+            }
         }
-        let found = self.among(&candidates, &mut fairness, seeker);
+        let mut candidates: Vec<Candidate> = reach.candidates(&self.trial).collect();
+        let victims = self.eligibility().victims(&fairness, &candidates);
+        let found = self.among_victims(&victims, !candidates.is_empty(), &mut fairness, seeker);
+        if found.is_none() && self.asks_admission && !self.findings.could_afford {
+            // What stands in the way of quota alone is not why the gang evicts nobody.
+            let obstacle = self.findings.obstacle.clone();
+            self.findings.could_afford = self.could_afford_without(&victims, &mut fairness);
+            self.findings.obstacle = obstacle;
+        }
         // Taking from queues that have guarantees or shares is a bounded search. It must not hide what the others alone
         // would give, or what preempting alone would.
         let own = seeker.payer.queue;
@@ -243,10 +279,19 @@ impl<'a> VictimSearch<'a> {
         fairness: &mut Fairness,
         seeker: Seeker<'_>,
     ) -> Option<Proposal> {
-        let demand = seeker.demand;
-        let victims = &self.eligibility().victims(fairness, candidates);
+        let victims = self.eligibility().victims(fairness, candidates);
+        self.among_victims(&victims, !candidates.is_empty(), fairness, seeker)
+    }
+
+    fn among_victims(
+        &mut self,
+        victims: &Victims,
+        has_candidates: bool,
+        fairness: &mut Fairness,
+        seeker: Seeker<'_>,
+    ) -> Option<Proposal> {
         if victims.list.is_empty() {
-            let spares_whole_gangs = demand.is_growth && !candidates.is_empty();
+            let spares_whole_gangs = seeker.demand.is_growth && has_candidates;
             self.findings.note(if spares_whole_gangs { NoEviction::NoExtras } else { NoEviction::NoVictims });
             return None;
         }
@@ -269,7 +314,8 @@ impl<'a> VictimSearch<'a> {
             if best.as_ref().is_some_and(|best| best.cost <= hope) {
                 break;
             }
-            let found = self.follow(victims, fairness, order, seeker, &suspects);
+            let might_suffice = |order: &[u32]| clearing.might_suffice(&domains, order);
+            let found = self.follow(victims, fairness, order, seeker, &suspects, might_suffice);
             if found.is_none() && !fairness.has_givers() && !self.has_met_budget {
                 break;
             }
@@ -337,12 +383,18 @@ impl<'a> VictimSearch<'a> {
         mut order: Vec<u32>,
         seeker: Seeker<'_>,
         suspects: &Suspects,
+        might_suffice: impl Fn(&[u32]) -> bool,
     ) -> Option<Proposal> {
         let lead = order.len();
-        if let Some(found) = self.with_all_gone(victims, order.clone(), seeker, suspects) {
+        if might_suffice(&order)
+            && let Some(found) = self.with_all_gone(victims, order.clone(), seeker, suspects)
+        {
             return found;
         }
         self.extend_order(victims, fairness, &mut order);
+        if !might_suffice(&order) {
+            return None;
+        }
         let mut lifting = Lifting::new(&mut self.trial, seeker, victims, suspects, order);
         let tasks = lifting.place_with_fewest(lead + 1)?;
         let (tasks, losses) = spare_the_rest(lifting, tasks, suspects);
@@ -408,10 +460,20 @@ impl<'a> VictimSearch<'a> {
         fairness.start_over();
     }
 
-    /// Adds every other victim that is allowed, cheapest first. Those that relieve a limit which is in the way come first.
+    /// Adds every other victim that is allowed.
     fn extend_order(&mut self, victims: &Victims, fairness: &mut Fairness, order: &mut Vec<u32>) {
+        for victim in
+            std::mem::take(order).into_iter().chain(self.most_helpful_first(victims, fairness.ask()))
+        {
+            self.admit_victim(victims, fairness, victim, order);
+        }
+        self.forget_order(victims, fairness, order);
+    }
+
+    /// Those that relieve a limit which is in the way come first, and otherwise the cheapest.
+    fn most_helpful_first(&self, victims: &Victims, ask: &Amounts) -> Vec<u32> {
         let accounts = &*self.trial.accounts;
-        let breach = accounts.refusal(self.seeker.payer, fairness.ask(), IdleRoom::IsSearched);
+        let breach = accounts.refusal(self.seeker.payer, ask, IdleRoom::IsSearched);
         let relieves = |victim: &Victim, breach: &Breach| {
             let holds_some =
                 || self.trial.nodes.cost(&victim.tasks, &accounts.dimensions).get(breach.dimension) > 0;
@@ -425,10 +487,7 @@ impl<'a> VictimSearch<'a> {
                 victims[*victim].cost,
             )
         });
-        for victim in std::mem::take(order).into_iter().chain(rest) {
-            self.admit_victim(victims, fairness, victim, order);
-        }
-        self.forget_order(victims, fairness, order);
+        rest
     }
 }
 

@@ -6,12 +6,13 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use posse_model::cluster::{PlacedTask, Seat};
-use posse_model::{Name, Resources};
+use posse_model::{Name, NodeSet, Resources};
 use smallvec::SmallVec;
 
 use crate::ids::GangId;
 use crate::quota::{Accounts, QueueId};
 use crate::state::GangRecord;
+pub(crate) use crate::state::Severity;
 
 /// Lower is a better thing to lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,20 +23,6 @@ pub(crate) struct Cost {
     work: u64,
     /// Of equal victims the latest to arrive goes, and of equal sets the smallest.
     tie: u64,
-}
-
-/// What counts before the work that is lost, weightiest first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Severity {
-    pub(crate) reluctance: u8,
-    /// Whether a gang goes whole.
-    pub(crate) is_whole: bool,
-    pub(crate) priority: i64,
-}
-
-impl Severity {
-    const LOWEST: Self = Self { reluctance: 0, is_whole: false, priority: i64::MIN };
-    const HIGHEST: Self = Self { reluctance: u8::MAX, is_whole: true, priority: i64::MAX };
 }
 
 /// Tasks that go together are as reluctant as the most reluctant of them.
@@ -94,6 +81,8 @@ pub(crate) struct Victim {
 #[derive(Default)]
 pub(crate) struct Victims {
     pub(crate) list: Vec<Victim>,
+    /// Set if they are a shortlist: the only nodes that are worth clearing, beside their own.
+    pub(crate) near: Option<NodeSet>,
     /// The largest part of the cluster that a task with these needs takes of any resource.
     sizes: HashMap<*const Resources, f64>,
 }

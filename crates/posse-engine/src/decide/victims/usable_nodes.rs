@@ -2,7 +2,9 @@
 //!
 //! The *main* tasks are those that are hardest to find room for. Victims are first chosen for them alone.
 
-use posse_model::cluster::{DomainId, Footprint};
+use std::collections::BTreeMap;
+
+use posse_model::cluster::{DomainId, Footprint, Topology};
 use posse_model::{NodeId, NodeSet, Resources};
 
 use crate::search::Request;
@@ -13,9 +15,11 @@ pub(super) struct UsableNodes<'a> {
     /// What one main task asks for.
     pub(super) requests: &'a Resources,
     pub(super) footprint: Footprint,
+    /// Some may be in no domain in which the gang could go.
     pub(super) nodes: NodeSet,
-    /// The same nodes in order, each with the domain in which it would be cleared.
-    pub(super) homes: Vec<(NodeId, DomainId)>,
+    /// The depth of the domains that are cleared, and the domains that they have to lie in.
+    depth: u8,
+    anchors: [Anchor; 2],
     /// How many main tasks the gang could use, and how many it must have.
     pub(super) wanted: u32,
     pub(super) needed: u32,
@@ -49,23 +53,6 @@ impl<'a> UsableNodes<'a> {
             demand.required
         };
         let anchors = [kind.anchor, if kind.is_anywhere { Anchor::Free } else { demand.anchor }];
-        let topology = trial.nodes.store.topology();
-        let home = |node| {
-            let is_within = |anchor: &Anchor| match anchor {
-                Anchor::At(domain) => topology.is_within(topology.home(node), *domain),
-                Anchor::Free => true,
-                Anchor::Scattered => false,
-            };
-            Some((node, topology.domain_of(node, depth).filter(|_| anchors.iter().all(is_within))?))
-        };
-        let mut homes = Vec::with_capacity(nodes.len());
-        for node in nodes.clone().iter() {
-            match home(node) {
-                Some(home) => homes.push(home),
-                None => nodes.set(node, false),
-            }
-        }
-
         let wanted = units * part.count;
         let needed = if demand.kinds.iter().filter(|kind| kind.units > 0).count() == 1 {
             wanted
@@ -79,10 +66,34 @@ impl<'a> UsableNodes<'a> {
             requests: shape.task.needs().requests(),
             footprint: shape.current_footprint(&trial.nodes.store),
             nodes,
-            homes,
+            depth,
+            anchors,
             wanted,
             needed,
         }
+    }
+
+    /// The domain in which a node would be cleared.
+    #[inline]
+    pub(super) fn home(&self, node: NodeId, topology: &Topology) -> Option<DomainId> {
+        let is_within = |anchor: &Anchor| match anchor {
+            Anchor::At(domain) => topology.is_within(topology.home(node), *domain),
+            Anchor::Free => true,
+            Anchor::Scattered => false,
+        };
+        topology.domain_of(node, self.depth).filter(|_| self.anchors.iter().all(is_within))
+    }
+
+    /// The nodes of each such domain, both by ascending id.
+    pub(super) fn by_domain(&self, trial: &Trial<'_>) -> BTreeMap<DomainId, Vec<NodeId>> {
+        let (topology, nodes): (_, Vec<NodeId>) = (trial.nodes.store.topology(), self.nodes.iter().collect());
+        let mut domains: BTreeMap<DomainId, Vec<NodeId>> = BTreeMap::new();
+        for neighbours in nodes.chunk_by(|a, b| topology.home(*a) == topology.home(*b)) {
+            if let Some(domain) = self.home(neighbours[0], topology) {
+                domains.entry(domain).or_default().extend_from_slice(neighbours);
+            }
+        }
+        domains
     }
 }
 

@@ -114,6 +114,7 @@ fn follow_new_info(record: &mut Record, id: GangId, old: Arc<GangInfo>) {
     Arc::make_mut(&mut record.gangs[id].spec).info = new;
     charges::post_all(record, id, 1);
     record.gangs.list_end(id);
+    record.nodes.victim_bounds.outdate(record.gangs[id].running());
     let running: Vec<_> =
         record.gangs[id].running_since().map(|(task, since)| (task.clone(), since)).collect();
     for (old, since) in running {

@@ -107,6 +107,7 @@ fn change_gang(record: &mut Record, name: &str, change: GangChange) {
         GangChange::Checkpoint(time) => {
             let checkpoint = time.map_or(record.now, |time| time.min(record.now));
             record.gangs[id].history.get_or_insert_default().checkpoint = checkpoint;
+            record.nodes.victim_bounds.outdate(record.gangs[id].running());
             record.announce_in_order(EventKind::Checkpointed { gang: name.into() });
         }
         GangChange::AdoptEviction(evicted) => adoption::adopt_eviction(record, id, *evicted),
