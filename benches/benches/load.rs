@@ -148,6 +148,9 @@ fn main() -> Result<()> {
         let teams = Teams::tree(&args, has_quotas);
         let rate = phase(&args, &teams, &format!("{} queues with {what}", teams.leaves.len()), Pace::Peak)?;
         println!("  a gang costs {:.2} times what it does in one queue", peak / rate);
+        if has_quotas {
+            phase(&args, &teams, "half of that", Pace::Rate(rate / 2.0))?;
+        }
     }
     println!("peak memory: {}", shown(peak_mib(), "MiB"));
     Ok(())

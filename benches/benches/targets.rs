@@ -1,5 +1,6 @@
 //! The cost of a gang through the public handle, at several sizes, with memory and idle CPU.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use clap::Parser;
 use posse::plugin::{NoArguments, Plugin};
 use posse::{Change, Config, Gang, GangState, Needs, Posse, Queue, Result};
 use posse_benches::costly::Costly;
-use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, shown};
+use posse_benches::{NODES_PER_IB, gang, needs, node, peak_mib, runtime_cpu_nanos, scenario_files, shown};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -39,6 +40,9 @@ struct Args {
     /// Fills a cluster with gangs of so many tasks, in a process of its own
     #[arg(long, hide = true)]
     fill: Option<u32>,
+    /// Reads this scenario, in a process of its own
+    #[arg(long, hide = true)]
+    read: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -48,6 +52,9 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(tasks) = args.fill {
         return fill(tasks);
+    }
+    if let Some(scenario) = args.read {
+        return scenario_files::read(&scenario);
     }
     if let Some(gangs) = args.churn {
         return churn(gangs);
@@ -107,8 +114,13 @@ fn main() -> Result<()> {
             in_pod_times.unwrap_or_default()
         );
     }
-    for tasks in ["10", "1"].into_iter().filter(|_| "memory".contains(&args.only)) {
-        assert!(Command::new(std::env::current_exe()?).args(["--fill", tasks]).status()?.success());
+    if "memory".contains(&args.only) {
+        let folder = tempfile::tempdir()?;
+        let fills = ["10", "1"].map(|tasks| ("--fill", tasks.into()));
+        let reads = scenario_files::write(folder.path())?.map(|path| ("--read", path.into_os_string()));
+        for (flag, value) in fills.into_iter().chain(reads) {
+            assert!(Command::new(std::env::current_exe()?).arg(flag).arg(value).status()?.success());
+        }
     }
     Ok(())
 }

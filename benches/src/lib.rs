@@ -1,9 +1,14 @@
 //! Clusters, gangs and process figures that the benchmarks share.
 
 pub mod costly;
+pub mod scenario_files;
 pub mod watcher;
 
 use posse::{Gang, Needs, Node, Role};
+
+/// The one that the `posse` binary has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// GPUs on each node.
 pub const GPUS_PER_NODE: usize = 8;
