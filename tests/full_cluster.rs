@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use posse::plugin::{Context, NodeId, NodeScore, Plugin, PluginResult, Verdict, VictimGuard};
+use posse::plugin::{
+    Ask, Context, Filter, NodeId, NodeScore, Plugin, PluginResult, Verdict, Verdicts, VictimGuard,
+};
 use posse::{Change, Gang, GangInfo, GangState, Node, PlacedTask, Role, Running, TaskInfo, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -132,6 +134,60 @@ fn a_gang_that_names_few_hosts_wakes_for_a_node_that_got_such_a_name_while_it_wa
     assert_eq!(fixture.nodes("picky"), ["b"]);
 }
 
+/// Fails on the tasks of gangs that have the annotation `poison`.
+struct Brittle;
+
+impl NodeScore for Brittle {
+    fn score(&mut self, _: &Context<'_>, task: &TaskInfo, _: &[NodeId], _: &mut [i32]) -> PluginResult {
+        task.gang().annotations().get("poison").map_or(Ok(()), |_| Err("poisoned".into()))
+    }
+}
+
+impl Filter for Brittle {
+    fn filter(&mut self, _: &Context<'_>, _: &Ask, _: &mut Verdicts) -> PluginResult {
+        Err("poisoned".into())
+    }
+}
+
+/// A plugin that is asked only about poisoned gangs.
+fn with_brittle(config: &str, job: fn() -> Plugin) -> Fixture {
+    let registry =
+        plugin("brittle", move || job().only(|task| task.gang().annotations().get("poison").is_some()));
+    Fixture::with_plugins(
+        &format!("tiers = [{{ plugins = ['brittle'] }}]\n{config}"),
+        registry,
+        [gpu_node("n", 8)],
+    )
+}
+
+#[test]
+fn a_scorer_that_fails_on_a_small_gang_does_not_keep_a_larger_one_asleep() {
+    let fixture = with_brittle("", || Plugin::new().node_score(Brittle));
+    fixture.submit([gang("old", 1, 8)]);
+    fixture.submit((2..40).map(|tasks| gang(&format!("never-{tasks}"), tasks, 8)));
+    fixture.submit([gang("small", 1, 1).annotate("poison", "yes"), gang("larger", 1, 2)]);
+
+    fixture.apply([Change::finish("old", fixture.placement("old"))]);
+
+    assert_eq!(fixture.running(), ["larger"]);
+}
+
+#[test]
+fn gangs_that_a_broken_filter_holds_back_do_not_keep_another_queue_from_reserving() {
+    let fixture =
+        with_brittle("queues.first.priority = 1\nqueues.second = {}", || Plugin::new().filter(Brittle));
+    fixture
+        .submit([gang("old", 1, 4).queue("second").preemptible(false).estimate(Duration::from_secs(7200))]);
+    let stuck =
+        |at: i32| gang(&format!("stuck-{at}"), 1, 8).queue("first").priority(-at).annotate("poison", "yes");
+    fixture.submit((0..40).map(stuck).chain([gang("large", 1, 8).queue("second")]));
+    fixture.advance_to(3_600_000);
+
+    fixture.submit([gang("late", 1, 4).queue("second")]);
+
+    assert!(fixture.reason("late").contains("large"), "{}", fixture.reason("late"));
+}
+
 const NODES: usize = 200;
 const NOW: u64 = 100_000_000;
 
@@ -212,6 +268,27 @@ fn on_a_large_cluster_the_cheapest_victims_go_and_few_others_are_read() {
             assert!(checks() < victims.len() / 4, "seed {seed}, turn {turn}");
         }
     }
+}
+
+#[test]
+fn an_old_sliver_beside_young_work_does_not_hide_the_cheapest_node() {
+    const HOUR: u64 = 3_600_000;
+    let fixture =
+        Fixture::new("actions = ['allocate', 'preempt']", (0..600).map(|at| gpu_node(&format!("n{at}"), 1)));
+    fixture.advance_to(NOW);
+    let whole = (1..600).map(|node| (node, 1.0, 2 * HOUR));
+    fixture.apply([(0, 0.9, 1000), (0, 0.1, 10 * HOUR)].into_iter().chain(whole).flat_map(
+        |(node, gpu, age)| {
+            let name = format!("{gpu}-on-{node}");
+            let victim = Gang::new(&name).role(Role::new("main").request("gpu", gpu)).grace(Duration::ZERO);
+            let running = Running::on(format!("n{node}")).since(Time::from_millis(NOW - age));
+            [Change::submit(victim), Change::adopt(name, "main-0", running)]
+        },
+    ));
+
+    fixture.submit([gang("taker", 1, 1).priority(1)]);
+
+    assert_eq!(fixture.nodes("taker"), ["n0"]);
 }
 
 #[test]

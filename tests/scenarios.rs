@@ -202,7 +202,7 @@ fn json_errors_name_the_line_too() {
             "{\"gangs\": [{\"name\": \"g\", \"roles\": [{\"name\": \"a\",\n\"name\": \"b\"}]}]}",
             ":2:1: the key `name` is repeated",
         ),
-        ("\n{\"until\": 1e999}", ":2:11: Number is out of range"),
+        ("\n{\"until\": 1e999}", ":2:11: the number 1e999 is out of range"),
         ("// nothing", "the file holds no JSON value"),
     ] {
         std::fs::write(&path, text).unwrap();

@@ -42,7 +42,9 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
 
     // What is left on the device of which it takes a share.
     let sliver = match ask {
-        DeviceAsk::Share(_) => cluster.free_devices(node).filter_map(|free| free.checked_sub(share)).min(),
+        DeviceAsk::Share(_) => {
+            cluster.free_devices(node).filter_map(|on_device| on_device.checked_sub(share)).min()
+        }
         DeviceAsk::None | DeviceAsk::Whole(_) => None,
     };
     // A node whose devices were all free could have taken the largest task.
@@ -50,15 +52,14 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
 
     let (mut served_before, mut served_after) = (f64::MAX, f64::MAX);
     for OtherResource { column, asked, devices_per_unit } in others {
-        let (own_proportion, free) = (all / number(column.capacity(node)), number(column.free(node)));
-        // Later tasks are taken to ask for as much with each device as this one, up to the node's own proportion.
-        let tasks_proportion = devices_per_unit.max(own_proportion);
+        let left = number(column.free(node));
+        // Later tasks are taken to ask for as much with each device as this one, but for no more than the node has for each.
+        let for_each_device = number(column.capacity(node)) / all;
+        let devices_per_unit = devices_per_unit.max(1.0 / for_each_device);
         // A surplus is no merit, or small tasks would be drawn to the emptier of two equal nodes.
-        let served = |devices: f64, free: f64| {
-            (free * tasks_proportion).min(devices * tasks_proportion / own_proportion)
-        };
-        served_before = served_before.min(served(before, free));
-        served_after = served_after.min(served(after, free - asked));
+        let served = |devices: f64, left: f64| left.min(devices * for_each_device) * devices_per_unit;
+        served_before = served_before.min(served(before, left));
+        served_after = served_after.min(served(after, left - asked));
     }
     let stranded = at_risk(after, served_after) - at_risk(before, served_before);
     Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + FREE_DEVICE * after)

@@ -13,12 +13,18 @@ fn parse(text: &str) -> Result<Tree, SyntaxError> {
     // Comments and trailing commas have one reading. A missing comma is more likely a slip.
     let options = ParseOptions {
         allow_missing_commas: false,
+        allow_bare_decimal_point_numbers: false,
         allow_hexadecimal_numbers: false,
         allow_unary_plus_numbers: false,
         ..ParseOptions::default()
     };
-    let tree: Tree = parse_to_serde_value(text, &options)
-        .map_err(|error| (error.range().start, error.kind().to_string()))?;
+    let tree: Tree = parse_to_serde_value(text, &options).map_err(|error| {
+        let (start, end) = (error.range().start, error.range().end);
+        match text.get(start..end).filter(|token| token.parse().is_ok_and(f64::is_infinite)) {
+            Some(number) => (start, format!("the number {number} is out of range")),
+            None => (start, error.kind().to_string()),
+        }
+    })?;
     span(text, 0).ok_or((0, "the file holds no JSON value".to_owned()))?;
     match tree.repeated_key() {
         Some(key) => Err((

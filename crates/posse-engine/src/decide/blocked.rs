@@ -56,7 +56,7 @@ pub(crate) enum Help {
     Quota(QueueId),
     /// Its queue's barrier is no longer ahead of it. This never wakes all its sleepers at once.
     Barrier,
-    /// The gangs change of the lane that it sleeps behind. This never wakes all its sleepers at once either.
+    /// A gang joins or leaves its leader's lane. This never wakes all its sleepers at once either.
     Leader,
     /// Any task or node comes, goes or changes.
     TaskChange,

@@ -150,6 +150,7 @@ impl Backfill {
 pub(crate) fn reopen(line: &mut Line, record: &mut Record) {
     reservations::follow_surprises(record);
     line.backfill.begin_pass(record);
+    line.review.roster.take_back(&mut line.lanes);
     if record.claims.has_reservations() {
         record.claims.edit_reservations(|_, reservation| _ = reservation.refunds.take());
         line.review.outdate();
@@ -490,6 +491,7 @@ fn note_failure(line: &mut Line, record: &Record, lane: LaneId) -> Reserved {
         let next_look = rested.max(record.now + HOPELESS_FOR);
         line.lanes.lanes[lane].reserves_from =
             next_look.min(record.reserving.holds_from.unwrap_or(next_look));
+        line.lanes.changed.push(lane);
     }
     line.review.note_starving_turn();
     Reserved::AsBefore

@@ -80,7 +80,6 @@ impl Class {
             has_slept: false,
             lack: 0,
             failure: None,
-
             least: None,
             estimates: BTreeMap::new(),
         }

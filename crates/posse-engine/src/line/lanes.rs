@@ -9,11 +9,12 @@ use posse_model::{Name, Time};
 use slotmap::SlotMap;
 
 use super::lane::{Class, ClassId, Lane, LaneId, LaneKey, Sleep, Sleeper};
-use super::leaders::{Applicant, Leaders};
+use super::leaders::{LaneFacts, Leaders};
 use super::turns::{KeyReader, Turns};
 use crate::decide::Help;
 use crate::ids::GangId;
 use crate::index::ShapeId;
+use crate::plugins::PluginId;
 use crate::queue::Turn;
 use crate::quota::{Accounts, QueueId};
 use crate::search::demand::Demand;
@@ -38,7 +39,8 @@ fn phase(demand: &Demand) -> usize {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Alarm {
     Wake(Sleeper),
-    WakeAll(Help),
+    /// A plugin that has failed may be asked again.
+    AskAgain(PluginId),
     /// A gang that plugins have refused, or failed on, is filed again.
     Retry(GangId),
 
@@ -72,7 +74,7 @@ pub(crate) struct Lanes {
     barred: BTreeMap<(QueueId, Turn), LaneId>,
     /// Classes that woke since their verdicts were last asked for. Their unlisted lanes wait for [`Lanes::list_lanes_of`].
     pub(crate) woken: Vec<ClassId>,
-    /// Lanes whose earliest gang is not the one that the roster knows. Some may have gone.
+    /// Lanes that the roster has to sort again, as when their earliest gang has changed. Some may have gone.
     pub(super) changed: Vec<LaneId>,
     leaders: Leaders,
 }
@@ -218,11 +220,11 @@ impl Lanes {
     pub(super) fn follow_leader(
         &mut self,
         id: LaneId,
-        applicant: impl FnOnce(&Self) -> Option<Applicant>,
+        facts_of: impl FnOnce(&Self) -> Option<LaneFacts>,
     ) -> bool {
         if !self.leaders.knows(id) {
-            let Some(applicant) = applicant(self) else { return false };
-            self.leaders.add(id, applicant);
+            let Some(facts) = facts_of(self) else { return false };
+            self.leaders.add(id, facts);
         }
         let has_leader = self.leaders.find_leader(id);
         if has_leader {
@@ -231,9 +233,9 @@ impl Lanes {
         has_leader
     }
 
-    /// A lane whose gangs have changed neither leads nor follows, until it has had another turn.
+    /// The lane neither leads nor follows any more, until it next finds no room.
     #[inline]
-    fn part_from_leaders(&mut self, id: LaneId) {
+    pub(super) fn part_from_leaders(&mut self, id: LaneId) {
         for follower in self.leaders.remove(id) {
             if self.lanes[follower].barred.is_none() {
                 self.wake(Sleeper::Lane(follower));
@@ -333,6 +335,7 @@ impl Lanes {
     fn unbar(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id];
         lane.barred.take().map(|turn| self.barred.remove(&(lane.key.payer.queue, turn)));
+        self.note_changed(id);
         self.wake(Sleeper::Lane(id));
     }
 

@@ -46,14 +46,14 @@ impl LaneSize {
     }
 }
 
-/// A lane that could lead or follow.
-pub(super) struct Applicant {
+/// What decides whether one lane could lead another.
+pub(super) struct LaneFacts {
     kind: LaneKind,
     turn: Turn,
     size: LaneSize,
 }
 
-impl Applicant {
+impl LaneFacts {
     /// `None` where a larger task might fit and a smaller one not, because more than room and cached verdicts decides.
     pub(super) fn of(id: LaneId, lanes: &Lanes, record: &Record, index: &Index) -> Option<Self> {
         let lane = &lanes.lanes[id];
@@ -120,7 +120,7 @@ impl Leaders {
         self.known.contains_key(&id)
     }
 
-    pub(super) fn add(&mut self, id: LaneId, Applicant { kind, turn, size }: Applicant) {
+    pub(super) fn add(&mut self, id: LaneId, LaneFacts { kind, turn, size }: LaneFacts) {
         let shared = self.by_kind.get_key_value(&kind).map(|(shared, _)| shared.clone());
         let kind = shared.unwrap_or_else(|| Arc::new(kind));
         let alike = self.by_kind.entry(kind.clone()).or_default();

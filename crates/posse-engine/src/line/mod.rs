@@ -45,6 +45,7 @@ use allowance::Allowance;
 use backfill::{Backfill, Holders};
 use lane::LaneKey;
 use lanes::Lanes;
+use node_masks::NodeMasks;
 use retries::Retries;
 use review::Review;
 use turns::KeyReader;
@@ -88,8 +89,7 @@ pub(crate) struct Line {
     pub(crate) backfill: Backfill,
     admission: Admission,
     seen: Seen,
-    masks: node_masks::NodeMasks,
-
+    masks: NodeMasks,
     /// By gang number, until those gangs have joined their lanes.
     saved_lanes: HashMap<u64, saved::SavedLane>,
 }
@@ -109,7 +109,7 @@ impl Line {
             backfill: Backfill::new(Allowance::of(allowance)),
             admission: Admission::default(),
             seen: Seen::default(),
-            masks: node_masks::NodeMasks::default(),
+            masks: NodeMasks::default(),
             saved_lanes: HashMap::default(),
         }
     }
@@ -124,7 +124,7 @@ impl Line {
     pub(crate) fn refile_all(&mut self, record: &mut Record, index: &mut Index) {
         self.lanes.start_over(&record.accounts);
         self.guaranteed_growth.clear();
-        self.masks = node_masks::NodeMasks::default();
+        self.masks = NodeMasks::default();
         self.admission = Admission::default();
         self.review.start_over(&record.accounts);
         self.backfill.begin_pass(record);

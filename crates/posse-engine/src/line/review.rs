@@ -102,6 +102,14 @@ impl Review {
     }
 }
 
+/// Notes that a barrier or a plugin has cut a lane's turn short. If it is starving, others get its place in the next review.
+pub(crate) fn note_skipped(line: &mut Line, lane: LaneId) {
+    if line.review.roster.set_aside(lane) {
+        line.review.outdate();
+        line.review.note_starving_turn();
+    }
+}
+
 /// What stopped the last search for victims of a lane like this one, if nothing has changed since.
 pub(crate) fn known_failure(line: &Line, lane: LaneId) -> Option<Blocked> {
     line.review.failures.get(&victims_key(&line.lanes.lanes[lane])).cloned()
@@ -139,10 +147,10 @@ fn victims_key(Lane { class, key, .. }: &Lane) -> VictimsKey {
     (*class, key.payer.clone(), key.priority, key.entitlement, key.evicts)
 }
 
-/// The roster follows in every round, since no review runs while the runtime is paused.
+/// The roster is updated in every round too. No review runs during a pause, and the list of changed lanes would grow.
 pub(super) fn begin_round(line: &mut Line, record: &Record, shapes: &Shapes) {
     line.review.roster.begin_round();
-    line.review.roster.follow(&mut line.lanes, record, shapes, starves_after(&line.rules));
+    line.review.roster.update(&mut line.lanes, record, shapes, starves_after(&line.rules));
     line.review.hurry();
 }
 
@@ -156,7 +164,7 @@ pub(crate) fn run_if_due(line: &mut Line, record: &mut Record, index: &mut Index
 fn run(line: &mut Line, record: &mut Record, index: &mut Index) {
     let review = &mut line.review;
     (review.is_outdated, review.has_placed_minimums, review.starving_turns) = (false, false, 0);
-    review.roster.follow(&mut line.lanes, record, &index.shapes, starves_after(&line.rules));
+    review.roster.update(&mut line.lanes, record, &index.shapes, starves_after(&line.rules));
     review.next_starving = review.roster.next_starving();
 
     // A gang keeps its reservation only by having its turn.
@@ -179,10 +187,7 @@ fn starving_lanes(line: &mut Line, record: &mut Record, index: &mut Index) -> Ve
     }
     let (accounts, cluster) = (&mut record.accounts, &record.nodes.store);
     let mut reader = KeyReader { accounts, plugins: &mut index.plugins, cluster };
-    let may_try = |id| {
-        let lane: &Lane = &line.lanes.lanes[id];
-        lane.reserves_from <= record.now && lane.barred.is_none() && !line.backfill.has_failed(id)
-    };
+    let may_try = |id| line.lanes.lanes[id].barred.is_none() && !line.backfill.has_failed(id);
     line.review.roster.first_starving(STARVING_PER_REVIEW, &mut reader, may_try)
 }
 

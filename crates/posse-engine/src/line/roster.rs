@@ -21,6 +21,8 @@ use crate::state::Record;
 enum Age {
     /// With the time at which it starves.
     Young(Time),
+    /// It has starved, and has failed to get a reservation. With the time at which it may try again.
+    Resting(Time),
     /// With its place among the starving lanes.
     Starving(QueueId, Turn),
 }
@@ -57,9 +59,12 @@ pub(super) struct Roster {
     /// For the hopeful lanes that lack their minimum.
     ages: HashMap<LaneId, Age>,
     young: BTreeSet<(Time, LaneId)>,
-    /// Those that have no reservation yet.
+    resting: BTreeSet<(Time, LaneId)>,
+    /// Those that have no reservation yet, and are behind no barrier.
     starving: Turns,
     starving_count: usize,
+    /// Starving lanes that cannot try for a reservation in this pass.
+    set_aside: BTreeSet<LaneId>,
 }
 
 impl Roster {
@@ -68,7 +73,7 @@ impl Roster {
     }
 
     /// Takes in the lanes that have changed, the nodes and the time. `wait` is how long a lane is young, if it ever starves.
-    pub(super) fn follow(
+    pub(super) fn update(
         &mut self,
         lanes: &mut Lanes,
         record: &Record,
@@ -78,14 +83,17 @@ impl Roster {
         if self.limits.follow(&record.nodes) {
             lanes.changed.extend(self.hopeful.iter().chain(&self.too_large));
         }
-        while let Some((_, id)) = self.young.first().copied().filter(|(time, _)| *time <= record.now) {
-            self.young.pop_first();
-            lanes.changed.push(id);
+        for timed in [&mut self.young, &mut self.resting] {
+            while let Some((_, id)) = timed.first().copied().filter(|(time, _)| *time <= record.now) {
+                timed.pop_first();
+                lanes.changed.push(id);
+            }
         }
         lanes.changed.sort_unstable();
         lanes.changed.dedup();
         for id in lanes.changed.drain(..) {
             self.forget_age(id);
+            self.set_aside.remove(&id);
             let Some((lane, (turn, _))) = lanes.lanes.get(id).and_then(|lane| Some((lane, lane.earliest()?)))
             else {
                 self.hopeful.remove(&id);
@@ -107,7 +115,11 @@ impl Roster {
                     self.young.insert((time, id));
                     self.ages.insert(id, Age::Young(time));
                 }
-                Some(_) if lane.key.holder.is_none() => {
+                Some(_) if lane.reserves_from > record.now => {
+                    self.resting.insert((lane.reserves_from, id));
+                    self.ages.insert(id, Age::Resting(lane.reserves_from));
+                }
+                Some(_) if lane.key.holder.is_none() && lane.barred.is_none() => {
                     let queue = lane.key.payer.queue;
                     self.starving.shift(id, queue, None, None, Some(turn.clone()));
                     self.starving_count += 1;
@@ -121,11 +133,30 @@ impl Roster {
     fn forget_age(&mut self, id: LaneId) {
         match self.ages.remove(&id) {
             Some(Age::Young(time)) => _ = self.young.remove(&(time, id)),
+            Some(Age::Resting(time)) => _ = self.resting.remove(&(time, id)),
             Some(Age::Starving(queue, turn)) => {
                 self.starving.shift(id, queue, None, Some(turn), None);
                 self.starving_count -= 1;
             }
             None => {}
+        }
+    }
+
+    /// Passes a lane over until it changes, or until [`Roster::take_back`]. False if it was not starving.
+    pub(super) fn set_aside(&mut self, id: LaneId) -> bool {
+        let is_starving = matches!(self.ages.get(&id), Some(Age::Starving(..)));
+        if is_starving {
+            self.forget_age(id);
+            self.set_aside.insert(id);
+        }
+        is_starving
+    }
+
+    /// Has the lanes that were set aside sorted again.
+    #[inline]
+    pub(super) fn take_back(&mut self, lanes: &mut Lanes) {
+        if !self.set_aside.is_empty() {
+            lanes.changed.extend(std::mem::take(&mut self.set_aside));
         }
     }
 
@@ -150,26 +181,28 @@ impl Roster {
         self.young.first().map(|(time, _)| *time)
     }
 
-    /// The first `count` starving lanes that may try for a reservation, in the order of their turns.
+    /// The first `count` starving lanes that may try for a reservation, in the order of their turns. Those before them are set aside.
     pub(super) fn first_starving(
         &mut self,
         count: usize,
         reader: &mut KeyReader<'_>,
         may_try: impl Fn(LaneId) -> bool,
     ) -> Vec<LaneId> {
-        let (mut first, mut taken_out) = (Vec::new(), Vec::new());
-        while first.len() < count
-            && taken_out.len() < self.starving_count
+        let mut first = Vec::new();
+        while first.len() < count.min(self.starving_count)
             && let Some(id) = self.starving.head(reader)
             && let Some(Age::Starving(queue, turn)) = self.ages.get(&id)
         {
-            self.starving.shift(id, *queue, None, Some(turn.clone()), None);
-            taken_out.push((id, *queue, turn));
-            first.extend(may_try(id).then_some(id));
+            if may_try(id) {
+                self.starving.shift(id, *queue, None, Some(turn.clone()), None);
+                first.push((id, *queue, turn.clone()));
+            } else {
+                self.set_aside(id);
+            }
         }
-        for (id, queue, turn) in taken_out {
-            self.starving.shift(id, queue, None, None, Some(turn.clone()));
+        for (id, queue, turn) in &first {
+            self.starving.shift(*id, *queue, None, None, Some(turn.clone()));
         }
-        first
+        first.into_iter().map(|(id, ..)| id).collect()
     }
 }

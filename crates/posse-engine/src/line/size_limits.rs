@@ -11,7 +11,7 @@ use crate::state::Nodes;
 pub(super) struct SizeLimits {
     /// The position in the journal of nodes at which these were counted.
     position: u64,
-    largest_node: i128,
+    sum_of_largest: i128,
     /// The number of nodes in the largest domain, for each depth that has been asked about.
     largest_domains: HashMap<u8, u64>,
 }
@@ -23,7 +23,7 @@ impl SizeLimits {
             return false;
         }
         let mut has_changed =
-            std::mem::replace(&mut self.largest_node, nodes.sum_of_largest()) != self.largest_node;
+            std::mem::replace(&mut self.sum_of_largest, nodes.sum_of_largest()) != self.sum_of_largest;
         for (depth, size) in &mut self.largest_domains {
             has_changed |= std::mem::replace(size, largest_domain(nodes, *depth)) != *size;
         }

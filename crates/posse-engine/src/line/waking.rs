@@ -11,7 +11,7 @@ use posse_model::{Name, NodeId, Time};
 use super::allowance::Allowance;
 use super::lane::{ClassId, LaneId, Sleeper};
 use super::lanes::Alarm;
-use super::leaders::Applicant;
+use super::leaders::LaneFacts;
 use super::node_masks::NodeMask;
 use super::{Line, backfill, review};
 use crate::decide::{Blocked, Help, passing};
@@ -21,7 +21,8 @@ use crate::plugins::PluginId;
 use crate::search::demand::Demand;
 use crate::state::{Record, deadlines, reservations};
 
-/// Up to so many classes are all tried. Beside a reservation, a larger gang now and then finds a way that a smaller one has missed.
+/// No lane sleeps behind a leader unless more classes than this wait. Beside a reservation, a larger gang now and then
+/// finds a way that a smaller one has missed, and a short line can afford to try both.
 const FEW_CLASSES: usize = 16;
 
 /// How far the line has followed the record.
@@ -46,10 +47,14 @@ pub(crate) fn sleep(
     has_unjudged_nodes: bool,
 ) {
     let class = line.lanes.lanes[lane].class;
+    // What else keeps a leader back, such as a scorer that fails on it, need not keep its followers back.
+    if !blocked.concerns_room() {
+        line.lanes.part_from_leaders(lane);
+    }
     // A class with several lanes sleeps more cheaply as one.
     let classes = &line.lanes.classes;
     let may_follow = blocked.concerns_room() && classes[class].lanes == 1 && classes.len() > FEW_CLASSES;
-    if may_follow && line.lanes.follow_leader(lane, |lanes| Applicant::of(lane, lanes, record, index)) {
+    if may_follow && line.lanes.follow_leader(lane, |lanes| LaneFacts::of(lane, lanes, record, index)) {
         return;
     }
     let is_for_all = blocked.is_for_all()
@@ -228,12 +233,13 @@ pub(crate) fn end_rehearsal(line: &mut Line, next_instant: Option<Time>) {
 pub(crate) fn on_answer(line: &mut Line, plugin: PluginId) {
     line.lanes.wake_all(Help::Answer(plugin));
     // A lane may have lost its extra turn while it waited.
+    line.review.roster.take_back(&mut line.lanes);
     line.review.outdate();
 }
 
 /// Wakes the gangs that wait for a plugin's answer at this time, when the plugin may be asked again.
 pub(crate) fn ask_again_at(line: &mut Line, plugin: PluginId, time: Time) {
-    line.lanes.alarms.insert((time, Alarm::WakeAll(Help::Answer(plugin))));
+    line.lanes.alarms.insert((time, Alarm::AskAgain(plugin)));
 }
 
 pub(crate) fn next_alarm(line: &Line) -> Option<Time> {
@@ -319,7 +325,7 @@ fn ring_alarms(line: &mut Line, record: &mut Record, index: &mut Index) {
                 line.lanes.sleep_of(sleeper).into_iter().for_each(|sleep| sleep.has_alarm = false);
                 line.lanes.wake(sleeper);
             }
-            Alarm::WakeAll(help) => line.lanes.wake_all(help),
+            Alarm::AskAgain(plugin) => on_answer(line, plugin),
             Alarm::Retry(gang) if line.retries.take_alarm(gang) => line.refile(record, index, gang),
             Alarm::Retry(_) => {}
             Alarm::Pass => on_starving(line, record),

@@ -153,6 +153,7 @@ impl Round<'_> {
     /// False if the turns have to wait for a plugin. `is_early` is for extra replicas that go before a minimum.
     fn give_turn(&mut self, lane: LaneId, is_early: bool) -> bool {
         if self.line.stops_at_barrier(self.record, lane) {
+            review::note_skipped(self.line, lane);
             return true;
         }
         let class = self.line.lanes.lanes[lane].class;
@@ -165,6 +166,7 @@ impl Round<'_> {
         }
         if self.line.lanes.classes[class].failure.is_some() {
             self.line.lanes.set_extra_turn(lane, false);
+            review::note_skipped(self.line, lane);
             return true;
         }
         let Some(gang) = self.line.lanes.lanes[lane].first() else { return false };
@@ -172,6 +174,7 @@ impl Round<'_> {
             Readiness::Waiting(plugin) if self.is_worth_waiting_for(plugin) => return false,
             Readiness::Waiting(plugin) | Readiness::Failed(plugin, _) => {
                 self.line.lanes.set_extra_turn(lane, false);
+                review::note_skipped(self.line, lane);
                 waking::sleep(self.line, self.record, self.index, lane, &Blocked::Unanswered(plugin), false);
             }
             readiness => {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use posse_model::cluster::{PlacedTask, Seat, Store};
+use posse_model::cluster::{DeviceAsk, PlacedTask, Seat, Store};
 use posse_model::{NodeId, Time};
 
 use super::{GangRecord, Gangs};
@@ -29,7 +29,7 @@ pub(crate) struct VictimBound {
     pub(crate) latest_start: Time,
     /// The highest severity among the tasks that have devices.
     pub(crate) highest_on_devices: Severity,
-    /// How many devices those tasks have, and the sum of their starts in milliseconds, once for each device.
+    /// The thousandths of devices that those tasks have, and the sum of their starts in milliseconds, once for each thousandth.
     devices: u64,
     device_starts: u64,
 }
@@ -63,7 +63,9 @@ impl VictimBound {
         if severity < self.lowest || (severity == self.lowest && start > self.latest_start) {
             (self.lowest, self.latest_start) = (severity, start);
         }
-        if let devices @ 1.. = task.devices().len() as u64 {
+        if !task.devices().is_empty() {
+            let (count, share) = DeviceAsk::of(task.needs().plain_requests()).count_and_share();
+            let devices = u64::from(count) * u64::from(share);
             self.highest_on_devices = self.highest_on_devices.max(severity);
             self.devices += devices;
             self.device_starts = self.device_starts.saturating_add(start.as_millis().saturating_mul(devices));
