@@ -52,7 +52,7 @@ type UsedNode = (u32, u32, &'static [(f64, u32)]);
 
 #[test]
 fn by_default_a_task_goes_where_it_wastes_the_least() {
-    let cases: [(&str, (f64, u32), UsedNode, UsedNode); 7] = [
+    let cases: [(&str, (f64, u32), UsedNode, UsedNode); 10] = [
         ("the tightest device", (0.3, 1), (2, 64, &[(1.0, 1), (0.2, 1)]), (8, 64, &[(0.7, 1)])),
         ("no GPU is left without cores", (1.0, 16), (8, 64, &[(4.0, 48)]), (8, 64, &[(2.0, 2)])),
         ("cores without a GPU are taken first", (0.0, 8), (8, 64, &[(4.0, 48)]), (8, 64, &[(8.0, 8)])),
@@ -63,6 +63,9 @@ fn by_default_a_task_goes_where_it_wastes_the_least() {
             (8, 64, &[(7.0, 14)]),
         ),
         ("a whole node stays whole", (1.0, 16), (1, 16, &[]), (8, 64, &[(4.0, 48)])),
+        ("a whole node stays whole without GPUs too", (0.0, 16), (8, 64, &[]), (8, 64, &[(4.0, 48)])),
+        ("even if that takes the last cores", (0.0, 56), (8, 64, &[]), (8, 64, &[(0.0, 8)])),
+        ("tasks without GPUs gather", (0.0, 8), (8, 64, &[(0.0, 8)]), (8, 64, &[(0.0, 40)])),
         ("the smallest whole node is opened", (1.0, 8), (8, 64, &[]), (2, 64, &[])),
         ("without GPUs, the fullest node", (0.0, 8), (0, 64, &[(0.0, 8)]), (0, 64, &[(0.0, 40)])),
     ];

@@ -47,8 +47,10 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
         }
         DeviceAsk::None | DeviceAsk::Whole(_) => None,
     };
-    // A node whose devices were all free could have taken the largest task.
-    let spoilt = if before == all && count > 0 { after } else { 0.0 };
+    // A node that was whole could have taken the largest task. A task without devices spoils it by taking anything.
+    let is_unused = |other: &OtherResource<'_>| other.column.free(node) == other.column.capacity(node);
+    let was_whole = before == all && (count > 0 || others.iter().all(is_unused));
+    let spoilt = if was_whole { after } else { 0.0 };
 
     let (mut served_before, mut served_after) = (f64::MAX, f64::MAX);
     for OtherResource { column, asked, devices_per_unit } in others {
@@ -62,7 +64,18 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
         served_after = served_after.min(served(after, left - asked));
     }
     let stranded = at_risk(after, served_after) - at_risk(before, served_before);
-    Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + FREE_DEVICE * after)
+    // Tasks without devices would otherwise spread to the nodes with the most to spare, and keep each from emptying.
+    let free_device = if count > 0 { FREE_DEVICE } else { part_left_free(node, others) };
+    Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + free_device * after)
+}
+
+/// The mean part of the resources asked for that would stay free on the node, from 0 to 1.
+#[inline]
+fn part_left_free(node: NodeId, resources: &[OtherResource<'_>]) -> f64 {
+    let part = |OtherResource { column, asked, .. }: &OtherResource<'_>| {
+        (number(column.free(node)) - asked) / number(column.capacity(node))
+    };
+    resources.iter().map(part).sum::<f64>() / resources.len().max(1) as f64
 }
 
 /// How many free devices may be stranded, if the scarcest other resource would serve `served`: all of them if that is 0,
