@@ -271,6 +271,29 @@ fn on_a_large_cluster_the_cheapest_victims_go_and_few_others_are_read() {
 }
 
 #[test]
+fn room_that_is_not_needed_does_not_make_a_large_victim_look_cheap() {
+    const HOUR: u64 = 3_600_000;
+    for (replicas, gpus) in [(1, 8), (2, 4), (8, 1)] {
+        let nodes = (0..600).map(|at| gpu_node(&format!("n{at}"), if at == 0 { 4 } else { 8 }));
+        let fixture = Fixture::new("actions = ['allocate', 'preempt']", nodes);
+        fixture.advance_to(NOW);
+        // Each large gang has lost less for each GPU, and more in all.
+        let large = (1..600).map(|node| (node, replicas, gpus, 2 * HOUR));
+        for (node, replicas, gpus, age) in large.chain([(0, 1, 4, 3 * HOUR)]) {
+            let name = format!("on-{node}");
+            let running = Running::on(format!("n{node}")).since(Time::from_millis(NOW - age));
+            let adopt = (0..replicas).map(|at| Change::adopt(&name, format!("worker-{at}"), running.clone()));
+            let submit = Change::submit(gang(&name, replicas, gpus).grace(Duration::ZERO));
+            fixture.apply([submit].into_iter().chain(adopt));
+        }
+
+        fixture.submit([gang("taker", 1, 4).priority(1)]);
+
+        assert_eq!(fixture.nodes("taker"), ["n0"], "gangs of {replicas}");
+    }
+}
+
+#[test]
 fn an_old_sliver_beside_young_work_does_not_hide_the_cheapest_node() {
     const HOUR: u64 = 3_600_000;
     let fixture =

@@ -37,8 +37,19 @@ struct TaskSize {
 struct GangLoss {
     /// The tasks from this one on are taken to be its extra replicas.
     first_extra: Option<TaskKey>,
-    /// A gang that goes whole loses all its work. This is the part of that which each task of its minimum bears.
-    work_of_core: f32,
+    /// All its work, which it loses if it goes whole.
+    work: f32,
+    /// How many tasks of its minimum are on nodes that are of use, and how many main tasks they stand in the way of.
+    useful: u32,
+    room: f32,
+}
+
+impl GangLoss {
+    /// The part of the loss that one task bears. Where little room is lacking, a few tasks bear all of it.
+    fn borne_by_one(self, lacking: u32) -> f32 {
+        let part = (self.room / lacking as f32).max(1.0) / self.useful.max(1) as f32;
+        self.work * part.min(1.0)
+    }
 }
 
 /// The resource by which nodes are bounded: the devices, or else that of which the main task asks for the largest part.
@@ -107,42 +118,44 @@ impl<'a> OfferReader<'a> {
         (idle, has_victims.then_some(Offer { severity, work, tasks, node }))
     }
 
-    /// Adds what a node offers as its tasks go, cheapest first.
-    pub(super) fn add_offers(&mut self, node: NodeId, offers: &mut Vec<Offer>) {
+    /// Adds what a node offers as its tasks go, cheapest first, to a domain that lacks room for `lacking` tasks.
+    pub(super) fn add_offers(&mut self, node: NodeId, lacking: u32, offers: &mut Vec<Offer>) {
         let (trial, main_task) = (self.trial, &self.usable.footprint);
         let tasks = trial.nodes.store.tasks_on(node);
         trial.count_examined(tasks.len() / 4);
         let mut victims: SmallVec<[_; 8]> = tasks
             .iter()
-            .filter_map(|task| Some((self.cost(trial.gangs.running(task)?, task)?, task)))
+            .filter_map(|task| Some((self.cost(trial.gangs.running(task)?, task, lacking)?, task)))
             .collect();
         victims.sort_unstable_by_key(|((severity, work, sequence), task)| {
             (*severity, work.to_bits(), *sequence, Seat::of(task).key)
         });
         let mut free = trial.nodes.store.pooled_room(node, [main_task]);
         let (mut room, mut lost) = (free.slots(main_task), 0.0);
+        // Room that is not needed must not make a large victim look cheap.
+        let enough = room.saturating_add(lacking);
         for ((severity, work, _), task) in victims {
             free.give_all(&self.size_of(task).held);
             lost += work;
             if free.holds(main_task, room + 1) {
-                let tasks = free.slots(main_task) - room;
+                let tasks = free.slots(main_task).min(enough) - room;
                 offers.push(Offer { severity, work: lost / tasks as f32, tasks, node });
                 (room, lost) = (room + tasks, 0.0);
             }
-            if room >= self.usable.wanted {
+            if room >= enough {
                 break;
             }
         }
     }
 
     /// A task's severity and lost work, and its gang's sequence number. `None` if it may not go.
-    fn cost(&mut self, gang: &GangRecord, task: &PlacedTask) -> Option<(Severity, f32, u64)> {
+    fn cost(&mut self, gang: &GangRecord, task: &PlacedTask, lacking: u32) -> Option<(Severity, f32, u64)> {
         let (key, priority) = (Seat::of(task).key, self.reach.candidate(self.trial, gang)?.priority.into());
         let (_, since) = gang.task_state(key).running()?;
         let own_work = self.size_of(task).share * self.age(since.max(gang.checkpoint()));
         let loss = (gang.running_count() > 1).then(|| self.loss_of(gang));
         let is_whole = loss.is_none_or(|loss| loss.first_extra.is_none_or(|first| key < first));
-        let work = loss.filter(|_| is_whole).map_or(own_work, |loss| loss.work_of_core);
+        let work = loss.filter(|_| is_whole).map_or(own_work, |loss| loss.borne_by_one(lacking));
         let may_go = self.rules.evictable_from(since) <= self.trial.now && (self.takes_whole || !is_whole);
         may_go.then_some((
             Severity { reluctance: task.reluctance(), is_whole, priority },
@@ -167,7 +180,9 @@ impl<'a> OfferReader<'a> {
         }
         let loss = GangLoss {
             first_extra: gang.running().nth(cores).map(|task| Seat::of(task).key),
-            work_of_core: work / useful.max(1) as f32 * (room / self.usable.wanted as f32).max(1.0),
+            work,
+            useful,
+            room,
         };
         *self.losses.entry(gang.id).or_insert(loss)
     }

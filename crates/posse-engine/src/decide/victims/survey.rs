@@ -135,7 +135,7 @@ fn read(prospect: Prospect, reader: &mut OfferReader<'_>) -> Option<(Price, Vec<
     let (price, taken) = loop {
         sort_first(unread, batch + 1);
         let (next, rest) = unread.split_at_mut(batch.min(unread.len()));
-        next.iter().for_each(|bound| reader.add_offers(bound.node, &mut offers));
+        next.iter().for_each(|bound| reader.add_offers(bound.node, lacking, &mut offers));
         match (cheapest(&mut offers, lacking), rest.first()) {
             (found, None) => break found?,
             (Some((price, taken)), Some(bound))
