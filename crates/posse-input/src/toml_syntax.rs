@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 use crate::document::{Syntax, SyntaxError};
 use crate::tree::{Item, Tree};
 
-/// The parser holds a whole file at about fifty times its size.
+/// The parser holds a whole file, at 50 to 100 times its size if it is a scenario.
 pub(crate) const TOML: Syntax = Syntax {
     name: "TOML",
     max_mib: 24,
