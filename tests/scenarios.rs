@@ -215,7 +215,7 @@ fn json_errors_name_the_line_too() {
 fn toml_has_a_lower_limit_of_size_than_json() {
     let padding = " ".repeat(24 << 20);
     let error = Simulator::new().scenario_from_toml(&format!("until = 1{padding}")).unwrap_err().to_string();
-    assert_eq!(error, "scenario: the file is above the limit of 24 MiB for TOML");
+    assert!(error.starts_with("scenario:1:25165825: the file is above the limit of 24 MiB for TOML"));
     assert!(Simulator::new().scenario_from_json(&format!("{{\"until\": 1}}{padding}")).is_ok());
 }
 

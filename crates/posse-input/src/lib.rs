@@ -8,6 +8,7 @@ mod invalid;
 #[cfg(feature = "json")]
 mod json_syntax;
 mod source;
+mod toml_limits;
 mod toml_syntax;
 mod tree;
 

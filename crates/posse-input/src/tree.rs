@@ -1,6 +1,7 @@
 //! A parsed file, as one flat list of items. That takes a fraction of the memory of nested lists and strings.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
@@ -38,6 +39,8 @@ pub(crate) struct Tree {
     pages: Vec<Vec<Item>>,
     len: usize,
     text: String,
+    /// Where each item is written, if the syntax would need another parse to tell.
+    pub(crate) spans: Vec<Range<usize>>,
 }
 
 /// Where a path leads, or else the deepest part of it that is there.
