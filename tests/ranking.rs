@@ -139,5 +139,5 @@ fn equal_nodes_are_scored_as_one_and_groups_that_cannot_win_not_at_all() {
         fixture.submit([gang("job", 1, 1)]);
         scorer.scored.load(SeqCst)
     };
-    assert_eq!([scored(false), scored(true)], [1920, 640 / usize::BITS as usize]);
+    assert_eq!([scored(false), scored(true)], [1920, 1]);
 }

@@ -1,10 +1,12 @@
 //! The configuration: posse's TOML, or Volcano's conf.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use posse::{Action, Builder, Config, Posse};
 use posse_input::{Document, Source};
 use posse_model::config::Settings;
+use serde::de::IgnoredAny;
 
 use crate::{Conversion, Error, volcano_conf};
 
@@ -43,9 +45,9 @@ fn parse(source: Source, builder: &Builder) -> Result<(Config, Vec<String>), Err
             .map(|of| (Source::new("the converted configuration", &of.toml), of.warnings))?,
         false => (source, Vec::new()),
     };
-    let keys = source.text().parse::<toml::Table>().unwrap_or_default();
     let document = Document::toml(source);
     let mut config: Config = document.decode()?;
+    let keys: BTreeMap<String, IgnoredAny> = document.decode()?;
     if !keys.contains_key("repair_timeout") {
         Settings::of_mut(&mut config).repair_timeout.0 = REPAIR_TIMEOUT;
     }

@@ -82,7 +82,8 @@ impl Simulator {
     /// # Errors
     /// As for [`Simulator::scenario`].
     pub fn scenario_from_toml(&self, text: &str) -> Result<Scenario, Error> {
-        load(&Document::toml(Source::new("scenario", text)), self.config.clone(), &self.registry)
+        let document = Document::toml(Source::new("scenario", text)).suggesting_json();
+        load(&document, self.config.clone(), &self.registry)
     }
 
     /// Reads a scenario from JSON text.

@@ -23,7 +23,8 @@ use serde_json::Value;
 /// Reads a file: as JSON if its name ends in `.json`, and otherwise as TOML.
 pub fn read_document(path: &Path) -> Result<Document, FileError> {
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    Source::read(path).map(if is_json { Document::json } else { Document::toml })
+    let source = Source::read(path)?;
+    Ok(if is_json { Document::json(source) } else { Document::toml(source).suggesting_json() })
 }
 
 /// The schema of a change that has one of these actions, and perhaps one more key that is required.

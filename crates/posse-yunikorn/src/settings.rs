@@ -29,14 +29,14 @@ impl Settings {
         completing_time: Duration,
         site: Site,
     ) -> Result<Self, Error> {
-        let (own, document) = (source.text().parse::<Table>(), Document::toml(source));
+        let document = Document::toml(source);
         let config: Config = document.decode()?;
         let builder = Posse::builder().registry(registry.clone()).registry(plugins::registry(
             None,
             &Default::default(),
             &Default::default(),
         ));
-        let own = own.unwrap_or_default();
+        let own: Table = document.decode()?;
         let queues = own
             .contains_key("queues")
             .then(|| posse::Invalid::new("queues come from queues.yaml").under("queues"));

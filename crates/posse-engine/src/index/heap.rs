@@ -11,6 +11,11 @@ const ABSENT: u32 = u32::MAX;
 pub(super) struct Positions(Vec<u32>);
 
 impl Positions {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn grow(&mut self, nodes: usize) {
         self.0.resize(nodes, ABSENT);
     }

@@ -6,6 +6,7 @@ mod heap;
 mod node_states;
 mod ranker;
 mod ranks;
+mod room_by_domain;
 mod twins;
 mod view;
 
@@ -24,8 +25,10 @@ use smallvec::SmallVec;
 use crate::ids::VerdictsId;
 pub(crate) use cache::{KnownVerdicts, VerdictCache};
 pub(crate) use gather::{Freshness, Readiness};
+pub(crate) use node_states::Cell;
 pub(crate) use ranker::NodeRanker;
-pub(crate) use view::{Cell, View};
+use view::Basis;
+pub(crate) use view::View;
 
 use crate::api::Reason;
 
@@ -103,8 +106,8 @@ impl Shape {
 
     fn set_eligible(&mut self, eligible: NodeSet) {
         if let Some(view) = &mut self.view {
-            view.recheck(&eligible.without(&self.eligible));
-            view.recheck(&self.eligible.without(&eligible));
+            view.recheck(eligible.without(&self.eligible));
+            view.recheck(self.eligible.without(&eligible));
         }
         self.eligible = eligible;
     }
@@ -121,7 +124,7 @@ impl Shape {
     #[inline]
     pub(crate) fn refresh(&mut self, nodes: &Nodes) {
         if let Some(view) = &mut self.view {
-            view.refresh(nodes, &self.eligible, &self.footprint);
+            view.refresh(Basis { nodes, eligible: &self.eligible, footprint: &self.footprint });
         }
     }
 }
@@ -361,9 +364,10 @@ impl Shapes {
         let shape = &mut self.shapes[id];
         let is_new = std::mem::replace(&mut shape.last_used, self.searches) == 0;
         shape.renew_footprint(&nodes.store);
+        let basis = Basis { nodes, eligible: &shape.eligible, footprint: &shape.footprint };
         match &mut shape.view {
             Some(view) if view.fits(nodes) => {
-                view.refresh(nodes, &shape.eligible, &shape.footprint);
+                view.refresh(basis);
                 let kinds = &plugins.kinds;
                 if !(shape.plugins & kinds.node_scores & (kinds.watch_domains | kinds.outside)).is_empty() {
                     view.ranks.forget_scores();
@@ -376,7 +380,7 @@ impl Shapes {
                     Some(_) => {}
                 }
                 self.twins.follow(nodes);
-                *stale = Some(Box::new(View::new(nodes, &self.twins, &shape.eligible, &shape.footprint)));
+                *stale = Some(Box::new(View::new(basis, &self.twins)));
             }
         }
     }

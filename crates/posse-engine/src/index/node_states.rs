@@ -1,100 +1,81 @@
 //! What a view knows of each node. There is a view for each shape, so this is kept small enough to stay in the processor's cache.
 
-use std::ops::Range;
+use posse_model::cluster::{DeviceUse, DomainId, Topology};
 
-use posse_model::NodeId;
-use posse_model::cluster::{DomainId, Store};
+/// The nodes of one widest-level domain, or of none, that have devices or lack them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cell(u32);
 
-const HAS_DEVICES: u32 = 1 << 31;
-const HAS_USED_DEVICES: u32 = 1 << 30;
-const SLOTS: u32 = HAS_USED_DEVICES - 1;
+impl Cell {
+    #[inline]
+    pub(super) fn new(branch: u32, has_devices: bool) -> Self {
+        Self(2 * branch + u32::from(has_devices))
+    }
+
+    /// All that a topology has.
+    #[inline]
+    pub(super) fn all(topology: &Topology) -> impl ExactSizeIterator<Item = Self> + use<> {
+        (0..2 * topology.branches() as u32).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// See [`Domain::branch`](posse_model::cluster::Domain::branch).
+    #[inline]
+    pub(super) fn branch(self) -> usize {
+        self.index() / 2
+    }
+
+    #[inline]
+    pub(crate) fn has_devices(self) -> bool {
+        self.0 % 2 == 1
+    }
+
+    /// The root stands for no domain.
+    #[inline]
+    pub(crate) fn domain(self, topology: &Topology) -> DomainId {
+        let widest = &topology.domain(DomainId::ROOT).children;
+        self.branch().checked_sub(1).map_or(DomainId::ROOT, |at| widest[at])
+    }
+}
 
 #[derive(Clone, Copy)]
 #[repr(align(8))]
 pub(super) struct NodeState {
-    /// The slots, and the two flags above them.
+    /// The slots, above two bits for the use of its devices.
     bits: u32,
     pub(super) home: DomainId,
 }
 
 impl NodeState {
-    const UNSEEN: Self = Self { bits: 0, home: DomainId::ROOT };
+    pub(super) const UNSEEN: Self = Self { bits: 0, home: DomainId::ROOT };
 
     #[inline]
-    pub(super) fn of(store: &Store, node: NodeId, slots: u32) -> Self {
-        let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
-        let flags =
-            flag(store.has_devices(node), HAS_DEVICES) | flag(store.has_used_devices(node), HAS_USED_DEVICES);
-        Self { bits: flags | slots.min(SLOTS), home: store.topology().home(node) }
-    }
-
-    /// The same node with no room.
-    #[inline]
-    pub(super) fn full(self) -> Self {
-        Self { bits: self.bits & !SLOTS, ..self }
+    pub(super) fn new(slots: u32, device_use: DeviceUse, home: DomainId) -> Self {
+        Self { bits: slots << 2 | device_use as u32, home }
     }
 
     #[inline]
     pub(super) fn slots(self) -> u32 {
-        self.bits & SLOTS
+        self.bits >> 2
+    }
+
+    /// Its [`DeviceUse`], as a number.
+    #[inline]
+    pub(super) fn device_use(self) -> usize {
+        self.bits as usize & 3
     }
 
     #[inline]
     pub(super) fn has_devices(self) -> bool {
-        self.bits & HAS_DEVICES != 0
+        self.device_use() != DeviceUse::NoDevices as usize
     }
 
     #[inline]
-    pub(super) fn has_used_devices(self) -> bool {
-        self.bits & HAS_USED_DEVICES != 0
-    }
-
-    /// Whether the two are in the same domains and the same cell.
-    #[inline]
-    pub(super) fn has_same_place(self, other: Self) -> bool {
-        (self.home, self.has_devices()) == (other.home, other.has_devices())
-    }
-}
-
-#[derive(Default)]
-pub(super) struct NodeStates {
-    nodes: Vec<NodeState>,
-    /// By narrowest domain: the cell of its nodes without devices, and of those with. It is 0 until one has had room.
-    cells: Vec<[u32; 2]>,
-}
-
-impl NodeStates {
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
-    pub(super) fn grow(&mut self, store: &Store) {
-        self.nodes.resize(store.id_bound(), NodeState::UNSEEN);
-        self.cells.resize(store.topology().id_bound(), [0; 2]);
-    }
-
-    #[inline]
-    pub(super) fn get(&self, node: NodeId) -> NodeState {
-        self.nodes[node.index()]
-    }
-
-    #[inline]
-    pub(super) fn set(&mut self, nodes: Range<usize>, state: NodeState) {
-        self.nodes[nodes].fill(state);
-    }
-
-    #[inline]
-    pub(super) fn cell(&self, state: NodeState) -> u32 {
-        self.cells[state.home.index()][usize::from(state.has_devices())]
-    }
-
-    #[inline]
-    pub(super) fn cell_of(&self, node: NodeId) -> u32 {
-        self.cell(self.get(node))
-    }
-
-    pub(super) fn set_cell(&mut self, state: NodeState, cell: u32) {
-        self.cells[state.home.index()][usize::from(state.has_devices())] = cell;
+    pub(super) fn cell(self, topology: &Topology) -> Cell {
+        Cell::new(topology.domain(self.home).branch, self.has_devices())
     }
 }

@@ -238,7 +238,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             let mut ranks: Vec<_> = nodes
                 .iter()
                 .filter(may_use)
-                .filter_map(|node| search.shape(part.part).rank_of(*node))
+                .filter_map(|node| search.shape(part.part).rank_of(*node, search.topology()))
                 .collect();
             ranks.sort_unstable_by_key(|rank| Reverse(*rank));
             for node in ranks.into_iter().take(all_tasks).map(|rank| rank.node()) {

@@ -9,13 +9,13 @@ use smallvec::SmallVec;
 
 use super::Search;
 use super::room::group;
-use crate::index::NodeRanker;
+use crate::index::{Cell, NodeRanker};
 use crate::plugins::{GroupScores, NodeRank};
 
 /// Where the next node may come from. A view keeps its cells' nodes in order, so wide domains need no scan.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
-    Cell(u32),
+    Cell(Cell),
     Node(NodeId),
 }
 
@@ -56,7 +56,7 @@ impl Search<'_> {
         let view = self.trial.shapes[id].view();
         let mut sources: SmallVec<[Source; 8]> = SmallVec::new();
         if self.topology().depth(domain) <= 1 {
-            sources.extend(view.cells_in(domain).map(Source::Cell));
+            sources.extend(view.domains.cells_in(domain, self.topology()).map(Source::Cell));
         } else {
             self.topology().each_node(domain, &mut |node| {
                 sources.extend((view.slots(node) > 0).then_some(Source::Node(node)))
@@ -97,15 +97,15 @@ impl Search<'_> {
         offers: &mut BinaryHeap<NextNode>,
     ) {
         let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
-        let view = shape.view();
         let mut scores = SmallVec::<[GroupScores; 4]>::new();
         if scores_groups {
             let wanted = self.wanted(part);
-            let cells = sources.iter().filter_map(|source| {
-                if let Source::Cell(at) = source { view.cells().get(*at as usize) } else { None }
-            });
-            let groups: SmallVec<[Group<'_>; 4]> =
-                cells.map(|cell| group(store, shape, cell.domain, Some(cell), wanted)).collect();
+            let cells = sources
+                .iter()
+                .filter_map(|source| if let Source::Cell(cell) = source { Some(*cell) } else { None });
+            let groups: SmallVec<[Group<'_>; 4]> = cells
+                .map(|cell| group(store, shape, cell.domain(store.topology()), Some(cell), wanted))
+                .collect();
             scores = self.trial.plugins.score_groups(shape.plugins, store, &shape.task, &groups);
         }
         let mut ranker =

@@ -18,12 +18,13 @@ pub(super) fn group<'a>(
     store: &'a Store,
     shape: &'a Shape,
     domain: DomainId,
-    cell: Option<&Cell>,
+    cell: Option<Cell>,
     wanted: u64,
 ) -> Group<'a> {
-    let (room, half) = (shape.view().room(domain), cell.map(|cell| cell.has_devices));
-    let has_partly_used_node = cell.is_some_and(|cell| cell.room_beside_others > 0);
-    let has_devices = half.unwrap_or_else(|| shape.view().room_without_devices(domain) < wanted.min(room));
+    let (room, half) = (shape.view().room(domain), cell.map(Cell::has_devices));
+    let has_partly_used_node =
+        cell.is_some_and(|cell| shape.view().domains.has_some_beside_others(cell, store.topology()));
+    let has_devices = half.unwrap_or_else(|| shape.view().domains.without_devices(domain) < wanted.min(room));
     GroupFacts {
         store,
         eligible: &shape.eligible,

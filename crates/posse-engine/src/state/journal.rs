@@ -1,6 +1,8 @@
 //! Lets each cache find the nodes that have changed since it last looked.
 
+use multiversion::multiversion;
 use posse_model::NodeId;
+use posse_model::cluster::block::{self, BLOCK, block_and_bit};
 
 const MIN_ENTRIES_KEPT: usize = 4096;
 
@@ -10,7 +12,7 @@ pub(crate) struct Journal {
     entries: Vec<NodeId>,
     /// The position of the first entry that is still kept.
     start: u64,
-    /// For each node, the position after its latest entry.
+    /// For each node, the position after its latest entry. It has whole blocks.
     latest: Vec<u64>,
 }
 
@@ -23,7 +25,7 @@ impl Journal {
     #[inline]
     pub(crate) fn note(&mut self, node: NodeId) {
         if self.latest.len() <= node.index() {
-            self.latest.resize(node.index() + 1, 0);
+            self.latest.resize((node.index() + 1).next_multiple_of(BLOCK), 0);
         }
         self.entries.push(node);
         self.latest[node.index()] = self.position();
@@ -56,6 +58,30 @@ impl Journal {
             }
         }
     }
+
+    /// The same by block and word. A block may come more than once, with other nodes.
+    #[inline]
+    pub(crate) fn each_block_since(&self, since: u64, mut visit: impl FnMut(usize, usize)) {
+        let blocks = self.latest.as_chunks().0;
+        if self.position() - since <= blocks.len() as u64 {
+            return self.each_since(since, |node| {
+                let (block, bit) = block_and_bit(node);
+                visit(block, bit);
+            });
+        }
+        // A look at a whole block takes about as long as one entry does.
+        for (block, latest) in blocks.iter().enumerate() {
+            match changed_since(latest, since) {
+                0 => {}
+                word => visit(block, word),
+            }
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn changed_since(latest: &[u64; BLOCK], since: u64) -> usize {
+    block::word(latest, |latest| *latest > since)
 }
 
 #[cfg(test)]

@@ -63,18 +63,19 @@ pub(super) struct Line {
 }
 
 impl Line {
-    /// `free / amount`, up to the most tasks that a gang can have.
+    /// `free / amount`, up to the most tasks that a gang can have. `free` is not negative.
     ///
-    /// A 64-bit division is several times slower than this. Below the cap the estimate is off by at most one.
-    #[inline]
+    /// It has no division and no branch, so a loop over it becomes vector instructions.
+    #[inline(always)]
     pub(super) fn slots(&self, free: i64) -> u32 {
-        if free < self.amount {
-            return 0;
-        }
-        let estimate = ((free as f64 * self.reciprocal) as u32).min(limits::TASKS_PER_GANG + 1);
-        let left = i128::from(free) - i128::from(estimate) * i128::from(self.amount);
-        (estimate + u32::from(left >= i128::from(self.amount)) - u32::from(left < 0))
-            .min(limits::TASKS_PER_GANG)
+        /// Adding this to a small number leaves the nearest whole number in the low bits.
+        const ROUNDER: f64 = (1_u64 << 52) as f64;
+        const MOST: f64 = limits::TASKS_PER_GANG as f64;
+        let quotient = free as f64 * self.reciprocal;
+        let nearest = ((if quotient < MOST { quotient } else { MOST }) + ROUNDER).to_bits() as u32;
+        // The product may wrap, but the difference is small enough to come out right.
+        let is_too_many = free.wrapping_sub(self.amount.wrapping_mul(nearest.into())) < 0;
+        nearest.wrapping_sub(is_too_many.into())
     }
 }
 
@@ -96,6 +97,8 @@ pub struct Footprint {
     pub devices: DeviceAsk,
     /// 2^32 over the share or the number of devices, rounded up. Multiplying by it divides small numbers exactly.
     device_reciprocal: u64,
+    /// The slots on unused devices are their number times the first, over 2^32, plus the second.
+    per_unused_device: (u64, u32),
     pub(super) named: Option<Named>,
 }
 
@@ -118,7 +121,20 @@ impl Footprint {
         let devices = DeviceAsk::of(plain);
         let divisor =
             if let DeviceAsk::Share(divisor) | DeviceAsk::Whole(divisor) = devices { divisor } else { 1 };
-        Self { lines, devices, device_reciprocal: (1_u64 << 32).div_ceil(divisor.into()), named: None }
+        let device_reciprocal = u64::from(u32::MAX / divisor) + 1;
+        let per_unused_device = match devices {
+            DeviceAsk::None => (0, limits::TASKS_PER_GANG),
+            DeviceAsk::Share(_) => ((u64::from(DEVICE) * device_reciprocal) >> 32 << 32, 0),
+            DeviceAsk::Whole(_) => (device_reciprocal, 0),
+        };
+        Self { lines, devices, device_reciprocal, per_unused_device, named: None }
+    }
+
+    /// How many such tasks fit on so many devices that nothing uses.
+    #[inline(always)]
+    pub(super) fn slots_on_unused(&self, devices: u16) -> u32 {
+        let (times, plus) = self.per_unused_device;
+        ((u64::from(devices) * times) >> 32) as u32 + plus
     }
 
     /// How many such tasks fit on devices with these free thousandths.
@@ -207,6 +223,7 @@ mod tests {
                 footprint(count * DEVICE).device_slots((0..idle).map(|_| DEVICE).chain([999])),
                 idle / count
             );
+            assert_eq!(footprint(count * DEVICE).slots_on_unused(idle as u16), idle / count);
         }
     }
 
@@ -218,9 +235,7 @@ mod tests {
         for amount in amounts.filter(|amount| *amount > 0) {
             let line = Line { resource: ResourceId(0), amount, reciprocal: 1.0 / amount as f64 };
             for times in [0, 1, 2, 3, 7, 49, 4097, 999_999, 1_000_000, 1_000_001, i64::MAX] {
-                for free in
-                    [-1, 0, 1].map(|off| amount.saturating_mul(times).saturating_add(off).min(largest))
-                {
+                for free in [-1, 0, 1].map(|off| amount.saturating_mul(times).saturating_add(off).max(0)) {
                     let expected = (free / amount).clamp(0, limits::TASKS_PER_GANG.into());
                     assert_eq!(i64::from(line.slots(free)), expected, "{free} / {amount}");
                 }

@@ -2,6 +2,8 @@
 //!
 //! Everything sits in pages that are copied on write, so a snapshot costs a pointer per page.
 
+pub mod block;
+mod device_page;
 mod footprint;
 mod inventory;
 mod layout;
@@ -22,6 +24,7 @@ pub use placed::{DevicePick, Devices, PlacedTask, PlacementId, Seat};
 pub use room::NodeRoom;
 pub use store::Store;
 pub use topology::{Domain, DomainId, Topology};
+pub use usage::DeviceUse;
 
 use crate::devices::NamedRoom;
 use crate::{Name, Needs, Node, NodeId, NodeSet, Quantity, Requirement};
@@ -126,7 +129,8 @@ impl Cluster {
     /// Whether a node has devices of its own: a count of `gpu`, or named ones.
     #[inline]
     pub fn has_devices(&self, node: NodeId) -> bool {
-        self.free_devices(node).len() > 0 || self.named(node).is_some_and(|named| named.set.has_local_devices)
+        let (page, at) = locate(node);
+        self.usage[page].device_use(at) != DeviceUse::NoDevices
     }
 
     /// Whether any node has had named devices that count as something.

@@ -254,7 +254,7 @@ fn slots_by_amount(task: &Footprint, on_devices: u32, free: impl Fn(ResourceId) 
         }
         let free = free(line.resource);
         if line.amount.checked_mul(slots.into()).is_none_or(|needed| needed > free) {
-            slots = line.slots(free).min(slots);
+            slots = line.slots(free.max(0)).min(slots);
         }
     }
     slots

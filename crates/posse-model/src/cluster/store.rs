@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
+use super::block::BLOCK;
 use super::footprint::Named;
 use super::inventory::{NameIndex, NodePage};
 use super::usage::UsagePage;
 use super::{
-    Cluster, DevicePick, Devices, Footprint, Layout, NodeRoom, PlacedTask, ResourceId, Seat, Topology,
-    locate, room,
+    Cluster, DevicePick, DeviceUse, Devices, Footprint, Layout, NodeRoom, PlacedTask, ResourceId, Seat,
+    Topology, locate, room,
 };
 use crate::devices::{DeviceSet, NamedRoom};
-use crate::{Cause, Grant, Grants, Name, Needs, Node, NodeId, NodeSet, TaskInfo};
+use crate::{Cause, Grant, Grants, Name, Needs, Node, NodeId, Taint, TaskInfo};
 
 /// The one writable copy of the cluster. It dereferences to the view that plugins read.
 #[derive(Debug)]
@@ -141,29 +142,27 @@ impl Store {
         NodeId(index)
     }
 
-    /// So many of a set's nodes as a word has bits, from the word at this index.
-    #[inline]
-    pub fn word(nodes: &NodeSet, index: usize) -> usize {
-        nodes.0.as_slice().get(index).copied().unwrap_or(0)
-    }
-
-    /// Whether two nodes are equal in resources, free room, taints and narrowest domain.
+    /// Whether two nodes are equal in resources, free room and taints.
     #[inline]
     pub fn are_twins(&self, one: NodeId, other: NodeId) -> bool {
         let ((page, at), (other_page, other_at)) = (locate(one), locate(other));
-        let taints = |node| if self.tainted().contains(node) { self.node(node).taints() } else { &[] };
-        self.topology().home(one) == self.topology().home(other)
-            && self.cluster.usage[page].has_equal(at, &self.cluster.usage[other_page], other_at)
-            && taints(one) == taints(other)
+        self.cluster.usage[page].has_equal(at, &self.cluster.usage[other_page], other_at)
+            && self.taints(one) == self.taints(other)
     }
 
     /// A number that is equal for twins, and seldom for other nodes.
     #[inline]
     pub fn fingerprint(&self, node: NodeId) -> u64 {
         let ((page, at), mut hasher) = (locate(node), FixedState::default().build_hasher());
-        self.topology().home(node).hash(&mut hasher);
-        self.cluster.usage[page].hash_free(at, &mut hasher);
+        self.taints(node).hash(&mut hasher);
+        self.cluster.usage[page].hash_node(at, &mut hasher);
         hasher.finish()
+    }
+
+    /// Most nodes have none, and then the node itself is not read.
+    #[inline]
+    fn taints(&self, node: NodeId) -> &[Taint] {
+        if self.tainted().contains(node) { self.node(node).taints() } else { &[] }
     }
 
     /// How many resource names nodes have brought so far.
@@ -257,6 +256,19 @@ impl Store {
         self.cluster.usage[page].slots(at, footprint)
     }
 
+    /// Counts the slots of some nodes of a block, and returns those that have any. The counts of the others mean nothing.
+    #[inline]
+    pub fn count_block(
+        &self,
+        block: usize,
+        among: usize,
+        footprint: &Footprint,
+        slots: &mut [u32; BLOCK],
+    ) -> usize {
+        let (page, start) = locate(NodeId((block * BLOCK) as u32));
+        self.cluster.usage[page].count_block(start, among, footprint, slots)
+    }
+
     /// What is free on a node, of all that these tasks ask for, whether or not it takes tasks now.
     #[inline]
     pub fn room<'a>(&self, node: NodeId, tasks: impl IntoIterator<Item = &'a Footprint>) -> NodeRoom {
@@ -290,17 +302,11 @@ impl Store {
         self.cluster.usage[page].account(resource, at).free
     }
 
-    /// Whether some task uses one of a node's devices.
+    /// Whether a node has devices, and whether some task uses one.
     #[inline]
-    pub fn has_used_devices(&self, node: NodeId) -> bool {
-        self.free_devices(node).any(|free| free < crate::resources::DEVICE)
-            || self.named(node).is_some_and(NamedRoom::is_used)
-    }
-
-    /// Whether a task that asks for devices might find some on a node.
-    #[inline]
-    pub fn may_have_free_devices(&self, node: NodeId) -> bool {
-        self.free_devices(node).any(|free| free > 0) || self.named(node).is_some()
+    pub fn device_use(&self, node: NodeId) -> DeviceUse {
+        let (page, at) = locate(node);
+        self.cluster.usage[page].device_use(at)
     }
 
     /// What keeps one more such task off a node's named devices, if anything does.

@@ -34,6 +34,8 @@ pub struct Domain {
     pub members: Vec<NodeId>,
     /// How many nodes are in it or below it.
     pub size: u32,
+    /// The place of its widest domain among the root's children, from 1. It is 0 for the root, and holds until a sweep.
+    pub branch: u32,
 }
 
 /// The tree of domains. A domain of level `n`, counted from 0, has depth `n + 1`.
@@ -76,6 +78,12 @@ impl Topology {
     /// One more than the highest domain index.
     pub fn id_bound(&self) -> usize {
         self.domains.len()
+    }
+
+    /// One more than the highest [`Domain::branch`].
+    #[inline]
+    pub fn branches(&self) -> usize {
+        self.domains[0].children.len() + 1
     }
 
     /// The domain with this id.
@@ -199,7 +207,10 @@ impl Topology {
                 DomainId(self.domains.len() as u32 - 1)
             });
             let path = self.domains[parent.index()].path.iter().copied().chain([id]).collect();
-            self.domains[id.index()] = Domain { value: value.clone(), path, ..Domain::default() };
+            let above = &self.domains[parent.index()];
+            let branch =
+                if parent == DomainId::ROOT { above.children.len() as u32 + 1 } else { above.branch };
+            self.domains[id.index()] = Domain { value: value.clone(), path, branch, ..Domain::default() };
             self.domains[parent.index()].children.push(id);
             id
         })
@@ -211,6 +222,10 @@ impl Topology {
         self.domains.iter_mut().for_each(|domain| domain.children.retain(|child| has_nodes[child.index()]));
         self.vacant =
             (1..has_nodes.len()).filter(|at| !has_nodes[*at]).map(|at| DomainId(at as u32)).collect();
+        let branches: HashMap<DomainId, u32> = self.domains[0].children.iter().copied().zip(1..).collect();
+        for domain in &mut self.domains {
+            domain.branch = domain.path.first().and_then(|widest| branches.get(widest)).copied().unwrap_or(0);
+        }
         self.sweeps += 1;
     }
 }

@@ -3,12 +3,17 @@
 use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
+use multiversion::multiversion;
 
-use super::{Footprint, PAGE, PlacedTask, ResourceId, Seat, room};
+use super::block::{self, BLOCK};
+use super::device_page::DevicePage;
+use super::{DeviceAsk, Footprint, PAGE, PlacedTask, ResourceId, Seat, room};
 use crate::devices::NamedRoom;
 use crate::resources::DEVICE;
-use crate::{Name, Node};
+use crate::{Name, Node, limits};
+
+/// Fewer nodes of a block than this are quicker to count one by one.
+const FEWEST_FOR_VECTORS: u32 = 4;
 
 type Columns = HashMap<Name, ResourceId>;
 
@@ -16,6 +21,13 @@ type Columns = HashMap<Name, ResourceId>;
 pub(super) struct Account {
     pub(super) capacity: i64,
     pub(super) free: i64,
+}
+
+/// One resource on the nodes of a page.
+#[derive(Clone)]
+struct Column {
+    capacity: [i64; PAGE],
+    free: [i64; PAGE],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,11 +39,22 @@ enum Door {
     Overfull,
 }
 
+/// What a node's devices are to a task that looks for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceUse {
+    /// It has none.
+    NoDevices,
+    /// No task uses any.
+    Unused,
+    /// Some task uses one.
+    Used,
+}
+
 #[derive(Clone)]
 pub(super) struct UsagePage {
-    columns: Vec<Option<Box<[Account; PAGE]>>>,
+    columns: Vec<Option<Box<Column>>>,
     doors: [Door; PAGE],
-    free_devices: Vec<SmallVec<[u16; 8]>>,
+    devices: DevicePage,
     tasks: Vec<Vec<PlacedTask>>,
     /// Empty until a node of the page has named devices.
     named: Vec<Option<NamedRoom>>,
@@ -39,21 +62,35 @@ pub(super) struct UsagePage {
 
 impl UsagePage {
     pub(super) fn new() -> Self {
-        let (free_devices, tasks) = (vec![SmallVec::new(); PAGE], vec![Vec::new(); PAGE]);
-        Self { columns: Vec::new(), doors: [Door::Shut; PAGE], free_devices, tasks, named: Vec::new() }
+        let (devices, tasks) = (DevicePage::new(), vec![Vec::new(); PAGE]);
+        Self { columns: Vec::new(), doors: [Door::Shut; PAGE], devices, tasks, named: Vec::new() }
+    }
+
+    #[inline]
+    fn column(&self, resource: ResourceId) -> Option<&Column> {
+        self.columns.get(resource.index())?.as_deref()
     }
 
     #[inline]
     pub(super) fn account(&self, resource: ResourceId, at: usize) -> Account {
-        self.columns
-            .get(resource.0 as usize)
-            .and_then(Option::as_ref)
-            .map_or_else(Account::default, |column| column[at])
+        let account = |column: &Column| Account { capacity: column.capacity[at], free: column.free[at] };
+        self.column(resource).map_or_else(Account::default, account)
     }
 
     #[inline]
     pub(super) fn free_devices(&self, at: usize) -> impl ExactSizeIterator<Item = u32> {
-        self.free_devices[at].iter().map(|free| u32::from(*free))
+        self.devices.free(at)
+    }
+
+    #[inline]
+    pub(super) fn device_use(&self, at: usize) -> DeviceUse {
+        let (mut has_devices, mut is_used) = (self.devices.count(at) > 0, self.devices.is_any_used(at));
+        if let Some(named) = self.named(at) {
+            has_devices |= named.set.has_local_devices;
+            is_used |= has_devices && named.is_used();
+        }
+        [DeviceUse::NoDevices, DeviceUse::Unused, DeviceUse::Used]
+            [usize::from(has_devices) + usize::from(is_used)]
     }
 
     #[inline]
@@ -73,10 +110,10 @@ impl UsagePage {
 
     /// A column that came later leaves the hash of a node without that resource as it was.
     #[inline]
-    pub(super) fn hash_free(&self, at: usize, hasher: &mut impl Hasher) {
-        let free = self.columns.iter().flatten().map(|column| column[at].free);
-        free.filter(|free| *free != 0).for_each(|free| hasher.write_i64(free));
-        // Nodes whose devices have names of their own are never twins, and must not all be compared with each other.
+    pub(super) fn hash_node(&self, at: usize, hasher: &mut impl Hasher) {
+        let accounts = self.columns.iter().flatten().map(|column| (column.capacity[at], column.free[at]));
+        accounts.filter(|(capacity, _)| *capacity != 0).for_each(|account| account.hash(hasher));
+        (self.doors[at] as u8, self.devices.unused[at]).hash(hasher);
         self.named(at)
             .and_then(|named| named.set.devices.first())
             .iter()
@@ -96,8 +133,30 @@ impl UsagePage {
         if self.doors[at] != Door::Open {
             return 0;
         }
-        let on_devices = footprint.device_slots(self.free_devices(at));
+        let on_devices = self.devices.slots(at, footprint);
         room::slots(footprint, on_devices, || self.named(at), |resource| self.account(resource, at).free)
+    }
+
+    /// Does [`UsagePage::slots`] for some nodes of the block that begins at `start`. Returns those that have any.
+    #[inline]
+    pub(super) fn count_block(
+        &self,
+        start: usize,
+        among: usize,
+        footprint: &Footprint,
+        slots: &mut [u32; BLOCK],
+    ) -> usize {
+        let (mut with_room, mut one_by_one) = (0, among);
+        if among.count_ones() >= FEWEST_FOR_VECTORS && !footprint.seeks_named_devices() {
+            let (counted, with_shares) = count_by_columns(self, start, footprint, slots);
+            one_by_one &= with_shares;
+            with_room = counted & among & !one_by_one;
+        }
+        for bit in block::bits(one_by_one) {
+            slots[bit] = self.slots(start + bit, footprint);
+            with_room |= usize::from(slots[bit] > 0) << bit;
+        }
+        with_room
     }
 
     #[inline]
@@ -122,8 +181,8 @@ impl UsagePage {
         columns: &Columns,
         unbounded: &[ResourceId],
     ) {
-        self.columns.iter_mut().flatten().for_each(|column| column[at] = Account::default());
-        self.free_devices[at].clear();
+        self.columns.iter_mut().flatten().for_each(|column| (column.capacity[at], column.free[at]) = (0, 0));
+        self.devices.reset(at, 0);
         self.doors[at] = if node.is_some_and(|node| node.takes_tasks()) { Door::Open } else { Door::Shut };
         let named = node.and_then(|node| node.named.clone()).map(NamedRoom::idle);
         if named.is_some() || !self.named.is_empty() {
@@ -135,15 +194,16 @@ impl UsagePage {
         for (resource, amount) in unbounded.iter().map(|resource| (*resource, i64::MAX)).chain(listed) {
             let column = resource.0 as usize;
             self.columns.resize(self.columns.len().max(column + 1), None);
-            let column = self.columns[column].get_or_insert_with(|| Box::new([Account::default(); PAGE]));
-            column[at] = Account { capacity: amount, free: amount };
+            let column = self.columns[column]
+                .get_or_insert_with(|| Box::new(Column { capacity: [0; PAGE], free: [0; PAGE] }));
+            (column.capacity[at], column.free[at]) = (amount, amount);
         }
         let devices = node
             .resources()
             .devices()
             .filter(|(name, _)| !node.provides(name))
             .map_or(0, |(_, amount)| amount.thousandths() / i64::from(DEVICE));
-        self.free_devices[at].resize(devices as usize, DEVICE as u16);
+        self.devices.reset(at, devices as u16);
         let tasks = std::mem::take(&mut self.tasks[at]);
         for task in &tasks {
             self.charge(at, task, &Footprint::of_placed(task, columns), 1);
@@ -158,22 +218,15 @@ impl UsagePage {
         for (resource, amount) in footprint.amounts() {
             match self.columns.get_mut(resource.0 as usize).and_then(Option::as_mut) {
                 Some(column) => {
-                    column[at].free = column[at].free.saturating_sub(sign * amount);
-                    fits &= column[at].free >= 0;
+                    column.free[at] = column.free[at].saturating_sub(sign * amount);
+                    fits &= column.free[at] >= 0;
                 }
                 None => fits = false,
             }
         }
         let share = sign * i64::from(footprint.devices.count_and_share().1);
         for device in task.devices() {
-            match self.free_devices[at].get_mut(usize::from(*device)) {
-                Some(free) => {
-                    let left = i64::from(*free) - share;
-                    fits &= left >= 0;
-                    *free = left.max(0) as u16;
-                }
-                None => fits = false,
-            }
+            fits &= self.devices.take(at, *device, share);
         }
         if Seat::of(task).grants.is_some() {
             fits &= self.hold_named(at, task, sign);
@@ -190,4 +243,33 @@ impl UsagePage {
             None => task.grants().iter().all(|grant| grant.admin_access),
         }
     }
+}
+
+/// Counts the slots of a whole block, with the widest vectors that the processor has. Returns the nodes that have any,
+/// and those whose count is wrong, because a share might also fit on a device that is partly used.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn count_by_columns(
+    page: &UsagePage,
+    start: usize,
+    footprint: &Footprint,
+    slots: &mut [u32; BLOCK],
+) -> (usize, usize) {
+    for (slots, unused) in slots.iter_mut().zip(block::of(&page.devices.unused, start)) {
+        *slots = footprint.slots_on_unused(*unused).min(limits::TASKS_PER_GANG);
+    }
+    for line in &footprint.lines {
+        let Some(column) = page.column(line.resource) else { return (0, 0) };
+        for (slots, free) in slots.iter_mut().zip(block::of(&column.free, start)) {
+            *slots = line.slots(*free).min(*slots);
+        }
+    }
+    // Only an overfull node has less than nothing free, and it is not open.
+    let open = block::word(block::of(&page.doors, start), |door| *door == Door::Open);
+    let with_shares = match footprint.devices {
+        DeviceAsk::Share(_) => {
+            block::word(block::of(&page.devices.partly_used, start), |devices| *devices > 0)
+        }
+        DeviceAsk::None | DeviceAsk::Whole(_) => 0,
+    };
+    (open & block::word(slots, |slots| *slots > 0), with_shares)
 }
