@@ -83,7 +83,7 @@ pub(crate) async fn start(plan: Plan) -> Result<Posse> {
         }
     };
     let name = if is_copy { "posse-forecast" } else { CORE_THREAD };
-    let handle = std::thread::Builder::new().name(name.into()).stack_size(CORE_STACK_BYTES).spawn(run)?;
+    let handle = core_thread(name).spawn(run)?;
     let _ = send_thread.send(CoreThread { handle: Some(handle).into(), ended });
     posse.await.map_err(|_| Error::Stopped)?
 }
@@ -103,9 +103,15 @@ pub(crate) fn start_with_guest<T: Send>(plan: Plan, host: impl FnOnce(&Posse) ->
         }))
     };
     std::thread::scope(|scope| {
-        let core = std::thread::Builder::new().name(CORE_THREAD.into()).stack_size(CORE_STACK_BYTES);
-        core.spawn_scoped(scope, run)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        core_thread(CORE_THREAD)
+            .spawn_scoped(scope, run)?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+fn core_thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into()).stack_size(CORE_STACK_BYTES)
 }
 
 async fn start_actors(plan: Plan, thread: Option<CoreThread>) -> Result<Posse> {

@@ -250,11 +250,11 @@ impl QuickTests<'_> {
     }
 
     fn pass(&self, lane: &Lane, class: &mut Class) -> bool {
-        let lacks_minimum = !class.demand.is_growth && class.demand.stated.is_none();
         let has_waited = |(turn, _): (&Turn, _)| turn.arrival.0 + self.rules.reserve_after <= self.record.now;
         let might_move = self.rules.defragments && lane.key.evicts && lane.earliest().is_some_and(has_waited);
         // Room that drains goes to the minimums in turn, whether or not they have anyone to evict.
-        (lacks_minimum && (self.has_leaving || might_move)) || self.might_evict(&lane.key, class)
+        (class.demand.lacks_minimum() && (self.has_leaving || might_move))
+            || self.might_evict(&lane.key, class)
     }
 
     fn might_evict(&self, key: &LaneKey, class: &mut Class) -> bool {

@@ -109,8 +109,7 @@ impl Roster {
             self.too_large.remove(&id);
             self.hopeful.insert(id);
             self.bounds.include(&lane.key);
-            let lacks_minimum = !demand.is_growth && demand.stated.is_none();
-            match wait.filter(|_| lacks_minimum).map(|wait| turn.arrival.0 + wait) {
+            match wait.filter(|_| demand.lacks_minimum()).map(|wait| turn.arrival.0 + wait) {
                 Some(time) if time > record.now => {
                     self.young.insert((time, id));
                     self.ages.insert(id, Age::Young(time));

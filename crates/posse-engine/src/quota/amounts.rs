@@ -131,6 +131,12 @@ impl Dimensions {
         pools.iter().filter_map(|pool| self.in_pool(whole, *pool)).for_each(|part| amounts.add(part, amount));
     }
 
+    /// Whether it is of GPUs, in the whole cluster or in a pool.
+    #[inline]
+    pub(crate) fn is_gpu(&self, dimension: Dimension) -> bool {
+        dimension != Dimension::UNKNOWN && self.devices.contains(&self.whole(dimension))
+    }
+
     /// The *main* resources of some tasks: the GPUs if they ask for any, or else the named devices, or else all.
     pub(crate) fn main(&self, asked: &Amounts) -> Amounts {
         let is_among = |kinds: &[Dimension], of| of != Dimension::UNKNOWN && kinds.contains(&self.whole(of));

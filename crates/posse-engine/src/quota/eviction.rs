@@ -32,6 +32,18 @@ impl Accounts {
         self.version += 1;
     }
 
+    /// Changes a leaf's count of evictable gangs that do not run on GPUs.
+    pub(crate) fn post_without_gpus(&mut self, queue: QueueId, gangs: i32) {
+        let count = &mut self.queues[queue.0].without_gpus;
+        *count = count.wrapping_add_signed(gangs);
+    }
+
+    /// Whether a resource may be a main one of a leaf's evictable gangs. A share takes a gang only for such a resource.
+    #[inline]
+    pub(crate) fn may_be_main_in(&self, leaf: QueueId, dimension: Dimension) -> bool {
+        self[leaf].without_gpus > 0 || self.dimensions.is_gpu(dimension)
+    }
+
     pub(crate) fn has_elastic_gangs(&self) -> bool {
         self.elastic_gangs > 0
     }

@@ -2,14 +2,23 @@
 
 use super::{Accounts, Amounts, QueueId};
 
+/// Which gangs a queue could give. One on GPUs goes only for an excess of GPUs, and another for any excess.
+#[derive(Clone, Copy, Default)]
+struct Giving {
+    on_gpus: u32,
+    others: u32,
+}
+
 /// A queue *could give* if it uses more than it deserves, and so does each queue down to a leaf that has work to evict.
 /// This holds until the accounts change.
 #[derive(Default)]
 pub(crate) struct Givers {
     /// 1 for each resource that such a leaf has too much of, in the whole cluster or in some pool.
     resources: Amounts,
-    /// By queue: whether it could give, and how many of its children could.
-    queues: Vec<(bool, u32)>,
+    /// By queue: 1 for what it could give.
+    own: Vec<Giving>,
+    /// By queue: the sums of its children's.
+    children: Vec<Giving>,
 }
 
 impl Accounts {
@@ -20,21 +29,27 @@ impl Accounts {
             return givers;
         }
         self.divide_all();
-        givers.queues.resize(self.queues.len(), (false, 0));
+        givers.own.resize(self.queues.len(), Giving::default());
+        givers.children.resize(self.queues.len(), Giving::default());
         // Children come after their parents.
         for (at, account) in self.queues.iter().enumerate().rev() {
             let has_own_work = !account.evictable.is_empty() && account.settings.reclaimable;
-            let Some(parent) = account.parent.filter(|_| has_own_work || givers.queues[at].1 > 0) else {
-                continue;
+            let below = match has_own_work {
+                true => Giving { on_gpus: 1, others: account.without_gpus },
+                false => givers.children[at],
             };
+            let Some(parent) = account.parent.filter(|_| below.on_gpus + below.others > 0) else { continue };
+            let own = &mut givers.own[at];
             for balance in account.balances.iter().filter(|of| of.below.usage > of.deserved) {
-                givers.queues[at].0 = true;
+                own.on_gpus |= u32::from(below.on_gpus > 0 && self.dimensions.is_gpu(balance.dimension));
+                own.others |= u32::from(below.others > 0);
                 let whole = self.dimensions.whole(balance.dimension);
-                if has_own_work {
+                if has_own_work && self.may_be_main_in(QueueId(at), whole) {
                     givers.resources.add(whole, 1 - givers.resources.get(whole));
                 }
             }
-            givers.queues[parent.0].1 += u32::from(givers.queues[at].0);
+            givers.children[parent.0].on_gpus += own.on_gpus;
+            givers.children[parent.0].others += own.others;
         }
         givers
     }
@@ -49,9 +64,12 @@ impl Givers {
     pub(crate) fn could_give(&self, accounts: &Accounts, taker: QueueId, ask: &Amounts) -> bool {
         let ends_within =
             |queue: &QueueId| ask.iter().all(|(of, amount)| accounts.excess(*queue, of) + amount <= 0);
+        let asks_for_gpus = ask.iter().any(|(of, _)| accounts.dimensions.is_gpu(of));
         let has_giving_sibling = |queue: QueueId| {
-            let giving = |parent: QueueId| self.queues[parent.0].1;
-            accounts[queue].parent.is_some_and(|parent| giving(parent) > self.queues[queue.0].0.into())
+            accounts[queue].parent.is_some_and(|parent| {
+                let (all, own) = (self.children[parent.0], self.own[queue.0]);
+                (asks_for_gpus && all.on_gpus > own.on_gpus) || all.others > own.others
+            })
         };
         ask.iter().any(|(of, _)| self.resources.get(of) > 0)
             && accounts.path(taker).take_while(ends_within).any(has_giving_sibling)

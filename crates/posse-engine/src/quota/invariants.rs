@@ -14,7 +14,9 @@ impl Accounts {
                 (&fresh.evictable, &fresh.elastic),
                 "the evictable gangs of queue `{name}`"
             );
-            let counts = |account: &Account| (account.gangs, account.running, account.busy_weights);
+            let counts = |account: &Account| {
+                (account.gangs, account.running, account.without_gpus, account.busy_weights)
+            };
             assert_eq!(counts(own), counts(fresh), "the gangs of queue `{name}`");
         }
         assert_eq!(self.bookings, recounted.bookings);

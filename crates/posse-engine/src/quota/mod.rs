@@ -89,6 +89,8 @@ pub(crate) struct Account {
     pub(crate) evictable: BTreeSet<Listed>,
     /// Those of them that have more tasks than their minimum.
     pub(crate) elastic: BTreeSet<Listed>,
+    /// How many of them do not run on GPUs.
+    without_gpus: u32,
     gangs: u32,
     running: u32,
     /// Whether it or an ancestor sets any limit.
@@ -145,6 +147,7 @@ impl Account {
             tallies: BTreeMap::new(),
             evictable: BTreeSet::new(),
             elastic: BTreeSet::new(),
+            without_gpus: 0,
             gangs: 0,
             running: 0,
             has_limits,

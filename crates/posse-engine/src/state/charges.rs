@@ -28,6 +28,8 @@ struct Counting {
     as_running: bool,
     as_evictable: bool,
     as_elastic: bool,
+    /// As evictable, and not on GPUs.
+    as_without_gpus: bool,
     with_wants: bool,
 }
 
@@ -113,19 +115,30 @@ pub(super) fn count_running(record: &mut Record, id: GangId) {
 #[inline]
 fn count_as(record: &mut Record, id: GangId, runs: bool, is_evictable: bool, is_elastic: bool) {
     let listed = record.gangs[id].listed();
+    let as_without_gpus = is_evictable && !record.gangs[id].runs_on_gpus();
     let counted = record.charges.of(id);
     let before = std::mem::replace(
         counted,
-        Counting { as_running: runs, as_evictable: is_evictable, as_elastic: is_elastic, ..*counted },
+        Counting {
+            as_running: runs,
+            as_evictable: is_evictable,
+            as_elastic: is_elastic,
+            as_without_gpus,
+            ..*counted
+        },
     );
     if before.as_elastic != is_elastic {
         record.nodes.victim_bounds.outdate(record.gangs[id].running());
     }
-    if (before.as_running, before.as_evictable, before.as_elastic) != (runs, is_evictable, is_elastic)
+    if (before.as_running, before.as_evictable, before.as_elastic, before.as_without_gpus)
+        != (runs, is_evictable, is_elastic, as_without_gpus)
         && let Some(payer) = payer(record, id)
     {
         record.accounts.post_running(&payer, i32::from(runs) - i32::from(before.as_running));
         record.accounts.set_evictable(payer.queue, listed, is_evictable);
+        record
+            .accounts
+            .post_without_gpus(payer.queue, i32::from(as_without_gpus) - i32::from(before.as_without_gpus));
         if before.as_elastic != is_elastic {
             record.accounts.set_elastic(payer.queue, listed, is_elastic);
         }

@@ -148,6 +148,8 @@ pub(crate) struct GangRecord {
     pub(super) ending: Option<Arc<Ending>>,
     /// How many times it has been given tasks since it last had none.
     pub(crate) allocations: u32,
+    /// How many of its running tasks have GPUs.
+    pub(super) with_gpus: u32,
     /// Whether its minimum fits its queue's limits. Gangs that ask for the same share it, so that it flips for all at once.
     pub(crate) fits_limits: Option<Arc<AtomicBool>>,
 }
@@ -168,6 +170,7 @@ impl GangRecord {
             run_started: None,
             ending: None,
             allocations: 0,
+            with_gpus: 0,
             fits_limits: None,
         }
     }
@@ -285,11 +288,16 @@ impl GangRecord {
     }
 
     pub(crate) fn set_task_state(&mut self, key: TaskKey, state: TaskState) {
+        let has_gpus = |state: &TaskState| {
+            u32::from(state.running().is_some_and(|(task, _)| !task.devices().is_empty()))
+        };
+        self.with_gpus += has_gpus(&state);
         let role = &mut self.roles[usize::from(key.role)];
         if let Some(count) = role.counter(&state) {
             *count += 1;
         }
         let before = role.tasks.replace(key.index as usize, state);
+        self.with_gpus -= has_gpus(&before);
         if let Some(count) = role.counter(&before) {
             *count -= 1;
         }
@@ -317,6 +325,10 @@ impl GangRecord {
 
     pub(crate) fn is_running(&self) -> bool {
         self.roles.iter().any(|role| role.running > 0)
+    }
+
+    pub(crate) fn runs_on_gpus(&self) -> bool {
+        self.with_gpus > 0
     }
 
     pub(crate) fn running_count(&self) -> u32 {

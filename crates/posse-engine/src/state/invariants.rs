@@ -137,6 +137,8 @@ fn recounted_accounts(record: &Record) -> Accounts {
         let is_evictable = !charged.is_empty() && gang.spec.info.is_preemptible();
         accounts.set_elastic(payer.queue, gang.listed(), is_evictable && gang.has_extra_replicas());
         accounts.set_evictable(payer.queue, gang.listed(), is_evictable);
+        let runs_on_gpus = gang.running().any(|task| !task.devices().is_empty());
+        accounts.post_without_gpus(payer.queue, (is_evictable && !runs_on_gpus).into());
     }
     for node in nodes.store.nodes().iter() {
         accounts.count_node(node, &nodes.amounts(node, claims, &accounts.dimensions));

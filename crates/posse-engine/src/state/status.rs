@@ -20,10 +20,61 @@ pub struct Published {
     state: GangState,
     fits_limits: Option<Arc<AtomicBool>>,
     arrived: Time,
-    run_started: Option<Time>,
+    run: Run,
+    setbacks: Option<Box<Setbacks>>,
+}
+
+/// Its latest run. Most gangs have one task or none, and those need no second allocation.
+enum Run {
+    NotYet,
+    /// With the start of the task, which is that of the run.
+    OneTask(PlacedTask, Time),
+    Other(Box<RunDetails>),
+}
+
+struct RunDetails {
+    started: Option<Time>,
     ending: Option<Arc<Ending>>,
     tasks: RunningTasks,
-    setbacks: Option<Box<Setbacks>>,
+}
+
+impl Run {
+    fn of(gang: &GangRecord) -> Self {
+        let (started, ending) =
+            (gang.run_started, gang.ending.as_ref().filter(|_| gang.has_ended()).cloned());
+        match RunningTasks::of(gang) {
+            RunningTasks::Listed(tasks, _) if tasks.is_empty() && started.is_none() && ending.is_none() => {
+                Self::NotYet
+            }
+            RunningTasks::Listed(mut tasks, since)
+                if tasks.len() == 1 && started == Some(since) && ending.is_none() =>
+            {
+                Self::OneTask(tasks.remove(0), since)
+            }
+            tasks => Self::Other(Box::new(RunDetails { started, ending, tasks })),
+        }
+    }
+
+    fn started(&self) -> Option<Time> {
+        match self {
+            Self::NotYet => None,
+            Self::OneTask(_, since) => Some(*since),
+            Self::Other(details) => details.started,
+        }
+    }
+
+    fn ending(&self) -> Option<&Ending> {
+        if let Self::Other(details) = self { details.ending.as_deref() } else { None }
+    }
+
+    /// The running tasks, and when the oldest started.
+    fn tasks(&self) -> (Vec<PlacedTask>, Time) {
+        match self {
+            Self::NotYet => (Vec::new(), Time::ZERO),
+            Self::OneTask(task, since) => (vec![task.clone()], *since),
+            Self::Other(details) => details.tasks.list(),
+        }
+    }
 }
 
 enum RunningTasks {
@@ -102,10 +153,7 @@ impl Published {
             state,
             fits_limits: gang.fits_limits.clone(),
             arrived: gang.arrived,
-
-            run_started: gang.run_started,
-            ending: gang.ending.as_ref().filter(|_| gang.has_ended()).cloned(),
-            tasks: RunningTasks::of(gang),
+            run: Run::of(gang),
             setbacks,
         }
     }
@@ -129,18 +177,19 @@ impl Published {
     pub fn status(&self) -> GangStatus {
         let Setbacks { draining, promised, evicted, repair_by, failures } =
             self.setbacks.as_deref().cloned().unwrap_or_default();
-        let (tasks, started) = self.tasks.list();
-        let (is_running, ended) = (!tasks.is_empty(), self.ending.as_ref().map(|ending| ending.time));
-        let nodes = self.ending.as_ref().map(|ending| ending.nodes.to_vec()).unwrap_or_default();
+        let (tasks, started) = self.run.tasks();
+        let (run_started, ending) = (self.run.started(), self.run.ending());
+        let (is_running, ended) = (!tasks.is_empty(), ending.map(|ending| ending.time));
+        let nodes = ending.map(|ending| ending.nodes.to_vec()).unwrap_or_default();
         let retries = failures.as_ref().map_or(0, |failures| failures.retries);
-        let stops_at = self.run_started.zip(self.info.time_limit()).map(|(started, limit)| started + limit);
+        let stops_at = run_started.zip(self.info.time_limit()).map(|(started, limit)| started + limit);
         GangStatus {
             name: self.info.name().clone(),
             info: self.info.clone(),
             is_waiting: self.is_waiting,
             state: self.state(),
             arrived: self.arrived,
-            started: if is_running { Some(started) } else { ended.and(self.run_started) },
+            started: if is_running { Some(started) } else { ended.and(run_started) },
             tasks,
             draining,
             promised,
@@ -148,11 +197,11 @@ impl Published {
             repair_by,
             stops_at: stops_at.filter(|_| is_running),
             retry_at: failures.as_ref().and_then(|failures| failures.retry_at),
-            attempts: retries.saturating_add(self.run_started.is_some().into()),
+            attempts: retries.saturating_add(run_started.is_some().into()),
             failure: failures.as_ref().and_then(|failures| failures.latest.clone()),
             ended,
             nodes: nodes.clone(),
-            progress: Progress { started: self.run_started, failures, ended, nodes },
+            progress: Progress { started: run_started, failures, ended, nodes },
         }
     }
 }

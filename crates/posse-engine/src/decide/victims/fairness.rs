@@ -211,7 +211,12 @@ impl Fairness {
             return Err(Some(NoEviction::AboveShare));
         }
         let theirs = accounts.side(giver, self.taker);
-        if !theirs.iter().all(|queue| self.has_too_much(accounts, *queue)) {
+        let could_give = |queue: &QueueId| {
+            self.ask
+                .iter()
+                .any(|(of, _)| self.excess(accounts, *queue, of) > 0 && accounts.may_be_main_in(giver, of))
+        };
+        if !theirs.iter().all(could_give) {
             return Err(Some(NoEviction::WithinShare));
         }
         match (theirs.last(), side.last()) {

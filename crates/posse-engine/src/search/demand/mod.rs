@@ -91,6 +91,12 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    /// Whether it asks for the tasks of a minimum, and not for extra replicas or for admission.
+    #[inline]
+    pub(crate) fn lacks_minimum(&self) -> bool {
+        !self.is_growth && self.stated.is_none()
+    }
+
     #[inline]
     pub(crate) fn parts_of(&self, kind: &UnitKind) -> &[Part] {
         &self.parts[kind.parts.clone()]
