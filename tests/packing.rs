@@ -52,7 +52,14 @@ type UsedNode = (u32, u32, &'static [(f64, u32)]);
 
 #[test]
 fn by_default_a_task_goes_where_it_wastes_the_least() {
-    let cases: [(&str, (f64, u32), UsedNode, UsedNode); 10] = [
+    let cases: [(&str, (f64, u32), UsedNode, UsedNode); 12] = [
+        ("of two without a free GPU, the fuller", (0.0, 8), (8, 64, &[(8.0, 8)]), (8, 64, &[(8.0, 40)])),
+        (
+            "GPU tasks gather beside other work",
+            (1.0, 2),
+            (8, 96, &[(4.0, 8)]),
+            (8, 96, &[(4.0, 8), (0.0, 32)]),
+        ),
         ("the tightest device", (0.3, 1), (2, 64, &[(1.0, 1), (0.2, 1)]), (8, 64, &[(0.7, 1)])),
         ("no GPU is left without cores", (1.0, 16), (8, 64, &[(4.0, 48)]), (8, 64, &[(2.0, 2)])),
         ("cores without a GPU are taken first", (0.0, 8), (8, 64, &[(4.0, 48)]), (8, 64, &[(8.0, 8)])),

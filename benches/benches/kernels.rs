@@ -8,6 +8,7 @@ use posse::Requirement;
 use posse::plugin::{Cluster, NodeSet};
 use posse_benches::{needs, node};
 use posse_model::cluster::Store;
+use posse_model::cluster::block::{BLOCK, word_of};
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
@@ -43,6 +44,16 @@ fn main() {
         for (name, shape) in [("room for whole GPUs", 1), ("room for GPU shares", 2)] {
             let footprint = store.footprint_for(&needs(shape).into());
             measure(name, &|| store.nodes().iter().map(|node| store.slots(node, &footprint) as usize).sum());
+            measure(&format!("{name}, by blocks"), &|| {
+                let count = |block| {
+                    let mut slots = [0; BLOCK];
+                    let with_room =
+                        store.count_block(block, word_of(store.nodes(), block), &footprint, &mut slots);
+                    black_box(slots);
+                    with_room.count_ones() as usize
+                };
+                (0..store.id_bound().div_ceil(BLOCK)).map(count).sum()
+            });
         }
 
         measure("snapshot", &|| size_of_val(&black_box(Cluster::clone(&store))));

@@ -13,6 +13,10 @@ use crate::fullness::{self, FULL, Prefer};
 
 /// What a device that stays free counts for, beside one that is wasted. Of equal nodes, the fullest so comes first.
 const FREE_DEVICE: f64 = 0.01;
+/// What it counts for on top of that for a task of whole devices, if all of the task's other resources would stay free beside it.
+const FREE_DEVICE_WITH_RESOURCES: f64 = 0.2;
+/// For a task without devices, a node counts as having so many more free. So the fullest comes first of those with none.
+const NODE_ITSELF: f64 = 0.1;
 
 pub(crate) fn plugin(_: NoArguments) -> PluginResult<Plugin> {
     // Only the requests matter, and they are part of every shape.
@@ -35,8 +39,16 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
     let ((count, share), devices) = (ask.count_and_share(), cluster.free_devices(node));
     let all = f64::from(u32::try_from(devices.len()).ok().filter(|all| *all > 0)?);
     let free: u32 = devices.sum();
+    // Tasks would otherwise spread to the nodes with the most to spare, and keep each of them from emptying.
+    let part_left = part_left_free(node, others);
+    let spread = |free_devices: f64| match ask {
+        DeviceAsk::None => part_left * (free_devices + NODE_ITSELF),
+        DeviceAsk::Whole(_) => (FREE_DEVICE + FREE_DEVICE_WITH_RESOURCES * part_left) * free_devices,
+        // The tightest device matters more to a share.
+        DeviceAsk::Share(_) => FREE_DEVICE * free_devices,
+    };
     if free == 0 {
-        return Some(0.0);
+        return Some(spread(0.0));
     }
     let (before, after) = (in_devices(free), in_devices(free.saturating_sub(count * share)));
 
@@ -64,9 +76,7 @@ fn waste(cluster: &Cluster, node: NodeId, ask: DeviceAsk, others: &[OtherResourc
         served_after = served_after.min(served(after, left - asked));
     }
     let stranded = at_risk(after, served_after) - at_risk(before, served_before);
-    // Tasks without devices would otherwise spread to the nodes with the most to spare, and keep each from emptying.
-    let free_device = if count > 0 { FREE_DEVICE } else { part_left_free(node, others) };
-    Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + free_device * after)
+    Some(sliver.map_or(0.0, in_devices) + spoilt + stranded + spread(after))
 }
 
 /// The mean part of the resources asked for that would stay free on the node, from 0 to 1.

@@ -53,7 +53,9 @@ impl Search<'_> {
     pub(super) fn tally(&mut self, part: usize, mut nodes: Vec<NodeId>) -> ObstacleCounts {
         let mut tally = ObstacleCounts::default();
         let (shape, store) = (&self.trial.shapes[self.demand.parts[part].shape], &self.trial.nodes.store);
-        let not_ready = nodes.extract_if(.., |node| !store.node(*node).is_ready()).count();
+        let not_ready = nodes
+            .extract_if(.., |node| !store.uncordoned().contains(*node) && !store.node(*node).is_ready())
+            .count();
         tally.add(None, Cause::new("not ready"), not_ready);
         tally.add(
             None,

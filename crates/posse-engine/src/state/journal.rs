@@ -100,6 +100,9 @@ mod tests {
             let mut seen = Vec::new();
             journal.each_since(since, |node| seen.push(node.index()));
             assert_eq!(seen, [5, 7]);
+            let mut word = 0;
+            journal.each_block_since(since, |_, nodes| word += nodes);
+            assert_eq!(word, 1 << 5 | 1 << 7);
         }
         assert!(journal.entries.len() <= 2 * MIN_ENTRIES_KEPT);
     }

@@ -273,3 +273,71 @@ fn count_by_columns(
     };
     (open & block::word(slots, |slots| *slots > 0), with_shares)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::hash::BuildHasher;
+    use std::sync::Arc;
+
+    use foldhash::fast::FixedState;
+
+    use super::*;
+    use crate::cluster::{PlacementId, Store};
+    use crate::spec::{GangSpec, TaskKey};
+    use crate::{Gang, Needs, Role};
+
+    fn pick<T: Copy>(choices: &[T], seed: impl Hash) -> T {
+        choices[FixedState::default().hash_one(seed) as usize % choices.len()]
+    }
+
+    fn needs(seed: usize) -> Needs {
+        Needs::new()
+            .request("gpu", pick(&[0.0, 0.001, 0.3, 0.5, 1.0, 3.0], (seed, 0)))
+            .request("cpu", pick(&[0.0, 0.001, 0.7, 5.0], (seed, 1)))
+            .request("memory", pick(&["0", "1", "3Gi", "3Pi"], (seed, 2)))
+            .request("rare", pick(&[0, 0, 0, 1], (seed, 3)))
+    }
+
+    /// Tasks are added whether or not they fit, so some nodes end overfull.
+    fn add_task(store: &mut Store, node: crate::NodeId, needs: Needs) {
+        let key = TaskKey { role: 0, index: 0 };
+        let task = GangSpec::from(Gang::new("g").role(Role::new("r").needs(needs))).task(key);
+        let devices = store.adopt_devices(node, &task, &Default::default(), None).devices;
+        let (node_name, placement) = (Name::default(), PlacementId(0));
+        let seat = Seat { task, key, node, node_name, devices, grants: None, placement, is_foreign: false };
+        store.add_tasks(&[seat.into()]);
+    }
+
+    #[test]
+    fn a_block_is_counted_as_its_nodes_are_device_by_device() {
+        let mut store = Store::new(&[]);
+        for at in 0..PAGE + 100 {
+            let node = Node::new(at.to_string())
+                .resource("gpu", pick(&[0, 2, 8, 20], (at, 4)))
+                .resource("cpu", pick(&[7, 96, 4000], (at, 5)))
+                .resource("memory", pick(&["9Gi", "8Pi"], (at, 6)))
+                .resource("rare", u32::from(at < 50));
+            let node = store.put_node(Arc::new(node.cordoned(at % 17 == 0)));
+            (0..at % 4).for_each(|task| add_task(&mut store, node, needs(4 * at + task)));
+        }
+        let mut nodes_with_room = 0;
+        for footprint in (0..200).map(|seed| store.footprint_for(&Arc::new(needs(seed)))) {
+            for block in 0..store.id_bound().div_ceil(BLOCK) {
+                let (among, mut slots) = (block::word_of(store.nodes(), block), [0; BLOCK]);
+                let with_room = store.count_block(block, among, &footprint, &mut slots);
+                for (node, bit) in block::nodes_of(block, among).zip(block::bits(among)) {
+                    let is_open = store.uncordoned().contains(node) && !store.is_overfull(node);
+                    let expected = if is_open { store.room(node, [&footprint]).slots(&footprint) } else { 0 };
+                    let counted = if with_room >> bit & 1 == 1 { slots[bit] } else { 0 };
+                    assert_eq!(
+                        (counted, store.slots(node, &footprint)),
+                        (expected, expected),
+                        "{node:?} {footprint:?}"
+                    );
+                    nodes_with_room += u32::from(expected > 0);
+                }
+            }
+        }
+        assert!(nodes_with_room > 10_000);
+    }
+}
