@@ -9,12 +9,10 @@ use posse::Posse;
 use posse_http::Server;
 
 /// The dashboard's requests, with one waiting gang open, and a scrape.
-const PATHS: [&str; 6] = [
-    "/v1/partitions",
-    "/dashboard/map",
+const PATHS: [&str; 7] = [ "/dashboard/site", "/dashboard/map", "/dashboard/timeline",
     "/v1/gangs?limit=15&state=waiting",
     "/v1/queues?limit=50",
-    "/v1/gangs/backlog-0/explanation",
+    "/dashboard/gang?name=backlog-0",
     "/metrics",
 ];
 

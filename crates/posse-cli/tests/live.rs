@@ -7,25 +7,21 @@ use std::process::Command;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 fn main() {
-    let suites = [
-        ("kube", "KUBE_BIN", std::env::var_os("KUBE_BIN").map(|_| "python3".into())),
-        ("http", "TEST_PYTHON", std::env::var_os("TEST_PYTHON")),
-        ("yunikorn", "TEST_PYTHON", std::env::var_os("TEST_PYTHON")),
-    ];
     let mut trials = Vec::new();
-    for (suite, variable, python) in suites {
-        if python.is_none() {
-            eprintln!(
-                "{variable} is not set, so tests/{suite} is skipped. docs/architecture.md has the steps."
-            );
+    let python = std::env::var_os("TEST_PYTHON");
+    for (suite, variable) in [("kube", "KUBE_BIN"), ("http", "TEST_PYTHON"), ("yunikorn", "TEST_PYTHON")] {
+        let can_run = std::env::var_os(variable).is_some();
+        if !can_run {
+            eprintln!("{variable} is not set, so tests/{suite} is skipped. CONTRIBUTING.md has the steps.");
         }
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests").join(suite);
         let names = std::fs::read_dir(&folder)
             .unwrap()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap());
         for file in names.filter(|name| name.starts_with("test_")) {
-            let (name, is_ignored) = (format!("{suite}/{file}"), python.is_none());
-            let (python, folder) = (python.clone().unwrap_or("python3".into()), folder.clone());
+            // Only the Python of `TEST_PYTHON` has Playwright.
+            let is_ignored = !can_run || (file == "test_dashboard.py" && python.is_none());
+            let (name, python, folder) = (format!("{suite}/{file}"), python.clone().unwrap_or("python3".into()), folder.clone());
             trials.push(Trial::test(name, move || run(python, folder, &file)).with_ignored_flag(is_ignored));
         }
     }

@@ -15,12 +15,13 @@ mod dashboard;
 mod feed;
 mod guard;
 mod lists;
-mod map;
+
 mod metrics;
 mod openapi;
 mod params;
 mod problem;
 mod routes;
+mod search;
 mod server;
 mod site;
 mod tokens;
@@ -36,14 +37,15 @@ pub fn router(posse: &posse::Posse) -> axum::Router {
     site.router().layer(axum::Extension(shown))
 }
 
-/// What `posse-serve` adds its routes with. This is not an API.
+/// What `posse-serve` and `posse-kube` make their routes with. This is not an API.
 #[doc(hidden)]
 pub mod extend {
-    pub use crate::lists::{gang, maintenance, node};
+    pub use crate::dashboard::{StoredUsage, UsageChart};
+pub use crate::lists::{gang, maintenance, node};
     pub use crate::openapi::{Api, Operation};
     pub use crate::params::{Names, Params, refuse};
     pub use crate::problem::{Answer, Problem};
-    pub use crate::routes::{api, finish};
+    pub use crate::routes::{api, finish, probes};
     pub use crate::site::{DEFAULT, Gate, Runtime, show_behind};
     pub use crate::tokens::{Grant, Scope, TokenDigest, digest, new_token, replace_tokens};
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use posse::{GangState, GangSummary, Invalid, Name, Posse};
 use posse_input::printable;
 use posse_wire::views::{self, GangPage, GangRow, NamedQueue, Page};
 
 use crate::params::{Names, Params, refuse};
 use crate::problem::{Answer, Problem};
+use crate::search::Search;
 use crate::site::Runtime;
 
 pub(crate) const STATES: [&str; 8] =
@@ -41,7 +42,8 @@ fn bad_cursor() -> Problem {
 }
 
 pub(crate) async fn queues(runtime: Runtime, params: Params) -> Answer {
-    let (queues, matches, limit) = (runtime.posse().queues().await?, params.search(), params.limit()?);
+    let (queues, limit) = (runtime.posse().queues().await?, params.limit()?);
+let search = Search::of(&params)?.map(|search| search.among(&queues));
     let mut depths: HashMap<&Name, usize> = HashMap::default();
     for queue in &queues {
         let above = queue.parent.as_ref().and_then(|parent| depths.get(parent));
@@ -49,7 +51,8 @@ pub(crate) async fn queues(runtime: Runtime, params: Params) -> Answer {
     }
     let place = |name| queues.iter().position(|queue| queue.name == name).ok_or_else(bad_cursor);
     let after = params.text("after").map(place).transpose()?;
-    let places = (0..queues.len()).filter(|at| matches(&queues[*at].name)).collect();
+    let is_found = |at: &usize| search.as_ref().is_none_or(|search| search.finds_queue(&queues[*at].name));
+let places = (0..queues.len()).filter(is_found).collect();
     let Page { items, total, next } =
         page_after(places, |at| *at, after, limit, |at| queues[*at].name.to_string());
     let items = items.into_iter().map(|at| NamedQueue::of(&queues[at], depths[&queues[at].name])).collect();
@@ -58,9 +61,10 @@ pub(crate) async fn queues(runtime: Runtime, params: Params) -> Answer {
 
 pub(crate) async fn nodes(runtime: Runtime, params: Params) -> Answer {
     let page = runtime.read_large(move |posse| {
-        let (cluster, matches) = (posse.cluster().wait()?, params.search());
+        let (cluster, search) = (posse.cluster().wait()?, Search::of(&params)?);
         let name = |node: &_| cluster.node(*node).name().as_str();
-        let nodes = cluster.nodes().iter().filter(|node| matches(name(node))).collect();
+        let is_found = |node: &_| search.as_ref().is_none_or(|search| search.finds_node(cluster.node(*node)));
+let nodes = cluster.nodes().iter().filter(is_found).collect();
         let Page { items, total, next } =
             page_after(nodes, name, params.text("after"), params.limit()?, |node| name(node).to_owned());
         Ok(Page {
@@ -95,8 +99,13 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
             .ok_or_else(bad_cursor)
     };
     let after: Option<(u64, Name)> = params.text("after").map(read_cursor).transpose()?;
+    let (search, queue, user) = (Search::with_queues(params, posse)?, params.text("queue"), params.text("user"));
+    let on_found_nodes = match search.as_ref().filter(|search| search.is_for_a_label()) {
+        Some(search) => search.gangs_on_nodes(&posse.cluster().wait()?),
+        None => HashSet::default(),
+    };
     let (mut gangs, mut states) = (posse.gangs()?, BTreeMap::new());
-    let (matches, queue, user) = (params.search(), params.text("queue"), params.text("user"));
+    let all_waiting = gangs.iter().filter(|gang| gang.is_waiting).count();
     let on_node = params.text("node").map(|node| gangs_on(posse, node)).transpose()?;
     gangs.retain(|gang| {
         *states.entry(gang.state).or_default() += 1;
@@ -104,7 +113,7 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
             && queue.is_none_or(|queue| gang.info.queue() == queue)
             && user.is_none_or(|user| gang.info.user().is_some_and(|own| own == user))
             && on_node.as_ref().is_none_or(|names| names.contains_key(gang.info.name()))
-            && (matches(gang.info.name()) || matches(gang.info.queue()))
+            && search.as_ref().is_none_or(|search| search.finds_gang(&gang.info) || on_found_nodes.contains(gang.info.name()))
     });
     let key = |gang: &GangSummary| (gang.arrived.as_millis(), gang.info.name().clone());
     let cursor = |gang: &GangSummary| format!("{}.{}", gang.arrived.as_millis(), gang.info.name());
@@ -120,7 +129,7 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
         let forecast = posse.recent_forecast().wait()?;
         items.iter_mut().for_each(|row| row.foresee(forecast.as_deref()));
     }
-    Ok(GangPage { page: Page { items, total, next }, states })
+    Ok(GangPage { page: Page { items, total, next }, states, waiting: all_waiting })
 }
 
 fn gangs_on(posse: &Posse, node: &str) -> Result<BTreeMap<Name, usize>, Problem> {

@@ -54,15 +54,7 @@ impl Params {
         limit.ok_or_else(|| refuse("limit", Invalid::new(format!("expected from 1 to {MAX_LIMIT}"))))
     }
 
-    /// Whether a name has the text of `search` in it, in either case of ASCII.
-    pub(crate) fn search(&self) -> impl Fn(&str) -> bool + use<> {
-        let wanted = self.text("search").unwrap_or_default().trim().as_bytes().to_vec();
-        move |name| {
-            wanted.is_empty()
-                || name.as_bytes().windows(wanted.len()).any(|part| part.eq_ignore_ascii_case(&wanted))
-        }
     }
-}
 
 /// Refuses a parameter.
 pub fn refuse(key: &str, invalid: Invalid) -> Problem {

@@ -14,7 +14,7 @@ use posse_wire::views::{Explanation, Forecast, Gang, GangPage, NamedQueue, Node,
 use crate::openapi::{Api, Operation};
 use crate::problem::Problem;
 use crate::site::Site;
-use crate::{dashboard, feed, lists, map, metrics};
+use crate::{dashboard, feed, lists, metrics};
 
 pub(crate) const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 
@@ -25,7 +25,7 @@ pub fn api() -> Api {
         plain(path, summary).query("partition", "Default: `default`, or else the first.", &[])
     };
     let gangs = read("/v1/gangs", "List the gangs, in the order of arrival")
-        .paged("Part of the name of the gang or of its queue.")
+        .paged("Part of the name of the gang, its user, its queue or a queue above that; or `key=value`, a label of a node that it is on.")
         .query("queue", "Only this queue's gangs.", &[])
         .query("user", "Only this user's gangs.", &[])
         .query("node", "Only the gangs that hold room on this node.", &[])
@@ -49,11 +49,11 @@ pub fn api() -> Api {
         .route(plain("/metrics", "Read the metrics, for Prometheus").text("text/plain"), metrics::metrics)
         .route(plain("/v1/partitions", "List the partitions").json::<Vec<String>>(200), partitions)
         .route(
-            read("/v1/queues", "List the queues").paged("Part of the name.").json::<Page<NamedQueue>>(200),
+            read("/v1/queues", "List the queues").paged("Part of the name of the queue, or of one above it.").json::<Page<NamedQueue>>(200),
             lists::queues,
         )
         .route(
-            read("/v1/nodes", "List the nodes, by name").paged("Part of the name.").json::<Page<Node>>(200),
+            read("/v1/nodes", "List the nodes, by name").paged("Part of the name, or a label as `key=value`.").json::<Page<Node>>(200),
             lists::nodes,
         )
         .route(read("/v1/nodes/{name}", "Read a node").json::<Node>(200), lists::one_node)
@@ -80,17 +80,24 @@ pub fn api() -> Api {
 
 /// Adds the document and the dashboard.
 pub fn finish(api: Api, site: &Site) -> Router {
-    let document = Bytes::from(api.document().to_string());
+    site.keep_chronicles();
+let document = Bytes::from(api.document().to_string());
     let not_allowed = Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method");
     api.router
         .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))
-        .route("/", get(async || dashboard::page()))
-        .route("/dashboard/map", get(map::map))
+        .merge(dashboard::routes())
         .method_not_allowed_fallback(async || not_allowed)
         .layer(map_response(async |response: Response| {
             ([(X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")], response)
         }))
         .with_state(site.clone())
+}
+
+/// Only the health checks and the metrics.
+pub fn probes(site: &Site) -> Router {
+    let [alive, ready] = HEALTH_CHECKS;
+    let routes = Router::new().route(alive, get(healthz)).route(ready, get(readyz));
+    routes.route("/metrics", get(metrics::metrics)).with_state(site.clone())
 }
 
 async fn partitions(State(site): State<Site>) -> Json<Vec<Name>> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
@@ -14,6 +14,7 @@ use posse::{Invalid, Name, Posse};
 use serde::Serialize;
 use tokio::sync::{OnceCell, Semaphore};
 
+use crate::dashboard::Chronicle;
 use crate::feed::Feed;
 use crate::params::Params;
 use crate::problem::{Answer, Problem};
@@ -38,6 +39,8 @@ struct State {
     runtimes: BTreeMap<Name, Runtime>,
     trouble: Option<String>,
     user_label: Option<&'static str>,
+/// Whether it has routes, and so a dashboard.
+keeps_chronicles: bool,
 }
 
 /// Keeps a runtime on its [`Site`] until it is dropped.
@@ -56,6 +59,7 @@ struct Shared {
     posse: Posse,
     gate: Option<Gate>,
     feed: OnceCell<Feed>,
+chronicle: OnceLock<Arc<Chronicle>>,
     large_reads: Arc<Semaphore>,
 }
 
@@ -88,6 +92,13 @@ impl Site {
     /// The routes. They check no token; a [`Server`](crate::Server) does.
     pub fn router(&self) -> Router {
         routes::finish(routes::api(), self)
+    }
+
+    /// Has each runtime followed from now on, so that the dashboard has a past to show when it is first opened.
+    pub(crate) fn keep_chronicles(&self) {
+        let mut state = self.lock();
+        state.keeps_chronicles = true;
+        state.runtimes.values().for_each(|runtime| _ = runtime.chronicle());
     }
 
     pub(crate) fn runtimes(&self) -> Vec<(Name, Posse)> {
@@ -124,9 +135,14 @@ pub fn show_behind(site: &Site, partition: Name, posse: &Posse, gate: Option<Gat
         posse,
         gate,
         feed: OnceCell::new(),
+chronicle: OnceLock::new(),
         large_reads,
     }));
-    site.lock().runtimes.insert(partition, runtime.clone());
+    let mut state = site.lock();
+    if state.keeps_chronicles {
+        runtime.chronicle();
+    }
+    state.runtimes.insert(partition, runtime.clone());
     Shown { site: site.clone(), runtime }
 }
 
@@ -171,6 +187,11 @@ impl Runtime {
         let (turn, posse) = (self.0.large_reads.clone().acquire_owned().await, self.posse().clone());
         let done = tokio::task::spawn_blocking(move || (work(&posse), turn).0).await;
         done.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    }
+
+    /// The first call starts it.
+    pub(crate) fn chronicle(&self) -> &Arc<Chronicle> {
+        self.0.chronicle.get_or_init(|| Chronicle::start(self.posse()))
     }
 
     pub(crate) async fn feed(&self) -> Result<&Feed, Problem> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use posse_engine::api::{
+use posse_engine::api::{Occupancy, 
     Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, QueueStatus, Reason, ScaleUp,
     Snapshot, Usage, UsageQuery, UsageRow, WindowStatus,
 };
@@ -205,6 +205,12 @@ impl Posse {
     /// The nodes and what is on them, as plugins see it. It costs a pointer for each 256 nodes.
     pub fn cluster(&self) -> Call<'_, Cluster> {
         Call::new(self.request(1, Request::Cluster))
+    }
+
+    /// The same with the claims on it, for the dashboard.
+    #[doc(hidden)]
+    pub fn occupancy(&self) -> Call<'_, Occupancy> {
+        Call::new(self.request(1, Request::Occupancy))
     }
 
     /// Why a gang waits, with a table of what each domain has for it, and its start in [`Posse::recent_forecast`].

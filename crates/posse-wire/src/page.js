@@ -29,13 +29,14 @@ function colorOf(name) {
   return `oklch(${0.52 + (hash % 3) * 0.06} 0.13 ${(hash * 137.508) % 360})`;
 }
 
-/** The two largest units, as in `1h30m`. */
+/** As in `1h30m`. From a day on it has three units, so that it still tells the minute. */
 function duration(seconds) {
-  if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)}s`;
+  if (seconds < 59.5) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)}s`;
   const whole = Math.round(seconds);
   const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "m"], [whole % 60, "s"]];
   const first = parts.findIndex(([amount]) => amount >= 1);
-  return parts.slice(first, first + 2).filter(([amount]) => amount >= 1).map(([amount, unit]) => Math.floor(amount) + unit).join("");
+  const shown = parts.slice(first, Math.max(3, first + 2));
+  return shown.filter(([amount]) => amount >= 1).map(([amount, unit]) => Math.floor(amount) + unit).join("");
 }
 
 const BINARY_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];

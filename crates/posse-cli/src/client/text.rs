@@ -116,7 +116,7 @@ pub(super) fn submitted(Submitted { nodes, gangs, first }: &Submitted, f: &mut F
 }
 
 pub(super) fn gang(
-    Gang { row, tasks, draining, evicted, stops_at, retry_at, nodes, .. }: &Gang,
+    Gang { row, tasks, draining, stops_at, retry_at, nodes, .. }: &Gang,
     f: &mut Formatter<'_>,
 ) -> Result {
     line(
@@ -149,7 +149,7 @@ pub(super) fn gang(
     for (time, what) in [(stops_at, "Its time limit stops it"), (retry_at, "It is retried")] {
         time.iter().try_for_each(|time| line(f, &format!("{what} in {}.", between(now(), time.0))))?;
     }
-    evicted.iter().try_for_each(|of| {
+    row.evicted.iter().try_for_each(|of| {
         line(f, &format!("It was last evicted {} ago: {}.", between(of.t.0, now()), of.message))
     })?;
     row.reason.iter().try_for_each(|reason| line(f, &format!("It waits: {reason}")))?;

@@ -54,7 +54,7 @@ pub use setup::Policies;
 pub use status::Published;
 pub(crate) use victim_bounds::Severity;
 
-use crate::api::{Change, Event, EventKind, GangStatus, Snapshot};
+use crate::api::{Occupancy, ReservedRoom, Change, Event, EventKind, GangStatus, Snapshot};
 use crate::ids::GangId;
 use crate::queue::QueueLog;
 use crate::quota::Accounts;
@@ -167,6 +167,25 @@ impl Record {
     /// The cluster, which is cheap to clone.
     pub fn cluster(&self) -> &Cluster {
         &self.nodes.store
+    }
+
+    /// The cluster with the claims on it.
+    pub fn occupancy(&self) -> Occupancy {
+        let tasks = |kind| self.claims.all(kind).flat_map(|claim| &claim.tasks).cloned();
+        let reserved = |(gang, reservation): (GangId, &Reservation)| ReservedRoom {
+            gang: self.gangs[gang].name().clone(),
+            start: if let Start::At(time) = reservation.start { Some(time) } else { None },
+            nodes: reservation.nodes.iter().collect(),
+        };
+        Occupancy {
+            time: self.now,
+            cluster: self.cluster().clone(),
+            draining: tasks(ClaimKind::Drain).collect(),
+            promised: tasks(ClaimKind::Promise).chain(tasks(ClaimKind::BackOff)).collect(),
+            in_maintenance: self.nodes.maintenance.under_way.clone(),
+            overfull: self.cluster().nodes().iter().filter(|node| self.nodes.store.is_overfull(*node)).collect(),
+reservations: self.claims.reservations().map(reserved).collect(),
+        }
     }
 
     /// The maintenance windows that have not ended.

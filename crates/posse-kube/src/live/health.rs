@@ -1,6 +1,6 @@
 //! The probes and the metrics.
 
-use axum::Router;
+
 use posse_http::Site;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -17,12 +17,7 @@ pub(super) async fn follow(site: Site, mut is_in_touch: watch::Receiver<bool>) {
 
 /// They need no token, and so may listen where the other routes do not.
 pub(super) async fn serve(listener: TcpListener, site: Site) {
-    let all = site.router();
-    let probes = Router::new()
-        .route("/healthz", axum::routing::get_service(all.clone()))
-        .route("/readyz", axum::routing::get_service(all.clone()))
-        .route("/metrics", axum::routing::get_service(all));
-    if let Err(error) = axum::serve(listener, probes).await {
+    if let Err(error) = axum::serve(listener, posse_http::extend::probes(&site)).await {
         tracing::error!("the health checks have stopped: {error}");
     }
 }

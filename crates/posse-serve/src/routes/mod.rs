@@ -33,7 +33,8 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
     let api = [nodes::add, gangs::add, queues::add, tokens::add, usage::add, planning::add]
         .iter()
         .fold(api, |api, add| add(api));
-    extend::finish(api, site).layer(Extension(desk)).layer(Extension(Budget::default()))
+    let stored_usage = Extension(usage::for_dashboard(desk.clone()));
+extend::finish(api, site).layer(stored_usage).layer(Extension(desk)).layer(Extension(Budget::default()))
 }
 
 fn post(path: &'static str, summary: &'static str) -> Operation {

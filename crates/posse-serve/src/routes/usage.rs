@@ -1,12 +1,17 @@
+use std::sync::Arc;
+
 use axum::Json;
 use axum::http::Method;
 use axum::response::IntoResponse;
+use futures_util::FutureExt;
 use posse::{Invalid, Time, Usage, UsageBy, UsageQuery};
-use posse_engine::api::UsageSum;
-use posse_http::extend::{Answer, Api, Operation, Params, Problem, refuse};
+use posse_engine::api::{Spell, UsageSum};
+use posse_http::extend::{Answer, Api, Operation, Params, Problem, StoredUsage, UsageChart, refuse};
 use posse_wire::period::parse_instant;
 
 use super::AtDesk;
+use crate::desk::Desk;
+use crate::store::SpellRange;
 
 pub(super) fn add(api: Api) -> Api {
     let about = Operation::new(Method::GET, "/v1/usage", "Sum up what gangs have used, lost and waited")
@@ -43,12 +48,34 @@ async fn usage(desk: AtDesk, params: Params) -> Answer {
     let (query, from) = read_query(&params)?;
     let range = desk.read(move |store, _| store.spell_range(from)).await?;
     let mut sum = UsageSum::new(query, range.kept_from, range.now);
-    range.open.open_spells(range.now).for_each(|spell| sum.add(&spell));
+    each_spell(&desk, range, |spell| sum.add(spell)).await?;
+    Ok(Json(sum.finish()).into_response())
+}
+
+/// Lets the dashboard draw usage from the database, which outlasts a restart.
+pub(super) fn for_dashboard(desk: Desk) -> StoredUsage {
+    StoredUsage(Arc::new(move |chart| fill(desk.clone(), chart).boxed()))
+}
+
+async fn fill(desk: Desk, mut chart: UsageChart) -> Result<UsageChart, Problem> {
+    let (from, _) = chart.period();
+    let range = desk.read(move |store, _| store.spell_range(from)).await?;
+    chart.set_kept_from(range.kept_from);
+    let add = |spell: &Spell| {
+        let thousandths = spell.uses.get(chart.resource()).copied().unwrap_or(0.0);
+        chart.add(&spell.queue, spell.from, spell.to, thousandths / 1000.0);
+    };
+    each_spell(&desk, range, add).await?;
+    Ok(chart)
+}
+
+async fn each_spell(desk: &Desk, range: SpellRange, mut visit: impl FnMut(&Spell)) -> Result<(), Problem> {
+    range.open.open_spells(range.now).for_each(|spell| visit(&spell));
     let (mut first, last) = range.ids.into_inner();
     while first <= last {
         let spells = desk.read(move |store, _| store.spells(first..=last)).await?;
         first = spells.last().map_or(last, |(id, _)| *id) + 1;
-        spells.iter().for_each(|(_, spell)| sum.add(spell));
+        spells.iter().for_each(|(_, spell)| visit(spell));
     }
-    Ok(Json(sum.finish()).into_response())
+    Ok(())
 }

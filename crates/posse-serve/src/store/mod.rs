@@ -10,6 +10,8 @@ mod seal;
 mod tokens;
 mod usage;
 
+pub(crate) use usage::SpellRange;
+
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;

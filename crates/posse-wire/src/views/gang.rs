@@ -35,6 +35,12 @@ pub struct GangRow {
     /// Its latest failure. If it has failed, or was cancelled for another gang's sake, this says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// Its latest eviction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evicted: Option<Eviction>,
+    /// When it will be evicted, unless what it lost has been placed again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair_by: Option<Seconds>,
     /// How many of its tasks run.
     pub running: usize,
     /// Why it is below its minimum.
@@ -59,7 +65,9 @@ impl GangRow {
             ended: status.ended.map(seconds),
             attempts: status.attempts,
             failure: status.failure.as_ref().map(Failure::of),
-            running: status.tasks.len(),
+            evicted: status.evicted.as_ref().map(Eviction::of),
+repair_by: status.repair_by.map(seconds),
+running: status.tasks.len(),
             reason: reason.filter(|_| status.is_waiting).map(Reason::to_string),
             outlook: Outlook::default(),
         }
@@ -82,6 +90,9 @@ pub struct GangPage {
     /// How many gangs are in each state, whether or not they match.
     #[schemars(with = "BTreeMap<String, usize>")]
     pub states: BTreeMap<GangState, usize>,
+    /// How many gangs are below their minimum, whether or not they match. One that is being repaired is `running` too.
+    #[serde(default)]
+    pub waiting: usize,
 }
 
 /// A gang with its tasks.
@@ -97,12 +108,6 @@ pub struct Gang {
     pub tasks: Vec<Task>,
     /// Its evicted, cancelled and shrunk tasks, which still hold their room.
     pub draining: Vec<Task>,
-    /// Its latest eviction.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub evicted: Option<Eviction>,
-    /// When it will be evicted, unless what it lost has been placed again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repair_by: Option<Seconds>,
     /// When its time limit will stop it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stops_at: Option<Seconds>,
@@ -147,22 +152,22 @@ pub struct Eviction {
     pub message: String,
 }
 
+impl Eviction {
+    fn of(evicted: &posse::Evicted) -> Self {
+        let (t, cause) = (seconds(evicted.time), word(evicted.cause));
+        Self { t, cause, r#for: evicted.taker.clone(), message: evicted.to_string() }
+    }
+}
+
 impl Gang {
-    /// As for [`GangRow::of`].
+/// As for [`GangRow::of`].
     pub fn of(status: &GangStatus, reason: Option<&Reason>) -> Self {
-        let evicted = status.evicted.as_ref().map(|evicted| Eviction {
-            t: seconds(evicted.time),
-            cause: word(evicted.cause),
-            r#for: evicted.taker.clone(),
-            message: evicted.to_string(),
-        });
         Self {
             row: GangRow::of(status, reason),
             reason_detail: reason.filter(|_| status.is_waiting).and_then(|of| serde_json::to_value(of).ok()),
             tasks: Task::all(&status.tasks),
             draining: Task::all(&status.draining),
-            evicted,
-            repair_by: status.repair_by.map(seconds),
+            
             stops_at: status.stops_at.map(seconds),
             retry_at: status.retry_at.map(seconds),
             nodes: status.nodes.clone(),
