@@ -15,9 +15,7 @@ fn main() {
     let mut trials = Vec::new();
     for (suite, variable, python) in suites {
         if python.is_none() {
-            eprintln!(
-                "{variable} is not set, so tests/{suite} is skipped. docs/architecture.md has the steps."
-            );
+            eprintln!("{variable} is not set, so tests/{suite} is skipped. CONTRIBUTING.md has the steps.");
         }
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests").join(suite);
         let names = std::fs::read_dir(&folder)
