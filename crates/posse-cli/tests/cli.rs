@@ -22,19 +22,19 @@ fn stdout(args: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// `tests/http/test_manual.py` runs all of the README's commands, but needs Python.
 #[test]
 fn the_readme_shows_what_the_commands_print() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap().replace("\r\n", "\n");
-    for args in [&["simulate", SCENARIO][..], &["explain", SCENARIO, "train-1"]] {
-        let shown = format!("$ posse {}\n{}", args.join(" "), stdout(args));
-        assert!(readme.contains(&shown), "the README should have:\n{shown}");
-    }
+    let args = ["explain", SCENARIO, "train-1"];
+    let shown = format!("$ posse {}\n{}", args.join(" "), stdout(&args));
+    assert!(readme.contains(&shown), "the README should have:\n{shown}");
 }
 
 #[test]
 fn the_pages_show_what_their_scenarios_print() {
-    let pages = ["docs/queues.md", "docs/eviction.md", "docs/planning.md", "docs/devices.md"]
-        .map(|page| fs::read_to_string(root().join(page)).unwrap());
+    let pages = ["queues", "eviction", "planning", "devices", "jobs", "troubleshooting"]
+        .map(|page| fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap());
     let page = pages.concat().replace("\r\n", "\n");
     let commands: Vec<_> = page.split("```console\n$ posse ").skip(1).collect();
     for (command, shown) in
