@@ -1,12 +1,17 @@
-"""The tutorial and the examples of docs/kubernetes.md, as they are written."""
+"""The tutorial and the examples of docs/kubernetes.md, and the README's use of kubectl, as they are written."""
 
 import json
 import re
 import shlex
+import sys
+from contextlib import closing
 
-from harness import ROOT, operators
+from harness import POSSE, ROOT, operators, output_of
 from harness.manifests import node, nodes
 from harness.scene import Suite, expect
+
+sys.path.append(str(ROOT / "tests"))
+import manual
 
 suite = Suite()
 load_tests = suite.load
@@ -51,6 +56,22 @@ def the_tutorial_shows_what_it_says(scene):
             return all(re.search(pattern, output) for pattern in patterns)
 
         scene.until(f"`kubectl {command}` shows {shown}", shows)
+
+
+@suite.story
+def the_readme_previews_a_cluster(scene):
+    """No scheduler runs, so a Job's pods are pending in the dump."""
+    scene.create(*nodes(a=1))
+    kubectl(scene, "apply", "-f", "examples/kubernetes/hello.yaml")
+    scene.until("the Job has its pods", lambda: len(scene.ever()) == 3)
+    plane = scene.cluster.plane
+    programs = {"posse": [POSSE], "kubectl": [plane.bin / "kubectl", f"--kubeconfig={plane.kubeconfig}"]}
+    with closing(manual.Terminal(programs)) as terminal:
+        for step in (step for page in manual.PAGES for step in manual.steps_of(page) if step.needs_cluster):
+            terminal.run(step)
+        preview = json.loads(output_of(POSSE, "replay", "kube", terminal.folder / "dump.json", "--output", "json"))
+    expect(len(preview["bound"]) == 3, f"the preview binds the three pods: {preview}")
+    expect(not scene.bound(""), "the cluster is as it was")
 
 
 @suite.story
