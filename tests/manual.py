@@ -20,6 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ("README.md", "docs/tutorial.md")
 TIMEOUT = 60
+# How long a server or an agent may take to bring about what a page shows.
+PATIENCE = 30
 ADDRESS = "http://127.0.0.1:7700"
 
 # The commands that install or build. Each is left to this line of .ci/run.
@@ -29,6 +31,7 @@ CI_STEPS = {
     "cargo run --example tokio_service": "for example in examples/*.rs; do",
     "pip install .": "target/ci-venv/bin/pip install --quiet --disable-pip-version-check --force-reinstall .",
 }
+REFUSAL = "echo 'no test runs this: name the step of .ci/run in CI_STEPS' >&2; exit 1"
 # Blocks that hold no commands. tests/python runs those of Python.
 OTHER_LANGUAGES = {"python", "rust", "toml"}
 # These only read, and what they show may take an agent a moment.
@@ -100,8 +103,7 @@ class Terminal:
             shutil.copytree(ROOT / name, self.folder / name)
         commands.mkdir()
         for name in {"cargo", "curl", "docker", "helm", "kubectl", "pip", *programs}:
-            refusal = f"echo 'no test runs this: name the step of .ci/run in CI_STEPS' >&2; exit 1 # {name}"
-            script = f'exec {shlex.join(map(str, programs[name]))} "$@"' if name in programs else refusal
+            script = f'exec {shlex.join(map(str, programs[name]))} "$@"' if name in programs else REFUSAL
             (commands / name).write_text(f"#!/bin/sh\n{script}\n")
             (commands / name).chmod(0o755)
         env = {"PATH": f"{commands}:{os.defpath}", "HOME": str(self._home), "POSSE_SERVER": "http://127.0.0.1:0"}
@@ -120,7 +122,7 @@ class Terminal:
         is_server = step.command.startswith("posse serve ")
         is_in_background = step.command.endswith("&")
         command = step.command.replace("posse serve ", "posse serve --listen 127.0.0.1:0 ", is_server)
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + PATIENCE
         status, log = self._type(command)
         while True:
             output = log.read_text(encoding="utf-8")

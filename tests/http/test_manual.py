@@ -48,14 +48,14 @@ class Commands(unittest.TestCase):
             "```sh\nposse simulate examples/missing.toml\n```\n": "exited with 2",
             "```sh\nposse simulate examples/missing.toml | cat\n```\n": "exited with 2",
             "1. Then:\n   ```sh\n   posse simulat\n   ```\n": "exited with 2",
-            "```sh\nposse serve --config missing.toml &\n```\n": "missing.toml",
+            "```sh\nposse serve --config missing.toml &\n```\n": "and printed",
             "```sh\ncargo bench\n```\n": "no test runs this",
             "```bash\nposse --help\n```\n": "is not run",
             "```\nposse --help\n```\n": "is not run",
             "Then:\n\n    posse --help\n": "in no fenced block",
         }
         for page, words in pages.items():
-            with self.subTest(page), patch.object(manual, "TIMEOUT", 3), self.assertRaisesRegex(AssertionError, words):
+            with self.subTest(page), patch.object(manual, "PATIENCE", 1), self.assertRaisesRegex(AssertionError, words):
                 follow(steps_in(page))
 
 
