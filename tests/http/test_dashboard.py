@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 sys.path.append(str(Path(__file__).parents[1] / "browser"))
 from chromium import HOSTILE, NARROW, WIDE, BrowserTest
 
+HOUR = 3600
 WITHIN = {"topology": {"required": "ib", "preferred": "rack"}}
 # The colour at a height of the map's only node, from 0 at its bottom to 1.
 COLOR_AT = """(canvas, height) => [...canvas.getContext("2d").getImageData(8, 26 * (1 - height), 1, 1).data].join()"""
@@ -57,7 +58,7 @@ class DashboardTest(BrowserTest, ServeTest):
                     gang(56, name="pretrain-large", queue="language", estimate="2d", **WITHIN),
                     gang(12, name="ablation", queue="vision", estimate="4h", **WITHIN),
                     gang(4, role={"selector": {"model": "b200"}}, name="eval", queue="vision"))
-        server.ok("POST", "/v1/maintenance", {"labels": {"ib": "e", "rack": "r5"}, "from": "3h", "until": "5h"})
+        server.ok("POST", "/v1/maintenance", {"labels": {"ib": "e", "rack": "r5"}, "from": time.time() + 3 * HOUR, "until": time.time() + 5 * HOUR})
         return server
 
 
@@ -165,7 +166,7 @@ class Gangs(DashboardTest):
         server.batch(nodes=[node() | {"name": "n", "count": 2}])
         self.submit(server, gang(2, name="low", grace=0, retries=1))
         time.sleep(0.01)  # Nothing is evicted in the millisecond of its start.
-        self.submit(server, gang(name="high", priority=1))
+        self.submit(server, gang(name="high", priority=1, grace=0))
         self.page.goto(f"{server.url}/#search=low")
         self.shows("#gangs", re.compile("Evicted .* ago: preempted by high"))
         self.open_gang("low")
@@ -187,7 +188,7 @@ class Gangs(DashboardTest):
         server.batch(nodes=[node() | {"name": "n", "count": 3}])
         self.submit(server, gang(3, name="elastic", role={"min": 1}, grace=0))
         time.sleep(0.01)
-        self.submit(server, gang(name="high", priority=1))
+        self.submit(server, gang(name="high", priority=1, grace=0))
         self.page.goto(f"{server.url}/#gang=elastic")
         self.shows(".steps", "Evicted in part, 1 of 3 tasks: preempted by high")
         server.kill()
@@ -265,12 +266,12 @@ class Planning(DashboardTest):
         server.batch(nodes=[node() | {"name": "n", "count": 2}, node(gpu=0) | {"name": "spare"}])
         self.submit(server, gang(2, name="now", estimate="2h"), gang(2, name="next", estimate="2h"),
                     gang(2, name="later", estimate="1h"), gang(3, name="never"))
-        server.ok("POST", "/v1/maintenance", {"node": "spare", "from": "3h", "until": "4h"})
+        server.ok("POST", "/v1/maintenance", {"node": "spare", "from": time.time() + 3 * HOUR, "until": time.time() + 4 * HOUR})
         self.page.goto(server.url)
         expect(self.page.locator("#timeline li")).to_contain_text([
             re.compile("next.*starts in (2h|1h59m).*2 nodes reserved for it"), re.compile("later.*starts in (4h|3h59m)"),
             re.compile("never.*no start in sight"), re.compile("Maintenance of spare.*begins in (3h|2h59m)")])
-        # The axis reaches half as far again as the last start.
+        expect(self.page.locator("#timeline .axis span")).to_have_text(["now", "in 2h", "in 4h", "in 6h"])
         axis = self.page.locator("#timeline .track").first.bounding_box()
         for selector, start, hours in [("reserved", 0, 2), ("runs", 2, 2), ("maintenance", 3, 1)]:
             box = self.page.locator(f"#timeline .track .{selector}").first.bounding_box()

@@ -19,7 +19,7 @@ class Dashboard(BrowserTest, YunikornTest):
         self.shows("#stale", "waiting for a resource manager")
 
         self.register(json.dumps({"partitions": [partition(leaf("a")), partition(leaf("z"), name="gpu")]}))
-        self.open()
+        self.open("Node", "Application", "Allocation")
         self.add_node("n", 4)
         self.submit("app")
         self.ask("app-0", size=3)

@@ -35,10 +35,11 @@ fn gang_table<'a>(
             gang.state.to_string(),
             age.to_string(),
             gang.running.to_string(),
-            gang.outlook
-                .expected_start
-                .map(|start| format!("in {}", between(now(), start.0)))
-                .unwrap_or_default(),
+            match (gang.outlook.expected_start, gang.outlook.forecast_at) {
+                (Some(start), _) => format!("in {}", between(now(), start.0)),
+                (None, Some(_)) => "never".to_owned(),
+                (None, None) => String::new(),
+            },
             reason,
         ]
     };

@@ -9,7 +9,7 @@ pub fn write_scale_up(of: &ScaleUp, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let nodes: usize = of.gangs.iter().flat_map(|gang| &gang.nodes).map(|nodes| nodes.count as usize).sum();
     match of.gangs.len() {
         0 => writeln!(f, "No gang would start with more nodes.")?,
-        gangs => writeln!(f, "{} more would start {}.", count(nodes, "node"), count(gangs, "gang"))?,
+        gangs => writeln!(f, "{} would start {}.", count(nodes, "more node"), count(gangs, "gang"))?,
     }
     let domain = |nodes: &NewNodes| match &nodes.domain {
         Some(domain) => domain.to_string(),

@@ -102,7 +102,7 @@ function queueParts(queue) {
   return [
     paragraph("facts", faint(separated([queue.state, `weight ${queue.weight}`, queue.parent && el("span", {}, "below ", panelLink("queue", queue.parent))]))),
     ...queue.warnings.map((text) => el("p", { className: "warn" }, text)),
-    paragraph("gangs", searchLink(queue.name, count(queue.running + queue.waiting, "live gang")), `, of which ${amount(queue.running)} on nodes.`),
+    paragraph("gangs", searchLink(queue.name, count(queue.running + queue.waiting, "live gang")), `, of which ${amount(queue.running)} placed.`),
     resources.length ? wide("quotas", keyedTable(["Resource", ...QUOTA_HEADINGS], resources, (name) => name, cellsOf)) : null,
     keyed("usage", note("The chart of usage now shows this queue.")),
   ];

@@ -65,9 +65,10 @@ function showFreshness() {
   const { askedAt, failure } = freshness;
   const age = askedAt === null ? 0 : Date.now() - askedAt;
   const isStale = $("sign-in").hidden && (failure !== null || age > STALE_MS);
-  const figures = askedAt === null ? "There are no figures yet" : `These figures are ${duration(Math.round(age / 1000))} old`;
-  let notice = `Not live. ${figures}: ${failure ?? "the server has not answered yet"}. Trying again.`;
-  if (!$("live").checked) notice = `Paused. ${figures}.`;
+  // A screen reader should not announce each second of the age.
+  const figures = el("span", { ariaLive: "off" }, askedAt === null ? "There are no figures yet" : `These figures are ${duration(Math.round(age / 1000))} old`);
+  const cause = failure ?? "the server has not answered yet";
+  const notice = $("live").checked ? ["Not live. ", figures, `: ${cause}. Trying again.`] : ["Paused. ", figures, "."];
   setNotice("stale", isStale ? notice : null);
   document.body.classList.toggle("is-stale", isStale && $("live").checked);
 }

@@ -37,7 +37,7 @@ function showQueues({ items }) {
     { queue, resource, isPool: false },
     ...poolsOf(queue, resource).map((pool) => ({ queue, resource: pool, isPool: true })),
   ]);
-  const headings = ["Queue", "#Gangs on nodes", "#Other gangs", ...QUOTA_HEADINGS, resource && `Of all ${resource}`];
+  const headings = ["Queue", "#Placed gangs", "#Unplaced gangs", ...QUOTA_HEADINGS, resource && `Of all ${resource}`];
   const keyOf = (row) => `${row.queue.name}\n${row.resource}`;
   patch($("queues"), rows.length ? keyedTable(headings, rows, keyOf, (row) => queueCells(row, capacity)) : note("No queue matches."));
   const legend = [["var(--accent)", "usage, with what is promised"], ["var(--warn)", "usage above the share"], ["var(--text)", "deserved share"]];

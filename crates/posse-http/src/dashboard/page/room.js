@@ -67,7 +67,7 @@ const foundPager = new Pager($("found-pager"), 20, () => showFoundNodes());
 function showFoundNodes() {
   $("found").hidden = !chosen("search").trim();
   const page = foundPager.pageOf(map.layout.cells.filter(({ flags }) => flags & FLAGS.found));
-  const item = ({ name, room }) => keyed(name, el("li", {}, panelLink("node", name, name, faint(` ${amount(room)} free`))));
+  const item = ({ name, room }) => keyed(name, el("li", {}, panelLink("node", name, name, faint(` · ${amount(room)} free`))));
   patch($("found-count"), page.total ? `${count(page.total, "node")} found` : "No node matches.");
   patch($("found-nodes"), page.items.map(item));
   foundPager.show(page);

@@ -35,7 +35,7 @@ function usageChart(bands, label) {
 
 function usageParts({ from, to, bands }, { resource, queue }) {
   const subject = `${queue ? `Queue ${queue}` : "All queues"}, since ${clock(from)}`;
-  if (!bands.length) return [note(`${subject}: no ${resource} was used.`)];
+  if (!bands.length) return [note(`${subject}: ${resource ? `no ${resource}` : "nothing"} was used.`)];
   const { chart, peak } = usageChart(bands, `Usage of ${resource} over time. The table below has the sums.`);
   const all = bands.reduce((sum, { hours }) => sum + hours, 0);
   const cellsOf = (band, at) => [
