@@ -42,7 +42,7 @@ pub(crate) enum Command {
         override_usage = "posse explain GANG [--server URL]\n       posse explain SCENARIO GANG\n       posse explain --kube DUMP NAMESPACE/POD"
     )]
     Explain(Explain),
-    /// Run a public workload trace, or a Kubernetes cluster's objects
+    /// Run your own jobs from a CSV file or from Slurm, a public trace, or a Kubernetes cluster's objects
     #[command(subcommand)]
     Replay(Trace),
     /// Schedule the pods of a Kubernetes cluster
@@ -131,7 +131,7 @@ pub(crate) enum Command {
     },
     /// Print the TOML for Volcano's or YuniKorn's configuration, and warn of what has no equivalent
     Convert {
-        /// A volcano-scheduler.conf or a queues.yaml, or the ConfigMap that holds one
+        /// A volcano-scheduler.conf or a queues.yaml, or a ConfigMap or Helm values that hold one
         file: PathBuf,
         /// The partition of a queues.yaml [default: the first]
         #[arg(long, value_name = "NAME")]
@@ -151,9 +151,21 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Trace {
+    /// Run the jobs in a CSV file, and compare their waits with those that it records
+    #[command(
+        after_help = "The fields of a job: name, submit, start, end, duration, wait, limit, nodes, gpus, cpus, memory, gpus-per-node, \
+                      cpus-per-node, memory-per-node, model, partition, queue, user, priority.\n\
+                      Those of a node: node-name, node-count, node-gpus, node-cpus, node-memory, node-gres, node-model, node-partition, node-state."
+    )]
+    Jobs(Box<crate::replay::Log>),
+    /// Run the jobs that Slurm's sacct printed, and compare their waits with those that they had
+    #[command(after_help = "To make the files:\n  \
+        sacct -a -X -P -S 2026-03-01 -o JobID,User,Account,Partition,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ReqTRES,AllocTRES > sacct.txt\n  \
+        scontrol show node > nodes.txt")]
+    Slurm(Box<crate::replay::Log>),
     /// Show what posse would bind, evict and leave waiting in a Kubernetes cluster
     Kube {
-        /// The output of `kubectl get nodes,pods,... -A -o json`
+        /// The output of `kubectl get nodes,pods,... -A -o json` or `-o yaml`, which may be a .gz
         dump: PathBuf,
         /// Stand in for this scheduler; may be repeated [default: every one that has a pod to place]
         #[arg(long, value_name = "NAME")]
@@ -179,9 +191,9 @@ pub(crate) enum Trace {
     },
     /// Run a log in the Standard Workload Format
     Swf {
-        /// The log, not compressed
+        /// The log, which may be a .gz
         log: PathBuf,
-        /// The size of the machine [default: the header's MaxProcs]
+        /// The size of the machine [default: the header's MaxProcs, or else its MaxNodes]
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         processors: Option<u32>,
         #[command(flatten)]
@@ -279,7 +291,7 @@ pub(crate) struct Explain {
     /// Look at this instant and not at the last
     #[arg(long, value_name = "TIME", requires = "name")]
     pub(crate) until: Option<Seconds>,
-    /// Read the output of `kubectl get ... -A -o json`
+    /// Read the output of `kubectl get ... -A -o json` or `-o yaml`
     #[arg(long, conflicts_with = "until", requires = "name")]
     pub(crate) kube: bool,
     /// With --kube, stand in for this scheduler and the pod's [default: every one that has a pod to place]

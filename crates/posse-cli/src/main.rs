@@ -5,6 +5,7 @@ mod client;
 mod error;
 mod kube;
 mod output;
+mod replay;
 mod service;
 mod simulate;
 mod what_if;
@@ -14,7 +15,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use posse_sim::traces::{Itp, Swf};
+use posse_sim::traces::{Itp, JobLog, Swf};
 use tracing_subscriber::EnvFilter;
 
 use args::{Cli, Command, Explain, FileKind, Trace};
@@ -72,6 +73,8 @@ fn run(command: Command) -> Result<(), Error> {
             ),
             Some(gang) => simulate::explain(&first, &gang, until, &options),
         },
+        Command::Replay(Trace::Jobs(args)) => replay::run(&args, JobLog::csv),
+        Command::Replay(Trace::Slurm(args)) => replay::run(&args, JobLog::sacct),
         Command::Replay(Trace::Kube { dump, scheduler_name, options }) => show(
             options.common.output,
             &kube::dump(dump, scheduler_name, options.config.as_deref(), &options.common).replay()?,

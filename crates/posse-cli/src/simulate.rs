@@ -69,7 +69,7 @@ pub(crate) fn pack(
 }
 
 /// Does the work once for each configuration.
-fn compare<T: Display + Serialize>(
+pub(crate) fn compare<T: Display + Serialize>(
     input: &Path,
     options: &Trial,
     forecasts: bool,

@@ -1,6 +1,6 @@
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::printable;
@@ -28,16 +28,38 @@ impl Source {
 
     /// The same, with another limit on the size.
     pub fn read_up_to(path: &Path, max_mib: u64) -> Result<Self, FileError> {
-        let name = path.display().to_string();
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| {
-                bytes.reserve_exact(file.metadata()?.len().min(max_mib << 20) as usize + 1);
-                file.take((max_mib << 20) + 1).read_to_end(&mut bytes)
-            })
-            .map_err(|error| FileError::whole(&name, format!("cannot read the file: {error}")))?;
+        let read = File::open(path).and_then(|file| {
+            bytes.reserve_exact(file.metadata()?.len().min(max_mib << 20) as usize + 1);
+            file.take((max_mib << 20) + 1).read_to_end(&mut bytes)
+        });
+        Self::from_file(path, read.map(|_| bytes), max_mib, "the file")
+    }
+
+    /// The same, through gzip if the name ends in `.gz`. A small file may then hold much, so that has a limit too.
+    #[cfg(feature = "gzip")]
+    pub fn read_unpacked(path: &Path, max_mib: u64) -> Result<Self, FileError> {
+        const MAX_UNPACKED_MIB: u64 = 1024;
+        if !path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) {
+            return Self::read_up_to(path, max_mib);
+        }
+        let (max_mib, mut bytes) = (max_mib.min(MAX_UNPACKED_MIB), Vec::new());
+        let read = File::open(path).and_then(|file| {
+            flate2::read::MultiGzDecoder::new(file).take((max_mib << 20) + 1).read_to_end(&mut bytes)
+        });
+        Self::from_file(path, read.map(|_| bytes), max_mib, "the file's gzip content")
+    }
+
+    fn from_file(
+        path: &Path,
+        read: io::Result<Vec<u8>>,
+        max_mib: u64,
+        what: &str,
+    ) -> Result<Self, FileError> {
+        let name = path.display().to_string();
+        let bytes = read.map_err(|error| FileError::whole(&name, format!("cannot read {what}: {error}")))?;
         if bytes.len() as u64 > max_mib << 20 {
-            return Err(FileError::whole(&name, format!("the file is above the limit of {max_mib} MiB")));
+            return Err(FileError::whole(&name, format!("{what} is above the limit of {max_mib} MiB")));
         }
         let source = Self::from_bytes(&name, &bytes);
         match source.text.find('\0') {
@@ -80,6 +102,28 @@ impl Source {
             caret: column - skipped,
         };
         FileError { place: Some(Box::new(place)), ..self.error(cause) }
+    }
+
+    /// An error that points at a byte of `inner`, which is the YAML string under `key` that begins at `start`.
+    pub fn error_inside(
+        &self,
+        key: &str,
+        start: usize,
+        inner: &str,
+        offset: usize,
+        cause: impl Display,
+    ) -> FileError {
+        let (before, after) = inner.split_at(inner.floor_char_boundary(offset));
+        let (line, rest) = (before.matches('\n').count(), after.lines().next().unwrap_or_default());
+        // A block string starts at its first line of text, and keeps its lines but for their indentation.
+        let skipped = inner.lines().take_while(|line| line.trim().is_empty()).count();
+        let mut lines = self.text.get(start..).unwrap_or_default().split_inclusive('\n');
+        let passed: usize = lines.by_ref().take(line.saturating_sub(skipped)).map(str::len).sum();
+        let left = lines.next().and_then(|line| line.trim_end().strip_suffix(rest.trim_end()));
+        match left.filter(|_| !rest.trim().is_empty()) {
+            Some(left) => self.error_at(start + passed + left.len(), cause),
+            None => self.error_at(start, format!("in line {} of `{key}`: {cause}", line + 1)),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{Conversion, Error, volcano_conf};
 /// A Job's controller may back off for six minutes before it replaces a pod.
 const REPAIR_TIMEOUT: std::time::Duration = std::time::Duration::from_mins(10);
 
-/// Reads a `volcano-scheduler.conf`, or the ConfigMap that holds one, and gives posse's TOML for it.
+/// Reads a `volcano-scheduler.conf`, or a ConfigMap or Helm values that hold one, and gives posse's TOML for it.
 ///
 /// # Errors
 /// [`Error::File`], which names the line.

@@ -142,6 +142,17 @@ fn name_is_taken(gang: &str) -> Invalid {
         .under("name")
 }
 
+/// A URL takes these two for steps along its path, so no client could name what is called so.
+///
+/// Only new names are held to this, since a record may have them from before.
+pub(crate) fn check_new_name(name: &str, key: &str) -> Result<(), Refusal> {
+    if [".", ".."].contains(&name) {
+        let cause = format!("`{name}` cannot be part of a URL's path; choose another name");
+        return Err((StatusCode::UNPROCESSABLE_ENTITY, Invalid::new(cause).under(key)));
+    }
+    Ok(())
+}
+
 fn refuse(status: StatusCode, invalid: Invalid, place: Place) -> Problem {
     Problem::at(status, &place.into_iter().fold(invalid, |invalid, (key, at)| invalid.under_item(key, at)))
 }
@@ -176,6 +187,9 @@ impl<'a> Draft<'a> {
             Order::Node(update) => {
                 let known = self.nodes.get(update.node.name()).or(self.state.leases.lost(update.node.name()));
                 self.caller.check_node(&update, known.is_some_and(posse::Node::is_cordoned))?;
+                if known.is_none() {
+                    check_new_name(update.node.name(), "name")?;
+                }
                 self.done.nodes.push((update.node.name().clone(), true));
                 self.changes.push(Change::upsert_node(self.nodes.put(update)));
                 Ok(())
@@ -201,6 +215,7 @@ impl<'a> Draft<'a> {
             let is_repeat = stored_gang(&first, &name).is_ok_and(|first| first == gang);
             return if is_repeat { Ok(()) } else { Err((StatusCode::CONFLICT, name_is_taken(&name))) };
         }
+        check_new_name(&name, "name")?;
         let retries = gang.info().retries().unwrap_or(self.state.settings.serve.retries.0);
         self.done.bodies.gangs.insert(name, body);
         self.changes.push(Change::submit(gang.retries(retries)));
@@ -233,6 +248,9 @@ impl<'a> Draft<'a> {
                 self.done.has_changed_windows = true;
             }
             ChangeForm::CancelMaintenance { .. } => self.done.has_changed_windows = true,
+            ChangeForm::PutQueue { queue, .. } if self.state.settings.queues.get(queue).is_none() => {
+                check_new_name(queue, "queue")?;
+            }
             ChangeForm::RemoveGang { gang, .. } => {
                 self.news.note_stop(gang);
                 self.removed.insert(gang.clone());

@@ -1,4 +1,4 @@
-//! Runs scenarios and public traces through the real posse runtime, on a virtual clock.
+//! Runs scenarios, logs of jobs and public traces through the real posse runtime, on a virtual clock.
 //!
 //! ```
 //! use posse_sim::{Scenario, Simulator};

@@ -3,6 +3,7 @@
 mod explanation;
 mod list;
 mod replay;
+mod yaml;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +24,7 @@ const MAX_DUMP_MIB: u64 = 4096;
 /// An eviction that frees room for a gang which then evicts in turn is one more round.
 const MAX_EVICTION_ROUNDS: usize = 10_000;
 
-/// The output of `kubectl get nodes,pods,... -A -o json`. The same file always gives the same answers.
+/// The output of `kubectl get nodes,pods,... -A -o json`, or `-o yaml`. The same file always gives the same answers.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Dump {
@@ -123,7 +124,7 @@ impl Dump {
         let builder = Posse::builder().registry(self.registry.clone()).manual_clock().paused();
         let builder = self.threads.into_iter().fold(builder, posse::Builder::threads);
         let config = settings::load(self.config_file.as_deref().map(Source::read).transpose()?, &builder)?;
-        let source = Source::read_up_to(&self.path, MAX_DUMP_MIB)?;
+        let source = Source::read_unpacked(&self.path, MAX_DUMP_MIB)?;
         let items = list::items(&source)?;
 
         let mut names = self.names.clone();
@@ -137,7 +138,7 @@ impl Dump {
             }
         }
         let mut bridge = Bridge::new(names, config, builder, Default::default());
-        items.iter().for_each(|item| bridge.put(&item.object, item.json));
+        items.iter().for_each(|item| bridge.put(&item.object, &item.json));
         // A dump need not have the owners of its pods.
         for kind in Kind::all().filter(|kind| kind.is_owner()) {
             bridge.set_readable(kind, items.iter().any(|item| item.object.kind == kind));

@@ -1,4 +1,4 @@
-//! Reads the shape of a conf, from its own file or from a ConfigMap, and places errors in that file.
+//! Reads the shape of a conf, from its own file, a ConfigMap or Helm values, and places errors in that file.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -10,6 +10,8 @@ use serde_saphyr::{DuplicateKeyPolicy, MessageFormatter, Spanned, UserMessageFor
 
 pub(super) const TOP_KEYS: [&str; 4] = ["actions", "tiers", "configurations", "metrics"];
 const CONFIG_MAP_KEY: &str = "volcano-scheduler.conf";
+/// Volcano's chart has this under `custom`.
+const HELM_KEY: &str = "scheduler_config_override";
 const MAX_FILE_MIB: usize = 1;
 /// The YAML crate's own limit of 64 overflows a 2 MiB stack in a debug build.
 const MAX_DEPTH: usize = 16;
@@ -55,30 +57,12 @@ pub(super) fn read<T>(source: &Source, then: impl Fn(&Conf) -> Result<T, Fault>)
     }
     let locate = |fault: Fault| source.error_at(fault.offset, fault.cause);
     let documents = parse(source.text()).map_err(locate)?;
-    let listed = documents.iter().filter_map(|list| list.get("items")?.list("`items`").ok()).flatten();
-    let Some(held) =
-        documents.iter().chain(listed).find_map(|object| object.get("data")?.get(CONFIG_MAP_KEY))
-    else {
+    let Some((key, held)) = documents.iter().find_map(Node::held_conf) else {
         return conf(&documents).and_then(|conf| then(&conf)).map_err(locate);
     };
-    let text = held.text(&format!("`{CONFIG_MAP_KEY}`")).map_err(locate)?;
+    let text = held.text(&format!("`{key}`")).map_err(locate)?;
     let converted = parse(text).and_then(|documents| then(&conf(&documents)?));
-    converted.map_err(|fault| locate(into_file(fault, text, source.text(), held.offset)))
-}
-
-/// Moves a fault from the string `inner` to `file`, where that string starts at `start`.
-fn into_file(fault: Fault, inner: &str, file: &str, start: usize) -> Fault {
-    let (before, after) = inner.split_at(inner.floor_char_boundary(fault.offset));
-    let (line, rest) = (before.matches('\n').count(), after.lines().next().unwrap_or_default());
-    // A block string starts at its first line of text, and keeps its lines but for their indentation.
-    let skipped = inner.lines().take_while(|line| line.trim().is_empty()).count();
-    let mut lines = file.get(start..).unwrap_or_default().split_inclusive('\n');
-    let passed: usize = lines.by_ref().take(line.saturating_sub(skipped)).map(str::len).sum();
-    let left = lines.next().and_then(|line| line.trim_end().strip_suffix(rest.trim_end()));
-    match left.filter(|_| !rest.trim().is_empty()) {
-        Some(left) => Fault::at(start + passed + left.len(), fault.cause),
-        None => Fault::at(start, format!("in line {} of `{CONFIG_MAP_KEY}`: {}", line + 1, fault.cause)),
-    }
+    converted.map_err(|fault| source.error_inside(key, held.offset, text, fault.offset, fault.cause))
 }
 
 fn parse(text: &str) -> Result<Vec<Node>, Fault> {
@@ -102,8 +86,9 @@ fn conf(documents: &[Node]) -> Result<Conf, Fault> {
     }
     let is_conf = |top: &&Node| top.get("actions").or(top.get("tiers")).is_some();
     let Some(top) = documents.first().filter(is_conf) else {
-        let cause =
-            format!("expected `actions` or `tiers`, or a ConfigMap with `{CONFIG_MAP_KEY}` in its `data`");
+        let cause = format!(
+            "expected `actions` or `tiers`, or a ConfigMap with `{CONFIG_MAP_KEY}` in its `data`, or Helm values that set `custom.{HELM_KEY}`"
+        );
         return Err(Fault::at(documents.first().map_or(0, |top| top.offset), cause));
     };
     let mut conf = Conf::default();
@@ -168,6 +153,20 @@ impl Node {
     fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(map) = &self.value else { return None };
         map.get(key).filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    /// A conf that is kept under a key. It may be at any depth, since one chart's values can be part of another's.
+    fn held_conf(&self) -> Option<(&'static str, &Node)> {
+        match &self.value {
+            Value::Map(map) => {
+                let is_set = |(_, node): &(&str, &Node)| !matches!(node.text(""), Ok(""));
+                let mut own =
+                    [CONFIG_MAP_KEY, HELM_KEY].into_iter().filter_map(|key| Some((key, self.get(key)?)));
+                own.find(is_set).or_else(|| map.values().find_map(Self::held_conf))
+            }
+            Value::List(items) => items.iter().find_map(Self::held_conf),
+            Value::Null | Value::Text(_) => None,
+        }
     }
 
     fn text(&self, what: &str) -> Result<&str, Fault> {

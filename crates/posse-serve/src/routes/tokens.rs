@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{AtDesk, no_content, schema};
 use crate::body::Body;
 use crate::desk::{Desk, Write};
+use crate::orders::check_new_name;
 use crate::rights::Caller;
 
 const TOKEN: &str = "/v1/tokens/{name}";
@@ -58,6 +59,9 @@ async fn put(desk: AtDesk, caller: Caller, names: Names, body: Body) -> Answer {
     };
     for (key, name) in owner.into_iter().chain([("name", &name)]) {
         name.check().map_err(|invalid| invalid.under(key))?;
+    }
+    if all(&desk).await?.iter().all(|token| token.name != *name) {
+        check_new_name(&name, "name").map_err(|(status, invalid)| Problem::at(status, &invalid))?;
     }
     desk.write(Write::Token(name, Some((digest(&token), scope)))).await?;
     Ok(Json(NewToken { token }).into_response())

@@ -1,10 +1,13 @@
 //! Checks a scenario file whole, before anything runs.
 
+use std::collections::HashSet;
+
 use posse::plugin::Registry;
 use posse::{Config, Gang, Invalid, Name, Node, Posse, Serviced, Time, Window};
 use posse_input::Document;
 use posse_model::config::Settings;
 use posse_model::forms::GangForm;
+use posse_model::limits::RESOURCE_NAMES;
 use posse_model::spec::GangSpec;
 use posse_wire::ChangeForm;
 
@@ -40,6 +43,7 @@ fn build(file: ScenarioFile, config: Config, registry: &Registry) -> Result<Scen
         node.check()?;
         longest_name(node.name(), *count).map_or(Ok(()), |name| node.clone().renamed(name).check())
     })?;
+    check_resource_names(&nodes)?;
     each("gangs", &jobs, |Batch { template: Job { gang, .. }, count, .. }| {
         gang.check(&config)?;
         longest_name(gang.info().name(), *count)
@@ -54,6 +58,20 @@ fn build(file: ScenarioFile, config: Config, registry: &Registry) -> Result<Scen
     check_queue_events(&changes, &config, &jobs, registry)?;
     let notes = windows_without_nodes(&events, &nodes);
     Ok(Scenario { until: file.until.map(|until| Time::ZERO + until.0), config, nodes, jobs, events, notes })
+}
+
+/// The runtime has this limit too, but cannot tell on which line it was passed.
+fn check_resource_names(nodes: &[Batch<Node>]) -> Result<(), Invalid> {
+    let mut names = HashSet::new();
+    for (at, batch) in nodes.iter().enumerate().filter(|(_, batch)| batch.len() > 0) {
+        for (name, _) in batch.template.resources().iter() {
+            if names.insert(name) && names.len() > RESOURCE_NAMES {
+                let cause = format!("a cluster has at most {RESOURCE_NAMES} resource names");
+                return Err(Invalid::new(cause).under(name).under("resources").under_item("nodes", at));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// These are no errors, since a later event may give a node those labels.

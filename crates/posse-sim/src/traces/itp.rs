@@ -15,8 +15,8 @@ const LEVELS: [&str; 2] = ["psw", "asw"];
 
 /// Microsoft's ITP training jobs on the hosts of Alibaba's Lingjun topology: a composite, not one real trace.
 ///
-/// Each host gets 8 GPUs. A job of more becomes 8-GPU workers under one aggregation switch, in as few racks as
-/// possible.
+/// Each host gets 8 GPUs. A job of more becomes 8-GPU workers, and one for any rest, under one aggregation
+/// switch and in as few racks as possible.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Itp {
@@ -49,18 +49,29 @@ impl Itp {
                 })
             };
             let gpus = positive("num_gpu")?;
-            let workers = u32::try_from(gpus.div_ceil(GPUS_PER_HOST)).unwrap_or(u32::MAX);
-            let gang = Gang::new(row.name("job_id")?)
-                .role(Role::new("worker").replicas(workers).request("gpu", gpus.min(GPUS_PER_HOST)));
-            let gang = if workers > 1 { gang.within("psw").prefer("asw") } else { gang };
+            let (workers, rest) =
+                (u32::try_from(gpus / GPUS_PER_HOST).unwrap_or(u32::MAX), gpus % GPUS_PER_HOST);
+            let gang = Gang::new(row.name("job_id")?);
+            let gang = if gpus <= GPUS_PER_HOST {
+                gang.role(Role::new("worker").request("gpu", gpus))
+            } else {
+                let gang = gang.role(Role::new("worker").replicas(workers).request("gpu", GPUS_PER_HOST));
+                let rest = (rest > 0).then(|| Role::new("rest").request("gpu", rest));
+                rest.into_iter().fold(gang, Gang::role).within("psw").prefer("asw")
+            };
             gang.check(&config)?;
             Ok(Batch::one(
                 Job { gang, duration: Some(Duration::from_secs(positive("duration")?)) },
                 at_second(row.number("submission_time")?),
             ))
         })?;
-        let nodes = self.read_hosts()?.into_iter().map(|node| Batch::one(node, Time::ZERO)).collect();
-        Ok(Scenario { config, nodes, jobs, ..Scenario::default() })
+        let hosts = self.read_hosts()?;
+        let note = |asked| {
+            format!("The topology has only {} hosts, and not the {asked} that were asked for.", hosts.len())
+        };
+        let notes = self.hosts.filter(|asked| *asked > hosts.len()).map(note).into_iter().collect();
+        let nodes = hosts.into_iter().map(|node| Batch::one(node, Time::ZERO)).collect();
+        Ok(Scenario { config, nodes, jobs, notes, ..Scenario::default() })
     }
 
     fn read_hosts(&self) -> Result<Vec<Node>, Error> {

@@ -1,18 +1,29 @@
-//! Readers for public workload traces. Each uses the simulator's configuration.
+//! Readers for a cluster's own history and for public workload traces. Each uses the simulator's configuration.
 
+mod history;
 mod itp;
+mod layout;
 mod openb;
 mod sheet;
 mod swf;
 
+pub use history::{ComparedWaits, DateOrder, DecimalMark, History, JobLog, Replayed, WaitPair};
 pub use itp::Itp;
 pub use openb::{Openb, Packing, PackingRun};
 pub use swf::Swf;
 
-use posse::{Invalid, Quantity, Time};
+use std::path::Path;
 
+use posse::{FileError, Invalid, Quantity, Time};
+use posse_input::Source;
+
+const MAX_FILE_MIB: u64 = 1024;
 /// Some 30,000 years, so that sums of times stay far from overflow.
 const MAX_NUMBER: u64 = 1_000_000_000_000;
+
+fn read_source(path: &Path) -> Result<Source, FileError> {
+    Source::read_unpacked(path, MAX_FILE_MIB)
+}
 
 fn at_second(second: u64) -> Time {
     Time::from_millis(second * 1000)

@@ -2,14 +2,16 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use posse::{Gang, Invalid, Node, Role, Time};
+use posse::{FileError, Gang, Invalid, Node, Role, Time};
 use posse_input::{Source, printable};
 
-use super::{at_second, whole_number};
+use super::{at_second, read_source, whole_number};
 use crate::scenario::{Batch, Job};
 use crate::{Error, Scenario, Simulator};
 
 const FIELDS: usize = 18;
+/// The header lines that give the size of the machine, best first.
+const SIZE_KEYS: [&str; 2] = ["MaxProcs", "MaxNodes"];
 
 /// A log in the Standard Workload Format. Its processors are one pool, so they become one node's `cpu`.
 ///
@@ -27,7 +29,7 @@ impl Swf {
         Self { log: log.into(), processors: None }
     }
 
-    /// Overrides the header's `MaxProcs`.
+    /// Overrides the header's `MaxProcs`, or the `MaxNodes` of one that lacks it.
     pub fn processors(self, processors: u64) -> Self {
         Self { processors: Some(processors), ..self }
     }
@@ -37,26 +39,24 @@ impl Swf {
     /// # Errors
     /// Names the line and the cause.
     pub fn scenario(&self, simulator: &Simulator) -> Result<Scenario, Error> {
-        let source = Source::read(&self.log)?;
-        let (mut stated, mut jobs, mut numbers, mut offset) = (None, Vec::new(), HashSet::new(), 0);
+        let source = read_source(&self.log)?;
+        let (mut sizes, mut jobs, mut numbers, mut offset) = ([None; 2], Vec::new(), HashSet::new(), 0);
         for line in source.text().split(['\n', '\r']) {
             let locate = |invalid| source.error_at(offset, invalid);
             match line.trim().strip_prefix(';').map(|comment| comment.split_once(':')) {
-                Some(Some((key, value)))
-                    if key.trim().eq_ignore_ascii_case("MaxProcs") && self.processors.is_none() =>
-                {
-                    stated = Some(
-                        whole_number(value.trim()).map_err(|invalid| locate(invalid.under("MaxProcs")))?,
-                    );
+                Some(Some((key, value))) if self.processors.is_none() => {
+                    if let Some(at) = SIZE_KEYS.iter().position(|size| key.trim().eq_ignore_ascii_case(size))
+                    {
+                        sizes[at] = Some((offset, value));
+                    }
                 }
                 None if !line.trim().is_empty() => jobs.push(read_job(line, &mut numbers).map_err(locate)?),
                 _ => {}
             }
             offset += line.len() + 1;
         }
-        let processors = self.processors.or(stated).ok_or_else(|| {
-            source.error("the header has no `; MaxProcs:` line; give the number of processors")
-        })?;
+        let mut notes = Vec::new();
+        let processors = self.processors.map_or_else(|| stated_size(&source, sizes, &mut notes), Ok)?;
         let listed = jobs.len();
         let jobs: Vec<_> =
             jobs.into_iter().flatten().filter(|(size, _)| *size <= processors).map(|(_, job)| job).collect();
@@ -69,15 +69,35 @@ impl Swf {
         let note = format!(
             "{left_out} of the log's {listed} jobs are left out: they lack a run time or a size, or are too large."
         );
+        notes.extend((left_out > 0).then_some(note));
         let nodes = vec![Batch::one(Node::new("pool").resource("cpu", processors), Time::ZERO)];
-        Ok(Scenario {
-            config: simulator.config_or_default(),
-            nodes,
-            jobs,
-            notes: (left_out > 0).then_some(note).into_iter().collect(),
-            ..Scenario::default()
-        })
+        Ok(Scenario { config: simulator.config_or_default(), nodes, jobs, notes, ..Scenario::default() })
     }
+}
+
+/// `values` has the value of each of the [`SIZE_KEYS`], with the byte at which its line begins.
+fn stated_size(
+    source: &Source,
+    values: [Option<(usize, &str)>; 2],
+    notes: &mut Vec<String>,
+) -> Result<u64, FileError> {
+    for (key, (offset, value)) in SIZE_KEYS.iter().zip(values).filter_map(|(key, value)| Some((key, value?)))
+    {
+        // The sizes of the machine's partitions may follow in brackets, and -1 is for what is not known.
+        let total = value.split('(').next().unwrap_or_default().trim();
+        if total.is_empty() || total == "-1" {
+            continue;
+        }
+        let size = whole_number(total).map_err(|invalid| source.error_at(offset, invalid.under(key)))?;
+        if *key != SIZE_KEYS[0] {
+            notes.push(format!(
+                "The header has no MaxProcs, so each of its {size} MaxNodes is taken as one processor; --processors gives another size."
+            ));
+        }
+        return Ok(size);
+    }
+    Err(source
+        .error("the header has no `; MaxProcs:` line, nor `; MaxNodes:`; give the size with --processors"))
 }
 
 /// A usable job with its size.

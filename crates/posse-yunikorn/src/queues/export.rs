@@ -23,7 +23,7 @@ pub struct Conversion {
     pub left_out: Vec<String>,
 }
 
-/// Checks a `queues.yaml`, or the ConfigMap that holds one, and converts a partition: by default the first.
+/// Checks a `queues.yaml`, or a ConfigMap or Helm values that hold one, and converts a partition: by default the first.
 ///
 /// # Errors
 /// [`Error::File`], or [`Error::Invalid`] if there is no such partition.

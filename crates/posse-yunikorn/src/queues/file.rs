@@ -1,12 +1,15 @@
 //! The shape of a `queues.yaml`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use posse::FileError;
 use posse_input::Source;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{self, Deserializer, Unexpected, Visitor};
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
+
+use super::held::{self, CONFIG_MAP_KEY, Fault, Held};
 
 const MAX_FILE_MIB: usize = 16;
 /// Two levels for each of posse's 32 levels of queues, and some around them.
@@ -14,7 +17,6 @@ const MAX_DEPTH: usize = 80;
 const MAX_VALUES: usize = 2_000_000;
 /// The parser recurses, and the caller's stack may be small.
 const STACK_BYTES: usize = 64 << 20;
-const CONFIG_MAP_KEY: &str = "queues.yaml";
 
 /// A key with nothing after it is the same as no key.
 pub(super) type List<T> = Option<Vec<T>>;
@@ -61,6 +63,7 @@ pub(super) struct Queue {
     pub(super) parent: bool,
     pub(super) queues: List<Queue>,
     pub(super) resources: Option<Resources>,
+    #[serde(deserialize_with = "count")]
     pub(super) maxapplications: u32,
     pub(super) properties: Map,
     pub(super) submitacl: Option<String>,
@@ -72,6 +75,7 @@ pub(super) struct Queue {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Template {
+    #[serde(deserialize_with = "count")]
     pub(super) maxapplications: u32,
     pub(super) properties: Map,
     pub(super) resources: Option<Resources>,
@@ -100,6 +104,7 @@ pub(super) struct Limit {
     pub(super) users: List<String>,
     pub(super) groups: List<String>,
     pub(super) maxresources: Map,
+    #[serde(deserialize_with = "count")]
     pub(super) maxapplications: u32,
 }
 
@@ -135,12 +140,38 @@ pub(super) struct Preemption {
     pub(super) quotapreemptionenabled: bool,
 }
 
-#[derive(Deserialize)]
-struct ConfigMap {
-    data: BTreeMap<String, String>,
+/// Templates put numbers in quotes, so `"20"` is taken as 20.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    struct Count;
+
+    impl Visitor<'_> for Count {
+        type Value = u32;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "a whole number from 0 to {} for `maxapplications`", u32::MAX)
+        }
+
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<u32, E> {
+            number.try_into().map_err(|_| E::invalid_value(Unexpected::Unsigned(number), &self))
+        }
+
+        fn visit_i64<E: de::Error>(self, number: i64) -> Result<u32, E> {
+            number.try_into().map_err(|_| E::invalid_value(Unexpected::Signed(number), &self))
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<u32, E> {
+            text.trim().parse().map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+        }
+
+        fn visit_unit<E>(self) -> Result<u32, E> {
+            Ok(0)
+        }
+    }
+
+    deserializer.deserialize_any(Count)
 }
 
-/// Whether a text is a `queues.yaml` or the ConfigMap that holds one, and no other configuration.
+/// Whether a text is a `queues.yaml` or a ConfigMap or Helm values that hold one, and no other configuration.
 pub fn is_queues_file(text: &str) -> bool {
     let has_key = |line: &str, key| {
         line.trim_start_matches([' ', '{', '"'])
@@ -155,10 +186,18 @@ pub(super) fn read(source: &Source) -> Result<File, FileError> {
         return Err(source.error(format!("the file is above the limit of {MAX_FILE_MIB} MiB")));
     }
     let read = || {
-        let held = source.text().contains(CONFIG_MAP_KEY).then(|| parse::<ConfigMap>(source).ok()).flatten();
-        match held.and_then(|mut map| map.data.remove(CONFIG_MAP_KEY)) {
-            Some(text) => parse(&Source::new("the ConfigMap's queues.yaml", &text)),
-            None => parse(source),
+        let locate = |(offset, cause)| source.error_at(offset, cause);
+        let text = source.text();
+        let documents = match held::may_be_in(text) {
+            true => serde_saphyr::from_multiple_with_options(text, options())
+                .map_err(|error| locate(fault(text, &error)))?,
+            false => Vec::new(),
+        };
+        match held::find(&documents).map_err(locate)? {
+            Some(Held { key, start, text }) => {
+                parse(text).map_err(|(offset, cause)| source.error_inside(key, start, text, offset, cause))
+            }
+            None => parse(text).map_err(locate),
         }
     };
     std::thread::scope(|scope| {
@@ -167,16 +206,27 @@ pub(super) fn read(source: &Source) -> Result<File, FileError> {
     })
 }
 
-fn parse<T: DeserializeOwned>(source: &Source) -> Result<T, FileError> {
+fn parse(text: &str) -> Result<File, Fault> {
+    serde_saphyr::from_str_with_options(text, options()).map_err(|error| fault(text, &error))
+}
+
+fn options() -> serde_saphyr::Options {
     let budget =
         serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_VALUES, max_events: 2 * MAX_VALUES };
-    serde_saphyr::from_str_with_options(
-        source.text(),
-        serde_saphyr::options! { budget: budget, with_snippet: false },
-    )
-    .map_err(|error| {
-        let chars = error.location().map_or(0, |location| location.span().offset() as usize);
-        let offset = source.text().chars().take(chars).map(char::len_utf8).sum();
-        source.error_at(offset, UserMessageFormatter.format_message(&error))
-    })
+    serde_saphyr::options! { budget: budget, with_snippet: false }
+}
+
+fn fault(text: &str, error: &serde_saphyr::Error) -> Fault {
+    let chars = error.location().map_or(0, |location| location.span().offset() as usize);
+    let cause = match error {
+        // The crate's own words are the names of Rust's types.
+        serde_saphyr::Error::InvalidScalar { ty, .. } if ty.starts_with("bool") => {
+            "expected true or false, with no quotes".into()
+        }
+        serde_saphyr::Error::InvalidScalar { ty, .. } if ty.starts_with('f') => {
+            "expected a number, with no quotes".into()
+        }
+        _ => UserMessageFormatter.format_message(error).into_owned(),
+    };
+    (text.chars().take(chars).map(char::len_utf8).sum(), cause)
 }

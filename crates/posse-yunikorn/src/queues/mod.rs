@@ -6,6 +6,7 @@ mod dynamic;
 mod export;
 mod file;
 mod filter;
+mod held;
 mod limits;
 mod names;
 mod pattern;
