@@ -257,3 +257,22 @@ fn every_action_and_plugin_of_volcano_converts_and_is_in_the_docs() {
         assert!(first_cells.contains(&format!("`{name}`")), "{name}");
     }
 }
+
+#[test]
+fn a_conf_is_found_in_helm_values_and_under_its_bare_key() {
+    let block = |indent: &str| HELM.lines().map(|line| format!("{indent}{line}\n")).collect::<String>();
+    let values = format!("basic: {{}}\ncustom:\n  scheduler_config_override: |\n{}", block("    "));
+    for text in [
+        values.clone(),
+        format!("volcano:\n  custom:\n    scheduler_config_override: |-\n{}", block("      ")),
+        format!("volcano-scheduler.conf: |\n{}", block("  ")),
+    ] {
+        assert_eq!(converted(&text), converted(HELM), "{text}");
+    }
+    let error = |text: &str| convert(&Source::new("values", text)).unwrap_err().to_string();
+    assert!(error(&values.replace("enqueue", "enqeue")).starts_with("values:4:"));
+    assert!(
+        error("custom:\n  scheduler_config_override: ~")
+            .contains("values that set `custom.scheduler_config_override`")
+    );
+}

@@ -70,7 +70,7 @@ fn csv_records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
 /// A line that does not keep to the columns is one cell, for which its row is then refused.
 fn fixed_cells(line: &str, columns: &[Range<usize>]) -> StringRecord {
     // sacct counts bytes, and may cut a character. What it left of that was most likely one byte.
-    let narrowed = line.replace('\u{fffd}', "?");
+    let narrowed = line.replace('\u{fffd}', "?").replace('\u{a0}', " ");
     let bytes = narrowed.trim_end().as_bytes();
     if columns.iter().any(|column| bytes.get(column.end).is_some_and(|gap| *gap != b' ')) {
         return [line].into_iter().collect();

@@ -8,6 +8,7 @@ use std::path::Path;
 use csv::StringRecord;
 use posse::{FileError, Invalid};
 use posse_input::{Source, printable};
+use posse_wire::text::count;
 
 use super::layout::{Layout, Record, lines};
 use super::{read_source, whole_number};
@@ -196,7 +197,11 @@ impl Row<'_> {
     }
 
     pub(super) fn wrong_length(&self, cells: usize) -> Invalid {
-        Invalid::new(format!("the row has {cells} cells, and the header has {}", filled(&self.sheet.header)))
+        Invalid::new(format!(
+            "the row has {}, and the header has {}",
+            count(cells, "cell"),
+            filled(&self.sheet.header)
+        ))
     }
 
     /// Empty if the file has no such column.

@@ -11,6 +11,11 @@ fn convert(bytes: impl AsRef<[u8]>) -> Result<Conversion, String> {
     posse_yunikorn::convert(file.path(), None).map_err(|error| error.to_string())
 }
 
+/// The file as a string under a key.
+fn held(key: &str) -> String {
+    format!("{key}: |\n    {}\n", FILE.replace('\n', "\n    "))
+}
+
 #[test]
 fn a_conversion_is_a_valid_configuration_with_the_same_quotas() {
     let conversion = convert(FILE).unwrap();
@@ -38,8 +43,14 @@ fn the_file_is_read_however_it_was_saved() {
     for text in [
         format!("\u{feff}---\r\n{}", FILE.replace('\n', "\r\n\r\n")),
         FILE.replace('\n', "\r"),
+        format!("{config_map}\n---\nkind: Service\nspec: {{ports: [80]}}"),
         config_map,
         upper_case,
+        held("queues.yaml"),
+        held("configuration"),
+        held("yunikorn:\n yunikornDefaults:\n  service.clusterId: one\n  queues.yaml"),
+        held("yunikornDefaults:\n  service.policyGroup: mine\n  mine.yaml"),
+        FILE.replace("maxapplications: 20", "maxapplications: \"20\""),
     ] {
         assert!(is_queues_file(&text));
         assert_eq!(convert(text), convert(FILE));
@@ -50,6 +61,14 @@ fn the_file_is_read_however_it_was_saved() {
 fn what_is_wrong_or_has_no_equivalent_is_named() {
     let queue = |keys: &str| format!("partitions:\n- queues:\n  - name: q\n    {keys}\n");
     for (text, expected) in [
+        (
+            queue("maxapplications: many"),
+            "\"many\", expected a whole number from 0 to 4294967295 for `maxapplications`",
+        ),
+        (queue("parent: maybe"), ":4:13: expected true or false"),
+        ("a: 1\nqueues.yaml: |\n  partitions:\n  - nme: x\n".to_owned(), ":4:5: unknown field `nme`"),
+        ("queues.yaml:\n  partitions: []".to_owned(), "write `queues.yaml: |`"),
+        (held("queues.yaml") + "data: {queues.yaml: 'partitions: []'}", "two configurations that differ"),
         (queue("maxapplication: 1"), ":4:5: unknown field `maxapplication`"),
         (queue("resources: {max: {memory: 4GB}}"), "queue root.q: resources.max.memory: unknown unit `GB`"),
         (

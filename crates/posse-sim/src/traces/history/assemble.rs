@@ -1,15 +1,14 @@
 //! Makes a scenario of a log's jobs and the nodes.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use posse::{Config, Gang, Invalid, Name, Needs, Node, Quantity, Queue, Requirement, Role, Time};
-use posse_model::config::Settings;
-use posse_model::limits::QUEUES;
+use posse::{Config, Gang, Invalid, Name, Needs, Node, Quantity, Requirement, Role, Time};
 
 use super::History;
 use super::inventory::{Inventory, MAX_SETS, Machine};
 use super::job::{Amounts, CPU, Demand, LoggedJob, MEMORY, NODE, ONE, RESOURCES};
+use super::names::UniqueNames;
 use super::notes::Notes;
 use super::shapes::{Shape, Shapes};
 use super::waits::Recorded;
@@ -101,6 +100,7 @@ pub(super) fn assemble(
     within: Option<&Name>,
     mut notes: Notes,
 ) -> Result<History, Invalid> {
+    let config = super::queues::add(config, &mut jobs, &mut notes)?;
     let offer = Offer::of(&inventory)?;
     jobs.iter_mut().for_each(|job| offer.limit(job, &mut notes));
     if jobs.iter().all(|job| job.demand.amounts == Amounts::default())
@@ -131,7 +131,6 @@ pub(super) fn assemble(
         notes.add(format!("Times count from the first arrival, at {instant}."));
     }
     let config = if levels.is_empty() { config } else { config.topology(levels) };
-    let config = with_queues(config, shaped.iter().filter_map(|(job, _)| job.queue.as_deref()), &mut notes)?;
     let (mut names, mut batches, mut recorded) = (UniqueNames::default(), Vec::new(), Vec::new());
     for (job, shape) in shaped {
         let name = names.take(&job.name, &mut notes);
@@ -181,47 +180,4 @@ fn gang(name: &Name, job: &LoggedJob, shape: &Shape) -> Result<Gang, Invalid> {
     }
     let gang = job.times.limit.into_iter().fold(gang, Gang::estimate);
     Ok(job.user.iter().fold(job.queue.iter().fold(gang, Gang::queue), Gang::user))
-}
-
-/// Adds the queues that the log names and the configuration lacks.
-fn with_queues<'a>(
-    config: Config,
-    named: impl Iterator<Item = &'a str>,
-    notes: &mut Notes,
-) -> Result<Config, Invalid> {
-    let queues = &Settings::of(&config).queues;
-    let (known, new): (Vec<&str>, Vec<&str>) =
-        named.collect::<BTreeSet<_>>().into_iter().partition(|name| queues.get(name).is_some());
-    let advice = |cause: &dyn std::fmt::Display| {
-        Invalid::new(format!("{cause}; `--column queue=` puts all jobs in one queue"))
-    };
-    known.iter().try_for_each(|name| queues.check_leaf(name)).map_err(|invalid| advice(&invalid))?;
-    if queues.iter().len() + new.len() > QUEUES {
-        return Err(advice(&format_args!("the jobs name more than {QUEUES} queues")));
-    }
-    new.iter()
-        .for_each(|name| notes.queue(name, "Not in the configuration, and so added with an equal share"));
-    Ok(new.into_iter().fold(config, |config, name| config.queue(name, Queue::new())))
-}
-
-/// A log may use a name many times, and a gang needs its own.
-#[derive(Default)]
-struct UniqueNames {
-    taken: HashSet<Name>,
-    last_number: HashMap<String, usize>,
-}
-
-impl UniqueNames {
-    fn take(&mut self, wanted: &str, notes: &mut Notes) -> Name {
-        let mut name = Name::from(wanted);
-        while !self.taken.insert(name.clone()) {
-            let number = self.last_number.entry(wanted.to_owned()).or_insert(1);
-            *number += 1;
-            name = format!("{wanted}#{number}").into();
-        }
-        if name != wanted {
-            notes.job(&name, "Numbered, since an earlier job has the same name");
-        }
-        name
-    }
 }

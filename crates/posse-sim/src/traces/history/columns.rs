@@ -11,6 +11,7 @@ use crate::traces::sheet::{Row, Sheet, key};
 
 /// What programs and people write for no value.
 const BLANKS: [&str; 10] = ["", "-", "n/a", "na", "nan", "nat", "none", "null", "(null)", "unknown"];
+const MAX_NAME_BYTES: usize = 400;
 const MAX_LISTED: usize = 30;
 
 pub(super) fn is_blank(text: &str) -> bool {
@@ -135,6 +136,11 @@ impl Columns {
         Ok(Self(columns))
     }
 
+    /// The unit of a field's bare numbers, if its name or a flag gives one.
+    pub(super) fn unit(&self, field: &str) -> Option<f64> {
+        self.0.iter().find(|column| column.field == field)?.unit
+    }
+
     pub(super) fn has(&self, field: &str) -> bool {
         self.0.iter().any(|column| column.field == field)
     }
@@ -193,10 +199,9 @@ impl<'a> Cells<'a> {
         self.column(field).and_then(|column| self.row.cells.get(column.at)).unwrap_or_default()
     }
 
-    pub(super) fn name(&self, field: &str) -> Result<Option<String>, Invalid> {
-        let Some(name) = Some(self.text(field)).filter(|text| !text.is_empty()) else { return Ok(None) };
-        Name::from(name).check().map_err(|invalid| self.refuse(field, invalid))?;
-        Ok(Some(name.to_owned()))
+    /// Someone's text as a name: on one line, and short enough to take a number at its end.
+    pub(super) fn name(&self, field: &str) -> Option<String> {
+        Some(self.text(field)).filter(|text| !text.is_empty()).map(|text| printable(text, MAX_NAME_BYTES))
     }
 
     /// `parse` gets the text and the unit of a bare number. It is not called for a blank cell.

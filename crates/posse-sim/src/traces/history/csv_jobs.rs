@@ -72,7 +72,7 @@ pub(super) fn read(log: &JobLog, source: &Source, notes: &mut Notes) -> Result<V
         let cells = columns.of(row);
         cells.check_length()?;
         rows += 1;
-        let name = cells.name("name")?.unwrap_or_else(|| format!("job-{rows}"));
+        let name = cells.name("name").unwrap_or_else(|| format!("job-{rows}"));
         let Some(times) = times.read(&cells, &name, notes)? else { return Ok(()) };
         for (_, total, each) in AMOUNTS {
             if [total, each].iter().any(|field| columns.has(field))
@@ -83,7 +83,7 @@ pub(super) fn read(log: &JobLog, source: &Source, notes: &mut Notes) -> Result<V
         }
         let (demand, priority) =
             (demand(&cells, numbers)?, cells.read("priority", |text, _| priority(text, numbers))?);
-        let (queue, user) = (cells.name("queue")?, cells.name("user")?);
+        let (queue, user) = (cells.name("queue"), cells.name("user"));
         jobs.push(LoggedJob { name, times, demand, queue, user, priority: priority.unwrap_or(0) });
         Ok(())
     })?;
@@ -107,13 +107,11 @@ fn check_columns(sheet: &Sheet<'_>, columns: &Columns) -> Result<(), Error> {
 }
 
 fn demand(cells: &Cells<'_>, numbers: Numbers) -> Result<Demand, Invalid> {
-    let lowercase = |field| {
-        Ok::<_, Invalid>(cells.name(field)?.filter(|name| !is_blank(name)).map(|name| name.to_lowercase()))
-    };
+    let lowercase = |field| cells.name(field).filter(|name| !is_blank(name)).map(|name| name.to_lowercase());
     let mut demand = Demand {
         nodes: cells.read("nodes", |text, _| numbers.count(text))?.filter(|nodes| *nodes > 0),
-        partition: lowercase("partition")?,
-        model: lowercase("model")?,
+        partition: lowercase("partition"),
+        model: lowercase("model"),
         ..Demand::default()
     };
     for (resource, total, each) in AMOUNTS {

@@ -57,6 +57,8 @@ pub(super) struct Times {
 pub(super) struct TimeReader {
     dates: Dates,
     numbers: Numbers,
+    /// That of `submit`, which the other instants share unless they have their own.
+    unit: Option<f64>,
 }
 
 impl TimeReader {
@@ -69,10 +71,17 @@ impl TimeReader {
         let mut evidence = Evidence::default();
         for row in sheet.rows() {
             for field in ["submit", "eligible", "start", "end"] {
-                evidence.add(columns.of(&row).text(field), numbers);
+                let text = columns.of(&row).text(field);
+                if field == "submit" || text != "0" {
+                    evidence.add(text, numbers);
+                }
             }
         }
-        Ok(Self { dates: Dates::new(evidence, log.date_order, numbers, log.zone()?), numbers })
+        Ok(Self {
+            dates: Dates::new(evidence, log.date_order, numbers, log.zone()?),
+            numbers,
+            unit: columns.unit("submit"),
+        })
     }
 
     /// `None` if the job cannot be replayed, which is then noted.
@@ -85,7 +94,7 @@ impl TimeReader {
         // Logs of numbers write -1 for what is not known.
         let known = |field| cells.text(field) != "-1";
         let instant = |field| match known(field) {
-            true => cells.read(field, |text, unit| self.dates.read(text, unit, field)),
+            true => cells.read(field, |text, unit| self.dates.read(text, unit.or(self.unit), field)),
             false => Ok(None),
         };
         let length = |field| match known(field) {

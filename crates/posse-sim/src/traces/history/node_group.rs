@@ -70,7 +70,11 @@ fn set(machine: &mut Machine, key: &str, value: &str, levels: &[Name]) -> Result
         "partition" => machine.join_partitions(value)?,
         _ if levels.iter().any(|level| level == key) => _ = machine.domains.insert(key.into(), value.into()),
         _ => {
-            return Err(Invalid::unknown("key", key, KEYS.into_iter().chain(levels.iter().map(Name::as_str))));
+            return Err(Invalid::unknown(
+                "key",
+                key,
+                KEYS.into_iter().chain(levels.iter().map(Name::as_str)),
+            ));
         }
     }
     Ok(())

@@ -4,9 +4,10 @@ use posse::{Invalid, Name};
 use posse_input::Source;
 
 use super::JobLog;
-use super::columns::{Cells, Columns, Field};
+use super::columns::{Cells, Columns, Field, is_blank};
 use super::inventory::{Inventory, MAX_NODES, Machine};
 use super::job::{CPU, GPU, MEMORY};
+use super::names::Spellings;
 use super::notes::Notes;
 use super::numbers::{MIB, Numbers, SIZE_UNITS, thousandths};
 use super::slurm::{self, Expander};
@@ -59,7 +60,7 @@ pub(super) fn read(
         notes.add(columns.describe(&sheet, "nodes", &inventory.levels));
     }
     let numbers = if is_sinfo { Numbers::PLAIN } else { log.numbers(&sheet) };
-    let (mut expander, mut rows) = (Expander::default(), 0);
+    let (mut expander, mut domains, mut rows) = (Expander::default(), Spellings::default(), 0);
     sheet.each(|row| {
         let cells = columns.of(row);
         let count = cells.read("node-count", |text, _| numbers.count(text))?;
@@ -71,19 +72,22 @@ pub(super) fn read(
         cells.check_length()?;
         let mut machine = machine(&cells, numbers, is_sinfo)?;
         for level in inventory.levels.iter().filter(|level| !row.text(level).is_empty()) {
-            machine.domains.insert(level.clone(), row.text(level).into());
+            machine.domains.insert(level.clone(), domains.first(row.text(level)));
         }
         let list = match cells.text("node-name") {
             "" if columns.has("node-name") => return Err(cells.refuse("node-name", "the cell is empty")),
             "" => format!("node{rows}"),
             list => list.to_owned(),
         };
-        let listed =
-            if is_sinfo || list.contains(['[', ',']) { expander.expand(&list) } else { Ok(vec![list]) };
+        let is_list = is_sinfo || (list.contains(['[', ',']) && !list.contains(' '));
+        let listed = if is_list { expander.expand(&list) } else { Ok(vec![list]) };
         let listed = listed.map_err(|invalid| cells.refuse("node-name", invalid))?;
         for name in copies(listed, count, is_sinfo).map_err(|invalid| cells.refuse("node-count", invalid))? {
             if inventory.find(&name).is_none() {
                 slurm::note_state(&name, cells.text("node-state"), notes);
+                if columns.has("node-gpus") && is_blank(cells.text("node-gpus")) {
+                    notes.node(&name, "No value for node-gpus, which is taken as 0");
+                }
             }
             if is_sinfo { inventory.add_or_join(&name, &machine) } else { inventory.add(&name, &machine) }?;
         }

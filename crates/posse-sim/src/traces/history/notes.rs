@@ -35,10 +35,6 @@ impl Notes {
         self.tally("node", name, case);
     }
 
-    pub(super) fn queue(&mut self, name: &str, case: &str) {
-        self.tally("queue", name, case);
-    }
-
     fn tally(&mut self, noun: &'static str, name: &str, case: &str) {
         match self.tallies.iter_mut().find(|tally| tally.case == case) {
             Some(tally) => tally.count += 1,

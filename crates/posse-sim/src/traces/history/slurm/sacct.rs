@@ -18,10 +18,10 @@ use crate::traces::sheet::{MAX_ROWS_ABOVE_HEADER, Sheet, csv_layouts};
 /// Slurm's `Priority` is no field: it changes while a job waits, and gives no right to evict.
 pub(in crate::traces::history) const FIELDS: &[Field] = &[
     Field::new("name", "jobid jobidraw"),
-    Field::measured("submit", "submit=s", TIME_UNITS),
-    Field::measured("eligible", "eligible=s", TIME_UNITS),
-    Field::measured("start", "start=s", TIME_UNITS),
-    Field::measured("end", "end=s", TIME_UNITS),
+    Field::measured("submit", "submit", TIME_UNITS),
+    Field::measured("eligible", "eligible", TIME_UNITS),
+    Field::measured("start", "start", TIME_UNITS),
+    Field::measured("end", "end", TIME_UNITS),
     Field::measured("duration", "elapsedraw=s elapsed=s", TIME_UNITS),
     Field::measured("limit", "timelimit=min timelimitraw=min", TIME_UNITS),
     Field::new("state", "state"),
@@ -60,7 +60,7 @@ pub(in crate::traces::history) fn read(
     sheet.each(|row| {
         let cells = columns.of(row);
         cells.check_length()?;
-        let name = cells.name("name")?.ok_or_else(|| cells.refuse("name", "the cell is empty"))?;
+        let name = cells.name("name").ok_or_else(|| cells.refuse("name", "the cell is empty"))?;
         if name.contains('.') {
             notes.leave_out(&name, "as a step of a job that has its own row");
             return Ok(());
@@ -76,7 +76,7 @@ pub(in crate::traces::history) fn read(
         {
             notes.job(&name, "Still running, and replayed for the time so far");
         }
-        let (queue, user) = (cells.name("queue")?, cells.name("user")?);
+        let (queue, user) = (cells.name("queue"), cells.name("user"));
         let job = LoggedJob { name, times, demand: demand(&cells)?, queue, user, priority: 0 };
         // Outputs for two periods both have a job that ran in both. The later one has all of its run.
         let run = (job.name.clone(), cells.text("submit").to_owned(), cells.text("start").to_owned());
@@ -156,7 +156,7 @@ fn demand(cells: &Cells<'_>) -> Result<Demand, Invalid> {
     Ok(Demand {
         amounts: [thousandths(cpus)?, thousandths(gpus)?, thousandths(memory)?, 0],
         nodes: nodes.map(whole).transpose()?.filter(|nodes| *nodes > 0),
-        partition: cells.name("partition")?.map(|name| name.to_lowercase()),
+        partition: cells.name("partition").map(|name| name.to_lowercase()),
         model: asked.model.map(str::to_lowercase),
     })
 }
