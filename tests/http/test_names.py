@@ -22,15 +22,15 @@ class Names(ServeTest):
         self.assertEqual(server.put("gangs", "...", gang())["name"], "...")
 
     def test_a_record_that_has_such_a_gang_opens_and_the_gang_can_be_removed(self):
-        data, backup = str(self.directory / "data"), str(self.directory / "backup.db")
-        server = self.start(flags=("--data", data))
+        backup = str(self.directory / "backup.db")
+        server = self.start()
         server.batch(gangs=[gang(name="old")])
         server.kill()
-        self.posse("backup", "--data", data, backup)
+        self.posse("backup", "--data", self.data, backup)
         with closing(sqlite3.connect(backup)) as database, database:
             database.execute("UPDATE gangs SET name = '..', body = json_set(body, '$.name', '..')")
-        self.posse("restore", "--data", data, backup)
-        server = self.start(flags=("--data", data))
+        self.posse("restore", "--data", self.data, backup)
+        server = self.start()
         server.batch(nodes=[node() | {"name": "n"}])
         self.until("the gang to run", lambda: [(of["name"], of["state"]) for of in server.all("gangs")] == [("..", "running")])
         server.batch(changes=[{"action": "remove-gang", "gang": ".."}])

@@ -80,6 +80,7 @@ fn a_file_gives_the_same_however_it_was_saved() {
     for (saved, flags) in [
         (format!("\u{feff}{}", JOBS.replace('\n', "\r\n")), ""),
         (JOBS.replace('\n', "\r"), ""),
+        (JOBS.replace("team,", "team,submit_hour,").replace("vision,", "vision,9,"), ""),
         (
             format!(
                 "sep=;\n{}",
@@ -185,7 +186,7 @@ fn a_job_keeps_its_count_of_nodes_and_its_gpus_exactly() {
         let result = run(format!("name,submit,duration,{columns}\nj,0,60,{cells}"), flags).unwrap();
         (result.starts()[0].clone(), (result.used("gpu") * 240.0).round() / 10.0)
     };
-    assert_eq!(one("gpus,nodes", "4,2", ""), ("j 0 b1+b2".into(), 4.0));
+    assert_eq!(one("gpus,nodes", "4,2", "--within rack"), ("j 0 b1+b2".into(), 4.0));
     assert_eq!(one("gpus_per_node,nodes", "4,3", "--within rack"), ("j 0 a1+b1+b2".into(), 12.0));
     assert_eq!(one("gpus", "13", ""), ("j 0 b1+b2".into(), 13.0));
     assert_eq!(one("gpus", "0.5", ""), ("j 0 a1".into(), 0.5));
@@ -210,6 +211,7 @@ fn nodes_come_from_rows_lists_counts_or_flags() {
     let clean = run(JOBS, "").unwrap();
     for (nodes, flags) in [
         ("Our nodes\nHostname;GPU count;RAM;Rack\na1;8;1 TB;ra\nb[1-2];8;1024G;rb\n", ""),
+        ("Node name, GPU count, Memory GB, Rack\na1, 8, 1024, ra\nb[1-2], 8, 1024, rb\n", ""),
         ("name,gpus,memory_gb,rack\na1,8,1024,ra\n", "--node-group b[1-2]:gpu=8,memory=1Ti,rack=rb"),
     ] {
         assert_eq!(on_nodes(nodes, flags).unwrap().outcome(), clean.outcome(), "{nodes}");

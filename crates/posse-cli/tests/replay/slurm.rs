@@ -3,7 +3,7 @@
 use crate::support::{Replay, assert_refused, replay, utf16};
 
 const SACCT: &str = "JobID|JobName|Partition|Submit|Eligible|Start|End|Elapsed|Timelimit|State|AllocTRES
-1|train|gpu|2026-03-14T09:00:00|2026-03-14T09:00:00|2026-03-14T09:10:00|2026-03-15T10:10:00|1-01:00:00|UNLIMITED|COMPLETED|cpu=16,gres/gpu:h100=8,gres/gpu=8,mem=64G,node=2
+1|train|gpu|2026-03-14T09:00:00|2026-03-14T09:00:00|2026-03-14T09:10:00|2026-03-15T10:10:00|1-01:00:00|UNLIMITED|COMPLETED|cpu=16,gres/gpu:h100=12,gres/gpu=12,mem=64G,node=2
 2_0|prép|cpu|2026-03-14T09:00:00|2026-03-14T09:01:00|2026-03-14T09:03:00|2026-03-14T09:33:00|00:30:00|01:00:00|CANCELLED by 7|cpu=32,mem=1.50G,node=1
 3|eval|gpu|2026-03-14T09:05:00|2026-03-14T09:05:00|2026-03-14T09:05:00|2026-03-14T09:15:00|00:10:00|Partition_Limit|FAILED|cpu=4,gres/gpu=8,mem=8000M,node=1
 ";
@@ -51,7 +51,7 @@ fn jobs_run_in_their_partitions_from_when_they_were_eligible() {
     let result = run(SACCT, SCONTROL, TREE, "").unwrap();
     assert_eq!(result.starts(), ["1 0 g02+g03", "2_0 60 c1", "3 300 g01"]);
     assert_eq!(result.0["summary"]["end"], 25 * 3600);
-    assert!((result.used("gpu") - (8.0 * 1500.0 + 8.0 * 10.0) / (24.0 * 1500.0)).abs() < 1e-9);
+    assert!((result.used("gpu") - (12.0 * 1500.0 + 8.0 * 10.0) / (24.0 * 1500.0)).abs() < 1e-9);
     let waits = &result.0["compared_waits"]["all"];
     assert_eq!([&waits["recorded"]["p50"], &waits["recorded"]["max"], &waits["posse"]["max"]], [120, 600, 0]);
     result.assert_notes(&["in no partition: 1 node (`login`)", "taken as up: 1 node (`g03`)"]);
@@ -63,7 +63,7 @@ fn each_form_of_sacct_gives_the_same() {
     let (header, rows) = SACCT.split_once('\n').unwrap();
     let named = format!("--header {}", header.replace('|', "%20,"));
     let old = "JobID|Partition|Submit|Start|ElapsedRaw|NNodes|NCPUS|ReqMem|ReqGRES|TimelimitRaw
-1|gpu|1773478800|1773479400|90000|2|16|32Gn|gpu:h100:4|UNLIMITED
+1|gpu|1773478800|1773479400|90000|2|16|32Gn|gpu:h100:6|UNLIMITED
 2_0|cpu|1773478860|1773478980|1800|1|32|48Mc||60
 3|gpu|1773479100|1773479100|600|1|4|8000M|hbm:0,gpu:8(IDX:0-6,7)|
 ";

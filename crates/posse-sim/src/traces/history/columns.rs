@@ -40,16 +40,17 @@ impl Field {
 
     /// Each key that a column of this field may have, with the unit that the key implies.
     fn keys(&self) -> Vec<(String, Option<f64>)> {
-        let mut keys = Vec::new();
+        let (mut keys, mut with_units) = (Vec::new(), Vec::new());
         for usual in self.usual.split_whitespace() {
             let (base, implied) = usual.split_once('=').unwrap_or((usual, ""));
             keys.push((base.to_owned(), find_unit(self.units, implied)));
             for (names, size) in self.units {
                 let endings = names.split(' ').flat_map(|name| [name.to_owned(), format!("in{name}")]);
-                keys.extend(endings.map(|ending| (format!("{base}{ending}"), Some(*size))));
+                with_units.extend(endings.map(|ending| (format!("{base}{ending}"), Some(*size))));
             }
         }
-        keys
+        // A file that has `submit_time` may have `submit_hour` too, for the hour of the day.
+        [keys, with_units].concat()
     }
 
     /// The unit that is the last word of a column's name, as in `Used (GB)`.

@@ -40,6 +40,7 @@ const MAX_TEXT_BYTES: usize = 100;
 
 /// What comes first in a date such as `01/02/2026`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DateOrder {
     /// It is 1 February.
     DayFirst,

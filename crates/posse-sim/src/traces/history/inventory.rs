@@ -12,6 +12,13 @@ pub(super) const MAX_NODES: usize = 1_000_000;
 /// Of partitions, and of GPU models. Each becomes a label of a node.
 pub(super) const MAX_SETS: usize = 400;
 
+/// The topology levels that nodes may state, widest first: the configuration's, or else the usual ones.
+pub(super) fn possible_levels(configured: &[Name]) -> Vec<Name> {
+    const USUAL: [&str; 10] =
+        ["region", "zone", "fabric", "ib", "pod", "spine", "block", "switch", "leaf", "rack"];
+    if configured.is_empty() { USUAL.map(Name::from).into() } else { configured.to_vec() }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Machine {
     pub(super) amounts: Amounts,

@@ -2,9 +2,8 @@
 
 use posse::{Invalid, Name};
 
-use super::inventory::{Inventory, MAX_NODES, Machine};
+use super::inventory::{Inventory, MAX_NODES, Machine, possible_levels};
 use super::job::{CPU, GPU, MEMORY};
-use super::node_table::USUAL_LEVELS;
 use super::numbers::{Numbers, thousandths};
 use super::slurm::Expander;
 
@@ -35,22 +34,15 @@ pub(super) fn add(
             )));
         }
     };
-    let usual = USUAL_LEVELS.map(Name::from);
-    let possible = [if levels.is_empty() { &usual } else { levels }, &inventory.levels].concat();
+    let possible = possible_levels(levels);
     let mut machine = Machine::default();
     for setting in settings.split(',').filter(|setting| !setting.trim().is_empty()) {
         let (key, value) =
             setting.split_once('=').ok_or_else(|| Invalid::new("expected KEY=VALUE, as in gpu=8"))?;
         set(&mut machine, key.trim(), value.trim(), &possible)?;
     }
-    let has = |level: &Name| machine.domains.contains_key(level) || inventory.levels.contains(level);
-    if !machine.domains.keys().all(|level| inventory.levels.contains(level)) {
-        inventory.levels = possible[..possible.len() - inventory.levels.len()]
-            .iter()
-            .filter(|level| has(level))
-            .cloned()
-            .collect();
-    }
+    let is_stated = |level: &Name| machine.domains.contains_key(level) || inventory.levels.contains(level);
+    inventory.levels = possible.into_iter().filter(is_stated).collect();
     names.iter().try_for_each(|name: &String| inventory.add(name, &machine))
 }
 

@@ -5,7 +5,7 @@ use posse_input::Source;
 
 use super::JobLog;
 use super::columns::{Cells, Columns, Field, is_blank};
-use super::inventory::{Inventory, MAX_NODES, Machine};
+use super::inventory::{Inventory, MAX_NODES, Machine, possible_levels};
 use super::job::{CPU, GPU, MEMORY};
 use super::names::Spellings;
 use super::notes::Notes;
@@ -30,18 +30,18 @@ pub(super) const FIELDS: &[Field] = &[
     Field::new("node-state", "state"),
 ];
 
-/// Columns that are topology levels if the configuration has none, widest first.
-pub(super) const USUAL_LEVELS: [&str; 10] =
-    ["region", "zone", "fabric", "ib", "pod", "spine", "block", "switch", "leaf", "rack"];
-
 pub(super) fn read(
     log: &JobLog,
     source: &Source,
     levels: &[Name],
     notes: &mut Notes,
 ) -> Result<Inventory, Error> {
-    let layouts = [csv_layouts(), vec![Layout::Spaces]].concat();
-    let mut sheet = Sheet::find(source, &layouts, log.choices.recogniser(FIELDS))?;
+    let (is_known, mut layouts) = (log.choices.recogniser(FIELDS), csv_layouts());
+    // Spaces come last, since they would cut a CSV file's `GPU count` into two known names.
+    if Sheet::find(source, &layouts, &is_known)?.keys.iter().filter(|key| is_known(key)).count() < 2 {
+        layouts.push(Layout::Spaces);
+    }
+    let mut sheet = Sheet::find(source, &layouts, is_known)?;
     let is_sinfo = sheet.keys.iter().any(|key| key == "nodelist" || key == "hostnames");
     if is_sinfo && sheet.layout == Layout::Spaces {
         sheet.free_text = sheet.column("reason")?;
@@ -51,10 +51,10 @@ pub(super) fn read(
         let cause = "no column has a usual name for a node's name or for a count of nodes; name one with --column node-name=NAME";
         return Err(sheet.refuse_header(cause).into());
     }
-    let usual = USUAL_LEVELS.map(Name::from);
+
     let mut inventory = Inventory::default();
-    for level in if levels.is_empty() { &usual } else { levels } {
-        inventory.levels.extend(sheet.column(level)?.map(|_| level.clone()));
+    for level in possible_levels(levels) {
+        inventory.levels.extend(sheet.column(&level)?.map(|_| level));
     }
     if !is_sinfo {
         notes.add(columns.describe(&sheet, "nodes", &inventory.levels));
