@@ -28,7 +28,8 @@ class Names(ServeTest):
         server.kill()
         self.posse("backup", "--data", self.data, backup)
         with closing(sqlite3.connect(backup)) as database, database:
-            database.execute("UPDATE gangs SET name = '..', body = json_set(body, '$.name', '..')")
+            database.execute("""UPDATE gangs SET name = '..', body = replace(body, '"old"', '".."'),
+                                info = replace(info, '"old"', '".."')""")
         self.posse("restore", "--data", self.data, backup)
         server = self.start()
         server.batch(nodes=[node() | {"name": "n"}])

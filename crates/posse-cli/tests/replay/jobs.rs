@@ -80,6 +80,7 @@ fn a_file_gives_the_same_however_it_was_saved() {
     for (saved, flags) in [
         (format!("\u{feff}{}", JOBS.replace('\n', "\r\n")), ""),
         (JOBS.replace('\n', "\r"), ""),
+        (JOBS.replace("small,vision", "small,ｖｉｓｉｏｎ"), ""),
         (JOBS.replace("team,", "team,submit_hour,").replace("vision,", "vision,9,"), ""),
         (
             format!(

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use posse::Name;
+use unicode_normalization::UnicodeNormalization;
 
 use super::notes::Notes;
 
@@ -28,13 +29,16 @@ impl UniqueNames {
     }
 }
 
-/// People type `Vision` in one row and `vision` in the next, and mean one thing.
+/// People type `Vision` in one row and `vision` in the next, and mean one thing. Systems store accents differently too.
 #[derive(Default)]
 pub(super) struct Spellings(HashMap<String, Name>);
 
 impl Spellings {
     /// The first spelling of this name that was met.
     pub(super) fn first(&mut self, name: &str) -> Name {
-        self.0.entry(name.to_lowercase()).or_insert_with(|| name.into()).clone()
+        self.0
+            .entry(name.nfkc().flat_map(char::to_lowercase).collect())
+            .or_insert_with(|| name.into())
+            .clone()
     }
 }
