@@ -17,6 +17,8 @@ use crate::output::{Worded, show};
 /// Runs shorter than this show no progress bar.
 const QUIET_START: Duration = Duration::from_millis(300);
 const MAX_CONFIGS: usize = 4;
+/// What a report calls the configuration of a run without `--config`.
+const NO_CONFIG: &str = "the input's own, or else the default";
 
 type Simulated<T> = Result<T, posse_sim::Error>;
 
@@ -88,7 +90,8 @@ fn compare<T: Display + Serialize>(
             report.display()
         )));
     }
-    let (bar, mut page) = (ProgressBar::no_length(), Page::new(input.display().to_string()));
+    let bar = ProgressBar::no_length();
+    let mut page = Page::new(input.display().to_string()).command(command_line());
     let configs: Vec<Option<&Path>> = match &options.config[..] {
         [] => vec![None],
         paths => paths.iter().map(|path| Some(path.as_path())).collect(),
@@ -101,7 +104,7 @@ fn compare<T: Display + Serialize>(
         })
         .collect::<Simulated<Vec<_>>>()?;
     let results = configs.iter().zip(&simulators).map(|(config, simulator)| {
-        let config = config.unwrap_or(input).display().to_string();
+        let config = config.map_or_else(|| NO_CONFIG.to_owned(), |path| path.display().to_string());
         let result = work(simulator, options.report.as_ref().map(|_| (&mut page, config.as_str())))
             .map_err(Error::from);
         let name_config = |error: Error| {
@@ -130,6 +133,22 @@ fn compare<T: Display + Serialize>(
             .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))
     };
     options.report.as_deref().map_or(Ok(()), write)
+}
+
+/// This command, quoted so that a reader of the report can paste it into a shell.
+fn command_line() -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-_./=:,+@".contains(letter);
+    let mut line = String::from("posse");
+    for word in std::env::args_os().skip(1) {
+        let word = word.to_string_lossy();
+        line.push(' ');
+        if !word.is_empty() && word.chars().all(is_plain) {
+            line.push_str(&word);
+        } else {
+            line.push_str(&format!("'{}'", word.replace('\'', r"'\''")));
+        }
+    }
+    line
 }
 
 pub(crate) fn simulator(config: Option<&Path>, options: &Common, bar: &ProgressBar) -> Simulated<Simulator> {

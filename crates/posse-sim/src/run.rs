@@ -114,6 +114,10 @@ impl<'a> Run<'a> {
         self.recorder.gangs.len()
     }
 
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
     pub(crate) fn next_instant(&mut self) -> Option<Time> {
         let input = self.next_input().into_iter().chain(self.second_look).min();
         // The runtime's other timers do not keep a scenario going.
@@ -229,6 +233,7 @@ impl<'a> Run<'a> {
             self.meter.follow(&event.kind);
             self.recorder.follow(event);
         }
+        self.recorder.note_nodes(now, self.posse)?;
         self.note_waits()
     }
 

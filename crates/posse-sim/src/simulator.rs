@@ -6,7 +6,7 @@ use posse::plugin::Registry;
 use posse::{Change, Comparison, Config, Forecast, Invalid, Outcome, Posse, Time, Usage, UsageQuery, WhatIf};
 use posse_input::{Document, Source};
 
-use crate::page::Shares;
+use crate::page::Sampler;
 use crate::report::Explained;
 use crate::run::Run;
 use crate::scenario::load;
@@ -198,10 +198,10 @@ impl Simulator {
     pub(crate) fn run_sampling(
         &self,
         scenario: &Scenario,
-        shares: Option<&mut Shares>,
+        sampler: Option<&mut Sampler>,
     ) -> Result<Report, Error> {
         self.with_runtime(scenario, |posse| {
-            let run = self.play(scenario, posse, None, shares)?;
+            let run = self.play(scenario, posse, None, sampler)?;
             let forecast =
                 self.forecasts.then(|| run.forecast(scenario.until.unwrap_or_default())).transpose()?;
             Ok(Report { forecast, ..run.finish()? })
@@ -235,14 +235,16 @@ impl Simulator {
         scenario: &'a Scenario,
         posse: &'a Posse,
         pause_at: Option<Time>,
-        mut shares: Option<&mut Shares>,
+        mut sampler: Option<&mut Sampler>,
     ) -> Result<Run<'a>, Error> {
         let mut run = Run::new(scenario, posse)?;
         let gangs = scenario.jobs.iter().map(|batch| batch.len()).sum();
         while let Some(now) = run.next_instant() {
             let is_last = pause_at == Some(now);
             run.instant(now, is_last.then(Change::pause))?;
-            shares.iter_mut().try_for_each(|shares| shares.after_instant(now, run.next_instant(), posse))?;
+            if let Some(sampler) = &mut sampler {
+                sampler.after_instant(now, run.next_instant(), run.recorder(), posse)?;
+            }
             self.progress.iter().for_each(|progress| progress(run.arrived(), gangs));
             if is_last {
                 break;

@@ -1,167 +1,190 @@
-//! What each gang held in each node group, and from when to when.
+//! What each domain of the widest level had, what each gang held in it, and from when to when.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use posse::{EventKind, Name, Node, PlacedTask, ReleaseCause, Resources, Seconds, Time, Total};
+use posse::{EventKind, Name, PlacedTask, PlacementId, Seconds, Time};
 use posse_wire::views::seconds;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use crate::report::taken;
-use crate::scenario::Happening;
+use super::amounts::{AmountList, Sum};
+use super::interruptions::Interruption;
 use crate::{Report, Scenario};
 
-const MAX_RESOURCES: usize = 6;
-
-/// A gang, a group, a start, an end, the amount of each resource, and whether an eviction ended it.
-type Span = (usize, usize, Seconds, Seconds, Vec<f64>, bool);
-
-pub(super) fn number(amount: Total) -> f64 {
-    amount.thousandths() as f64 / 1000.0
+/// What tasks hold their room for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Work {
+    Kept,
+    Lost,
+    /// They were told to stop, and are in their grace time.
+    Draining,
 }
 
-/// The nodes' resources that were used, devices first, and then the busiest.
-pub(super) fn resources(scenario: &Scenario, report: &Report) -> Vec<Name> {
-    let is_idle = report.usage.iter().all(|of| of.occupancy == 0.0);
-    let mut usage: Vec<_> = report.usage.iter().filter(|of| is_idle || of.occupancy > 0.0).collect();
-    usage.retain(|of| scenario.config.resources().all(|(name, _)| *name != of.resource));
-    let is_device = |name: &Name| name.ends_with("gpu");
-    let rank = |of: &crate::Usage| (is_device(&of.resource), of.occupancy);
-    usage.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
-    usage.iter().take(MAX_RESOURCES).map(|of| of.resource.clone()).collect()
+/// Tasks of one gang that share a domain, a beginning and an end.
+///
+/// Tasks that are evicted therefore have a span of their own, apart from those that run on.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Span<'a> {
+    from: Seconds,
+    gang: usize,
+    to: Seconds,
+    /// Whether the tasks are still there at the end of the run.
+    is_open: bool,
+    domain: Option<&'a Name>,
+    queue: &'a Name,
+    work: Work,
+    /// The interruption that ended the tasks' work.
+    interruption: Option<usize>,
 }
 
-struct Groups<'a> {
-    resources: &'a [Name],
-    /// By the label of the widest level, each with its number.
-    numbers: BTreeMap<Option<Name>, usize>,
-    /// Each node's group, what it has, and when it joined.
-    nodes: HashMap<Name, (usize, &'a Resources, Time)>,
-    /// A time, a group, and what it gains or loses of each resource.
-    capacity: BTreeMap<(Seconds, usize), Vec<f64>>,
+#[derive(Serialize)]
+pub(super) struct SpanRow<'a> {
+    #[serde(flatten)]
+    span: Span<'a>,
+    tasks: usize,
+    amounts: usize,
 }
 
-impl<'a> Groups<'a> {
-    fn of(scenario: &'a Scenario, report: &Report, resources: &'a [Name]) -> Self {
-        let mut groups =
-            Self { resources, numbers: BTreeMap::new(), nodes: HashMap::new(), capacity: BTreeMap::new() };
-        for batch in scenario.nodes.iter().filter(|batch| batch.at <= report.end) {
-            for name in batch.names(batch.template.name()) {
-                let node: &Node = report.nodes.get(&name).map_or(&batch.template, |node| node);
-                let (label, next) =
-                    (report.levels.first().and_then(|level| node.labels().get(level)), groups.numbers.len());
-                let group = *groups.numbers.entry(label.cloned()).or_insert(next);
-                groups.change(batch.at, group, batch.template.resources(), 1.0);
-                groups.nodes.insert(name, (group, batch.template.resources(), batch.at));
+/// A task that is on its node.
+struct Holding<'a> {
+    task: &'a PlacedTask,
+    since: Time,
+    work: Work,
+    interruption: Option<usize>,
+}
+
+/// A task can drain while its successor already runs, so the placement is part of what tells them apart.
+type TaskKey<'a> = (&'a Name, PlacementId, &'a Name, u32);
+
+fn key_of(task: &PlacedTask) -> TaskKey<'_> {
+    (task.gang().name(), task.placement(), task.role(), task.index())
+}
+
+struct Spans<'a> {
+    report: &'a Report,
+    /// Each with the number of its tasks, and what they hold.
+    sums: BTreeMap<Span<'a>, (usize, Sum)>,
+}
+
+impl<'a> Spans<'a> {
+    /// Adds a task's time on its node, which lasts past the end of the run if there is no `until`.
+    fn add(&mut self, holding: &Holding<'a>, until: Option<Time>) {
+        let report = self.report;
+        let node = holding.task.node();
+        let position = report.positions[holding.task.gang().name()];
+        let gang = &report.gangs[position];
+
+        // The time is cut wherever the node changed its domain, or the gang its queue.
+        let relabelled = report.nodes.stays(node).iter().map(|stay| stay.since);
+        let moved = gang.former_queues.iter().map(|(time, _)| *time);
+        let is_inside = |time: &Time| holding.since < *time && until.is_none_or(|until| *time < until);
+        let mut cuts: Vec<Time> = relabelled.chain(moved).filter(is_inside).collect();
+        cuts.sort_unstable();
+
+        let mut from = holding.since;
+        for cut in cuts.into_iter().map(Some).chain([until]) {
+            if cut == Some(from) {
+                continue;
+            }
+            let to = cut.unwrap_or(report.end);
+            let is_last = cut == until;
+            let span = Span {
+                from: seconds(from),
+                gang: position,
+                to: seconds(to),
+                is_open: cut.is_none(),
+                domain: report.nodes.label(node, 0, from),
+                queue: gang.queue_at(from),
+                work: holding.work,
+                interruption: holding.interruption.filter(|_| is_last || holding.work == Work::Draining),
+            };
+            let (tasks, sum) = self.sums.entry(span).or_default();
+            *tasks += 1;
+            sum.add(holding.task.uses(), 1);
+            from = to;
+        }
+    }
+}
+
+/// In the order of their beginnings.
+pub(super) fn spans<'a>(
+    report: &'a Report,
+    interruptions: &[Interruption<'_>],
+    amounts: &mut AmountList,
+) -> Vec<SpanRow<'a>> {
+    let mut spans = Spans { report, sums: BTreeMap::new() };
+    let mut holdings: HashMap<TaskKey<'a>, Holding<'a>> = HashMap::new();
+    for (at, event) in report.events.iter().enumerate() {
+        let now = event.time;
+        if let EventKind::Placed { gang, tasks, .. } = &event.kind {
+            let lost_runs = &report.gangs[report.positions[gang]].lost_runs;
+            let is_lost = lost_runs.iter().any(|run| (run.started..run.ended).contains(&now));
+            let work = if is_lost { Work::Lost } else { Work::Kept };
+            for task in tasks {
+                holdings.insert(key_of(task), Holding { task, since: now, work, interruption: None });
+            }
+            continue;
+        }
+        let interruption = interruptions.binary_search_by_key(&at, |found| found.event).ok();
+        let is_told_to_stop = matches!(event.kind, EventKind::Evicted { .. } | EventKind::Stopping { .. });
+        for task in event.kind.tasks() {
+            let Some(mut holding) = holdings.remove(&key_of(task)) else { continue };
+            holding.interruption = holding.interruption.or(interruption);
+            spans.add(&holding, Some(now));
+            if is_told_to_stop && !task.gang().grace().is_zero() {
+                holdings.insert(key_of(task), Holding { since: now, work: Work::Draining, ..holding });
             }
         }
-        let mut left: HashMap<&Name, Time> = HashMap::new();
-        for (time, happening) in &scenario.events {
-            if let Happening::RemoveNode(name, _) = happening
-                && groups.nodes.get(name).is_some_and(|(.., joined)| (*joined..=report.end).contains(time))
-            {
-                left.entry(name).and_modify(|first| *first = (*first).min(*time)).or_insert(*time);
-            }
-        }
-        for (name, time) in left.into_iter().collect::<BTreeMap<_, _>>() {
-            let (group, has, _) = groups.nodes[name];
-            groups.change(time, group, has, -1.0);
-        }
-        groups
     }
-
-    fn change(&mut self, time: Time, group: usize, of: &Resources, sign: f64) {
-        add(self.capacity.entry((seconds(time), group)).or_default(), self.resources, of, sign);
+    for holding in holdings.values() {
+        spans.add(holding, None);
     }
+    let row = |(span, (tasks, sum))| SpanRow { span, tasks, amounts: amounts.place_of(sum) };
+    spans.sums.into_iter().map(row).collect()
 }
 
-fn add(sums: &mut Vec<f64>, resources: &[Name], of: &Resources, sign: f64) {
-    sums.resize(resources.len(), 0.0);
-    for (sum, resource) in sums.iter_mut().zip(resources) {
-        *sum = ((*sum + sign * number(of.get(resource).into())) * 1000.0).round() / 1000.0;
-    }
+/// What a domain gains at an instant. A loss is a negative gain.
+#[derive(Serialize)]
+pub(super) struct CapacityRow<'a> {
+    time: Seconds,
+    domain: Option<&'a Name>,
+    nodes: i64,
+    amounts: usize,
 }
 
-/// The changes over time in what is held for no kept work: by lost runs, and by evicted tasks until they stop.
-fn wasted(report: &Report, resources: &[Name]) -> Vec<(Seconds, Vec<f64>)> {
-    let mut changes: BTreeMap<Seconds, Vec<f64>> = BTreeMap::new();
-    let mut in_lost_runs = HashSet::new();
-    for event in &report.events {
-        let mut change = |task: &PlacedTask, sign| {
-            add(changes.entry(seconds(event.time)).or_default(), resources, task.uses(), sign);
+/// In order of time.
+pub(super) fn capacity<'a>(
+    scenario: &Scenario,
+    report: &'a Report,
+    amounts: &mut AmountList,
+) -> Vec<CapacityRow<'a>> {
+    let mut gains: BTreeMap<(Time, Option<&'a Name>), (i64, Sum)> = BTreeMap::new();
+    for batch in &scenario.nodes {
+        let mut change = |time: Time, labels: &'a [Option<Name>], sign: i64| {
+            let domain = labels.first().and_then(Option::as_ref);
+            let (nodes, sum) = gains.entry((time, domain)).or_default();
+            *nodes += sign;
+            sum.add(batch.template.resources(), sign.into());
         };
-        match &event.kind {
-            EventKind::Placed { gang, tasks, .. } => {
-                let lost_runs = &report.gangs[report.positions[gang]].lost_runs;
-                if lost_runs.iter().any(|run| (run.started..run.ended).contains(&event.time)) {
-                    in_lost_runs.extend(tasks.iter().map(|task| (gang, task.role(), task.index())));
-                    tasks.iter().for_each(|task| change(task, 1.0));
+        for node in batch.names(batch.template.name()) {
+            let mut before: Option<&'a [Option<Name>]> = None;
+            for stay in report.nodes.stays(&node) {
+                if let Some(labels) = before {
+                    change(stay.since, labels, -1);
                 }
+                if let Some(labels) = &stay.labels {
+                    change(stay.since, labels, 1);
+                }
+                before = stay.labels.as_deref();
             }
-            EventKind::Evicted { tasks, .. } | EventKind::Stopping { tasks, .. } => {
-                tasks.iter().filter(|task| !task.gang().grace().is_zero()).for_each(|task| change(task, 1.0));
-            }
-            EventKind::Released { tasks, cause: ReleaseCause::Evicted | ReleaseCause::Stopped, .. } => {
-                tasks
-                    .iter()
-                    .filter(|task| !task.gang().grace().is_zero())
-                    .for_each(|task| change(task, -1.0));
-            }
-            _ => {}
-        }
-        if let Some((gang, tasks)) = taken(&event.kind) {
-            let lost = tasks.iter().filter(|task| in_lost_runs.remove(&(gang, task.role(), task.index())));
-            lost.for_each(|task| change(task, -1.0));
         }
     }
-    changes.into_iter().collect()
-}
-
-pub(super) fn of(scenario: &Scenario, report: &Report, resources: &[Name]) -> Value {
-    let groups = Groups::of(scenario, report, resources);
-    let (mut spans, mut held) = (Vec::<Span>::new(), BTreeMap::<(usize, usize), (Time, Vec<f64>)>::new());
-    for event in &report.events {
-        let (gang, tasks, sign, is_eviction) = match &event.kind {
-            EventKind::Placed { gang, tasks, .. } => (gang, tasks, 1.0, false),
-            // Those that take time to stop hold their room until they are released.
-            EventKind::Evicted { gang, tasks, .. }
-                if tasks.iter().all(|task| task.gang().grace().is_zero()) =>
-            {
-                (gang, tasks, -1.0, true)
-            }
-            EventKind::Released { gang, tasks, cause, .. } => {
-                (gang, tasks, -1.0, *cause == ReleaseCause::Evicted)
-            }
-            _ => continue,
-        };
-        for task in tasks {
-            let key = (report.positions[gang], groups.nodes[task.node()].0);
-            let (since, amounts) = held.entry(key).or_insert((event.time, Vec::new()));
-            if *since < event.time && amounts.iter().any(|amount| *amount > 0.0) {
-                spans.push((
-                    key.0,
-                    key.1,
-                    seconds(*since),
-                    seconds(event.time),
-                    amounts.clone(),
-                    is_eviction,
-                ));
-            }
-            *since = event.time;
-            add(amounts, resources, task.uses(), sign);
-        }
-    }
-    let running = held.into_iter().filter(|(_, (_, amounts))| amounts.iter().any(|amount| *amount > 0.0));
-    // The page lets what still runs reach its right edge.
-    let running: Vec<_> =
-        running.map(|((gang, group), (since, amounts))| (gang, group, seconds(since), amounts)).collect();
-    let capacity: Vec<_> =
-        groups.capacity.into_iter().map(|((time, group), gain)| (time, group, gain)).collect();
-    json!({
-        "level": report.levels.first(),
-        "groups": groups.numbers.into_iter().collect::<Vec<_>>(),
-        "capacity": capacity,
-        "spans": spans,
-        "running": running,
-        "wasted": wasted(report, resources),
-    })
+    let row = |((time, domain), (nodes, sum))| CapacityRow {
+        time: seconds(time),
+        domain,
+        nodes,
+        amounts: amounts.place_of(sum),
+    };
+    gains.into_iter().map(row).collect()
 }

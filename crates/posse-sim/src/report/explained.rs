@@ -38,7 +38,7 @@ impl Explained {
             gang.reason = Some(reason.clone());
         }
         Self {
-            whereabouts: report.whereabouts(&gang.tasks),
+            whereabouts: report.whereabouts(&gang),
             gang,
             explanation,
             before_start,

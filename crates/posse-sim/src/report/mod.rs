@@ -4,22 +4,23 @@ mod explained;
 mod json;
 mod losses;
 mod meter;
+mod nodes;
 mod queue_tree;
 mod recorder;
 mod text;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
-use posse::{Event, Evicted, GangState, Name, Node, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
+use posse::{Event, Evicted, GangState, Name, PlacedTask, QueueStatus, Reason, Seconds, Time, Total};
 use posse_wire::views::seconds;
 use serde::Serialize;
 
 pub use explained::Explained;
 pub(crate) use losses::taken;
 pub(crate) use meter::Meter;
-pub(crate) use recorder::Recorder;
+use nodes::NodeHistory;
+pub(crate) use recorder::{Recorder, WaitChange};
 
 /// The outcome of a scenario. It displays as a summary, and serializes to what `--output json` prints.
 #[derive(Clone, Debug)]
@@ -42,7 +43,8 @@ pub struct Report {
     pub(crate) notes: Vec<String>,
     pub(crate) positions: HashMap<Name, usize>,
     pub(crate) levels: Vec<Name>,
-    pub(crate) nodes: HashMap<Name, Arc<Node>>,
+    pub(crate) nodes: NodeHistory,
+    pub(crate) wait_changes: Vec<WaitChange>,
 }
 
 /// How one gang fared.
@@ -75,6 +77,16 @@ pub struct GangReport {
     pub waited: Duration,
     /// The runs after which it had to start over, in order.
     pub lost_runs: Vec<LostRun>,
+    /// The queues that edits have moved it out of, each with the time of the move.
+    pub(crate) former_queues: Vec<(Time, Name)>,
+}
+
+impl GangReport {
+    /// The queue that it was in at the end of this instant.
+    pub(crate) fn queue_at(&self, time: Time) -> &Name {
+        let former = self.former_queues.iter().find(|(moved, _)| time < *moved);
+        former.map_or(&self.queue, |(_, queue)| queue)
+    }
 }
 
 /// A run that came to nothing, because its gang lost all its tasks.

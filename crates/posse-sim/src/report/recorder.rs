@@ -4,8 +4,17 @@ use std::time::Duration;
 
 use posse::{Event, EventKind, GangState, Name, Posse, ReleaseCause, Time};
 
-use super::{GangReport, Meter, Report, losses};
+use super::{GangReport, Meter, NodeHistory, Report, losses};
 use crate::{Error, Scenario};
+
+/// A gang fell below its minimum, or stopped being below it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WaitChange {
+    pub(crate) time: Time,
+    /// The gang's place in the order of arrival.
+    pub(crate) gang: usize,
+    pub(crate) is_waiting: bool,
+}
 
 /// Builds a report from the event stream.
 #[derive(Default)]
@@ -15,6 +24,10 @@ pub(crate) struct Recorder {
     positions: HashMap<Name, usize>,
     /// For each gang that is below its minimum, since when.
     waiting_since: Vec<Option<Time>>,
+    pub(crate) wait_changes: Vec<WaitChange>,
+    nodes: NodeHistory,
+    /// The nodes that have joined, changed or left in this instant.
+    changed_nodes: Vec<Name>,
 }
 
 impl Recorder {
@@ -37,8 +50,10 @@ impl Recorder {
                 evicted: None,
                 waited: Duration::ZERO,
                 lost_runs: Vec::new(),
+                former_queues: Vec::new(),
             });
-            self.waiting_since.push(ended.is_none().then_some(now));
+            self.waiting_since.push(None);
+            self.set_waiting(name, now, ended.is_none());
         }
         is_new
     }
@@ -50,9 +65,25 @@ impl Recorder {
     /// Notes whether a gang is below its minimum from now on.
     pub(crate) fn set_waiting(&mut self, gang: &Name, now: Time, is_waiting: bool) {
         let at = self.positions[gang];
+        if self.waiting_since[at].is_some() != is_waiting {
+            self.wait_changes.push(WaitChange { time: now, gang: at, is_waiting });
+        }
         if let Some(since) = std::mem::replace(&mut self.waiting_since[at], is_waiting.then_some(now)) {
             self.gangs[at].waited += now - since;
         }
+    }
+
+    /// Events name a node and do not tell its labels, so the runtime is asked at the end of the instant.
+    pub(crate) fn note_nodes(&mut self, now: Time, posse: &Posse) -> Result<(), Error> {
+        if self.changed_nodes.is_empty() {
+            return Ok(());
+        }
+        let cluster = posse.cluster().wait()?;
+        for name in self.changed_nodes.drain(..) {
+            let node = cluster.find(&name).map(|id| cluster.node(id));
+            self.nodes.note(now, name, node, cluster.levels());
+        }
+        Ok(())
     }
 
     pub(crate) fn follow(&mut self, event: Event) {
@@ -73,7 +104,15 @@ impl Recorder {
             }
             | EventKind::Stopping { .. } => {}
             EventKind::Edited { gang, info, .. } => {
-                self.gangs[self.positions[gang]].queue = info.queue().clone();
+                let gang = &mut self.gangs[self.positions[gang]];
+                if gang.queue != *info.queue() {
+                    let former = std::mem::replace(&mut gang.queue, info.queue().clone());
+                    gang.former_queues.push((event.time, former));
+                }
+                return;
+            }
+            EventKind::NodeUpdated { node, .. } | EventKind::NodeRemoved { node, .. } => {
+                self.changed_nodes.push(node.clone());
                 return;
             }
             EventKind::Released { cause: ReleaseCause::Evicted, gang, tasks, .. } => {
@@ -119,7 +158,7 @@ impl Recorder {
         meter: &Meter,
         scheduling: Duration,
     ) -> Result<Report, Error> {
-        let Self { events, mut gangs, positions, waiting_since } = self;
+        let Self { events, mut gangs, positions, waiting_since, wait_changes, nodes, .. } = self;
         for (gang, since) in gangs.iter_mut().zip(waiting_since) {
             gang.waited += end - since.unwrap_or(end);
         }
@@ -149,7 +188,8 @@ impl Recorder {
             queues,
             positions,
             levels: scenario.config.levels().to_vec(),
-            nodes: snapshot.nodes.into_iter().map(|node| (node.name().clone(), node)).collect(),
+            nodes,
+            wait_changes,
         })
     }
 }

@@ -1,7 +1,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::time::Duration;
 
-use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask};
+use posse::{EventKind, EvictionCause, GangState, Name, PlacedTask, Time};
 use posse_input::printable;
 use posse_wire::text::{MAX_ROWS, rest, rounded, table};
 
@@ -11,14 +12,20 @@ use super::{GangReport, Report, seconds};
 const MAX_NODES_LISTED: usize = 4;
 
 impl Report {
-    /// The narrowest domain that holds all these tasks, their nodes, and any named devices.
-    pub(super) fn whereabouts(&self, tasks: &[PlacedTask]) -> String {
+    /// The narrowest domain that holds all of a gang's latest tasks, their nodes, and any named devices.
+    pub(super) fn whereabouts(&self, gang: &GangReport) -> String {
+        let tasks = &gang.tasks;
+        // A node that gets other labels once the gang has ended does not change where the gang ran.
+        let last_ran = match gang.ended {
+            Some(ended) => Time::ZERO + seconds(ended).0.saturating_sub(Duration::from_millis(1)),
+            None => self.end,
+        };
+        let last_ran = last_ran.max(gang.started.unwrap_or_default());
         let mut seen = HashSet::new();
         let nodes: Vec<&Name> =
             tasks.iter().map(PlacedTask::node).filter(|node| seen.insert(*node)).collect();
-        let shared = self.levels.iter().map_while(|level| {
-            let mut values =
-                nodes.iter().map(|node| self.nodes.get(*node).and_then(|node| node.labels().get(level)));
+        let shared = self.levels.iter().enumerate().map_while(|(depth, level)| {
+            let mut values = nodes.iter().map(|node| self.nodes.label(node, depth, last_ran));
             let first = values.next()??;
             values.all(|value| value == Some(first)).then(|| format!("{level}={first}"))
         });
@@ -54,7 +61,7 @@ impl Report {
         self.gangs.iter().for_each(|gang| *states.entry(gang.state).or_default() += 1);
         let states: Vec<String> = states.iter().map(|(state, count)| format!("{count} {state}")).collect();
         let gangs = if states.is_empty() { "no gangs".to_owned() } else { states.join(", ") };
-        let nodes = self.nodes.len();
+        let nodes = self.nodes.present();
         writeln!(
             f,
             "At {}, on {nodes} node{}: {gangs}.",
@@ -75,7 +82,7 @@ impl Report {
                 arrived,
                 waited,
                 gang.tasks.len().to_string(),
-                self.whereabouts(&gang.tasks),
+                self.whereabouts(gang),
             ]
         };
         if !started.is_empty() {
