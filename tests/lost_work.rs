@@ -123,11 +123,15 @@ fn the_page_has_lost_work_and_whole_waits() {
     let mut page = Page::new("title");
     page.run("label", &Simulator::new(), &evicted_with_grace()).unwrap();
     let html = page.html();
-    let value_of = |key: &str| {
-        let (_, rest) = html.split_once(&format!("\"{key}\":")).unwrap();
-        serde_json::Deserializer::from_str(rest).into_iter::<Value>().next().unwrap().unwrap()
+    let (_, data) = html.split_once(r#"id="data">"#).unwrap();
+    let data = serde_json::Deserializer::from_str(data).into_iter::<Value>().next().unwrap().unwrap();
+    let column = |table: &str, key: &str| -> Value {
+        let table = &data["runs"][0][table];
+        let at = table["keys"].as_array().unwrap().iter().position(|known| known == key).unwrap();
+        table["rows"].as_array().unwrap().iter().map(|row| row[at].clone()).collect()
     };
-    assert_eq!(value_of("gangs")[0], json!(["job", "default", 0, 7200, [[0, 7200]]]));
-    assert_eq!(value_of("wasted"), json!([[0, [16.0]], [7200, [0.0]], [10800, [-16.0]]]));
-    assert_eq!([value_of("lost_runs"), value_of("lost_hours")], [json!(1), json!(32.0)]);
+    assert_eq!(column("gangs", "waits"), json!([[[7200, 14400]], [[7200, 10800]]]));
+    assert_eq!(column("spans", "work"), json!(["lost", "draining", "kept", "kept"]));
+    assert_eq!(column("spans", "from"), json!([0, 7200, 10800, 14400]));
+    assert_eq!(column("interruptions", "lostHours"), json!([[["gpu", 32.0]]]));
 }

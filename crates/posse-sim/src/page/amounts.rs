@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub(super) struct Sum(BTreeMap<Name, i128>);
 
 impl Sum {
-    pub(super) fn of_tasks(tasks: &[PlacedTask]) -> Self {
+    pub(super) fn of_tasks<'a>(tasks: impl Iterator<Item = &'a PlacedTask>) -> Self {
         let mut sum = Self::default();
         for task in tasks {
             sum.add(task.uses(), 1);

@@ -12,9 +12,9 @@ use crate::report::taken;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Interruption<'a> {
-    /// Its place among the report's events.
+    /// The places of its events in the report.
     #[serde(skip)]
-    pub(super) event: usize,
+    pub(super) events: Vec<usize>,
     time: Seconds,
     /// Gangs are given by their places in the order of arrival.
     gang: usize,
@@ -75,20 +75,37 @@ pub(super) fn find<'a>(report: &'a Report, amounts: &mut AmountList) -> Vec<Inte
             }
             _ => continue,
         };
+        let time = seconds(event.time);
+        let is_eviction = matches!(event.kind, EventKind::Evicted { .. });
+        // Nodes that are lost together are told of one by one, and are one blow to the gang.
+        if let Some(earlier) = followed.unanswered.last().map(|last| &mut found[*last])
+            && !is_eviction
+            && (earlier.time, &earlier.cause) == (time, &cause)
+        {
+            earlier.events.push(at);
+            earlier.tasks += tasks.len();
+            earlier.tasks_left = followed.tasks;
+            earlier.lost_hours = lost_hours;
+            continue;
+        }
         followed.unanswered.push(found.len());
         found.push(Interruption {
-            event: at,
-            time: seconds(event.time),
+            events: vec![at],
+            time,
             gang,
             taker: taker.and_then(|taker| report.positions.get(taker).copied()),
-            is_eviction: matches!(event.kind, EventKind::Evicted { .. }),
+            is_eviction,
             cause,
             tasks: tasks.len(),
-            amounts: amounts.place_of(Sum::of_tasks(tasks)),
+            amounts: 0,
             tasks_left: followed.tasks,
             lost_hours,
             placed_again: None,
         });
+    }
+    for interruption in &mut found {
+        let tasks = interruption.events.iter().flat_map(|at| report.events[*at].kind.tasks());
+        interruption.amounts = amounts.place_of(Sum::of_tasks(tasks));
     }
     found
 }

@@ -1,10 +1,22 @@
 //! What was run: the size of the input, and the configuration.
 
-use posse::Config;
+use posse::{Config, Seconds};
 use posse_wire::views::seconds;
 use serde_json::{Value, json};
 
 use crate::{Report, Scenario};
+
+/// These settings are written as numbers of seconds, which would be shown without their unit.
+const TIMES: [&str; 8] = [
+    "admission_hold",
+    "max_hold",
+    "min_runtime",
+    "patience",
+    "release_timeout",
+    "repair_timeout",
+    "reserve_after",
+    "retry_backoff",
+];
 
 pub(super) fn of(scenario: &Scenario, report: &Report) -> Value {
     let counted = scenario.config.resources();
@@ -24,6 +36,18 @@ pub(super) fn settings(config: &Config) -> Vec<(String, String)> {
     let mut all = json!(config);
     if let Some(keys) = all.as_object_mut() {
         keys.retain(|key, _| !["serve", "kubernetes", "threads"].contains(&key.as_str()));
+    }
+    for key in TIMES {
+        if let Ok(time) = serde_json::from_value::<Seconds>(all[key].clone()) {
+            all[key] = time.to_string().into();
+        }
+    }
+    // A queue's keys that nobody has set would bury the few that matter.
+    let plain_queue = json!(Config::default())["queues"]["default"].take();
+    for queue in all["queues"].as_object_mut().into_iter().flat_map(|queues| queues.values_mut()) {
+        if let Some(keys) = queue.as_object_mut() {
+            keys.retain(|key, value| plain_queue.get(key) != Some(value));
+        }
     }
     let mut pairs = Vec::new();
     flatten("", &all, &mut pairs);
@@ -74,7 +98,8 @@ mod tests {
 
     #[test]
     fn a_url_in_a_setting_is_shown_without_its_password_path_or_query() {
-        let plugin = json!([{ "url": "https://me:secret@judge.example:8443/secret?token=secret" }, "priority"]);
+        let plugin =
+            json!([{ "url": "https://me:secret@judge.example:8443/secret?token=secret" }, "priority"]);
         assert_eq!(shown(&plugin), "[{ url = https://judge.example:8443/… }, priority]");
     }
 }

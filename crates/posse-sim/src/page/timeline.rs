@@ -114,6 +114,10 @@ pub(super) fn spans<'a>(
     amounts: &mut AmountList,
 ) -> Vec<SpanRow<'a>> {
     let mut spans = Spans { report, sums: BTreeMap::new() };
+    let mut interruption_of_event = HashMap::new();
+    for (place, interruption) in interruptions.iter().enumerate() {
+        interruption_of_event.extend(interruption.events.iter().map(|event| (*event, place)));
+    }
     let mut holdings: HashMap<TaskKey<'a>, Holding<'a>> = HashMap::new();
     for (at, event) in report.events.iter().enumerate() {
         let now = event.time;
@@ -126,7 +130,7 @@ pub(super) fn spans<'a>(
             }
             continue;
         }
-        let interruption = interruptions.binary_search_by_key(&at, |found| found.event).ok();
+        let interruption = interruption_of_event.get(&at).copied();
         let is_told_to_stop = matches!(event.kind, EventKind::Evicted { .. } | EventKind::Stopping { .. });
         for task in event.kind.tasks() {
             let Some(mut holding) = holdings.remove(&key_of(task)) else { continue };

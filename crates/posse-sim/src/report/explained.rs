@@ -37,13 +37,7 @@ impl Explained {
         {
             gang.reason = Some(reason.clone());
         }
-        Self {
-            whereabouts: report.whereabouts(&gang),
-            gang,
-            explanation,
-            before_start,
-            end: report.end,
-        }
+        Self { whereabouts: report.whereabouts(&gang), gang, explanation, before_start, end: report.end }
     }
 
     /// The explanation, if it is of the last instant.

@@ -22,6 +22,8 @@ function contextOf(canvas, width, height) {
   return context;
 }
 
+const fitted = (context, text, width) => (context.measureText(text).width <= width ? text : shortened(context, text, width));
+
 /** A canvas with a time axis. It stays in the page while it is drawn anew, and so keeps the keyboard's focus. */
 class Chart {
   constructor(label) {
@@ -73,7 +75,7 @@ class Chart {
   /** Writes in the margin on the left. */
   label(text, y) {
     Object.assign(this.context, { textAlign: "right", fillStyle: themed("faint") });
-    this.context.fillText(shortened(this.context, text, this.left - 8), this.left - 6, y + 4);
+    this.context.fillText(fitted(this.context, text, this.left - 8), this.left - 6, y + 4);
   }
 
   followDrags() {

@@ -88,7 +88,7 @@ function lossList(run) {
   const losses = run.interruptions.filter((interruption) => !interruption.isEviction && concernsFound(interruption));
   if (!losses.length) return faint(`No other losses${matching()}.`);
   return [
-    faint(`Tasks of gangs${matching()} were lost ${counted(losses.length, "time")}. Work lost: ${hoursText(sumOf(losses, lostHours))}.`),
+    faint(`${counted(losses.length, "event")}${matching()} took tasks without an eviction. Work lost: ${hoursText(sumOf(losses, lostHours))}.`),
     interruptionTable(run, "Other losses", losses),
   ];
 }

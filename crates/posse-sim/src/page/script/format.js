@@ -21,7 +21,11 @@ function clock(seconds) {
 const lasting = (seconds) => clock(seconds < 10 ? seconds : Math.round(seconds));
 
 /** A number that is too small for two decimals still does not pass for zero. */
-const figure = (number) => (number > 1e-9 && number < 0.005 ? "<0.01" : DECIMALS.format(Math.abs(number) < 1e-9 ? 0 : number));
+function figure(number) {
+  if (number < 0.005) return number > 1e-9 ? "<0.01" : "0";
+  return DECIMALS.format(number < 1000 ? number : Math.round(number));
+}
+
 const percent = (part) => (part > 1e-9 && part < 0.0005 ? "<0.1%" : `${+(100 * part).toFixed(1)}%`);
 const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 const orNothing = (value, format) => (value == null || Number.isNaN(value) ? NOTHING : format(value));

@@ -32,10 +32,12 @@ function showResults() {
 function historyOf(run, gang) {
   const entries = [[gang.arrived, `Arrived in queue ${gang.formerQueues[0]?.[1] ?? gang.queue}.`]];
   gang.formerQueues.forEach(([time], at) => entries.push([time, `Moved to queue ${gang.formerQueues[at + 1]?.[1] ?? gang.queue}.`]));
-  for (const interruption of run.interruptions) {
-    const { time, taker } = interruption;
-    if (interruption.gang === gang) entries.push([time, capitalised(interruptionText(interruption))]);
-    if (taker === gang) entries.push([time, ["Took the room of ", gangLink(interruption.gang), ` (${tasksText(interruption)}).`]]);
+  for (const interruption of run.interruptions.filter((interruption) => interruption.gang === gang)) {
+    entries.push([interruption.time, capitalised(interruptionText(interruption))]);
+  }
+  for (const [time, evictions] of grouped(run.evictions.filter(({ taker }) => taker === gang), ({ time }) => time)) {
+    const victims = distinct(evictions.map(({ gang }) => gang)).flatMap((victim) => [", ", gangLink(victim)]).slice(1);
+    entries.push([time, [`Evicted ${counted(sumOf(evictions, ({ tasks }) => tasks), "task")} of `, ...victims, "."]]);
   }
   for (const [time, spans] of grouped(gang.spans.filter(({ work }) => work !== "draining"), ({ from }) => from)) {
     // Tasks whose node or queue has changed begin new spans, and were not placed anew.

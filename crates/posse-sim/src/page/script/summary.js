@@ -69,26 +69,26 @@ function showSettings() {
   const settings = runs.map((run) => new Map(run.setup.settings));
   const keys = distinct(settings.flatMap((values) => [...values.keys()])).sort(byName);
   const differs = (key) => settings.some((values) => values.get(key) !== (isComparison ? settings[0] : defaults).get(key));
-  const settingsTable = (name, items) => simpleTable({
-    name,
-    items,
+  const title = isComparison ? "Settings that differ" : "Settings that are not the defaults";
+  const different = keys.filter(differs);
+  const table = simpleTable({
+    name: title,
+    items: different,
     columns: [["Setting", "text"], ...runColumns("Value").map(([title]) => [title, "text"])],
     cellsOf: (key) => [key, ...settings.map((values) => values.get(key) ?? "not set")],
   });
-  const title = isComparison ? "Settings that differ" : "Settings that are not the defaults";
-  const different = keys.filter(differs);
-  const others = settingsTable("Other settings", keys.filter((key) => !differs(key)));
+  const others = keys.filter((key) => !differs(key)).map((key) => el("li", {}, `${key} = ${settings[0].get(key)}`));
   $("settings").replaceChildren(
     el("h3", {}, title),
-    different.length ? settingsTable(title, different) : faint("None."),
-    el("details", { open: isPrinting }, el("summary", {}, "The other settings"), others),
+    different.length ? table : faint("None."),
+    el("details", { open: isPrinting }, el("summary", {}, "The other settings"), el("ul", {}, others)),
   );
 }
 
 /** A figure has a title, a function of a run, and a format. Of two runs, the table also gives the difference. */
 function figureTable(name, figures) {
   const hasChange = runs.length === 2;
-  const columns = [[name, "text"], ...runColumns(""), ...(hasChange ? [["B − A", "number"]] : [])];
+  const columns = [[name, "text"], ...runColumns(""), ...(hasChange ? [["B\u00a0−\u00a0A", "number"]] : [])];
   const rowsOf = ({ title, of, format = figure, formatChange = format, isTotal }) => {
     const values = runs.map(of);
     const cells = values.map((value) => orNothing(value, format));
@@ -99,10 +99,10 @@ function figureTable(name, figures) {
     }
     return row(columns, [title, ...cells], isTotal ? "total" : "");
   };
-  return tableOf({ name, columns, items: figures, first: Infinity, rowsOf });
+  return tableOf({ name, className: hasChange ? "with-change" : "", columns, items: figures, first: Infinity, rowsOf });
 }
 
-const inPoints = (part) => `${figure(100 * part)} points`;
+const inPoints = (part) => percent(part).replace("%", " points");
 
 function gangCounts() {
   const counts = [...OUTCOMES].map(([outcome, title]) => ({ title, of: (run) => run.gangs.filter((gang) => gang.outcome === outcome).length }));

@@ -9,7 +9,7 @@ const faint = (...text) => el("p", { className: "faint" }, ...text);
 const letterOf = (run) => el("span", { className: "letter", title: run.label }, run.letter);
 
 /** A configuration's letter, and its file's name without the folder. */
-const shortLabel = (run) => el("span", {}, letterOf(run), run.label.split(/[\\/]/).at(-1));
+const shortLabel = (run) => el("span", {}, letterOf(run), el("span", { className: "file" }, run.label.split(/[\\/]/).at(-1)));
 
 /** The heading that says of which configuration a chart or a list is, if there are several. */
 const runHeading = (run) => (isComparison ? el("h4", {}, letterOf(run), run.label) : "");

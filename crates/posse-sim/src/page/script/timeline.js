@@ -2,11 +2,11 @@
 // Drawing the timeline: a row of marks for evictions and other losses, and below it the bands.
 
 // White text can be read on each of these, and they stand out from both themes' backgrounds.
-const PALETTE = ["#2f6fd0", "#1d8a5b", "#9a4fc4", "#0f8794", "#c43d80", "#6c7f1c", "#5b5fd6", "#a1663a", "#3d6f8f", "#86557a"];
+const PALETTE = ["#2f6fd0", "#1d8a5b", "#9a4fc4", "#a1663a", "#c43d80", "#0f8794", "#6c7f1c", "#4a4fb0", "#86557a", "#3d6f8f"];
 const OTHER_COLOR = "#737b88";
 const MARKS_HEIGHT = 18;
 const BAND_GAP = 5;
-const BANDS_HEIGHT = 320;
+const BANDS_HEIGHT = 380;
 const LEAST_BAND_HEIGHT = 18;
 
 /** The queues with the most gangs get colours of their own, which are the same in every configuration. */
@@ -19,10 +19,13 @@ function queueColors() {
 const QUEUE_COLORS = queueColors();
 const spanColor = (span) => (view.color === "queue" ? QUEUE_COLORS.get(span.queue) : PALETTE[span.gang.place % PALETTE.length]);
 
-function stripes(context, color, isDiagonal) {
+/** A pattern that repeats every six pixels. `isSet` says which pixels have the colour. */
+function pattern(context, color, isSet) {
   const tile = el("canvas", { width: 6, height: 6 }).getContext("2d");
   tile.fillStyle = color;
-  for (let at = 0; at < 6; at++) tile.fillRect(at, isDiagonal ? 5 - at : 0, 1, isDiagonal ? 1 : 2);
+  for (let x = 0; x < 6; x++) {
+    for (let y = 0; y < 6; y++) if (isSet(x, y)) tile.fillRect(x, y, 1, 1);
+  }
   return context.createPattern(tile.canvas, "repeat");
 }
 
@@ -30,9 +33,10 @@ function stripes(context, color, isDiagonal) {
 class Painter {
   constructor(context) {
     this.context = context;
-    for (const name of ["text", "card", "idle", "line", "lost", "draining"]) this[name] = themed(name);
-    this.lostStripes = stripes(context, this.text, true);
-    this.drainingStripes = stripes(context, this.card, false);
+    for (const name of ["text", "card", "idle", "faint", "lost", "draining"]) this[name] = themed(name);
+    this.lostStripes = pattern(context, this.text, (x, y) => x + y === 5);
+    this.drainingStripes = pattern(context, this.card, (x, y) => y < 2);
+    this.absenceDots = pattern(context, this.faint, (x, y) => x === y && x % 3 === 0);
   }
 
   work(box, work, color) {
@@ -53,8 +57,7 @@ class Painter {
 
   absence(box) {
     fillBox(this.context, box, this.card);
-    Object.assign(this.context, { strokeStyle: this.line, lineWidth: 1 });
-    this.context.strokeRect(box.x + 0.5, box.y + 0.5, box.width - 1, box.height - 1);
+    fillBox(this.context, box, this.absenceDots);
   }
 
   /** The bar that ends the tasks which were evicted or lost. It is only as high as they are. */
@@ -178,7 +181,7 @@ class Timeline {
     if (span.interruption && span.work !== "draining" && to <= view.to) painter.edge(box);
     if (box.width > 40 && box.height > 13 && span.work !== "draining") {
       context.fillStyle = span.work === "kept" ? "#fff" : painter.text;
-      context.fillText(shortened(context, span.gang.name, box.width - 10), box.x + 4, box.y + box.height / 2 + 4);
+      context.fillText(fitted(context, span.gang.name, box.width - 10), box.x + 4, box.y + box.height / 2 + 4);
     }
   }
 

@@ -74,7 +74,7 @@ function reasonTable() {
   const share = (kind, total) => {
     const seconds = total.get(kind) ?? 0;
     const part = seconds && seconds / sumOf([...total.values()], (time) => time);
-    return withMeter(`${figure(seconds >= 360000 ? Math.round(seconds / 3600) : seconds / 3600)} h, ${percent(part)}`, part);
+    return [el("span", { className: "faint hours" }, `${figure(seconds / 3600)} h `), withMeter(percent(part), part)];
   };
   const table = simpleTable({
     name: "Why gangs waited",
