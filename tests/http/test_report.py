@@ -15,7 +15,7 @@ COLORS = """(canvas) => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   const counts = new Map();
   new Uint32Array(data.buffer).forEach((pixel) => pixel >>> 24 === 255 && counts.set(pixel, (counts.get(pixel) ?? 0) + 1));
-  return [...counts.values()].filter((pixels) => pixels > 300).length;
+  return [...counts.values()].filter((pixels) => pixels > 5000).length;
 }"""
 # The box around the pixels that have one of the theme's colours, below the row of marks.
 PAINTED = """(canvas, name) => {
@@ -28,6 +28,11 @@ PAINTED = """(canvas, name) => {
   pixels.forEach((pixel, at) => pixel === color && xs.add(at % canvas.width) && ys.add(Math.floor(at / canvas.width)));
   if (!xs.size) return null;
   return { left: Math.min(...xs), right: Math.max(...xs), height: Math.max(...ys) - Math.min(...ys) };
+}"""
+PIXELS_OF = """(canvas, color) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const view = new DataView(data.buffer);
+  return new Uint32Array(data.buffer).filter((_, at) => view.getUint32(4 * at) >>> 8 === parseInt(color.slice(1), 16)).length;
 }"""
 ROWS = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.innerText.replace(/\\s+/g, ' ').trim()))"
 
@@ -138,7 +143,7 @@ class Evictions(ReportTest):
         self.simulate(reclaim())
         self.assertEqual(self.rows("#eviction-lists"), [[
             "1h", "sweep speech", "all 2 tasks, 16 gpu drained until 1h10m", "train vision",
-            "reclaimed by another queue", "8 gpu-hours", "never"]])
+            "reclaimed by another queue", "8 gpu-hours", "not by the end"]])
         self.page.get_by_role("button", name="1h", exact=True).click()
         expect(self.timeline).to_be_focused()
         expect(self.timeline).to_be_in_viewport()
@@ -279,9 +284,9 @@ class Summary(ReportTest):
         for section, canvases in [("timelines", 2), ("load-charts", 4), ("shares", 4)]:
             expect(self.page.locator(f"#{section} canvas")).to_have_count(canvases)
         self.shoot("report")
-        by_queue = self.timeline.evaluate(COLORS)
+        self.assertLess(self.timeline.evaluate(COLORS), 6)
         self.page.locator("#color").select_option(label="by gang")
-        self.assertGreater(self.timeline.evaluate(COLORS), by_queue + 7)
+        self.assertGreater(self.timeline.evaluate(COLORS), 9)
 
     def test_it_states_what_was_run(self):
         self.compare_policies()
@@ -357,6 +362,14 @@ class Summary(ReportTest):
         self.open("replay", "swf", self.file("log.swf", jobs), "--processors", "8")
         self.assertEqual(self.figures("#counts")["Finished"], ["8"])
 
+    def test_a_packing_trace_has_its_own_figures_and_keeps_its_warnings(self):
+        pods = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n" + "".join(f"p{at},1000,1,1,500\n" for at in range(8))
+        hosts = "sn,cpu_milli,memory_mib,gpu,model\nn,64000,1024,4,T4\n"
+        self.open("replay", "openb", self.file("pods.csv", pods), "--nodes", self.file("nodes.csv", hosts), "--runs", "1",
+                  "--config", self.file("typo.toml", "queues.default.capability.tpu = 1"))
+        self.assertEqual(self.figures("#figures")["GPUs allocated at 100% load"], ["100.00%"])
+        expect(self.page.locator("#notes p")).to_have_text([re.compile("`tpu`"), re.compile("means over the seeds")])
+
 
 class Reading(ReportTest):
     def test_the_legend_explains_each_kind_of_mark_and_each_queue(self):
@@ -395,7 +408,8 @@ class Reading(ReportTest):
 
     def test_a_search_lists_gangs_by_name_user_and_queue(self):
         self.simulate(reclaim())
-        for text, found in [("train", ["train", "pretrain"]), ("éLO", ["pretrain"]), ("LAB", ["pretrain", "sweep"])]:
+        for text, found in [("train", ["train", "pretrain"]), ("éLO", ["pretrain"]), ('"train"', ["train"]),
+                            ("LAB", ["pretrain", "sweep"])]:
             self.page.fill("#search", text)
             self.assertEqual([row[0] for row in self.rows("#results")], found)
         self.shows("#found", "2 gangs found")
@@ -485,7 +499,7 @@ class Reading(ReportTest):
         expect(self.page.locator("#gang")).to_be_hidden()
 
     def test_a_large_run_takes_no_more_elements_than_a_small_one_and_its_reasons_add_up(self):
-        gangs = [gang(name=f"wave{at}", count=4000, at=at * 600, duration="1h") for at in range(5)]
+        gangs = [gang(name=f"wave{at}", count=4000, at=at * 60, duration="1h") for at in range(5)]
         self.simulate({"config": {"topology": {"levels": ["ib"]}, "actions": ["allocate"]},
                        "nodes": [nodes(f"n{at}", 500, ib=f"i{at}") for at in range(20)], "gangs": gangs})
         self.shows("#facts", "10,000 nodes")
@@ -495,3 +509,7 @@ class Reading(ReportTest):
         self.shows("#waits-by-reason", "reasons are sampled")
         [[reason, hours]] = self.rows("#waits-by-reason")
         self.assertEqual([reason, hours], ["No room", f"{self.figures('#usage-table')['All'][-1]} h 100%"])
+        # One gang is far thinner than a pixel here, and still has to be seen when it is sought.
+        self.page.fill("#search", '"wave0-7"')
+        self.shows("#found", "1 gang found")
+        self.assertGreater(self.timeline.evaluate(PIXELS_OF, "#2f6fd0"), 500)

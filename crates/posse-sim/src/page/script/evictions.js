@@ -61,7 +61,7 @@ function interruptionTable(run, name, interruptions) {
       ...(hasTakers ? [taker ? inQueue(taker, time) : NOTHING] : []),
       causeText(interruption),
       tasksLeft > 0 ? "none: it ran on" : hoursText(lostHours(interruption)),
-      placedAgain === null ? "never" : clock(placedAgain),
+      placedAgain === null ? "not by the end" : clock(placedAgain),
     ];
   };
   const columns = [

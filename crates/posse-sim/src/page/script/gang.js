@@ -25,7 +25,7 @@ function showResults() {
       ...runs.map((run) => resultCell(run.gangsByName.get(gang.name))),
     ],
   });
-  $("result-list").replaceChildren(gangs.length ? table : faint(`No gang, queue or user matches “${view.search.trim()}”.`));
+  $("result-list").replaceChildren(gangs.length ? table : faint(`No gang, queue or user matches ${sought()}.`));
 }
 
 /** What happened to a gang, as pairs of a time and a sentence. */
@@ -101,8 +101,9 @@ function showGangOnTimeline() {
   const end = highestOf(having, (run) => run.gangsByName.get(name).ended ?? END);
   $("gang").close();
   if (view.domain) choose("domain", "");
-  choose("search", name);
-  showOnTimeline(timelineOf(having[0]), having[0].gangsByName.get(name).arrived, end);
+  choose("search", `"${name}"`);
+  const timeline = timelineOf(having[0]);
+  showOnTimeline(timeline, having[0].gangsByName.get(name).arrived, end);
 }
 
 /** A dialog does not print well, so on paper the open gang is a section. */

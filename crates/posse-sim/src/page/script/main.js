@@ -4,18 +4,18 @@
 /** For each key of the view that has a control: the control's id, and what to show anew. */
 const CONTROLS = {
   resource: ["resource", showAll],
-  color: ["color", () => [showTimelineLegend, drawTimelines].forEach((show) => show())],
-  domain: ["domain", () => [layOutTimelines, drawTimelines].forEach((show) => show())],
-  search: ["search", () => [showLists, drawTimelines].forEach((show) => show())],
+  color: ["color", showTimelineLegend, drawTimelines],
+  domain: ["domain", layOutTimelines, drawTimelines],
+  search: ["search", showLists, drawTimelines],
   team: ["team", showUsage],
   evictionOrder: ["eviction-order", showEvictions],
 };
 
 function choose(key, value) {
-  const [id, show] = CONTROLS[key];
+  const [id, ...shows] = CONTROLS[key];
   view[key] = value;
   if ($(id).value !== value) $(id).value = value;
-  show();
+  for (const show of shows) show();
   writeAddress();
 }
 

@@ -102,7 +102,7 @@ function figureTable(name, figures) {
   return tableOf({ name, className: hasChange ? "with-change" : "", columns, items: figures, first: Infinity, rowsOf });
 }
 
-const inPoints = (part) => percent(part).replace("%", " points");
+const inPoints = (part) => `${figure(part < 0.001 ? 100 * part : Math.round(1000 * part) / 10)} points`;
 
 function gangCounts() {
   const counts = [...OUTCOMES].map(([outcome, title]) => ({ title, of: (run) => run.gangs.filter((gang) => gang.outcome === outcome).length }));

@@ -54,8 +54,9 @@ function inBatches(box, { name, items, first = FIRST_ROWS, printed = PRINTED_ROW
   };
   button.onclick = () => {
     const before = box.children.length;
-    itemsShown.set(name, shown + MORE_ROWS);
-    showUpTo(shown + MORE_ROWS);
+    // The batches grow, so that the end of a very long list can be reached.
+    itemsShown.set(name, shown + Math.max(MORE_ROWS, shown));
+    showUpTo(itemsShown.get(name));
     // The keyboard goes on from the first new item, since the button may have gone.
     Object.assign(box.children[before], { tabIndex: -1 }).focus();
   };

@@ -8,6 +8,7 @@ const MARKS_HEIGHT = 18;
 const BAND_GAP = 5;
 const BANDS_HEIGHT = 380;
 const LEAST_BAND_HEIGHT = 18;
+const MOST_SINGLED_OUT = 50;
 
 /** The queues with the most gangs get colours of their own, which are the same in every configuration. */
 function queueColors() {
@@ -48,6 +49,7 @@ class Painter {
       const alpha = context.globalAlpha;
       context.globalAlpha = alpha * 0.4;
       fillBox(context, box, color);
+      context.globalAlpha = alpha * 0.25;
       if (box.width > 2 && box.height > 2) fillBox(context, box, this.lostStripes);
       context.globalAlpha = alpha;
     } else {
@@ -83,6 +85,14 @@ class Painter {
     }
     context.stroke();
   }
+}
+
+/** On a large cluster even a large gang is thinner than a pixel. So if a search finds few, they are drawn larger. */
+const isSingledOut = (gang) => foundGangs()?.size <= MOST_SINGLED_OUT && isFound(gang);
+
+function enlarged({ x, y, width, height }) {
+  const growth = Math.max(0, 3 - height);
+  return { x, y: y - growth / 2, width: Math.max(width, 3), height: height + growth };
 }
 
 class Timeline {
@@ -123,7 +133,8 @@ class Timeline {
     const least = block.span?.work === "draining" || row.blocks.length < 200 ? 2 : 0;
     const width = Math.max(this.chart.x(Math.min(block.to, view.to)) - x, least);
     const scale = row.height / row.peak;
-    return block.pieces.map(([bottom, top]) => ({ x, y: row.top + row.height - top * scale, width, height: (top - bottom) * scale }));
+    const boxes = block.pieces.map(([bottom, top]) => ({ x, y: row.top + row.height - top * scale, width, height: (top - bottom) * scale }));
+    return block.span && isSingledOut(block.span.gang) ? boxes.map(enlarged) : boxes;
   }
 
   draw() {
@@ -166,9 +177,9 @@ class Timeline {
     }
     Object.assign(context, { textAlign: "left", strokeStyle: painter.card, lineWidth: 1 });
     const blocks = row.blocks.filter(isInPeriod);
-    // Draining goes on top, where the gang that takes the room cannot hide it.
-    const isDraining = ({ span }) => span.work === "draining";
-    for (const block of [...blocks.filter((block) => !isDraining(block)), ...blocks.filter(isDraining)]) {
+    // What is drawn larger than it is goes on top, where its neighbours cannot hide it.
+    const isOnTop = ({ span }) => span.work === "draining" || isSingledOut(span.gang);
+    for (const block of [...blocks.filter((block) => !isOnTop(block)), ...blocks.filter(isOnTop)]) {
       context.globalAlpha = isFound(block.span.gang) ? 1 : 0.12;
       for (const box of this.boxesOf(row, block)) this.drawBox(painter, block, box);
     }

@@ -47,13 +47,16 @@ function setPeriod(from, to) {
 
 const isZoomed = () => view.from > START || view.to < END;
 
+const QUOTED = /^["“](.+)["”]$/s;
 let lastSearch = { text: "", found: null };
 
 /** The gangs of all runs that the search finds by name, user or queue, or null if nothing is sought. */
 function foundGangs() {
   if (view.search === lastSearch.text) return lastSearch.found;
   const text = folded(view.search.trim());
-  const has = (name) => name !== null && folded(name).includes(text);
+  // Quotes ask for a whole name, so that "job-1" does not find job-10.
+  const whole = text.match(QUOTED)?.[1];
+  const has = (name) => name !== null && (whole ? folded(name) === whole : folded(name).includes(text));
   const found = new Set();
   for (const run of text ? runs : []) {
     const queues = new Set([...run.parents.keys()].filter((queue) => lineage(run, queue).some(has)));
@@ -67,4 +70,5 @@ function foundGangs() {
 }
 
 const isFound = (gang) => foundGangs()?.has(gang) ?? true;
-const matching = () => (foundGangs() ? ` that match “${view.search.trim()}”` : "");
+const sought = () => `“${view.search.trim().replace(QUOTED, "$1")}”`;
+const matching = () => (foundGangs() ? ` that match ${sought()}` : "");

@@ -24,7 +24,7 @@ function waitFigures(gangs) {
   const percentile = (part) => waits[Math.ceil((waits.length * part) / 100) - 1];
   return {
     gangs: gangs.length,
-    neverStarted: gangs.length - started.length,
+    notStarted: gangs.length - started.length,
     mean: started.length ? sumOf(started, ({ waited }) => waited) / started.length : undefined,
     median: percentile(50),
     p90: percentile(90),
@@ -40,11 +40,11 @@ function waitTable({ name, title, keyOf, order, headingOf }) {
   if (!all.length) return faint("No gang arrived.");
   const highestMean = highestOf(all, ([, { mean }]) => mean ?? 0);
   const cellsOf = (key, run) => {
-    const { gangs, neverStarted, mean, median, p90, longest } = figuresByRun.get(run).get(key) ?? waitFigures([]);
+    const { gangs, notStarted, mean, median, p90, longest } = figuresByRun.get(run).get(key) ?? waitFigures([]);
     const times = [median, p90, longest].map((time) => orNothing(time, lasting));
-    return [figure(gangs), withMeter(orNothing(mean, lasting), mean / highestMean), ...times, figure(neverStarted)];
+    return [figure(gangs), withMeter(orNothing(mean, lasting), mean / highestMean), ...times, figure(notStarted)];
   };
-  const columns = ["Gangs", "Mean", "Median", "90th percentile", "Longest", "Never started"].map((title) => [title, "number"]);
+  const columns = ["Gangs", "Mean", "Median", "90th percentile", "Longest", "Not started"].map((title) => [title, "number"]);
   return comparisonTable({ name, title, columns, items: distinct(all.map(([key]) => key)).sort(order), first: 20, headingOf, cellsOf });
 }
 
@@ -131,7 +131,7 @@ function longestWaits(run) {
       items: gangs,
       printed: PRINTED_WAITS,
       columns: [...GANG_COLUMNS, ["First start", "number"], ["Why", "wide"]],
-      cellsOf: (gang) => [...gangCells(gang), gang.started === null ? "never" : clock(gang.started), reasonLines(gang)],
+      cellsOf: (gang) => [...gangCells(gang), gang.started === null ? "none" : clock(gang.started), reasonLines(gang)],
     }),
   ];
 }
