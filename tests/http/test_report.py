@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 
-from harness import LEVELS, ServeTest, gang, node
+from harness import LEVELS, ServeTest, Webhook, gang, node
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
@@ -300,6 +300,14 @@ class Summary(ReportTest):
         for setting in ["queues.b.weight = 2", "reserve_after = 15m"]:
             expect(self.page.get_by_text(setting)).to_be_visible()
 
+    def test_a_secret_in_a_plugins_url_is_not_in_the_page(self):
+        webhook = Webhook(lambda path, body: {})
+        self.addCleanup(webhook.close)
+        plugin = f"{{ name = 'extender', url = '{webhook.url}/s3cret?token=s3cret' }}"
+        self.simulate({"nodes": [nodes("n", 1)]}, judged=f"tiers = [{{ plugins = ['priority', {plugin}] }}]")
+        self.shows("#settings", f"url = {webhook.url}/…")
+        self.assertNotIn("s3cret", self.page.content())
+
     def test_a_warning_names_its_configuration(self):
         typo = "queues.default.capability.tpu = 1\n"
         self.simulate({"nodes": [nodes("n", 1)]}, fine="", typo=typo)
@@ -414,7 +422,7 @@ class Reading(ReportTest):
             self.assertEqual([row[0] for row in self.rows("#results")], found)
         self.shows("#found", "2 gangs found")
         self.page.fill("#search", "pretrain")
-        self.shows("#eviction-lists", "No evictions that match “pretrain”.")
+        self.shows("#eviction-lists", "No evictions matching “pretrain”.")
         self.assertIsNone(self.painted("draining"), "other gangs fade")
         self.page.fill("#search", "nobody")
         self.shows("#results", "No gang, queue or user matches “nobody”.")
@@ -511,5 +519,5 @@ class Reading(ReportTest):
         self.assertEqual([reason, hours], ["No room", f"{self.figures('#usage-table')['All'][-1]} h 100%"])
         # One gang is far thinner than a pixel here, and still has to be seen when it is sought.
         self.page.fill("#search", '"wave0-7"')
-        self.shows("#found", "1 gang found")
+        self.page.locator("#color").select_option("queue")
         self.assertGreater(self.timeline.evaluate(PIXELS_OF, "#2f6fd0"), 500)

@@ -91,15 +91,3 @@ fn without_secrets(text: &str) -> String {
     let server = authority.rsplit('@').next().unwrap_or_default();
     format!("{scheme}://{server}/…")
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_in_a_setting_is_shown_without_its_password_path_or_query() {
-        let plugin =
-            json!([{ "url": "https://me:secret@judge.example:8443/secret?token=secret" }, "priority"]);
-        assert_eq!(shown(&plugin), "[{ url = https://judge.example:8443/… }, priority]");
-    }
-}

@@ -71,4 +71,4 @@ function foundGangs() {
 
 const isFound = (gang) => foundGangs()?.has(gang) ?? true;
 const sought = () => `“${view.search.trim().replace(QUOTED, "$1")}”`;
-const matching = () => (foundGangs() ? ` that match ${sought()}` : "");
+const matching = () => (foundGangs() ? ` matching ${sought()}` : "");
