@@ -9,7 +9,10 @@ use posse::Posse;
 use posse_http::Server;
 
 /// The dashboard's requests, with one waiting gang open, and a scrape.
-const PATHS: [&str; 7] = [ "/dashboard/site", "/dashboard/map", "/dashboard/timeline",
+const PATHS: [&str; 7] = [
+    "/dashboard/site",
+    "/dashboard/map",
+    "/dashboard/timeline",
     "/v1/gangs?limit=15&state=waiting",
     "/v1/queues?limit=50",
     "/dashboard/gang?name=backlog-0",

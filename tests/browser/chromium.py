@@ -9,16 +9,17 @@ from playwright.sync_api import expect, sync_playwright
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WIDE, NARROW = {"width": 1360, "height": 860}, {"width": 400, "height": 800}
-COLORS = """(canvas) => {
+# How many colours cover over so many pixels of a canvas.
+COLORS = """(canvas, least) => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   const counts = new Map();
   new Uint32Array(data.buffer).forEach((pixel) => pixel >>> 24 === 255 && counts.set(pixel, (counts.get(pixel) ?? 0) + 1));
-  return [...counts.values()].filter((pixels) => pixels > 300).length;
+  return [...counts.values()].filter((pixels) => pixels > least).length;
 }"""
 
 
 class BrowserTest(unittest.TestCase):
-    """Each test fails if a script threw, if the page's policy refused something, or if a name was run as markup."""
+    """Each test fails if a script threw, if the page's policy refused something, if a name was run as markup, or if a figure is missing."""
 
     def setUp(self):
         super().setUp()
@@ -37,6 +38,7 @@ class BrowserTest(unittest.TestCase):
 
     def tearDown(self):
         self.assertEqual((self.errors, self.page.evaluate("window.hacked"), self.page.locator("img").count()), ([], None, 0))
+        self.assertNotRegex(self.page.inner_text("body"), r"NaN|undefined|Infinity|\bnull\b|\[object")
         super().tearDown()
 
     def shoot(self, name, full_page=True):
@@ -48,4 +50,4 @@ class BrowserTest(unittest.TestCase):
 
     def colors(self, selector):
         """How many colours cover a fair part of a canvas."""
-        return self.page.locator(selector).first.evaluate(COLORS)
+        return self.page.locator(selector).first.evaluate(COLORS, 300)

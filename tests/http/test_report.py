@@ -3,20 +3,16 @@
 import json
 import os
 import re
-import shutil
+import sys
+from pathlib import Path
 
 from harness import LEVELS, ServeTest, Webhook, gang, node
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-HOSTILE = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+sys.path.append(str(Path(__file__).parents[1] / "browser"))
+from chromium import COLORS, HOSTILE, WIDE, BrowserTest
+
 HOUR = 3600
-COLORS = """(canvas) => {
-  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  const counts = new Map();
-  new Uint32Array(data.buffer).forEach((pixel) => pixel >>> 24 === 255 && counts.set(pixel, (counts.get(pixel) ?? 0) + 1));
-  return [...counts.values()].filter((pixels) => pixels > 5000).length;
-}"""
 # The box around the pixels that have one of the theme's colours, below the row of marks.
 PAINTED = """(canvas, name) => {
   const probe = document.createElement("canvas").getContext("2d");
@@ -61,23 +57,11 @@ def busy_day():
     return {"nodes": [nodes(ib, 10, ib=ib) for ib in "xyz"], "gangs": gangs}
 
 
-class ReportTest(ServeTest):
+class ReportTest(BrowserTest, ServeTest):
     def setUp(self):
         super().setUp()
-        playwright = self.enterContext(sync_playwright())
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        self.addCleanup(browser.close)
-        self.page = browser.new_page(viewport={"width": 1360, "height": 860}, has_touch=True)
-        expect.set_options(timeout=30_000)
-        self.errors, self.fetched = [], []
-        self.page.on("pageerror", lambda error: self.errors.append(error))
-        self.page.on("console", lambda message: "Content Security" in message.text and self.errors.append(message.text))
-        self.page.on("request", lambda request: self.fetched.append(request.url))
+        self.new_page(viewport=WIDE, has_touch=True)
         self.timeline = self.page.locator("#timelines canvas").first
-
-    def tearDown(self):
-        self.assertEqual((self.errors, self.page.evaluate("window.hacked"), self.page.locator("img").count()), ([], None, 0))
-        self.assertNotRegex(self.page.inner_text("body"), r"NaN|undefined|Infinity|\bnull\b|\[object")
 
     def open(self, *args):
         file = self.directory / "report.html"
@@ -284,9 +268,9 @@ class Summary(ReportTest):
         for section, canvases in [("timelines", 2), ("load-charts", 4), ("shares", 4)]:
             expect(self.page.locator(f"#{section} canvas")).to_have_count(canvases)
         self.shoot("report")
-        self.assertLess(self.timeline.evaluate(COLORS), 6)
+        self.assertLess(self.timeline.evaluate(COLORS, 5000), 6)
         self.page.locator("#color").select_option(label="by gang")
-        self.assertGreater(self.timeline.evaluate(COLORS), 9)
+        self.assertGreater(self.timeline.evaluate(COLORS, 5000), 9)
 
     def test_it_states_what_was_run(self):
         self.compare_policies()

@@ -21,7 +21,8 @@ fn main() {
         for file in names.filter(|name| name.starts_with("test_")) {
             // Only the Python of `TEST_PYTHON` has Playwright.
             let is_ignored = !can_run || (file == "test_dashboard.py" && python.is_none());
-            let (name, python, folder) = (format!("{suite}/{file}"), python.clone().unwrap_or("python3".into()), folder.clone());
+            let (name, python, folder) =
+                (format!("{suite}/{file}"), python.clone().unwrap_or("python3".into()), folder.clone());
             trials.push(Trial::test(name, move || run(python, folder, &file)).with_ignored_flag(is_ignored));
         }
     }

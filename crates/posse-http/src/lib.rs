@@ -41,7 +41,7 @@ pub fn router(posse: &posse::Posse) -> axum::Router {
 #[doc(hidden)]
 pub mod extend {
     pub use crate::dashboard::{StoredUsage, UsageChart};
-pub use crate::lists::{gang, maintenance, node};
+    pub use crate::lists::{gang, maintenance, node};
     pub use crate::openapi::{Api, Operation};
     pub use crate::params::{Names, Params, refuse};
     pub use crate::problem::{Answer, Problem};

@@ -43,7 +43,7 @@ fn bad_cursor() -> Problem {
 
 pub(crate) async fn queues(runtime: Runtime, params: Params) -> Answer {
     let (queues, limit) = (runtime.posse().queues().await?, params.limit()?);
-let search = Search::of(&params)?.map(|search| search.among(&queues));
+    let search = Search::of(&params)?.map(|search| search.among(&queues));
     let mut depths: HashMap<&Name, usize> = HashMap::default();
     for queue in &queues {
         let above = queue.parent.as_ref().and_then(|parent| depths.get(parent));
@@ -52,7 +52,7 @@ let search = Search::of(&params)?.map(|search| search.among(&queues));
     let place = |name| queues.iter().position(|queue| queue.name == name).ok_or_else(bad_cursor);
     let after = params.text("after").map(place).transpose()?;
     let is_found = |at: &usize| search.as_ref().is_none_or(|search| search.finds_queue(&queues[*at].name));
-let places = (0..queues.len()).filter(is_found).collect();
+    let places = (0..queues.len()).filter(is_found).collect();
     let Page { items, total, next } =
         page_after(places, |at| *at, after, limit, |at| queues[*at].name.to_string());
     let items = items.into_iter().map(|at| NamedQueue::of(&queues[at], depths[&queues[at].name])).collect();
@@ -64,7 +64,7 @@ pub(crate) async fn nodes(runtime: Runtime, params: Params) -> Answer {
         let (cluster, search) = (posse.cluster().wait()?, Search::of(&params)?);
         let name = |node: &_| cluster.node(*node).name().as_str();
         let is_found = |node: &_| search.as_ref().is_none_or(|search| search.finds_node(cluster.node(*node)));
-let nodes = cluster.nodes().iter().filter(is_found).collect();
+        let nodes = cluster.nodes().iter().filter(is_found).collect();
         let Page { items, total, next } =
             page_after(nodes, name, params.text("after"), params.limit()?, |node| name(node).to_owned());
         Ok(Page {
@@ -99,7 +99,8 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
             .ok_or_else(bad_cursor)
     };
     let after: Option<(u64, Name)> = params.text("after").map(read_cursor).transpose()?;
-    let (search, queue, user) = (Search::with_queues(params, posse)?, params.text("queue"), params.text("user"));
+    let (search, queue, user) =
+        (Search::with_queues(params, posse)?, params.text("queue"), params.text("user"));
     let on_found_nodes = match search.as_ref().filter(|search| search.is_for_a_label()) {
         Some(search) => search.gangs_on_nodes(&posse.cluster().wait()?),
         None => HashSet::default(),
@@ -113,7 +114,9 @@ fn list_gangs(posse: &Posse, params: &Params) -> Result<GangPage, Problem> {
             && queue.is_none_or(|queue| gang.info.queue() == queue)
             && user.is_none_or(|user| gang.info.user().is_some_and(|own| own == user))
             && on_node.as_ref().is_none_or(|names| names.contains_key(gang.info.name()))
-            && search.as_ref().is_none_or(|search| search.finds_gang(&gang.info) || on_found_nodes.contains(gang.info.name()))
+            && search.as_ref().is_none_or(|search| {
+                search.finds_gang(&gang.info) || on_found_nodes.contains(gang.info.name())
+            })
     });
     let key = |gang: &GangSummary| (gang.arrived.as_millis(), gang.info.name().clone());
     let cursor = |gang: &GangSummary| format!("{}.{}", gang.arrived.as_millis(), gang.info.name());

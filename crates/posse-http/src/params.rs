@@ -53,8 +53,7 @@ impl Params {
         let limit = limit.filter(|limit| (1..=MAX_LIMIT).contains(limit));
         limit.ok_or_else(|| refuse("limit", Invalid::new(format!("expected from 1 to {MAX_LIMIT}"))))
     }
-
-    }
+}
 
 /// Refuses a parameter.
 pub fn refuse(key: &str, invalid: Invalid) -> Problem {

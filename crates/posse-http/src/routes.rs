@@ -49,11 +49,15 @@ pub fn api() -> Api {
         .route(plain("/metrics", "Read the metrics, for Prometheus").text("text/plain"), metrics::metrics)
         .route(plain("/v1/partitions", "List the partitions").json::<Vec<String>>(200), partitions)
         .route(
-            read("/v1/queues", "List the queues").paged("Part of the name of the queue, or of one above it.").json::<Page<NamedQueue>>(200),
+            read("/v1/queues", "List the queues")
+                .paged("Part of the name of the queue, or of one above it.")
+                .json::<Page<NamedQueue>>(200),
             lists::queues,
         )
         .route(
-            read("/v1/nodes", "List the nodes, by name").paged("Part of the name, or a label as `key=value`.").json::<Page<Node>>(200),
+            read("/v1/nodes", "List the nodes, by name")
+                .paged("Part of the name, or a label as `key=value`.")
+                .json::<Page<Node>>(200),
             lists::nodes,
         )
         .route(read("/v1/nodes/{name}", "Read a node").json::<Node>(200), lists::one_node)
@@ -81,7 +85,7 @@ pub fn api() -> Api {
 /// Adds the document and the dashboard.
 pub fn finish(api: Api, site: &Site) -> Router {
     site.keep_chronicles();
-let document = Bytes::from(api.document().to_string());
+    let document = Bytes::from(api.document().to_string());
     let not_allowed = Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method");
     api.router
         .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))

@@ -29,7 +29,8 @@ impl Search {
         if text.len() > MAX_BYTES {
             return Err(too_long());
         }
-        let caseless = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build().map_err(|_| too_long());
+        let caseless =
+            |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build().map_err(|_| too_long());
         let whole = |text: &str| caseless(&format!("^{}$", regex::escape(text.trim())));
         let label = match text.split_once('=') {
             Some((key, value)) => Some((whole(key)?, whole(value)?)),

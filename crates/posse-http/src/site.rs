@@ -39,8 +39,8 @@ struct State {
     runtimes: BTreeMap<Name, Runtime>,
     trouble: Option<String>,
     user_label: Option<&'static str>,
-/// Whether it has routes, and so a dashboard.
-keeps_chronicles: bool,
+    /// Whether it has routes, and so a dashboard.
+    keeps_chronicles: bool,
 }
 
 /// Keeps a runtime on its [`Site`] until it is dropped.
@@ -59,7 +59,7 @@ struct Shared {
     posse: Posse,
     gate: Option<Gate>,
     feed: OnceCell<Feed>,
-chronicle: OnceLock<Arc<Chronicle>>,
+    chronicle: OnceLock<Arc<Chronicle>>,
     large_reads: Arc<Semaphore>,
 }
 
@@ -135,7 +135,7 @@ pub fn show_behind(site: &Site, partition: Name, posse: &Posse, gate: Option<Gat
         posse,
         gate,
         feed: OnceCell::new(),
-chronicle: OnceLock::new(),
+        chronicle: OnceLock::new(),
         large_reads,
     }));
     let mut state = site.lock();

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use actix::Addr;
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use posse_engine::api::{Occupancy, 
-    Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, QueueStatus, Reason, ScaleUp,
-    Snapshot, Usage, UsageQuery, UsageRow, WindowStatus,
+use posse_engine::api::{
+    Change, Comparison, Explanation, Forecast, GangStatus, GangSummary, Occupancy, QueueStatus, Reason,
+    ScaleUp, Snapshot, Usage, UsageQuery, UsageRow, WindowStatus,
 };
 use posse_engine::{Answer, Premises, Query, prepare_changes};
 use posse_model::cluster::Cluster;

@@ -15,8 +15,8 @@ pub struct Occupancy {
     /// The nodes that are in a maintenance window now.
     pub in_maintenance: NodeSet,
     /// The nodes whose tasks, with those that are promised, ask for more than they have.
-pub overfull: NodeSet,
-/// The reservations.
+    pub overfull: NodeSet,
+    /// The reservations.
     pub reservations: Vec<ReservedRoom>,
 }
 

@@ -54,7 +54,7 @@ pub use setup::Policies;
 pub use status::Published;
 pub(crate) use victim_bounds::Severity;
 
-use crate::api::{Occupancy, ReservedRoom, Change, Event, EventKind, GangStatus, Snapshot};
+use crate::api::{Change, Event, EventKind, GangStatus, Occupancy, ReservedRoom, Snapshot};
 use crate::ids::GangId;
 use crate::queue::QueueLog;
 use crate::quota::Accounts;
@@ -183,8 +183,13 @@ impl Record {
             draining: tasks(ClaimKind::Drain).collect(),
             promised: tasks(ClaimKind::Promise).chain(tasks(ClaimKind::BackOff)).collect(),
             in_maintenance: self.nodes.maintenance.under_way.clone(),
-            overfull: self.cluster().nodes().iter().filter(|node| self.nodes.store.is_overfull(*node)).collect(),
-reservations: self.claims.reservations().map(reserved).collect(),
+            overfull: self
+                .cluster()
+                .nodes()
+                .iter()
+                .filter(|node| self.nodes.store.is_overfull(*node))
+                .collect(),
+            reservations: self.claims.reservations().map(reserved).collect(),
         }
     }
 

@@ -50,7 +50,8 @@ pub(super) async fn node(runtime: Runtime, params: Params) -> Answer {
 
 pub(super) async fn queue(runtime: Runtime, params: Params) -> Answer {
     let (queues, name) = (runtime.posse().queues().await?, name(&params));
-    let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("there is no queue `{}`", printable(&name, 80)));
+    let unknown =
+        || Problem::new(StatusCode::NOT_FOUND, format!("there is no queue `{}`", printable(&name, 80)));
     let queue = queues.iter().find(|queue| queue.name == name).ok_or_else(unknown);
     runtime.tell_or_refuse(queue.map(|queue| NamedQueue::of(queue, 0))).await
 }

@@ -14,7 +14,9 @@ const SAME_STEP: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Clone, PartialEq)]
 enum Happening {
-    Started { is_first: bool },
+    Started {
+        is_first: bool,
+    },
     Grew,
     Evicted(EvictionCause, Option<Name>),
     LostNode(Name),
@@ -72,13 +74,20 @@ impl Histories {
     pub(super) fn follow(&mut self, Event { time, kind, .. }: &Event) {
         let tasks = kind.tasks().len() as u32;
         let (gang, happening) = match kind {
-            EventKind::Submitted { gang, .. } => return drop(self.0.insert(gang.clone(), History::default())),
+            EventKind::Submitted { gang, .. } => {
+                return drop(self.0.insert(gang.clone(), History::default()));
+            }
             EventKind::Forgotten { gang, .. } => return drop(self.0.remove(gang)),
             // These left their gang when they were told to stop, or another task has taken their place.
-            EventKind::Released { cause: ReleaseCause::Evicted | ReleaseCause::Stopped | ReleaseCause::Swapped, .. }
+            EventKind::Released {
+                cause: ReleaseCause::Evicted | ReleaseCause::Stopped | ReleaseCause::Swapped,
+                ..
+            }
             | EventKind::Placed { origin: Origin::Swapped, .. } => return,
             EventKind::Placed { gang, .. } => (gang, Happening::Grew),
-            EventKind::Evicted { gang, cause, taker, .. } => (gang, Happening::Evicted(*cause, taker.clone())),
+            EventKind::Evicted { gang, cause, taker, .. } => {
+                (gang, Happening::Evicted(*cause, taker.clone()))
+            }
             EventKind::Released { gang, cause: ReleaseCause::NodeLost, tasks, .. } => {
                 (gang, Happening::LostNode(tasks.first().map(|task| task.node().clone()).unwrap_or_default()))
             }
@@ -105,8 +114,14 @@ impl Histories {
 
 impl History {
     fn known_from(gang: &GangStatus) -> Self {
-        let known = |time, text, taker| Step { time, happening: Happening::Known(Box::new((text, taker))), tasks: 0, running: 0 };
-        let evicted = gang.evicted.iter().map(|of| known(of.time, format!("Evicted: {of}"), of.taker.clone()));
+        let known = |time, text, taker| Step {
+            time,
+            happening: Happening::Known(Box::new((text, taker))),
+            tasks: 0,
+            running: 0,
+        };
+        let evicted =
+            gang.evicted.iter().map(|of| known(of.time, format!("Evicted: {of}"), of.taker.clone()));
         let failed = gang.failure.iter().map(|of| known(of.time, format!("Failed: {of}"), None));
         let running = gang.tasks.len() as u32;
         let step = |time, happening| Step { time, happening, tasks: running, running };
@@ -128,7 +143,9 @@ impl History {
             self.running = self.running.saturating_sub(tasks);
         }
         // The end of the gang says this.
-        if self.running == 0 && matches!(happening, Happening::Left(ReleaseCause::Finished | ReleaseCause::Cancelled)) {
+        if self.running == 0
+            && matches!(happening, Happening::Left(ReleaseCause::Finished | ReleaseCause::Cancelled))
+        {
             return;
         }
         if let Some(last) = self.steps.last_mut().filter(|last| last.happening == happening) {
@@ -164,7 +181,8 @@ impl Step {
 
     fn text(&self) -> String {
         let (tasks, before) = (count(self.tasks as usize, "task"), self.tasks + self.running);
-        let part = if self.running == 0 { tasks.clone() } else { format!("{} of {before} tasks", self.tasks) };
+        let part =
+            if self.running == 0 { tasks.clone() } else { format!("{} of {before} tasks", self.tasks) };
         match &self.happening {
             Happening::Started { .. } if self.tasks == 0 => "Started".to_owned(),
             Happening::Started { is_first: true } => format!("Started with {tasks}"),

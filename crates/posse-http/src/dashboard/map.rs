@@ -70,7 +70,10 @@ fn draw(occupancy: &Occupancy, resource: Option<&str>, search: Option<&Search>) 
     let mut members: BTreeMap<Vec<&Name>, Vec<NodeId>> = BTreeMap::new();
     for id in cluster.nodes().iter() {
         let labels = cluster.node(id).labels();
-        members.entry(cluster.levels().iter().map_while(|level| labels.get(level)).collect()).or_default().push(id);
+        members
+            .entry(cluster.levels().iter().map_while(|level| labels.get(level)).collect())
+            .or_default()
+            .push(id);
     }
     let (resources, resource) = choose_resource(cluster, resource);
     let mut cells = Cells::new(occupancy, &resource, search);
@@ -80,7 +83,15 @@ fn draw(occupancy: &Occupancy, resource: Option<&str>, search: Option<&Search>) 
     };
     let domains = members.into_iter().map(domain).collect();
     let Cells { held, gangs, .. } = cells;
-    Map { now: seconds(occupancy.time), levels: cluster.levels().to_vec(), resources, resource, held, gangs, domains }
+    Map {
+        now: seconds(occupancy.time),
+        levels: cluster.levels().to_vec(),
+        resources,
+        resource,
+        held,
+        gangs,
+        domains,
+    }
 }
 
 /// All that the nodes have, and the one that is asked for. Failing that, it is the GPUs or else the CPU.
@@ -134,9 +145,10 @@ impl<'a> Cells<'a> {
         let cluster = &self.occupancy.cluster;
         let (node, mut by_gang) = (cluster.node(id), BTreeMap::<&Name, f64>::new());
         let (mut all, mut is_draining, mut has_promise) = (0_i128, false, false);
-for task in cluster.tasks_on(id) {
+        for task in cluster.tasks_on(id) {
             let amount = task.uses().get(self.resource);
-            let (drains, is_promised) = (self.draining.contains(&address(task)), self.promised.contains(&address(task)));
+            let (drains, is_promised) =
+                (self.draining.contains(&address(task)), self.promised.contains(&address(task)));
             *match (drains, is_promised) {
                 (true, _) => &mut self.held.draining,
                 (_, true) => &mut self.held.promised,
@@ -144,16 +156,16 @@ for task in cluster.tasks_on(id) {
                 _ => &mut self.held.running,
             } += in_units(amount);
             is_draining |= drains;
-has_promise |= is_promised;
+            has_promise |= is_promised;
             all += i128::from(amount.thousandths());
             if !is_promised {
-                
                 *by_gang.entry(task.gang().name()).or_default() += in_units(amount);
             }
         }
         let mut by_gang: Vec<_> = by_gang.into_iter().filter(|(_, amount)| *amount > 0.0).collect();
         by_gang.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let gangs = by_gang.into_iter().take(MOST_GANGS_ON_A_NODE).map(|(gang, amount)| (self.place(gang), amount));
+        let gangs =
+            by_gang.into_iter().take(MOST_GANGS_ON_A_NODE).map(|(gang, amount)| (self.place(gang), amount));
         let gangs = gangs.collect();
 
         let capacity = node.resources().get(self.resource);
@@ -162,8 +174,8 @@ has_promise |= is_promised;
             (IS_TAINTED, node.taints().iter().any(|taint| taint.effect() != posse::Effect::PreferNoSchedule)),
             (IS_FOUND, self.search.is_some_and(|search| search.finds_on_map(cluster, id))),
             // A promised task stands in the room of those that drain, which is no fault of the node.
-(IS_OVERFULL, self.occupancy.overfull.contains(id) && !has_promise),
-(IS_RESERVED, self.reserved.contains(&id)),
+            (IS_OVERFULL, self.occupancy.overfull.contains(id) && !has_promise),
+            (IS_RESERVED, self.reserved.contains(&id)),
             (IS_DRAINING, is_draining),
         ];
         let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum();

@@ -104,7 +104,8 @@ impl PastUsage {
     fn change(&mut self, now: Time, tasks: &[PlacedTask], sign: i128) {
         for alike in tasks.chunk_by(|a, b| (a.uses(), a.gang().queue()) == (b.uses(), b.gang().queue())) {
             for (resource, amount) in alike[0].uses().iter() {
-                let track = self.tracks.entry((alike[0].gang().queue().clone(), resource.clone())).or_default();
+                let track =
+                    self.tracks.entry((alike[0].gang().queue().clone(), resource.clone())).or_default();
                 track.change(now, sign * alike.len() as i128 * i128::from(amount.thousandths()));
             }
         }
@@ -124,7 +125,9 @@ mod tests {
         }
         assert_eq!(track.stretches.iter().map(|stretch| stretch.used).sum::<f64>(), steps as f64 * 10.0);
         assert!(track.stretches.len() < 2000, "{}", track.stretches.len());
-        let is_fine = |stretch: &Stretch| stretch.to - stretch.from <= SHORTEST.max((track.since - stretch.to) / AGE_PER_LENGTH);
+        let is_fine = |stretch: &Stretch| {
+            stretch.to - stretch.from <= SHORTEST.max((track.since - stretch.to) / AGE_PER_LENGTH)
+        };
         assert!(track.stretches.iter().all(is_fine));
     }
 }

@@ -55,8 +55,11 @@ fn draw(posse: &Posse, params: &Params) -> Result<Timeline, Problem> {
     let Forecast { gangs, without_estimates, .. } = forecast.as_deref().unwrap_or(&none);
 
     // A forecast may be some seconds old, and a gang may have started since.
-    let mut waiting: Vec<_> = gangs.iter().filter_map(|gang| Some((gang, posse.status(&gang.gang).ok()?))).collect();
-    waiting.retain(|(_, status)| status.is_waiting && search.as_ref().is_none_or(|of| of.finds_gang(&status.info)));
+    let mut waiting: Vec<_> =
+        gangs.iter().filter_map(|gang| Some((gang, posse.status(&gang.gang).ok()?))).collect();
+    waiting.retain(|(_, status)| {
+        status.is_waiting && search.as_ref().is_none_or(|of| of.finds_gang(&status.info))
+    });
     waiting.sort_by_key(|(gang, _)| gang.start.unwrap_or(Time::from_millis(u64::MAX)));
     let listed = waiting.iter().enumerate().filter_map(|(at, (gang, status))| {
         let reservation = reservations.iter().find(|room| room.gang == gang.gang).map(Reservation::of);

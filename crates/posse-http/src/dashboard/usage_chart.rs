@@ -22,7 +22,9 @@ const MOST_BANDS: usize = 8;
 
 /// Fills a chart from a store of usage. A service that has one adds it to its router as an extension.
 #[derive(Clone)]
-pub struct StoredUsage(pub Arc<dyn Fn(UsageChart) -> BoxFuture<'static, Result<UsageChart, Problem>> + Send + Sync>);
+pub struct StoredUsage(
+    pub Arc<dyn Fn(UsageChart) -> BoxFuture<'static, Result<UsageChart, Problem>> + Send + Sync>,
+);
 
 /// Adds up what leaf queues have used, for the queues directly below one.
 pub struct UsageChart {
@@ -58,7 +60,8 @@ impl UsageChart {
         let mut bands: HashMap<Name, Name> = HashMap::default();
         for QueueStatus { name, parent, .. } in queues {
             let is_band = parent.as_deref() == top || Some(name.as_str()) == top;
-            let band = if is_band { Some(name) } else { parent.as_ref().and_then(|parent| bands.get(parent)) };
+            let band =
+                if is_band { Some(name) } else { parent.as_ref().and_then(|parent| bands.get(parent)) };
             if let Some(band) = band.cloned() {
                 bands.insert(name.clone(), band);
             }
@@ -108,7 +111,8 @@ impl UsageChart {
             hours: used.iter().sum::<f64>() / 3600.0,
             means: used.map(|used| used / width).to_vec(),
         };
-        let mut bands: Vec<Band> = self.used.into_iter().map(|(queue, used)| band(Some(queue), used)).collect();
+        let mut bands: Vec<Band> =
+            self.used.into_iter().map(|(queue, used)| band(Some(queue), used)).collect();
         bands.sort_by(|a, b| b.hours.total_cmp(&a.hours).then_with(|| a.queue.cmp(&b.queue)));
         let others = bands.split_off(bands.len().min(MOST_BANDS));
         // By name, so that a queue keeps its place and colour as the figures change.
@@ -121,12 +125,17 @@ impl UsageChart {
     }
 }
 
-pub(super) async fn usage(runtime: Runtime, params: Params, stored: Option<Extension<StoredUsage>>) -> Answer {
+pub(super) async fn usage(
+    runtime: Runtime,
+    params: Params,
+    stored: Option<Extension<StoredUsage>>,
+) -> Answer {
     let period = params.text("period").unwrap_or("1d").parse::<Seconds>().ok();
     let period = period.filter(|period| (SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period.0));
     let period = period.ok_or_else(|| refuse("period", Invalid::new("expected a length from 1m to 30d")))?;
     let (now, queues) = (runtime.posse().occupancy().await?.time, runtime.posse().queues().await?);
-    let (resource, from) = (params.text("resource").unwrap_or_default().into(), Time::ZERO + (now - Time::from(period)));
+    let (resource, from) =
+        (params.text("resource").unwrap_or_default().into(), Time::ZERO + (now - Time::from(period)));
     let mut chart = UsageChart::new(resource, (from, now), params.text("queue"), &queues);
     chart = match stored {
         Some(Extension(StoredUsage(fill))) => fill(chart).await?,

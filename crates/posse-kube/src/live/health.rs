@@ -1,6 +1,5 @@
 //! The probes and the metrics.
 
-
 use posse_http::Site;
 use tokio::net::TcpListener;
 use tokio::sync::watch;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
 use foldhash::HashMap;
-use posse_engine::api::{Occupancy, Change, Snapshot, WindowStatus};
+use posse_engine::api::{Change, Occupancy, Snapshot, WindowStatus};
 use posse_engine::{Answer, Query, Record, RoundInput, RoundOutput};
 use posse_model::cluster::Cluster;
 use posse_model::config::Config;
@@ -43,7 +43,7 @@ pub(crate) enum Request {
     Maintenance(oneshot::Sender<Vec<WindowStatus>>),
     Original(oneshot::Sender<(Original, Version)>),
     Cluster(oneshot::Sender<Cluster>),
-Occupancy(oneshot::Sender<Occupancy>),
+    Occupancy(oneshot::Sender<Occupancy>),
     Snapshot(oneshot::Sender<Snapshot>),
     Subscribe(oneshot::Sender<(Snapshot, Events)>),
     Idle(oneshot::Sender<Option<Time>>),
@@ -180,7 +180,7 @@ impl NodeCache {
             }
             Request::Cluster(reply) => drop(reply.send(record.cluster().clone())),
             Request::Occupancy(reply) => drop(reply.send(record.occupancy())),
-Request::Query(query, reply) => match as_accepted(record, query) {
+            Request::Query(query, reply) => match as_accepted(record, query) {
                 Ok(query) => {
                     self.next_query += 1;
                     self.askers.insert(self.next_query, reply);

@@ -34,7 +34,7 @@ pub(crate) fn router(site: &Site, desk: Desk) -> Router {
         .iter()
         .fold(api, |api, add| add(api));
     let stored_usage = Extension(usage::for_dashboard(desk.clone()));
-extend::finish(api, site).layer(stored_usage).layer(Extension(desk)).layer(Extension(Budget::default()))
+    extend::finish(api, site).layer(stored_usage).layer(Extension(desk)).layer(Extension(Budget::default()))
 }
 
 fn post(path: &'static str, summary: &'static str) -> Operation {

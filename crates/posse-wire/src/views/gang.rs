@@ -66,8 +66,8 @@ impl GangRow {
             attempts: status.attempts,
             failure: status.failure.as_ref().map(Failure::of),
             evicted: status.evicted.as_ref().map(Eviction::of),
-repair_by: status.repair_by.map(seconds),
-running: status.tasks.len(),
+            repair_by: status.repair_by.map(seconds),
+            running: status.tasks.len(),
             reason: reason.filter(|_| status.is_waiting).map(Reason::to_string),
             outlook: Outlook::default(),
         }
@@ -160,14 +160,14 @@ impl Eviction {
 }
 
 impl Gang {
-/// As for [`GangRow::of`].
+    /// As for [`GangRow::of`].
     pub fn of(status: &GangStatus, reason: Option<&Reason>) -> Self {
         Self {
             row: GangRow::of(status, reason),
             reason_detail: reason.filter(|_| status.is_waiting).and_then(|of| serde_json::to_value(of).ok()),
             tasks: Task::all(&status.tasks),
             draining: Task::all(&status.draining),
-            
+
             stops_at: status.stops_at.map(seconds),
             retry_at: status.retry_at.map(seconds),
             nodes: status.nodes.clone(),
