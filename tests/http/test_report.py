@@ -1,7 +1,6 @@
 """The page that `--report` writes, in headless Chromium. With SCREENSHOTS set, it saves pictures in that folder."""
 
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -81,13 +80,6 @@ class ReportTest(BrowserTest, ServeTest):
     def compare_policies(self):
         teams = LEVELS + "queues = { a = {}, b = { weight = 2 } }\n"
         return self.simulate(busy_day(), evicting=teams, gentle=teams + "actions = ['allocate']")
-
-    def shoot(self, name):
-        if folder := os.environ.get("SCREENSHOTS"):
-            self.page.screenshot(path=f"{folder}/{name}.png", full_page=True)
-
-    def shows(self, selector, text):
-        expect(self.page.locator(selector)).to_contain_text(text)
 
     def rows(self, selector):
         return self.page.locator(f"{selector} tbody tr").evaluate_all(ROWS)
