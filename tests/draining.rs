@@ -251,3 +251,15 @@ fn a_second_taker_does_not_cost_the_first_its_room() {
     release(&fixture, "low-1");
     assert_eq!(fixture.running(), ["first", "second"]);
 }
+
+#[test]
+fn a_taker_whose_victims_are_never_released_is_told_so() {
+    let fixture = Fixture::new("release_timeout = 10", ib_cluster("a", 2));
+    fixture.submit([gang("low", 2, 8).grace(std::time::Duration::from_secs(5))]);
+    fixture.advance_to(1000);
+    fixture.submit([gang("high", 2, 8).priority(1)]);
+    fixture.advance_to(60_000);
+    let expected = "0/2 nodes fit worker: 2 insufficient gpu, 2 with tasks whose release is overdue";
+    assert_eq!(fixture.reason("high"), expected);
+    assert_eq!(fixture.explain("high").no_eviction, Some(posse::NoEviction::Draining));
+}

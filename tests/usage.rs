@@ -108,3 +108,20 @@ fn usage_agrees_with_a_sum_over_the_events_through_restarts() {
         }
     }
 }
+
+#[test]
+fn the_usage_of_a_parent_is_that_of_the_queues_below_it() {
+    let cluster = cluster(Duration::MAX);
+    cluster.reload(
+        "queues = { org = {}, lab = { parent = 'org' }, a = { parent = 'lab' }, b = { parent = 'org' } }",
+    );
+    cluster.submit([gang("a", 1, 1).queue("a"), gang("b", 1, 2).queue("b"), gang("other", 1, 4)]);
+    cluster.advance_to(HOUR);
+    for (queue, hours) in [("org", 3.0), ("lab", 1.0), ("b", 2.0)] {
+        assert_eq!(
+            figures(&cluster, UsageQuery::by(UsageBy::User).queue(queue)),
+            [[hours, 0.0, 0.0]],
+            "{queue}"
+        );
+    }
+}

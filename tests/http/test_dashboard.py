@@ -115,12 +115,12 @@ class Room(DashboardTest):
 
     def test_search_finds_parents_labels_and_any_letter_case(self):
         server = self.start(LEVELS + "queues = { org = {}, team = { parent = 'org' } }")
-        server.batch(nodes=[node(ib=ib, rack="r") | {"name": f"n{ib}"} for ib in ("a", "aa", "b")])
+        server.batch(nodes=[node(ib=ib, rack="r", model="h100" if ib == "b" else "l4") | {"name": f"n{ib}"} for ib in ("a", "aa", "b")])
         self.submit(server, *(gang(name=name, queue=queue, role={"selector": {"ib": ib}})
                               for name, queue, ib in [("Überlauf-Σ", "default", "a"), ("job", "team", "aa")]))
         self.page.goto(server.url)
         for text, gangs, nodes, queues in [("ORG", ["job"], ["naa"], ["org", "team"]), ("IB = A", ["Überlauf-Σ"], ["na"], []),
-                                           ("üBERLAUF-σ", ["Überlauf-Σ"], ["na"], []), ("nb", [], ["nb"], []), ("(", [], [], [])]:
+                                           ("üBERLAUF-σ", ["Überlauf-Σ"], ["na"], []), ("nb", [], ["nb"], []), ("H10", [], ["nb"], []), ("(", [], [], [])]:
             self.page.locator("#search").fill(text)
             expect(self.page.locator("#found-nodes a")).to_have_text([re.compile(f"^{name} ") for name in nodes])
             expect(self.page.locator("#gangs li > a")).to_have_text(gangs)
@@ -191,10 +191,13 @@ class Gangs(DashboardTest):
         self.submit(server, gang(name="high", priority=1, grace=0))
         self.page.goto(f"{server.url}/#gang=elastic")
         self.shows(".steps", "Evicted in part, 1 of 3 tasks: preempted by high")
+        self.posse("hold", "elastic", POSSE_SERVER=server.url)
+        self.shows(".steps", "Put on hold")
         server.kill()
         self.page.goto(f"{self.start('').url}/#gang=elastic")
         self.shows(".steps", "Evicted: preempted by high")
-        self.shows("#details", "Some steps are missing")
+        self.shows("#details", "Some steps may be missing")
+        expect(self.page.locator(".steps")).not_to_contain_text("Started with")
         self.shows("#usage", "gpu-hours")
 
     def test_the_summary_agrees_with_the_lists_in_a_repair_a_drain_and_on_an_overfull_node(self):
@@ -205,7 +208,7 @@ class Gangs(DashboardTest):
         time.sleep(0.01)
         self.submit(server, gang(name="high", priority=1, preemptible=False))
         self.page.goto(server.url)
-        self.shows("#summary", "16 of 24 gpu in use, 8 held by tasks that are stopping, 8 promised, 0 free · 1 gang running · 2 waiting")
+        self.shows("#summary", "16 of 24 gpu in use, 8 held by tasks that are stopping, 0 free · 1 gang running · 2 waiting")
         expect(self.page.locator("#gangs li")).to_have_count(2)
         expect(self.page.locator("#summary")).not_to_contain_text("overfull")
 
@@ -277,6 +280,9 @@ class Planning(DashboardTest):
             box = self.page.locator(f"#timeline .track .{selector}").first.bounding_box()
             self.assertAlmostEqual(6 * (box["x"] - axis["x"]) / axis["width"], start, delta=0.1)
             self.assertAlmostEqual(6 * box["width"] / axis["width"], hours, delta=0.1)
+        for name, text in [("spare", "Maintenance begins in "), ("n-0", "Reserved for next, which should start in ")]:
+            self.page.goto(f"{server.url}/#node={name}")
+            self.shows("#details", text)
 
     def test_queues_have_their_capabilities_the_quotas_of_pools_and_their_usage(self):
         server = self.start((ROOT / "config/teams.toml").read_text(encoding="utf-8"))
@@ -284,9 +290,9 @@ class Planning(DashboardTest):
         server.batch(gangs=[gang(3, name="run", queue="pretraining"), gang(name="serve", queue="inference", role={"selector": {"model": "a100"}})])
         self.page.goto(server.url)
         rows = self.page.locator("#queues tbody tr")
-        expect(rows.filter(has_text="inference").locator("td").nth(4)).to_have_text("32")
-        expect(self.page.locator("#queues tr[data-key^=pretraining][data-key$='h100/gpu'] td")).to_contain_text(["64", "–", "24"])
-        expect(self.page.locator("#queues tr[data-key^=notebooks][data-key$='h100/gpu'] td").nth(4)).to_have_text("0")
+        expect(rows.filter(has_text="inference").locator("td").nth(3)).to_have_text("32")
+        expect(self.page.locator("#queues tr[data-key^=pretraining][data-key$='h100/gpu'] td")).to_contain_text(["24", "64", "–"])
+        expect(self.page.locator("#queues tr[data-key^=notebooks][data-key$='h100/gpu'] td").nth(3)).to_have_text("0")
         expect(self.page.locator("#usage tbody tr")).to_have_text([re.compile("^inference.*25%$"), re.compile("^research.*75%$")])
         expect(self.page.locator("#usage path")).to_have_count(2)
         self.page.locator("#usage").get_by_role("link", name="research").click()
@@ -314,9 +320,14 @@ class Liveness(DashboardTest):
 
         self.page.get_by_label("Live").uncheck()
         self.shows("#stale", "Paused. These figures are")
+        self.open_gang("job-0")
+        self.shows("#details", "History")
+        self.shows("#stale", "Paused.")
         server.kill()
         self.page.get_by_label("Live").check()
         self.shows("#stale", "the server does not answer")
+        self.page.get_by_role("link", name="Close").click()
+        expect(self.page.locator("#details")).to_be_hidden()
 
     def test_a_record_that_cannot_be_written_is_a_lasting_warning(self):
         # Python ignores SIGXFSZ. A child that inherits that gets an error, as it does from a full disk.

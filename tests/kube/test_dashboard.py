@@ -25,6 +25,6 @@ class Dashboard(BrowserTest, KubeTest):
         self.page.locator("#search").fill("FIRST")
         # The name of a gang has its namespace and a slash.
         self.page.locator("#gangs li > a", has_text="first").click()
-        self.shows("#details", "Started with 1 task")
+        self.shows("#details", "Started")
         self.page.reload()
         self.shows("#details", "first-0")

@@ -74,12 +74,12 @@ impl Search {
         self.part.is_match(node.name()) || self.label.as_ref().is_some_and(has_label)
     }
 
-    /// Also by the name of a domain that it is in, or by a gang that is on it.
+    /// Also by the value of any label, such as its domain or its GPU model, or by a gang that is on it.
     pub(crate) fn finds_on_map(&self, cluster: &Cluster, id: NodeId) -> bool {
         let node = cluster.node(id);
-        let mut domains = cluster.levels().iter().filter_map(|level| node.labels().get(level));
+
         self.finds_node(node)
-            || domains.any(|domain| self.part.is_match(domain))
+            || node.labels().iter().any(|(_, value)| self.part.is_match(value))
             || cluster.tasks_on(id).iter().any(|task| self.finds_gang(task.gang()))
     }
 

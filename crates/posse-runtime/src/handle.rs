@@ -160,7 +160,10 @@ impl Posse {
     /// # Errors
     /// [`Error::Config`] without [`Builder::keep_usage`].
     pub fn usage(&self, query: UsageQuery) -> Call<'_, Usage> {
-        Call::new(async move { self.usage_log().await.map(|(log, now)| log.sum(query, now)) })
+        Call::new(async move {
+            let query = if query.is_for_one_queue() { query.within(&self.queues().await?) } else { query };
+            self.usage_log().await.map(|(log, now)| log.sum(query, now))
+        })
     }
 
     /// The same since the runtime started, by queue and user, for counters that only go up.

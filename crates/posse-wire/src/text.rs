@@ -55,7 +55,7 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 /// A few names, and how many more there are.
-pub(crate) fn first_names(names: &[Name]) -> String {
+pub fn first_names(names: &[Name]) -> String {
     const SHOWN: usize = 8;
     let shown: Vec<String> = names.iter().take(SHOWN).map(|name| printable(name, 80)).collect();
     let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };

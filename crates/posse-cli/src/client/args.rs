@@ -122,7 +122,7 @@ pub(crate) struct Usage {
     /// The end, which is not included [default: now]
     #[arg(long, value_name = "TIME")]
     pub(crate) to: Option<String>,
-    /// Only this leaf queue
+    /// Only this queue, and those below it
     #[arg(long, value_name = "NAME")]
     pub(crate) queue: Option<String>,
     /// Only this user

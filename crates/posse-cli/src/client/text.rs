@@ -37,7 +37,7 @@ fn gang_table<'a>(
             gang.running.to_string(),
             match (gang.outlook.expected_start, gang.outlook.forecast_at) {
                 (Some(start), _) => format!("in {}", between(now(), start.0)),
-                (None, Some(_)) => "never".to_owned(),
+                (None, Some(_)) => "not in sight".to_owned(),
                 (None, None) => String::new(),
             },
             reason,
@@ -147,7 +147,10 @@ pub(super) fn gang(
             ),
         )?;
     }
-    for (time, what) in [(stops_at, "Its time limit stops it"), (retry_at, "It is retried")] {
+    let evicted = "Unless it is repaired, it is evicted";
+    for (time, what) in
+        [(stops_at, "Its time limit stops it"), (retry_at, "It is retried"), (&row.repair_by, evicted)]
+    {
         time.iter().try_for_each(|time| line(f, &format!("{what} in {}.", between(now(), time.0))))?;
     }
     row.evicted.iter().try_for_each(|of| {

@@ -27,7 +27,11 @@ pub(crate) fn run(args: &Usage) -> Result<(), Error> {
         (UsageTable::of(&usage, by), format!("from {} to {}", instant(usage.from), instant(usage.to)));
     match args.output {
         UsageOutput::Text if usage.rows.is_empty() => {
-            print(|out| writeln!(out, "No gang ran or waited {period}."))
+            let filters = [(" in queue", &args.queue), (" of user", &args.user)];
+            let named =
+                filters.into_iter().filter_map(|(what, name)| Some(format!("{what} `{}`", name.as_ref()?)));
+            let named = posse_input::printable(&named.collect::<String>(), 300);
+            print(|out| writeln!(out, "No gang{named} ran or waited {period}."))
         }
         UsageOutput::Text => print(|out| write!(out, "Usage {period}.\n{table}")),
         UsageOutput::Csv => print(|out| table.write_csv(out)),

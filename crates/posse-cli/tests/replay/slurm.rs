@@ -189,3 +189,21 @@ fn bad_files_are_refused_with_their_line_and_the_way_out() {
         assert_refused(run(SACCT, SCONTROL, topology, ""), expected);
     }
 }
+
+#[test]
+fn a_job_that_a_later_output_has_whole_is_not_said_to_run_still() {
+    let earlier = SACCT
+        .replace("2026-03-15T10:10:00|1-01:00:00|UNLIMITED|COMPLETED", "Unknown|05:00:00|UNLIMITED|RUNNING");
+    let files = [("jobs", format!("{earlier}{SACCT}").into_bytes()), ("nodes", SCONTROL.into())];
+    let files = files.each_ref().map(|(name, bytes)| (*name, &bytes[..]));
+    let text = crate::support::posse(&files, "replay slurm jobs --nodes nodes").unwrap();
+    assert!(text.contains("as a repeat of another row") && !text.contains("Still running"), "{text}");
+}
+
+#[test]
+fn mig_slices_beside_whole_gpus_draw_a_note() {
+    let nodes = "NODELIST|CPUS|MEMORY|GRES|PARTITION\nc1|32|64000|(null)|cpu\ng[01-03]|64|512000|gpu:h100:8,gpu:1g.10gb:7|gpu\n";
+    run(SACCT, nodes, TREE, "")
+        .unwrap()
+        .assert_notes(&["or MIG slices, and each counts as a whole GPU of any of them: 3 nodes"]);
+}

@@ -7,8 +7,8 @@ use posse_model::forms::in_seconds;
 use posse_model::{Name, Time};
 use serde::{Deserialize, Serialize};
 
-use super::Spell;
 use super::meter::SECONDS_PER_HOUR;
+use super::{QueueStatus, Spell};
 
 /// What each row of a [`Usage`] stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,8 @@ pub struct UsageQuery {
     by: UsageBy,
     from: Time,
     to: Option<Time>,
-    queue: Option<Name>,
+    /// The queue that is asked for and those below it, by name. Empty for all.
+    queues: Vec<Name>,
     user: Option<Name>,
 }
 
@@ -51,9 +52,29 @@ impl UsageQuery {
         Self { to: Some(to), ..self }
     }
 
-    /// Counts only this leaf queue.
+    /// Counts only this queue, and those that are below it now.
     pub fn queue(self, queue: impl Into<Name>) -> Self {
-        Self { queue: Some(queue.into()), ..self }
+        Self { queues: vec![queue.into()], ..self }
+    }
+
+    /// Whether [`UsageQuery::within`] is needed.
+    #[doc(hidden)]
+    pub fn is_for_one_queue(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
+    /// Takes in the queues below the one that is asked for. Each queue is followed by those below it.
+    #[doc(hidden)]
+    pub fn within(mut self, tree: &[QueueStatus]) -> Self {
+        let mut queues: HashSet<Name> = self.queues.drain(..).collect();
+        for queue in tree {
+            if queue.parent.as_ref().is_some_and(|parent| queues.contains(parent)) {
+                queues.insert(queue.name.clone());
+            }
+        }
+        self.queues.extend(queues);
+        self.queues.sort_unstable();
+        self
     }
 
     /// Counts only this user.
@@ -141,11 +162,11 @@ impl UsageSum {
 
     /// Counts the part of a spell that is in the period.
     pub fn add(&mut self, spell: &Spell) {
-        let (UsageQuery { by, queue, user, .. }, (from, to)) = (&self.query, self.period());
+        let (UsageQuery { by, queues, user, .. }, (from, to)) = (&self.query, self.period());
         let length = spell.to.min(to) - spell.from.max(from);
         let is_loss_inside =
             !spell.lost.is_empty() && spell.to >= from && self.query.to.is_none_or(|to| spell.to < to);
-        let is_asked_for = queue.as_ref().is_none_or(|queue| *queue == spell.queue)
+        let is_asked_for = (queues.is_empty() || queues.binary_search(&spell.queue).is_ok())
             && (user.is_none() || *user == spell.user);
         if !is_asked_for || (length.is_zero() && !is_loss_inside) {
             return;

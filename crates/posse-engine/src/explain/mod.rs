@@ -10,7 +10,7 @@ use posse_model::cluster::PlacementId;
 use posse_model::{Name, Time};
 use posse_plugin::host::Purpose;
 
-use crate::api::{Explanation, Outcome, Reason};
+use crate::api::{Explanation, NoEviction, Outcome, Reason};
 use crate::decide::{
     Blocked, Precedence, Refusals, Rules, Seeker, due_for_maintenance, idle, timeline, victims,
 };
@@ -232,6 +232,13 @@ impl<'a> Inquiry<'a> {
             Ok(placement) => {
                 explanation.victims = placement.victims();
                 explanation.outcome = Outcome::Evicts(placement.tasks);
+            }
+            // Nothing is left to evict because it has evicted all that was in its way.
+            Err(Blocked::NoVictims(findings))
+                if findings.obstacle == Some(NoEviction::NoVictims)
+                    && self.trial.claims.overdue_takeovers(gang.id, self.trial.now) > 0 =>
+            {
+                explanation.no_eviction = Some(NoEviction::Draining)
             }
             Err(Blocked::NoVictims(findings)) => explanation.no_eviction = findings.obstacle,
             Err(Blocked::Unanswered(plugin)) => self.wait_for(plugin),

@@ -119,6 +119,19 @@ impl Search<'_> {
             };
             tally.add(None, Cause::new(code), 1);
         }
+        if self.trial.claims.all(ClaimKind::Drain).next().is_some() {
+            // These count for the resource that they lack too. On a copy of the cluster that is empty, nothing drains.
+            let is_stuck = |node: &&NodeId| {
+                shape.view().slots(**node) == 0
+                    && !store.tasks_on(**node).is_empty()
+                    && self.trial.claims.is_overdue_on(**node, self.trial.now)
+            };
+            tally.add(
+                None,
+                Cause::new("with tasks whose release is overdue"),
+                nodes.iter().filter(is_stuck).count(),
+            );
+        }
         // The nodes whose named devices are in the way. What those count as is not named a second time.
         let mut explained = NodeSet::new();
         if shape.footprint.seeks_named_devices() {

@@ -283,6 +283,13 @@ impl Claims {
         Some((tasks, last?))
     }
 
+    /// Whether a node has draining tasks whose release is overdue.
+    pub(crate) fn is_overdue_on(&self, node: NodeId, now: Time) -> bool {
+        self.on(node, ClaimKind::Drain)
+            .filter_map(|(claim, _)| claim.drain())
+            .any(|drain| drain.overdue <= now)
+    }
+
     /// Whether any draining task is not overdue.
     pub(crate) fn has_leaving(&self, now: Time) -> bool {
         self.all(ClaimKind::Drain).filter_map(Claim::drain).any(|drain| drain.overdue > now)

@@ -1,9 +1,10 @@
 //! One gang, node or queue, with all that its panel shows.
 
 use axum::http::StatusCode;
-use posse::Name;
+use posse::{Name, Seconds};
+use posse_engine::api::ReservedRoom;
 use posse_input::printable;
-use posse_wire::views::{self, Explanation, NamedQueue};
+use posse_wire::views::{self, Explanation, NamedQueue, Window, seconds};
 use serde::Serialize;
 
 use super::history::Story;
@@ -22,6 +23,15 @@ struct GangDetails {
     draining_count: usize,
     explanation: Option<Explanation>,
     history: Story,
+}
+
+#[derive(Serialize)]
+struct NodeDetails {
+    #[serde(flatten)]
+    node: views::Node,
+    /// The gang, and its start if one is in sight.
+    reserved_for: Option<(Name, Option<Seconds>)>,
+    windows: Vec<Window>,
 }
 
 fn name(params: &Params) -> Name {
@@ -45,7 +55,22 @@ pub(super) async fn gang(runtime: Runtime, params: Params) -> Answer {
 }
 
 pub(super) async fn node(runtime: Runtime, params: Params) -> Answer {
-    runtime.tell_or_refuse(lists::node(runtime.posse(), &name(&params)).await).await
+    let (posse, name) = (runtime.posse(), name(&params));
+    let read = async {
+        let (node, occupancy) = (lists::node(posse, &name).await?, posse.occupancy().await?);
+        let id = occupancy.cluster.find(&name);
+        let is_here = |room: &&ReservedRoom| id.is_some_and(|id| room.nodes.contains(&id));
+        let reserved = occupancy.reservations.iter().find(is_here);
+        let mut windows = posse.maintenance().await?;
+        windows
+            .retain(|status| id.is_some_and(|id| status.window.nodes.includes(occupancy.cluster.node(id))));
+        Ok(NodeDetails {
+            node,
+            reserved_for: reserved.map(|room| (room.gang.clone(), room.start.map(seconds))),
+            windows: Window::all(windows),
+        })
+    };
+    runtime.tell_or_refuse(read.await).await
 }
 
 pub(super) async fn queue(runtime: Runtime, params: Params) -> Answer {

@@ -1,8 +1,10 @@
 //! What has happened to each gang that the runtime remembers.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use posse::{Event, EventKind, Evicted, EvictionCause, GangState, GangStatus, Name, Origin, ReleaseCause};
-use posse::{Seconds, Snapshot, Time};
+use posse::{GangInfo, Seconds, Snapshot, Time};
 use posse_wire::text::count;
 use posse_wire::views::seconds;
 use serde::Serialize;
@@ -23,6 +25,8 @@ enum Happening {
     /// Tasks left for any other cause.
     Left(ReleaseCause),
     Checkpointed,
+    /// In words.
+    Edited(Box<str>),
     Ended(GangState),
     /// What a status says, of a time whose events were not seen. With the gang that took its room, if one did.
     Known(Box<(String, Option<Name>)>),
@@ -37,8 +41,10 @@ struct Step {
     running: u32,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct History {
+    /// Its facts now, against which an edit is told.
+    info: Arc<GangInfo>,
     steps: Vec<Step>,
     running: u32,
     has_started: bool,
@@ -74,8 +80,11 @@ impl Histories {
     pub(super) fn follow(&mut self, Event { time, kind, .. }: &Event) {
         let tasks = kind.tasks().len() as u32;
         let (gang, happening) = match kind {
-            EventKind::Submitted { gang, .. } => {
-                return drop(self.0.insert(gang.clone(), History::default()));
+            EventKind::Submitted { gang, info, .. } => {
+                return drop(self.0.insert(gang.clone(), History::new(info)));
+            }
+            EventKind::Edited { gang, info, .. } => {
+                return self.0.get_mut(gang).into_iter().for_each(|history| history.edit(*time, info));
             }
             EventKind::Forgotten { gang, .. } => return drop(self.0.remove(gang)),
             // These left their gang when they were told to stop, or another task has taken their place.
@@ -113,6 +122,27 @@ impl Histories {
 }
 
 impl History {
+    fn new(info: &Arc<GangInfo>) -> Self {
+        Self { info: info.clone(), steps: Vec::new(), running: 0, has_started: false, has_gaps: false }
+    }
+
+    fn edit(&mut self, time: Time, info: &Arc<GangInfo>) {
+        let before = std::mem::replace(&mut self.info, info.clone());
+        let hold = if info.is_held() {
+            "Put on hold, which keeps it from its next start"
+        } else {
+            "Released from its hold"
+        };
+        let edits = [
+            (before.queue() != info.queue(), format!("Moved to queue {}", info.queue())),
+            (before.priority() != info.priority(), format!("Given priority {}", info.priority())),
+            (before.is_held() != info.is_held(), hold.to_owned()),
+        ];
+        for (_, text) in edits.into_iter().filter(|(has_changed, _)| *has_changed) {
+            self.add(time, Happening::Edited(text.into()), 0);
+        }
+    }
+
     fn known_from(gang: &GangStatus) -> Self {
         let known = |time, text, taker| Step {
             time,
@@ -122,15 +152,21 @@ impl History {
         };
         let evicted =
             gang.evicted.iter().map(|of| known(of.time, format!("Evicted: {of}"), of.taker.clone()));
-        let failed = gang.failure.iter().map(|of| known(of.time, format!("Failed: {of}"), None));
+        let failed = gang.failure.iter().map(|of| known(of.time, format!("Set back: {of}"), None));
         let running = gang.tasks.len() as u32;
-        let step = |time, happening| Step { time, happening, tasks: running, running };
+        // How many tasks it started with is not known.
+        let step = |time, happening| Step { time, happening, tasks: 0, running };
         let mut steps: Vec<Step> = evicted.chain(failed).collect();
-        let has_gaps = !steps.is_empty() || gang.attempts > 1;
         steps.extend(gang.started.map(|time| step(time, Happening::Started { is_first: true })));
         steps.extend(gang.ended.map(|time| step(time, Happening::Ended(gang.state))));
         steps.sort_by_key(|step| step.time);
-        Self { has_started: !steps.is_empty(), steps, running, has_gaps }
+        Self {
+            has_started: !steps.is_empty(),
+            has_gaps: !steps.is_empty(),
+            steps,
+            running,
+            info: gang.info.clone(),
+        }
     }
 
     fn add(&mut self, time: Time, mut happening: Happening, tasks: u32) {
@@ -199,6 +235,7 @@ impl Step {
             Happening::Left(ReleaseCause::Resized) => format!("Shrank by {part}"),
             Happening::Left(_) => format!("Gave back {part}"),
             Happening::Checkpointed => "Saved its work".to_owned(),
+            Happening::Edited(text) => text.to_string(),
             Happening::Ended(state) => format!("Ended as {state}"),
             Happening::Known(known) => known.0.clone(),
         }

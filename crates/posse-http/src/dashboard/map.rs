@@ -30,10 +30,11 @@ struct Map {
     domains: Vec<Domain>,
 }
 
-/// What the tasks on all nodes hold. The queues are charged for `running` and `promised`.
+/// What the tasks on all nodes hold. Nothing is counted twice.
 #[derive(Default, Serialize)]
 struct Held {
     running: f64,
+    /// The promised room that is idle. Tasks that drain may still hold more of it.
     promised: f64,
     draining: f64,
     foreign: f64,
@@ -144,23 +145,23 @@ impl<'a> Cells<'a> {
     fn of(&mut self, id: NodeId) -> Cell {
         let cluster = &self.occupancy.cluster;
         let (node, mut by_gang) = (cluster.node(id), BTreeMap::<&Name, f64>::new());
-        let (mut all, mut is_draining, mut has_promise) = (0_i128, false, false);
+        let (mut present, mut promised, mut is_draining) = (0_i128, None, false);
         for task in cluster.tasks_on(id) {
             let amount = task.uses().get(self.resource);
-            let (drains, is_promised) =
-                (self.draining.contains(&address(task)), self.promised.contains(&address(task)));
-            *match (drains, is_promised) {
-                (true, _) => &mut self.held.draining,
-                (_, true) => &mut self.held.promised,
-                _ if task.is_foreign() => &mut self.held.foreign,
-                _ => &mut self.held.running,
-            } += in_units(amount);
-            is_draining |= drains;
-            has_promise |= is_promised;
-            all += i128::from(amount.thousandths());
-            if !is_promised {
-                *by_gang.entry(task.gang().name()).or_default() += in_units(amount);
+            if self.promised.contains(&address(task)) {
+                *promised.get_or_insert(0) += i128::from(amount.thousandths());
+                continue;
             }
+            let drains = self.draining.contains(&address(task));
+            let sum = match (drains, task.is_foreign()) {
+                (true, _) => &mut self.held.draining,
+                (false, true) => &mut self.held.foreign,
+                (false, false) => &mut self.held.running,
+            };
+            *sum += in_units(amount);
+            is_draining |= drains;
+            present += i128::from(amount.thousandths());
+            *by_gang.entry(task.gang().name()).or_default() += in_units(amount);
         }
         let mut by_gang: Vec<_> = by_gang.into_iter().filter(|(_, amount)| *amount > 0.0).collect();
         by_gang.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -174,12 +175,15 @@ impl<'a> Cells<'a> {
             (IS_TAINTED, node.taints().iter().any(|taint| taint.effect() != posse::Effect::PreferNoSchedule)),
             (IS_FOUND, self.search.is_some_and(|search| search.finds_on_map(cluster, id))),
             // A promised task stands in the room of those that drain, which is no fault of the node.
-            (IS_OVERFULL, self.occupancy.overfull.contains(id) && !has_promise),
+            (IS_OVERFULL, self.occupancy.overfull.contains(id) && promised.is_none()),
             (IS_RESERVED, self.reserved.contains(&id)),
             (IS_DRAINING, is_draining),
         ];
         let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum();
-        let free = (i128::from(capacity.thousandths()) - all).max(0) as f64 / 1000.0;
+        let idle = (i128::from(capacity.thousandths()) - present).max(0);
+        let promised_idle = promised.unwrap_or(0).min(idle);
+        self.held.promised += promised_idle as f64 / 1000.0;
+        let free = (idle - promised_idle) as f64 / 1000.0;
         (node.name().clone(), in_units(capacity), free, flags, gangs)
     }
 

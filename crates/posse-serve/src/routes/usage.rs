@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use futures_util::FutureExt;
 use posse::{Invalid, Time, Usage, UsageBy, UsageQuery};
 use posse_engine::api::{Spell, UsageSum};
-use posse_http::extend::{Answer, Api, Operation, Params, Problem, StoredUsage, UsageChart, refuse};
+use posse_http::extend::{Answer, Api, Operation, Params, Problem, Runtime, StoredUsage, UsageChart, refuse};
 use posse_wire::period::parse_instant;
 
 use super::AtDesk;
@@ -22,7 +22,7 @@ pub(super) fn add(api: Api) -> Api {
             &[],
         )
         .query("to", "The same for the end, which is not included. Default: now.", &[])
-        .query("queue", "Only this leaf queue.", &[])
+        .query("queue", "Only this queue, and those below it.", &[])
         .query("user", "Only this user.", &[]);
     api.route(about.json::<Usage>(200), usage)
 }
@@ -44,8 +44,11 @@ fn read_query(params: &Params) -> Result<(UsageQuery, Time), Problem> {
     Ok((params.text("user").into_iter().fold(query, UsageQuery::user), from))
 }
 
-async fn usage(desk: AtDesk, params: Params) -> Answer {
-    let (query, from) = read_query(&params)?;
+async fn usage(desk: AtDesk, runtime: Runtime, params: Params) -> Answer {
+    let (mut query, from) = read_query(&params)?;
+    if query.is_for_one_queue() {
+        query = query.within(&runtime.posse().queues().await?);
+    }
     let range = desk.read(move |store, _| store.spell_range(from)).await?;
     let mut sum = UsageSum::new(query, range.kept_from, range.now);
     each_spell(&desk, range, |spell| sum.add(spell)).await?;

@@ -112,7 +112,9 @@ impl Explanation {
         if !self.victims.is_empty() {
             let rows =
                 self.victims.iter().take(MAX_ROWS).map(|(gang, tasks)| [gang.to_string(), tasks.to_string()]);
-            table(f, ["VICTIM", "TASKS"], rows)?;
+            // A gang that evicts nobody may still wait for room that others are leaving.
+            let title = if self.no_eviction.is_some() { "STILL STOPPING" } else { "VICTIM" };
+            table(f, [title, "TASKS"], rows)?;
         }
         rest(f, self.victims.len(), "victims")?;
         if self.domains.is_empty() {

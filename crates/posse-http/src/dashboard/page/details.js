@@ -7,7 +7,7 @@ const paragraph = (key, ...children) => keyed(key, el("p", {}, ...children));
 
 /** The expected start, with what it rests on. */
 function outlook({ expected_start, forecast_at, ahead_without_estimates, place_in_line }) {
-  const start = expected_start === null ? "no estimate says when" : aheadWithClock(expected_start);
+  const start = expected_start === null ? "none is in sight" : aheadWithClock(expected_start);
   return separated([
     forecast_at === null ? "No forecast has it yet." : `Expected start: ${start}.`,
     ahead_without_estimates && `Ahead of it with no estimate: ${count(ahead_without_estimates, "gang")}.`,
@@ -25,7 +25,7 @@ function explanationParts(reason, explanation) {
     paragraph("reason", reason),
     paragraph("outlook", outlook(explanation)),
     no_eviction && paragraph("no eviction", `It evicts nobody: ${no_eviction}.`),
-    taken.length ? paragraph("victims", "Its victims: ", separated(taken.slice(0, MOST_LISTED).map(victim), ", ")) : null,
+    taken.length ? paragraph("victims", no_eviction ? "It waits for these to stop: " : "Its victims: ", separated(taken.slice(0, MOST_LISTED).map(victim), ", ")) : null,
     more(taken.length, MOST_LISTED, "victim"),
   ];
 }
@@ -51,7 +51,7 @@ function historyParts({ arrived, attempts, history, repair_by, retry_at, stops_a
       history.steps.map(told),
       coming.filter(([time]) => time !== undefined).map(([time, text]) => step(time, `${text}, ${ahead(time)}`))),
     attempts ? paragraph("attempts", `Attempts: ${attempts}. A retry after a failure counts as one, and an eviction does not.`) : null,
-    history.has_gaps ? keyed("gaps", note("Some steps are missing: only the latest are kept, and fewer from before the scheduler's last start.")) : null,
+    history.has_gaps ? keyed("gaps", note("Some steps may be missing: only the latest are kept, and fewer from before the scheduler's last start.")) : null,
   ];
 }
 
@@ -83,12 +83,18 @@ function nodeParts(node) {
   const states = [node.cordoned && "cordoned", !node.ready && "not ready", ...nodeStates(flags)].filter(Boolean);
   const resource = ([name, all]) => {
     const [total, held] = [all, node.allocated[name]].map(quantity);
-    return [name, amount(Math.max(0, total - held)), amount(held), amount(total)];
+    // Room that is promised while others still hold it is in `allocated` twice.
+    return [name, amount(flags & FLAGS.overfull ? held : Math.min(held, total)), amount(total)];
   };
+  const [reserver, reservedFrom] = node.reserved_for ?? [];
+  const maintenance = ({ from, until }) =>
+    el("p", { className: "warn" }, from > schedulerTime ? `Maintenance begins ${aheadWithClock(from)}` : "In maintenance", `, until ${clock(until)}.`);
   const listed = (title, items) => (items.length ? [heading(title), paragraph(title, separated(items, ", "))] : []);
   return [
     states.length ? paragraph("states", warning(states.join(" · "))) : null,
-    wide("resources", table(["Resource", "#Free", "#Held or promised", "#Total"], Object.entries(node.resources).map(resource))),
+    ...node.windows.slice(0, MOST_LISTED).map(maintenance),
+    reserver ? paragraph("reserved", "Reserved for ", panelLink("gang", reserver), reservedFrom === null ? ", with no start in sight." : `, which should start ${aheadWithClock(reservedFrom)}.`) : null,
+    wide("resources", table(["Resource", "#Held or promised", "#Total"], Object.entries(node.resources).map(resource))),
     ...listed("Gangs", Object.entries(node.gangs).map(([gang, tasks]) => el("span", {}, panelLink("gang", gang), ` (${count(tasks, "task")})`))),
     ...listed("Taints", node.taints),
     ...listed("Labels", Object.entries(node.labels).map(([key, value]) => searchLink(`${key}=${value}`))),
@@ -110,9 +116,8 @@ function queueParts(queue) {
 
 /** Reads what the address names. Something that is gone is an answer too. */
 async function readDetails(partition) {
-  const panel = PANELS.find(chosen);
-  if (!panel) return null;
-  const name = chosen(panel);
+  if (!chosenDetails()) return null;
+  const { panel, name } = chosenDetails();
   const found = await read(`dashboard/${panel}`, { partition, name }).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
   return { panel, name, found };
 }
@@ -120,9 +125,19 @@ async function readDetails(partition) {
 /** Where the focus goes back to when the panel closes. */
 let opener = null;
 
+/** What the address names, before it has been read. */
+function chosenDetails() {
+  const panel = PANELS.find(chosen);
+  return panel ? { panel, name: chosen(panel) } : null;
+}
+
+const keyOfDetails = (details) => details && `${details.panel} ${details.name}`;
+const isShown = (details) => keyOfDetails(details) === ($("details").firstChild?.dataset.key ?? null);
+
 function showDetails(details) {
-  const [box, key] = [$("details"), details && `${details.panel} ${details.name}`];
-  const isNew = key !== (box.firstChild?.dataset.key ?? null);
+  const [box, key, isNew] = [$("details"), keyOfDetails(details), !isShown(details)];
+  box.hidden = !details;
+  document.body.classList.toggle("has-details", details !== null);
   if (!details) {
     if (isNew && opener?.isConnected) opener.focus({ preventScroll: true });
     return patch(box);
@@ -130,10 +145,11 @@ function showDetails(details) {
   const { panel, name, found } = details;
   const missing = {
     gang: "posse has no gang of this name. It may have ended and been forgotten, or be a task that runs outside posse.",
-    node: "There is no such node now.",
+    node: "There is no such node now. It may have been removed, or lost its lease.",
     queue: "There is no such queue now.",
   };
-  const parts = found ? { gang: gangParts, node: nodeParts, queue: queueParts }[panel](found) : [note(missing[panel])];
+  const instead = found === null ? missing[panel] : "Reading…";
+  const parts = found ? { gang: gangParts, node: nodeParts, queue: queueParts }[panel](found) : [note(instead)];
   const title = el("div", { className: "bar" }, faint(panel), el("h2", {}, name), el("a", { className: "push", href: addressWith(NO_PANEL) }, "Close"));
   if (isNew && !box.contains(document.activeElement)) opener = document.activeElement;
   patch(box, keyed(key, el("div", {}, title, parts)));

@@ -20,7 +20,7 @@ function gangSetbacks({ reason, evicted, repair_by, failure, state }) {
   const lines = [
     reason && evicted && `Evicted ${ago(evicted.t)}: ${evicted.message}.`,
     repair_by !== undefined && `It runs below its minimum, and is evicted ${aheadWithClock(repair_by)} unless it is repaired.`,
-    hasFailed && `Failed ${ago(failure.t)}: ${failure.message}.`,
+    hasFailed && `${failure.cause === "after" ? "Cancelled" : "Failed"} ${ago(failure.t)}: ${failure.message}.`,
   ];
   return lines.filter(Boolean).map((line) => el("div", { className: "warn" }, line));
 }

@@ -39,12 +39,11 @@ async function load() {
   await breathe();
   schedulerTime = nodes.now;
   Object.assign(map, { data: nodes, racks });
-  // The map takes the width that these leave.
   $("body").hidden = false;
   $("sign-in").hidden = true;
   $("sign-out").hidden = !hasToken();
-  $("details").hidden = !details;
-  document.body.classList.toggle("has-details", details !== null);
+  // The panel takes width from the map. It follows the address, which may have changed since the request.
+  if (!isShown(chosenDetails())) showDetails(chosenDetails());
   redrawMap();
   await breathe();
   setOptions($("resource"), nodes.resources, nodes.resource);
@@ -57,14 +56,14 @@ async function load() {
   showTimeline(timeline);
   showQueues(queues);
   queuePager.show(queues);
-  showDetails(details);
+  if (isShown(details)) showDetails(details);
   refreshUsage(partition);
 }
 
 function showFreshness() {
   const { askedAt, failure } = freshness;
   const age = askedAt === null ? 0 : Date.now() - askedAt;
-  const isStale = $("sign-in").hidden && (failure !== null || age > STALE_MS);
+  const isStale = $("sign-in").hidden && (failure !== null || age > STALE_MS || !$("live").checked);
   // A screen reader should not announce each second of the age.
   const figures = el("span", { ariaLive: "off" }, askedAt === null ? "There are no figures yet" : `These figures are ${duration(Math.round(age / 1000))} old`);
   const cause = failure ?? "the server has not answered yet";
@@ -122,6 +121,11 @@ function followAddress() {
   $("period").value = chosen("period");
   const panel = PANELS.find(chosen);
   document.title = panel ? `${chosen(panel)} · posse` : "posse";
+  // The panel opens and closes at once, even while the server does not answer.
+  if (!$("body").hidden && !isShown(chosenDetails())) {
+    showDetails(chosenDetails());
+    redrawMap();
+  }
   const toList = JSON.stringify(["partition", "search", "state", "level"].map(chosen));
   if (toList !== listed) [gangPager, queuePager, domainPager, foundPager].forEach((pager) => pager.reset());
   listed = toList;

@@ -1,12 +1,12 @@
 
 // The queue tree, for one resource and its parts in pools.
 
-const QUOTA_HEADINGS = ["#Guarantee", "#Deserved", "#Capability", "#Usage", "#Backlog"];
+const QUOTA_HEADINGS = ["#Usage", "#Deserved", "#Guarantee", "#Capability", "#Backlog"];
 
 /** A capability of 0 allows nothing, so only one that is left out is a dash. */
 function quotaCells(queue, resource) {
   const figure = (key) => (queue[key][resource] === undefined ? "–" : amount(quantity(queue[key][resource])));
-  return ["guarantee", "deserved", "capability", "allocated", "backlog"].map(figure);
+  return ["allocated", "deserved", "guarantee", "capability", "backlog"].map(figure);
 }
 
 /** The parts of a resource in pools, such as `h100/gpu`, on which a queue has a quota or which it uses. */
@@ -23,12 +23,12 @@ function shareBar(queue, resource, capacity) {
 
 function queueCells({ queue, resource, isPool }, capacity) {
   const indent = { style: { paddingLeft: `${Math.min(queue.depth + isPool, 6) * 12}px` } };
-  if (isPool) return [el("div", indent, faint(resource)), "", "", ...quotaCells(queue, resource), shareBar(queue, resource, capacity)];
+  if (isPool) return [el("div", indent, faint(resource)), ...quotaCells(queue, resource), "", "", shareBar(queue, resource, capacity)];
   const name = el("div", indent,
     panelLink("queue", queue.name),
     queue.state === "open" ? null : warning(` ${queue.state}`),
     queue.warnings.length ? el("div", { className: "warn" }, count(queue.warnings.length, "warning")) : null);
-  return [name, amount(queue.running), amount(queue.waiting), ...quotaCells(queue, resource), shareBar(queue, resource, capacity)];
+  return [name, ...quotaCells(queue, resource), amount(queue.running), amount(queue.waiting), shareBar(queue, resource, capacity)];
 }
 
 function showQueues({ items }) {
@@ -37,7 +37,7 @@ function showQueues({ items }) {
     { queue, resource, isPool: false },
     ...poolsOf(queue, resource).map((pool) => ({ queue, resource: pool, isPool: true })),
   ]);
-  const headings = ["Queue", "#Placed gangs", "#Unplaced gangs", ...QUOTA_HEADINGS, resource && `Of all ${resource}`];
+  const headings = ["Queue", ...QUOTA_HEADINGS, "#Placed gangs", "#Unplaced gangs", resource && `Of all ${resource}`];
   const keyOf = (row) => `${row.queue.name}\n${row.resource}`;
   patch($("queues"), rows.length ? keyedTable(headings, rows, keyOf, (row) => queueCells(row, capacity)) : note("No queue matches."));
   const legend = [["var(--accent)", "usage, with what is promised"], ["var(--warn)", "usage above the share"], ["var(--text)", "deserved share"]];

@@ -12,7 +12,7 @@ function showSummary({ held, resource }, { states, waiting }) {
   const ofResource = [
     `${amount(held.running)} of ${amount(capacity)} ${resource} in use`,
     held.draining && `${amount(held.draining)} held by tasks that are stopping`,
-    held.promised && `${amount(held.promised)} promised`,
+    held.promised && `${amount(held.promised)} idle and promised`,
     held.foreign && `${amount(held.foreign)} used outside posse`,
     closedRoom > 1e-6 && `${amount(closedRoom)} idle on closed or overfull nodes`,
     `${amount(room)} free`,

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use posse::{Config, Gang, Invalid, Name, Needs, Node, Quantity, Requirement, Role, Time};
 
+use posse_wire::text::first_names;
+
 use super::History;
 use super::inventory::{Inventory, MAX_SETS, Machine};
 use super::job::{Amounts, CPU, Demand, LoggedJob, MEMORY, NODE, ONE, RESOURCES};
@@ -58,7 +60,14 @@ impl Offer {
             [(partition, &self.partitions, "partition"), (model, &self.models, "GPU model")]
         {
             if asked.take_if(|asked| !offered.contains(asked.as_str())).is_some() {
-                notes.job(&job.name, &format!("No node has the job's {what}, so any node may take it"));
+                let known: Vec<Name> = offered.iter().cloned().collect();
+                let known = if known.is_empty() {
+                    String::new()
+                } else {
+                    format!(" (the nodes have {})", first_names(&known))
+                };
+                notes
+                    .job(&job.name, &format!("No node has the job's {what}, so any node may take it{known}"));
             }
         }
     }
@@ -70,6 +79,12 @@ impl Offer {
         }
         for at in [CPU, MEMORY].into_iter().filter(|at| self.resources[*at] && machine.amounts[*at] == 0) {
             notes.node(name, &format!("States no {}, and so takes no job that asks for it", RESOURCES[at]));
+        }
+        if machine.models.len() > 1 {
+            notes.node(
+                name,
+                "Has GPUs of several models, or MIG slices, and each counts as a whole GPU of any of them",
+            );
         }
         for (key, own, all) in
             [("partition", &machine.partitions, &self.partitions), ("model", &machine.models, &self.models)]

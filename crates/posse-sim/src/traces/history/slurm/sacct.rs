@@ -56,7 +56,8 @@ pub(in crate::traces::history) fn read(
         notes.add("The log has no AllocTRES or ReqTRES, so no job asks for GPUs.");
     }
     let times = TimeReader::new(log, &sheet, &columns, Numbers::PLAIN)?;
-    let (mut jobs, mut places) = (Vec::<LoggedJob>::new(), HashMap::new());
+    // Each job with whether it still ran when the log was written.
+    let (mut jobs, mut places) = (Vec::<(LoggedJob, bool)>::new(), HashMap::new());
     sheet.each(|row| {
         let cells = columns.of(row);
         cells.check_length()?;
@@ -71,10 +72,10 @@ pub(in crate::traces::history) fn read(
             return Ok(());
         }
         let Some(times) = times.read(&cells, &name, notes)? else { return Ok(()) };
-        if cells.text("state").eq_ignore_ascii_case("running")
-            || (columns.has("end") && is_blank(cells.text("end")))
-        {
-            notes.job(&name, "Still running, and replayed for the time so far");
+        let is_running = cells.text("state").eq_ignore_ascii_case("running")
+            || (columns.has("end") && is_blank(cells.text("end")));
+        if ["queue", "user", "partition"].iter().any(|field| cells.check_whole(field).is_err()) {
+            notes.job(&name, "Has an account, user or partition that sacct cut short, so several may count as one; run it with -P");
         }
         let (queue, user) = (cells.name("queue"), cells.name("user"));
         let job = LoggedJob { name, times, demand: demand(&cells)?, queue, user, priority: 0 };
@@ -84,15 +85,17 @@ pub(in crate::traces::history) fn read(
         match jobs.get_mut(place) {
             Some(earlier) => {
                 notes.leave_out(&job.name, "as a repeat of another row");
-                if job.times.ran > earlier.times.ran {
-                    *earlier = job;
+                if job.times.ran > earlier.0.times.ran { *earlier = (job, is_running);
                 }
             }
-            None => jobs.push(job),
+            None => jobs.push((job, is_running)),
         }
         Ok(())
     })?;
-    Ok(jobs)
+    for (job, _) in jobs.iter().filter(|(_, is_running)| *is_running) {
+        notes.job(&job.name, "Still running, and replayed for the time so far");
+    }
+    Ok(jobs.into_iter().map(|(job, _)| job).collect())
 }
 
 /// The output may also have been through a spreadsheet, so CSV is tried too.
