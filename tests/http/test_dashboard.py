@@ -320,7 +320,7 @@ class Liveness(DashboardTest):
 
         self.page.get_by_label("Live").uncheck()
         self.shows("#stale", "Paused. These figures are")
-        self.open_gang("job-0")
+        self.open_gang("job-14")
         self.shows("#details", "History")
         self.shows("#stale", "Paused.")
         server.kill()

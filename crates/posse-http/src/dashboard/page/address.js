@@ -17,9 +17,21 @@ function addressWith(changes) {
   return `#${address}`;
 }
 
-const panelAddress = (panel, name) => addressWith({ ...NO_PANEL, [panel]: name });
-const panelLink = (panel, name, ...children) => el("a", { href: panelAddress(panel, name) }, ...(children.length ? children : [name]));
-const searchLink = (search, text = search) => el("a", { href: addressWith({ search, state: "" }) }, text);
+/** A link that changes some keys of the address. */
+function link(changes, ...children) {
+  const element = el("a", { href: addressWith(changes) }, ...children);
+  element.dataset.changes = JSON.stringify(changes);
+  return element;
+}
+
+// Other keys may have changed since a link was made, and it must not put them back.
+addEventListener("click", ({ target }) => {
+  const clicked = target.closest?.("a[data-changes]");
+  if (clicked) clicked.href = addressWith(JSON.parse(clicked.dataset.changes));
+}, { capture: true });
+
+const panelLink = (panel, name, ...children) => link({ ...NO_PANEL, [panel]: name }, ...(children.length ? children : [name]));
+const searchLink = (search, text = search) => link({ search, state: "" }, text);
 
 /** Changes the address without a new entry in the browser's history. */
 const choose = (changes) => location.replace(addressWith(changes));

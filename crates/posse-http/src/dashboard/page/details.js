@@ -150,7 +150,7 @@ function showDetails(details) {
   };
   const instead = found === null ? missing[panel] : "Reading…";
   const parts = found ? { gang: gangParts, node: nodeParts, queue: queueParts }[panel](found) : [note(instead)];
-  const title = el("div", { className: "bar" }, faint(panel), el("h2", {}, name), el("a", { className: "push", href: addressWith(NO_PANEL) }, "Close"));
+  const title = el("div", { className: "bar" }, faint(panel), el("h2", {}, name), el("span", { className: "push" }, link(NO_PANEL, "Close")));
   if (isNew && !box.contains(document.activeElement)) opener = document.activeElement;
   patch(box, keyed(key, el("div", {}, title, parts)));
   if (!isNew) return;

@@ -118,7 +118,7 @@ function cellAt({ clientX, clientY }) {
 
 function openCell(cell) {
   point(cell);
-  if (cell) location.assign(panelAddress("node", cell.name));
+  if (cell) location.assign(addressWith({ ...NO_PANEL, node: cell.name }));
 }
 
 $("map").onkeydown = (event) => {

@@ -17,7 +17,7 @@ function showSummary({ held, resource }, { states, waiting }) {
     closedRoom > 1e-6 && `${amount(closedRoom)} idle on closed or overfull nodes`,
     `${amount(room)} free`,
   ];
-  const stateLink = (state, text) => el("a", { href: addressWith({ state, search: "" }) }, text);
+  const stateLink = (state, text) => link({ state, search: "" }, text);
   patch($("summary"), separated([
     count(cells.length, "node"),
     overfull && warning(`${amount(overfull)} overfull`),
