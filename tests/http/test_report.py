@@ -120,6 +120,7 @@ class Evictions(ReportTest):
         self.assertEqual(self.rows("#eviction-lists"), [[
             "1h", "sweep speech", "all 2 tasks, 16 gpu drained until 1h10m", "train vision",
             "reclaimed by another queue", "8 gpu-hours", "not by the end"]])
+        self.shows("#eviction-lists", "For queue vision: 1 eviction, 8 gpu-hours.")
         self.page.get_by_role("button", name="1h", exact=True).click()
         expect(self.timeline).to_be_focused()
         expect(self.timeline).to_be_in_viewport()
@@ -157,6 +158,10 @@ class Evictions(ReportTest):
         self.assertEqual(result["summary"]["usage"][1]["lost_hours"], 40)
         figures = self.figures("#figures")
         self.assertEqual([figures["Lost gpu-hours"], figures["Runs lost, to any cause"]], [["40"], ["2"]])
+
+    def test_an_evicted_gang_that_ended_is_not_said_to_wait_for_room(self):
+        self.simulate(reclaim() | {"events": [{"at": "90m", "action": "cancel", "gang": "sweep"}]})
+        self.assertEqual(self.rows("#eviction-lists")[0][-1], "no: cancelled")
 
     def test_every_eviction_can_be_listed_and_the_costliest_put_first(self):
         gangs = self.compare_policies()[0]["result"]["gangs"].values()
@@ -203,6 +208,13 @@ class Waits(ReportTest):
                                      ".* No room, for 50m: ")
         self.assertRegex(second[6], "^A limit of its queue or user, for 20m: .*queue few")
         self.assertEqual([row[1] for row in self.rows("#waits-by-reason")], ["3 h 72%", "0.83 h 20%", "0.33 h 8%"])
+
+    def test_a_wait_for_cordoned_nodes_is_told_from_one_for_room(self):
+        events = [{"at": at, "action": action, "node": f"n-{number}"}
+                  for at, action in [("1m", "cordon"), ("70m", "uncordon")] for number in range(3)]
+        self.simulate({"nodes": [nodes("n", 4)], "events": events, "gangs": [gang(4, name="run", at="10m")]})
+        self.assertEqual(self.rows("#waits-by-reason"), [["Nodes were out of service", "1 h 100%"]])
+        self.assertNotIn("sampled", self.page.inner_text("#longest-lists"))
 
     def test_a_gang_has_a_history_that_survives_a_reload(self):
         self.simulate(reclaim())
@@ -491,6 +503,7 @@ class Reading(ReportTest):
         self.shows("#found", "20,000 gangs found")
         self.assertLess(self.page.locator("*").count(), 1500)
         self.shows("#waits-by-reason", "reasons are sampled")
+        self.shows("#longest-lists", "These reasons are sampled")
         [[reason, hours]] = self.rows("#waits-by-reason")
         self.assertEqual([reason, hours], ["No room", f"{self.figures('#usage-table')['All'][-1]} h 100%"])
         # One gang is far thinner than a pixel here, and still has to be seen when it is sought.

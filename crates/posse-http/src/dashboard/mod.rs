@@ -23,6 +23,7 @@ use crate::site::Site;
 
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
+    include_str!("page/drawing.js"),
     include_str!("page/patch.js"),
     include_str!("page/address.js"),
     include_str!("page/server.js"),

@@ -21,12 +21,17 @@ const QUESTIONS_PER_INSTANT: usize = 2;
 /// The least time between two questions about one gang, once some are skipped.
 const LEAST_GAP: Duration = Duration::from_mins(5);
 
+/// The obstacles that tell of nodes which take no new tasks, whatever room they have.
+const OUT_OF_SERVICE: [&str; 4] =
+    ["not ready", "cordoned", "in maintenance", "due for maintenance before it would end"];
+
 /// Reasons, grouped by what a planner would do about them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Kind {
     NoRoom,
     Scattered,
+    OutOfService,
     Never,
     Quota,
     Guaranteed,
@@ -47,7 +52,10 @@ impl Kind {
             {
                 Self::Scattered
             }
-            Reason::NoRoom(_) => Self::NoRoom,
+            Reason::NoRoom(shortfall) => match shortfall.obstacles.first() {
+                Some(commonest) if OUT_OF_SERVICE.contains(&commonest.cause.code()) => Self::OutOfService,
+                _ => Self::NoRoom,
+            },
             Reason::NoDomain { .. } => Self::Never,
             Reason::QueueLimit(excess) => match excess.limit {
                 LimitKind::Total if excess.count.is_some_and(|count| count < excess.needed) => Self::Never,

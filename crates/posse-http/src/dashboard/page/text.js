@@ -6,6 +6,26 @@ const MOST_LISTED = 25;
 /** The time on the scheduler's clock when the figures were read. */
 let schedulerTime = 0;
 
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/** As in `1h30m`. From a day on it has three units, so that it still tells the minute. */
+function duration(seconds) {
+  if (seconds < 59.5) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)}s`;
+  const whole = Math.round(seconds);
+  const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "m"], [whole % 60, "s"]];
+  const first = parts.findIndex(([amount]) => amount >= 1);
+  const shown = parts.slice(first, Math.max(3, first + 2));
+  return shown.filter(([amount]) => amount >= 1).map(([amount, unit]) => Math.floor(amount) + unit).join("");
+}
+
+const BINARY_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+/** From 64Mi up in binary units, so that a backlog of GPUs stays a count. */
+function amount(number) {
+  const power = number < 2 ** 26 ? 0 : Math.min(6, Math.floor(Math.log2(number) / 10));
+  return (number / 1024 ** power).toLocaleString("en", { maximumFractionDigits: 2 }) + BINARY_UNITS[power];
+}
+
 /** A Kubernetes quantity as a number. */
 function quantity(text = "0") {
   const [, digits, unit] = /^([\d.]+)(.*)$/.exec(text) ?? [0, 0, ""];

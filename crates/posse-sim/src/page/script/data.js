@@ -16,7 +16,8 @@ function readRun(written, place) {
   for (const list of [gangs, spans, capacity, interruptions]) {
     for (const item of list) item.amounts = amounts[item.amounts];
   }
-  gangs.forEach((gang, at) => Object.assign(gang, { place: at, spans: [], reasons: [] }));
+  const areReasonsSampled = written.reasons.isSampled;
+  gangs.forEach((gang, at) => Object.assign(gang, { place: at, spans: [], reasons: [], areReasonsSampled }));
   for (const interruption of interruptions) {
     interruption.gang = gangs[interruption.gang];
     interruption.taker = gangs[interruption.taker] ?? null;

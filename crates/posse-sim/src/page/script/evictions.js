@@ -12,10 +12,14 @@ const CAUSES = new Map([
   ["resized", "resized"],
 ]);
 
+const LISTED_TAKERS = 10;
+
 const causeText = ({ cause }) => CAUSES.get(cause) ?? cause;
 const lostHours = (interruption) => interruption.lostHours.get(view.resource) ?? 0;
 const hoursText = (hours) => `${quantity(hours, view.resource)} ${view.resource}-hours`;
 const concernsFound = ({ gang, taker }) => isFound(gang) || (taker !== null && isFound(taker));
+
+const notPlacedText = ({ outcome }) => (["finished", "cancelled", "failed"].includes(outcome) ? `no: ${outcome}` : "not by the end");
 
 function tasksText({ tasks, tasksLeft }) {
   if (tasksLeft > 0) return `${figure(tasks)} of ${counted(tasks + tasksLeft, "task")}`;
@@ -61,7 +65,7 @@ function interruptionTable(run, name, interruptions) {
       ...(hasTakers ? [taker ? inQueue(taker, time) : NOTHING] : []),
       causeText(interruption),
       tasksLeft > 0 ? "none: it ran on" : hoursText(lostHours(interruption)),
-      placedAgain === null ? "not by the end" : clock(placedAgain),
+      placedAgain === null ? notPlacedText(gang) : clock(placedAgain),
     ];
   };
   const columns = [
@@ -73,6 +77,16 @@ function interruptionTable(run, name, interruptions) {
   return simpleTable({ name: `${name} ${run.letter}`, className: "list", items, columns, cellsOf });
 }
 
+/** For which queues the evictions were, costliest first. */
+function takersText(evictions) {
+  const byQueue = grouped(evictions.filter(({ taker }) => taker), ({ taker, time }) => queueAt(taker, time));
+  const totals = [...byQueue].map(([queue, taken]) => ({ queue, count: taken.length, hours: sumOf(taken, lostHours) }));
+  totals.sort((a, b) => b.hours - a.hours || b.count - a.count);
+  const listed = totals.slice(0, LISTED_TAKERS).map(({ queue, count, hours }) => `For queue ${queue}: ${counted(count, "eviction")}, ${hoursText(hours)}.`);
+  const others = totals.length > LISTED_TAKERS ? [`The rest were for ${counted(totals.length - LISTED_TAKERS, "other queue")}.`] : [];
+  return [...listed, ...others].join(" ");
+}
+
 function evictionList(run) {
   const evictions = run.evictions.filter(concernsFound);
   if (!evictions.length) return faint(`No evictions${matching()}.`);
@@ -80,6 +94,7 @@ function evictionList(run) {
   const kinds = `${figure(evictions.length - partial)} of a whole gang and ${figure(partial)} partial`;
   return [
     faint(`${counted(evictions.length, "eviction")}${matching()}: ${kinds}. Work lost: ${hoursText(sumOf(evictions, lostHours))}.`),
+    faint(takersText(evictions)),
     interruptionTable(run, "Evictions", evictions),
   ];
 }

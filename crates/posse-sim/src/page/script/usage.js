@@ -142,5 +142,5 @@ function showShares() {
   const note = limit ? faint(`At each instant, only the ${limit} queues with the most gangs have their deserved share drawn.`) : "";
   $("shares").replaceChildren(box, queues.length ? more : faint(`No queue used or deserved any ${resource || "resource"}.`), note);
   chartsToDraw.set("shares", draws);
-  $("shares-legend").replaceChildren(colorEntry(`${resource} in use`, themed("used")), dashedEntry("deserved share"));
+  $("shares-legend").replaceChildren(colorEntry(`${resource} in use, without draining tasks`, themed("used")), dashedEntry("deserved share"));
 }

@@ -4,6 +4,7 @@
 const REASONS = new Map([
   ["no-room", "No room"],
   ["scattered", "Enough nodes, but not in one domain"],
+  ["out-of-service", "Nodes were out of service"],
   ["never", "It could never fit"],
   ["quota", "A limit of its queue or user"],
   ["guaranteed", "Room guaranteed to other queues"],
@@ -113,7 +114,8 @@ function reasonLines(gang) {
   const line = ({ kind, seconds, text }) => el("p", {},
     `${REASONS.get(kind)}, for ${lasting(seconds)}`,
     text ? el("span", { className: "faint" }, `: ${text}`) : null);
-  return [...gang.reasons].sort((a, b) => b.seconds - a.seconds).map(line);
+  const lines = [...gang.reasons].sort((a, b) => b.seconds - a.seconds).map(line);
+  return gang.areReasonsSampled && lines.length ? [...lines, faint("These reasons are sampled, so their times are estimates.")] : lines;
 }
 
 const sizeText = (gang) => `${quantity(gang.amounts.get(view.resource) ?? 0, view.resource)} ${view.resource}`;
