@@ -139,6 +139,18 @@ pub struct Waits {
     pub max: Seconds,
 }
 
+impl Waits {
+    /// `None` if there are no waits.
+    pub(crate) fn of(waits: impl Iterator<Item = Duration>) -> Option<Self> {
+        let mut waits: Vec<Duration> = waits.collect();
+        waits.sort_unstable();
+        let (max, gangs) = (Seconds(*waits.last()?), waits.len());
+        let [p50, p90, p99] = [50, 90, 99].map(|percent| Seconds(waits[(gangs * percent).div_ceil(100) - 1]));
+        let mean = waits.iter().map(Duration::as_millis).sum::<u128>() / gangs as u128;
+        Some(Self { gangs, mean: Seconds(Duration::from_millis(mean as u64)), p50, p90, p99, max })
+    }
+}
+
 impl Report {
     /// One gang, if it arrived.
     pub fn gang(&self, name: &str) -> Option<&GangReport> {
@@ -152,20 +164,6 @@ impl Report {
 
     /// The waits, if any gang started.
     pub fn waits(&self) -> Option<Waits> {
-        let mut waits: Vec<Duration> =
-            self.gangs.iter().filter(|gang| gang.started.is_some()).map(|gang| gang.waited).collect();
-        waits.sort_unstable();
-        let max = Seconds(*waits.last()?);
-        let percentile = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
-        let mean = waits.iter().map(Duration::as_millis).sum::<u128>() / waits.len() as u128;
-        let mean = Seconds(Duration::from_millis(mean as u64));
-        Some(Waits {
-            gangs: waits.len(),
-            mean,
-            p50: percentile(50),
-            p90: percentile(90),
-            p99: percentile(99),
-            max,
-        })
+        Waits::of(self.gangs.iter().filter(|gang| gang.started.is_some()).map(|gang| gang.waited))
     }
 }

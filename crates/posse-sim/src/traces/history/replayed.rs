@@ -5,8 +5,8 @@ use std::fmt;
 use posse_wire::text::rounded;
 use serde::Serialize;
 
-use super::waits::{ComparedWaits, Recorded, summary};
-use crate::{Error, Page, Report, Scenario, Simulator};
+use super::waits::{ComparedWaits, Recorded};
+use crate::{Error, Page, Report, Scenario, Simulator, Waits};
 
 /// A log as a scenario, with the waits that its jobs really had.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl History {
         simulator: &Simulator,
     ) -> Result<Replayed, Error> {
         let mut scenario = self.scenario.clone();
-        scenario.notes.extend(summary(self.recorded.iter().map(|job| job.waited).collect()).map(|waits| {
+        scenario.notes.extend(Waits::of(self.recorded.iter().map(|job| job.waited)).map(|waits| {
             let [mean, p50, p90, max] =
                 [waits.mean, waits.p50, waits.p90, waits.max].map(|wait| rounded(wait.0));
             format!("Waits that the log recorded: mean {mean}, p50 {p50}, p90 {p90}, max {max}.")

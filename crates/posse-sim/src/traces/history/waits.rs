@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use posse::{Name, Seconds};
+use posse::Name;
 use posse_wire::text::{MAX_ROWS, count, rest, rounded, table};
 use serde::Serialize;
 
@@ -81,17 +81,8 @@ fn size_name(most: u32) -> String {
 }
 
 fn pair(group: &str, waits: &[Both]) -> Option<WaitPair> {
-    let [recorded, posse] = [0, 1].map(|side| summary(waits.iter().map(|both| both[side]).collect()));
+    let [recorded, posse] = [0, 1].map(|side| Waits::of(waits.iter().map(|both| both[side])));
     Some(WaitPair { group: group.to_owned(), recorded: recorded?, posse: posse? })
-}
-
-/// The percentiles are by nearest rank, as a report's are.
-pub(super) fn summary(mut waits: Vec<Duration>) -> Option<Waits> {
-    waits.sort_unstable();
-    let (max, gangs) = (Seconds(*waits.last()?), waits.len());
-    let [p50, p90, p99] = [50, 90, 99].map(|percent| Seconds(waits[(gangs * percent).div_ceil(100) - 1]));
-    let mean = waits.iter().map(Duration::as_millis).sum::<u128>() / gangs as u128;
-    Some(Waits { gangs, mean: Seconds(Duration::from_millis(mean as u64)), p50, p90, p99, max })
 }
 
 impl fmt::Display for ComparedWaits {
